@@ -1,0 +1,1 @@
+"""The backend interface, discovery, and the built-in backends."""

@@ -1,0 +1,1 @@
+"""Kernels and launch plans that the OpenCL and OpenGL backends share."""

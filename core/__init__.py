@@ -1,0 +1,1 @@
+"""The types that all layers share, with their file formats."""

@@ -1,0 +1,71 @@
+"""The errors that end a command with one line, and the exit statuses."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILURES = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+    HARNESS = 4
+    INTERRUPTED = 130
+
+
+class KernelproofError(Exception):
+    """An error whose message is all the user needs: the cause and the fix."""
+
+    exit_status = Exit.HARNESS
+
+
+class UsageError(KernelproofError, ValueError):
+    """Bad usage or bad input."""
+
+    exit_status = Exit.USAGE
+
+
+class InvalidCall(UsageError):
+    """Inputs or attributes that the op does not accept."""
+
+
+class Unavailable(KernelproofError):
+    """A backend cannot start on this machine."""
+
+    exit_status = Exit.UNAVAILABLE
+
+
+class HarnessError(KernelproofError):
+    """A fault of kernelproof itself, never to be blamed on a backend."""
+
+
+class Unsupported(Exception):
+    """A backend declines a case. It counts as uncovered, not failed."""
+
+
+class InputChanged(Exception):
+    """A kernel overwrote the device's copy of an input. The argument is the input's name."""
+
+
+class MemoryCorrupted(Exception):
+    """A kernel wrote outside its buffers, so the backend is unfit for further cases."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that isn't in `known`, with the nearest matches."""
+    by_lowercase = {choice.lower(): choice for choice in known}
+    nearest = get_close_matches(name.lower(), by_lowercase, n=3, cutoff=0.5)
+    if not nearest and len(by_lowercase) <= 12:
+        return UsageError(
+            f"unknown {what} {name!r}; choose from {', '.join(by_lowercase.values())}"
+        )
+    nearest = nearest or get_close_matches(name.lower(), by_lowercase, n=3, cutoff=0)
+    matches = ", ".join(by_lowercase[match] for match in nearest)
+    return UsageError(f"unknown {what} {name!r}; nearest: {matches}")
+
+
+def one_line(text: object, limit: int = 400) -> str:
+    """`text` on a single line, without control characters, cut to `limit`."""
+    line = "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -1,0 +1,103 @@
+"""Numeric models: what a backend's arithmetic promises. Every error bound derives from one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .errors import unknown
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The error allowed in y = f(x): the larger of `absolute` and so many ULP.
+
+    A ULP is taken as 2^-23·|y|, its largest size within a binade.
+    """
+
+    ulps: float = 0
+    ulps_per_x: float = 0  # further ULP for each unit of |x|
+    absolute: float = 0
+    additive: bool = False  # the two parts add up
+    domain: float = math.inf  # nothing is promised for |x| beyond it
+
+
+# For a function that no specification covers: 2^-20·(1 + |y|). The CPU runtimes of
+# TensorFlow.js, ONNX Runtime and OpenVINO use under half of it; float16-grade error breaks it.
+APPROXIMATE = Accuracy(ulps=8, absolute=2**-20, additive=True)
+_APPROXIMATE_RELATIVE = Accuracy(ulps=8)
+
+
+@dataclass(frozen=True, eq=False)
+class NumericModel:
+    """A function that `functions` omits inherits its bound from its textbook formula."""
+
+    name: str
+    functions: Mapping[str, Accuracy] = field(default_factory=dict)
+    other_functions: Accuracy | None = None  # if set, used in place of an inherited bound
+    rounding: Literal["nearest", "either"] = "nearest"  # "either" neighbour of the exact result
+    accumulator: Literal["float16", "float32"] | None = None  # None: the tensor's own dtype
+    has_nan: bool = True
+    has_infinity: bool = True
+    has_signed_zero: bool = True
+    full_range: bool = True  # False: shaders' limits on divisors, pow and atan2 apply
+    fast_convolution: bool = False  # Winograd or FFT, which the sum bound doesn't cover
+
+
+def _ulps(**ulps: float) -> dict[str, Accuracy]:
+    return {name: Accuracy(ulps=count) for name, count in ulps.items()}
+
+
+LIBRARY = NumericModel(
+    "library",
+    # Division gets what OpenCL C, GLSL and WGSL all allow, which admits a reciprocal multiply.
+    functions=_ulps(div=2.5) | dict.fromkeys(("exp", "log", "pow"), _APPROXIMATE_RELATIVE),
+    other_functions=APPROXIMATE,
+)
+
+# The OpenCL C specification, "Relative Error as ULPs", full profile, single precision.
+OPENCL = NumericModel(
+    "opencl",
+    functions=_ulps(div=2.5, exp=3, expm1=3, log=3, log1p=2, pow=16, sqrt=3, rsqrt=2, hypot=4)
+    | _ulps(sin=4, cos=4, tan=5, asin=4, acos=4, atan=5, atan2=6, erf=16)
+    | _ulps(sinh=4, cosh=4, tanh=5, asinh=4, acosh=4, atanh=5),
+)
+
+# The WGSL specification, "Floating Point Accuracy". Log's absolute error holds on [0.5, 2];
+# outside that interval 3 ULP soon exceeds it.
+_SHADER_FUNCTIONS = _ulps(div=2.5, rsqrt=2, atan=4096, atan2=4096) | {
+    "exp": Accuracy(ulps=3, ulps_per_x=2),
+    "log": Accuracy(ulps=3, absolute=2**-21),
+    "sin": Accuracy(absolute=2**-11, domain=math.pi),
+    "cos": Accuracy(absolute=2**-11, domain=math.pi),
+}
+WGSL = NumericModel(
+    "wgsl",
+    _SHADER_FUNCTIONS,
+    rounding="either",
+    has_nan=False,
+    has_infinity=False,
+    has_signed_zero=False,
+    full_range=False,
+)
+
+# The GLSL specification, "Range and Precision", agrees with WGSL where it gives a figure. It gives
+# none for trigonometry, which takes WGSL's: both languages run on the same hardware.
+GLSL = NumericModel(
+    "glsl",
+    _SHADER_FUNCTIONS,
+    rounding="either",
+    has_nan=False,
+    has_signed_zero=False,
+    full_range=False,
+)
+
+MODELS = {model.name: model for model in (LIBRARY, OPENCL, GLSL, WGSL)}
+
+
+def numeric_model(model: NumericModel | str) -> NumericModel:
+    if isinstance(model, NumericModel):
+        return model
+    if model not in MODELS:
+        raise unknown("numeric model", str(model), MODELS)
+    return MODELS[model]

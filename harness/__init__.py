@@ -1,0 +1,1 @@
+"""Runs cases in workers, judges the answers and shrinks the failures."""

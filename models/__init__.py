@@ -1,0 +1,1 @@
+"""Model files in, one graph of registered ops out."""

@@ -1,0 +1,1 @@
+"""The op registry: semantics, error bounds and input strategies."""

@@ -1,0 +1,1 @@
+"""The core ops, one file per family, under TensorFlow.js's kernel names."""

@@ -1,0 +1,269 @@
+"""Reductions and scans along axes, and Softmax."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array, Shape
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded, choose, integer_result
+from ..draw import Call, Draw, Theme
+from ..functions import function
+from ..op import ANY, BOOL, NUMERIC, require
+from ..registry import op
+from ..signature import Axes, Axis
+from ..values import Filler, Palette, Values
+
+
+def normal_axes(axes: int | list[int] | None, rank: int, field: str = "axis") -> tuple[int, ...]:
+    """`axes` counted from the front; None means all of them."""
+    listed = range(rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    require(all(-rank <= a < rank for a in listed), f"attrs.{field}: no such axis at rank {rank}")
+    counted = tuple(axis % rank for axis in listed)
+    require(len(set(counted)) == len(counted), f"attrs.{field}: names an axis twice")
+    return counted
+
+
+def shape_and_axis(draw: Draw, *, limit: int = 70_000, empty: bool = True) -> tuple[Shape, int]:
+    """A shape and one axis, which is the long one if there is one."""
+    shape = draw.shape(1, limit=limit if draw.theme is Theme.LONG else 6000, empty=empty)
+    if draw.theme in (Theme.LONG, Theme.WIDTHS) and not draw.one_in(4):
+        return shape, shape.index(max(shape))
+    return shape, draw.axis(len(shape))
+
+
+def shape_and_axes(draw: Draw) -> tuple[Shape, int | list[int] | None]:
+    if draw.theme is Theme.LOW_RANK and draw.flag():
+        return (), draw.pick(None, [])
+    shape, axis = shape_and_axis(draw)
+    rank = len(shape)
+    others = [other for other in range(rank) if other != axis % rank]
+    match draw.pick("one", "one", "listed", "several", "several", "several", "all", "none"):
+        case "one":
+            return shape, axis
+        case "listed":
+            return shape, [axis]
+        case "several":
+            more = [other for other in others if draw.flag()]
+            return shape, draw.permutation([axis, *more]) if draw.flag() else sorted([axis, *more])
+        case "none" if draw.flag():
+            return shape, []
+    return shape, None
+
+
+def _reduction_calls(attr: str = "axis", values: Values | None = None) -> Callable[[Draw], Call]:
+    def strategy(draw: Draw) -> Call:
+        shape, axes = shape_and_axes(draw)
+        return Call({"x": draw.tensor(shape, values)}, {attr: axes, "keepDims": draw.flag()})
+
+    return strategy
+
+
+def axis_traits(case: Case) -> Iterator[str]:
+    """Whether the kernel has to gather the reduced axes from anywhere but the end."""
+    rank = case.inputs["x"].ndim
+    axes = normal_axes(case.attrs.get("axis", case.attrs.get("reductionIndices")), rank)
+    if sorted(axes) != list(range(rank - len(axes), rank)):
+        yield "outer-axis"
+
+
+def near_one(filler: Filler, dtype: str, shape: Shape) -> Array:
+    """Factors whose product stays in range however many there are."""
+    values, count = filler.fill(dtype, shape), math.prod(shape)
+    if filler.palette is Palette.NORMAL and values.dtype.kind == "f":
+        return np.asarray(np.exp(values / max(count / 8, 1)))
+    if filler.palette in (Palette.INTEGERS, Palette.ONE_SIGN) and count > 6:
+        signs = np.where(values < 0, -1, 1)
+        return np.where((filler.rng.random(shape) < 6 / count) & (values != 0), values, signs)
+    return values
+
+
+def summed(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    if x.dtype.kind == "f":
+        return fp.sum(x, axes, keep)
+    return integer_result(lambda x: x.sum(axes, keepdims=keep), x)
+
+
+def multiplied(fp: Arithmetic, formula: Callable[[Array], Any], x: Array, terms: int) -> Bounded:
+    if x.dtype.kind == "f":
+        return fp.products(formula, x, terms)
+    # A later zero hides an overflow from the result, but not from a backend that saturates.
+    overflows = formula(np.maximum(np.abs(x.astype(np.float64)), 1)) > np.iinfo(x.dtype).max
+    return integer_result(formula, x).leave_open("integer overflow", overflows)
+
+
+def averaged(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    """The division may come before the sum or after it, so each term may carry its error."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if not count:
+        return Bounded.exact(x.sum(axes, keepdims=keep).astype(fp.dtype) * np.nan)
+    total = fp.sum(x, axes, keep)
+    return fp.sum(fp.div(x, float(count)), axes, keep).unjudged(np.isinf(total.error))
+
+
+def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    """`pick` is np.max or np.min. Over no elements, TensorFlow gives the far end of the range."""
+    low, high = (-np.inf, np.inf)
+    if x.dtype.kind != "f":
+        low, high = (
+            (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        )
+    result = Bounded.exact(pick(x, axes, keepdims=keep, initial=low if pick is np.max else high))
+    no_elements = any(x.shape[axis] == 0 for axis in axes)
+    return result.leave_open("the extreme of no elements", no_elements, may_raise=True)
+
+
+@op("Sum", _reduction_calls(), NUMERIC, bound="a sum of n terms", traits=axis_traits)
+def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
+    return summed(fp, x, normal_axes(axis, x.ndim), keepDims)
+
+
+@op(
+    "Mean",
+    _reduction_calls(),
+    NUMERIC,
+    bound="a sum of n quotients",
+    traits=axis_traits,
+    differs="The mean of int32 is float32, as in TensorFlow.js's own tests; TensorFlow truncates.",
+)
+def reduce_mean(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
+    return averaged(fp, x, normal_axes(axis, x.ndim), keepDims)
+
+
+@op(
+    "Prod",
+    _reduction_calls(values=near_one),
+    NUMERIC,
+    bound="a product of n terms",
+    traits=axis_traits,
+)
+def reduce_prod(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
+    axes = normal_axes(axis, x.ndim)
+    terms = math.prod(x.shape[axis] for axis in axes)
+    return multiplied(fp, lambda x: x.prod(axes, keepdims=keepDims), x, terms)
+
+
+@op("Max", _reduction_calls("reductionIndices"), NUMERIC, traits=axis_traits)
+def reduce_max(x: Array, *, reductionIndices: Axes = None, keepDims: bool = False) -> Bounded:
+    return extreme(np.max, x, normal_axes(reductionIndices, x.ndim, "reductionIndices"), keepDims)
+
+
+@op("Min", _reduction_calls(), NUMERIC, traits=axis_traits)
+def reduce_min(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
+    return extreme(np.min, x, normal_axes(axis, x.ndim), keepDims)
+
+
+@op("All", _reduction_calls(), BOOL, traits=axis_traits)
+def reduce_all(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Any:
+    return x.all(normal_axes(axis, x.ndim), keepdims=keepDims)
+
+
+@op("Any", _reduction_calls(), BOOL, traits=axis_traits)
+def reduce_any(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Any:
+    return x.any(normal_axes(axis, x.ndim), keepdims=keepDims)
+
+
+def _arg_calls(draw: Draw) -> Call:
+    shape, axis = shape_and_axis(draw)
+    sizes = list(shape)
+    sizes[axis] = sizes[axis] or 2
+    return Call({"x": draw.tensor(sizes)}, {"axis": axis})
+
+
+def position(pick: Callable[..., Any], x: Array, axis: int) -> Bounded:
+    """`pick` is np.argmax or np.argmin. Any index of the extreme value is right."""
+    (axis,) = normal_axes(axis, x.ndim)
+    require(x.shape[axis], "inputs.x: the axis must not be empty")
+    first = np.asarray(pick(x, axis))
+
+    def at(indices: Array) -> Array:
+        within = np.clip(indices, 0, x.shape[axis] - 1)
+        return np.take_along_axis(x, np.expand_dims(within, axis), axis).squeeze(axis)
+
+    result = Bounded.exact(first.astype(np.int32)).accepting(
+        lambda got: (got[0] >= 0) & (got[0] < x.shape[axis]) & (at(got[0]) == at(first))
+    )
+    return result.leave_open("the order of NaN", (x != x).any(axis))
+
+
+@op("ArgMax", _arg_calls, ANY, bound="any index of the maximum", traits=axis_traits)
+def arg_max(x: Array, *, axis: Axis = 0) -> Bounded:
+    return position(np.argmax, x, axis)
+
+
+@op("ArgMin", _arg_calls, ANY, bound="any index of the minimum", traits=axis_traits)
+def arg_min(x: Array, *, axis: Axis = 0) -> Bounded:
+    return position(np.argmin, x, axis)
+
+
+def _scan_calls(values: Values | None = None) -> Callable[[Draw], Call]:
+    def strategy(draw: Draw) -> Call:
+        shape, axis = shape_and_axis(draw, limit=6000)
+        attrs = {"axis": axis, "exclusive": draw.flag(), "reverse": draw.flag()}
+        return Call({"x": draw.tensor(shape, values)}, attrs)
+
+    return strategy
+
+
+def scan(step: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    rows = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+    if exclusive:
+        rows = np.concatenate([np.full_like(rows[:1], step.identity), rows[:-1]])
+    return np.moveaxis(step.accumulate(rows)[:: -1 if reverse else 1], 0, axis)
+
+
+@op("Cumsum", _scan_calls(), NUMERIC, bound="a sum of k terms at place k", traits=axis_traits)
+def cumsum(
+    fp: Arithmetic, x: Array, *, axis: Axis = 0, exclusive: bool = False, reverse: bool = False
+) -> Bounded:
+    normal_axes(axis, x.ndim)
+
+    def running(x: Array) -> Array:
+        return scan(np.add, x, axis, exclusive, reverse)
+
+    if x.dtype.kind == "f":
+        return fp.sums(running, x, terms=running(np.ones(x.shape)))
+    return integer_result(running, x)
+
+
+@op("Cumprod", _scan_calls(near_one), NUMERIC, bound="a product of n terms", traits=axis_traits)
+def cumprod(
+    fp: Arithmetic, x: Array, *, axis: Axis = 0, exclusive: bool = False, reverse: bool = False
+) -> Bounded:
+    normal_axes(axis, x.ndim)
+    return multiplied(
+        fp, lambda x: scan(np.multiply, x, axis, exclusive, reverse), x, x.shape[axis]
+    )
+
+
+def _softmax_calls(draw: Draw) -> Call:
+    shape = draw.shape(1)
+    if draw.theme is Theme.LONG:
+        shape = tuple(sorted(shape))
+    return Call({"logits": draw.tensor(shape)}, {"dim": len(shape) - 1})
+
+
+def shifted_exponentials(fp: Arithmetic, x: Array, axis: int) -> tuple[Bounded, Bounded]:
+    """x − max x and its exponential, the stable first steps of every softmax."""
+    shifted = fp.sub(x, x.max(axis, keepdims=True, initial=-np.inf))
+    # Far below zero the exponential underflows, whatever the subtraction lost or overflowed to.
+    vanishes = shifted.value < 2 * math.log(fp.tiny)
+    exponential = function(fp, "exp", choose(vanishes, fp.of(2 * math.log(fp.tiny)), shifted))
+    return shifted, choose(vanishes, fp.result(0.0, 0.0), exponential)
+
+
+def softmax_along(fp: Arithmetic, x: Array, axis: int) -> Bounded:
+    _, exponential = shifted_exponentials(fp, x, axis)
+    result = fp.div(exponential, fp.sum(exponential, axis, keepdims=True))
+    no_finite_maximum = np.isinf(x.max(axis, keepdims=True, initial=-np.inf))
+    return result.leave_open("softmax with an infinite maximum", no_finite_maximum)
+
+
+@op("Softmax", _softmax_calls, bound="inherited from exp(x − max) / Σ exp(x − max)")
+def softmax(fp: Arithmetic, logits: Array, *, dim: Axis = -1) -> Bounded:
+    last = logits.ndim - 1
+    require(normal_axes(dim, logits.ndim, "dim") == (last,), "attrs.dim: must be the last axis")
+    return softmax_along(fp, logits, last)

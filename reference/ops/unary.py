@@ -1,0 +1,159 @@
+"""Ops of one tensor, element by element."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core.tensors import DTYPES, Array
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded, choose, integer_result
+from ..draw import Call, Draw
+from ..functions import function
+from ..op import ANY, BOOL, NUMERIC, require
+from ..registry import op
+from ..values import Values, between, mapped, mostly
+
+
+def one_tensor(values: Values | None = None, **attrs: tuple[Any, ...]) -> Callable[[Draw], Call]:
+    """Calls with one input, `x`, and each attribute picked from its options."""
+    return lambda draw: Call(
+        {"x": draw.tensor(draw.shape(), values)},
+        {name: draw.pick(*options) for name, options in attrs.items()},
+    )
+
+
+POSITIVE = mostly(mapped(np.abs))
+UNIT_INTERVAL = mostly(between(-1, 1))
+
+
+def _elementary(name: str, values: Values | None = None) -> None:
+    def reference(fp: Arithmetic, x: Array) -> Bounded:
+        return function(fp, name.lower(), x)
+
+    op(name, one_tensor(values), bound="the model's, for this function")(reference)
+
+
+for _name in ("Exp", "Expm1", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh"):
+    _elementary(_name)
+for _name in ("Erf", "Sigmoid", "Softplus"):
+    _elementary(_name)
+for _name in ("Log", "Log1p", "Sqrt", "Rsqrt"):
+    _elementary(_name, POSITIVE)
+for _name in ("Asin", "Acos", "Atanh"):
+    _elementary(_name, UNIT_INTERVAL)
+_elementary("Acosh", mostly(mapped(lambda x: 1 + np.abs(x))))
+
+
+def _exact(name: str, formula: Callable[[Array], Any], *dtypes: str, **details: str) -> None:
+    def reference(x: Array) -> Any:
+        return formula(x)
+
+    op(name, one_tensor(), dtypes or ("float32",), **details)(reference)
+
+
+_exact("Ceil", np.ceil)
+_exact("Floor", np.floor)
+_exact("Round", np.round, *NUMERIC)  # halves go to the even neighbour
+_exact("IsNan", np.isnan)
+_exact("IsInf", np.isinf)
+_exact("IsFinite", np.isfinite)
+_exact("LogicalNot", np.logical_not, *BOOL)
+_exact("Relu", lambda x: np.maximum(x, 0), *NUMERIC)
+_exact("Relu6", lambda x: np.clip(x, 0, 6), *NUMERIC)
+
+
+@op("Sign", one_tensor(), NUMERIC)
+def sign(x: Array) -> Bounded:
+    # TensorFlow gives NaN; TensorFlow.js's own tests ask for 0.
+    return Bounded.exact(np.sign(x)).leave_open("the sign of NaN", x != x)
+
+
+@op("Abs", one_tensor(), NUMERIC)
+def absolute(x: Array) -> Bounded:
+    return Bounded.exact(np.abs(x)) if x.dtype.kind == "f" else integer_result(np.abs, x)
+
+
+@op("Neg", one_tensor(), NUMERIC)
+def negative(x: Array) -> Bounded:
+    return Bounded.exact(-x) if x.dtype.kind == "f" else integer_result(np.negative, x)
+
+
+@op("Square", one_tensor(), NUMERIC, bound="one rounding")
+def square(fp: Arithmetic, x: Array) -> Bounded:
+    return fp.mul(x, x) if x.dtype.kind == "f" else integer_result(np.square, x)
+
+
+@op("Reciprocal", one_tensor(), bound="the model's division")
+def reciprocal(fp: Arithmetic, x: Array) -> Bounded:
+    return fp.div(1.0, x)
+
+
+@op("Elu", one_tensor(), bound="the model's, for expm1")
+def elu(fp: Arithmetic, x: Array) -> Bounded:
+    return choose(x > 0, fp.of(x), function(fp, "expm1", x))
+
+
+SELU_SCALE = 1.0507009873554805
+SELU_ALPHA = 1.6732632423543772
+
+
+@op("Selu", one_tensor(), bound="inherited from expm1 and two products")
+def selu(fp: Arithmetic, x: Array) -> Bounded:
+    return fp.mul(SELU_SCALE, choose(x > 0, fp.of(x), fp.mul(SELU_ALPHA, function(fp, "expm1", x))))
+
+
+@op("LeakyRelu", one_tensor(alpha=(0.2, 0.01, 0.5, 0, 1, 3, -0.5)), bound="one product")
+def leaky_relu(fp: Arithmetic, x: Array, *, alpha: float = 0.2) -> Bounded:
+    return choose(x > 0, fp.of(x), fp.mul(alpha, x))
+
+
+@op(
+    "Step",
+    one_tensor(alpha=(0, 0, 0.1, 2, -1)),
+    bound="the rounding of alpha",
+    differs="TensorFlow lacks it. TensorFlow.js documents `x > 0 ? 1 : alpha`, and keeps NaN.",
+)
+def step(fp: Arithmetic, x: Array, *, alpha: float = 0) -> Bounded:
+    return choose(x <= 0, fp.of(alpha), fp.of(np.where(x > 0, x.dtype.type(1), x)))
+
+
+def _clip_calls(draw: Draw) -> Call:
+    limits: tuple[float, ...] = (-100, -6, -2, -1, 0, 1, 3, 6, 255)
+    if draw.dtype == "float32":
+        limits += (-np.inf, -0.5, 0.1, 2.5, 1e30, np.inf)
+    low, high = sorted(draw.permutation(limits)[:2])
+    return Call({"x": draw.tensor(draw.shape())}, {"clipValueMin": low, "clipValueMax": high})
+
+
+@op("ClipByValue", _clip_calls, NUMERIC, bound="the rounding of the limits")
+def clip_by_value(fp: Arithmetic, x: Array, *, clipValueMin: float, clipValueMax: float) -> Bounded:
+    require(clipValueMin <= clipValueMax, "attrs.clipValueMin: must not exceed clipValueMax")
+    if x.dtype.kind != "f":
+        return Bounded.exact(np.clip(x.astype(float), clipValueMin, clipValueMax).astype(x.dtype))
+    wide = fp.of(x)
+    below_top = choose(wide.value >= clipValueMax, fp.of(clipValueMax), wide)
+    return choose(wide.value <= clipValueMin, fp.of(clipValueMin), below_top)
+
+
+def converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
+    """`x` in another dtype: floats truncate towards zero, and anything but zero is true."""
+    target = DTYPES[dtype]
+    if target.kind == "f" and x.dtype != target:
+        exact = x.astype(target) == x.astype(np.float64)
+        rounded = Arithmetic(fp.model, dtype).result(x.astype(np.float64), 0.0)
+        return choose(exact, Bounded.exact(x.astype(target)), rounded)
+    if target.kind in "iu" and x.dtype.kind != "b":
+        limits = np.iinfo(target)
+        whole = np.trunc(x.astype(np.float64)) if x.dtype.kind == "f" else x
+        fits = (whole >= limits.min) & (whole < limits.max + 1)
+        value = np.where(fits | (x.dtype.kind != "f"), whole, 0).astype(target)
+        return Bounded.exact(value).leave_open("cast of an out-of-range value", ~fits)
+    return Bounded.exact(x.astype(target))
+
+
+@op("Cast", one_tensor(dtype=ANY), ANY, bound="exact, but for one rounding to float32")
+def cast(
+    fp: Arithmetic, x: Array, *, dtype: Literal["float32", "int32", "bool"] = "float32"
+) -> Bounded:
+    return converted(fp, x, dtype)

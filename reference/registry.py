@@ -1,0 +1,74 @@
+"""Where ops are declared and looked up."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, TypeVar
+
+from ..core.case import Case
+from ..core.errors import UsageError, unknown
+from ..core.tensors import Array, as_tensor
+from .draw import Call, Draw
+from .op import FLOAT, Op
+
+Reference = TypeVar("Reference", bound=Callable[..., Any])
+
+_PACKAGES = ("ops",)
+_declared: dict[str, Op] = {}
+
+
+def op(
+    name: str, strategy: Callable[[Draw], Call], dtypes: tuple[str, ...] = FLOAT, **details: Any
+) -> Callable[[Reference], Reference]:
+    """Declare an op by decorating its reference. `details` are further fields of `Op`."""
+
+    def declare(reference: Reference) -> Reference:
+        if name in _declared:
+            raise UsageError(f"the op {name!r} is declared twice; give one another name")
+        _declared[name] = Op(name, reference, strategy, dtypes, **details)
+        return reference
+
+    return declare
+
+
+@cache
+def _load() -> None:
+    for name in _PACKAGES:
+        package = importlib.import_module(f"{__package__}.{name}")
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def all_ops() -> dict[str, Op]:
+    _load()
+    return dict(sorted(_declared.items()))
+
+
+def get_op(name: str) -> Op:
+    _load()
+    if name not in _declared:
+        raise unknown("op", name, _declared)
+    return _declared[name]
+
+
+def select_ops(globs: Iterable[str]) -> list[Op]:
+    """The ops that match any of `globs`; all of them if there are none."""
+    ops = all_ops()
+    chosen: set[str] = set()
+    for glob in globs:
+        if not (matches := [name for name in ops if fnmatchcase(name, glob)]):
+            raise unknown("op", glob, ops)
+        chosen.update(matches)
+    return [declared for name, declared in ops.items() if name in chosen or not chosen]
+
+
+def evaluate(
+    op: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None
+) -> list[Array]:
+    """The reference's outputs, in the op's output dtypes."""
+    declared = get_op(op)
+    tensors = {name: as_tensor(value) for name, value in inputs.items()}
+    case = declared.complete(Case(op, tensors, attrs or {}))
+    return [output.rounded() for output in declared.expect_unvetted(case)]

@@ -1,0 +1,80 @@
+"""An op's strategy as a Hypothesis strategy, and reproducible samples from it."""
+
+import random
+from collections.abc import Hashable
+from typing import Any, ClassVar, NoReturn
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
+
+from .draw import Call, Draw, Theme
+from .op import Op
+
+THEMES = (*Theme, Theme.SMALL, Theme.SMALL, Theme.WIDTHS)
+
+
+def calls(op: Op) -> st.SearchStrategy[Call]:
+    """The structures of valid calls of `op`."""
+    return _calls(op)
+
+
+@st.composite
+def _calls(draw: st.DrawFn, op: Op) -> Call:
+    def source(size: int, site: Hashable, /) -> int:
+        return draw(st.integers(0, size - 1))
+
+    dtypes = (op.dtypes[0], *op.dtypes)
+    dtype, theme = dtypes[source(len(dtypes), None)], THEMES[source(len(THEMES), None)]
+    return op.strategy(Draw(source, dtype, theme))
+
+
+class _UniformProvider(PrimitiveProvider):
+    """A Hypothesis backend that draws from the seed alone.
+
+    The default one mixes in constants that it finds in any local module that happens to be
+    imported, so the same seed would give other cases in another project. It also favours
+    near-duplicates, which help shrinking, and kernelproof shrinks concrete tensors instead.
+    """
+
+    lifetime = "test_function"
+    source: ClassVar[random.Random] = random.Random()
+
+    def draw_boolean(self, p: float = 0.5) -> bool:
+        return self.source.random() < p
+
+    def draw_integer(
+        self, min_value: int | None = None, max_value: int | None = None, **hints: Any
+    ) -> int:
+        assert min_value is not None and max_value is not None
+        return self.source.randint(min_value, max_value)
+
+    def _unused(self, *arguments: Any, **constraints: Any) -> NoReturn:
+        raise NotImplementedError("structures are drawn from integers alone")
+
+    draw_float = draw_string = draw_bytes = _unused
+
+
+AVAILABLE_PROVIDERS["kernelproof"] = _UniformProvider
+
+
+def sample_calls(op: Op, total: int, seed: int) -> list[Call]:
+    drawn: list[Call] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        backend="kernelproof",
+        max_examples=total,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(calls(op))
+    def collect(call: Call) -> None:
+        drawn.append(call)
+
+    _UniformProvider.source.seed(seed)
+    collect()
+    return drawn
