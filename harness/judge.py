@@ -140,7 +140,7 @@ def _excuses(
 ) -> Iterator[tuple[str, Any]]:
     yield from ((part.reason, part.where) for part in want.open)
     floats = {name: array for name, array in case.inputs.items() if array.dtype.kind in "fc"}
-    constants = [value for value in case.attrs.values() if isinstance(value, float)]
+    constants: list[Any] = [value for value in case.attrs.values() if isinstance(value, float)]
     is_float = DTYPES[want.dtype].kind in "fc"
     for present, test, reason in (
         (model.has_nan, np.isnan, "NaN, which the numeric model lacks"),

@@ -15,7 +15,7 @@ from .op import FLOAT, Op
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
-_PACKAGES = ("ops",)
+_PACKAGES = ("ops", "onnx")
 _declared: dict[str, Op] = {}
 
 

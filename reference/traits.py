@@ -64,9 +64,9 @@ def _attribute_traits(parameter: Parameter, value: Any) -> Iterator[str]:
     numbers = list(_numbers(value))
     if any(number < 0 for number in numbers) and value != parameter.default:
         yield f"{parameter.name}<0"
-    if parameter.role is not Role.AXIS and value != parameter.default:
-        if any(isinstance(number, int) and number > 1 for number in numbers):
-            yield f"{parameter.name}>1"
+    counts = parameter.role is not Role.AXIS and value != parameter.default
+    if counts and any(isinstance(number, int) and number > 1 for number in numbers):
+        yield f"{parameter.name}>1"
 
 
 def choice_trait(name: str, value: Any) -> str:

@@ -54,7 +54,7 @@ class Filler:
             case Palette.INTEGERS:
                 return rng.integers(-8, 9, count)
             case Palette.NORMAL:
-                return rng.standard_normal(count) * self._one(0.3, 1, 1, 4)
+                return rng.normal(0, self._one(0.3, 1, 1, 4), count)
             case Palette.SPECIAL:
                 kinds = _special_floats(dtype)
                 ordinary = rng.integers(-8, 9, count) / 2

@@ -1,6 +1,9 @@
-"""Holding a reference to TensorFlow: each file in tests/tensorflow maps ops to `tf.raw_ops` calls."""
+"""Holding a reference to TensorFlow. The files in tensorflow_calls/ say how to call each op."""
 
+import importlib
 import os
+import pkgutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +23,13 @@ EXAMPLES = int(os.environ.get("KERNELPROOF_ORACLE_EXAMPLES", "600"))
 
 class NoAnswer(Exception):
     """TensorFlow has no kernel for this case, or a known fault in it. Give the reason."""
+
+
+def all_calls():
+    calls = {}
+    for module in pkgutil.iter_modules([str(Path(__file__).with_name("tensorflow_calls"))]):
+        calls |= importlib.import_module(f"tensorflow_calls.{module.name}").CALLS
+    return calls
 
 
 def _to_tensorflow(array):

@@ -1,0 +1,1 @@
+"""Backends that run ONNX ops and models."""

@@ -1,0 +1,1 @@
+"""The ONNX ops, one file per family, named `onnx.*`."""

@@ -1,0 +1,39 @@
+import tensorflow as tf
+
+raw = tf.raw_ops
+
+_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsFinite IsInf
+    IsNan Log Log1p LogicalNot Neg Reciprocal Round Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan
+    Tanh"""
+_BINARY = """BitwiseAnd Equal FloorDiv Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
+    Maximum Minimum NotEqual Pow RealDiv SquaredDifference Sub"""
+_RENAMED = {"Add": "AddV2", "Multiply": "Mul", "Mod": "FloorMod"}
+
+
+def _activation(kernel):
+    return lambda x, **attrs: kernel(features=x, **attrs)
+
+
+def _binary(kernel):
+    return lambda a, b: kernel(x=a, y=b)
+
+
+CALLS = {name: getattr(raw, name) for name in _SAME_NAME.split()}
+CALLS |= {
+    name: _activation(getattr(raw, name))
+    for name in ("Elu", "LeakyRelu", "Relu", "Relu6", "Selu", "Softplus")
+}
+CALLS |= {
+    name: _binary(getattr(raw, _RENAMED.get(name, name))) for name in (*_BINARY.split(), *_RENAMED)
+}
+CALLS |= {
+    "AddN": lambda *tensors: raw.AddN(inputs=tensors),
+    "Atan2": lambda a, b: raw.Atan2(y=a, x=b),
+    "Cast": lambda x, dtype: raw.Cast(x=x, DstT=dtype),
+    "ClipByValue": lambda x, clipValueMin, clipValueMax: raw.ClipByValue(
+        t=x, clip_value_min=clipValueMin, clip_value_max=clipValueMax
+    ),
+    "EluGrad": lambda dy, y: raw.EluGrad(gradients=dy, outputs=y),
+    "LogicalXor": lambda a, b: tf.math.logical_xor(a, b),
+    "Select": lambda condition, t, e: raw.SelectV2(condition=condition, t=t, e=e),
+}
