@@ -1,0 +1,117 @@
+"""What `opencl` and `opengl` share: every op, on tensors that stay in a device's memory."""
+
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import InputChanged, Unsupported
+from ...core.tensors import Array, identical
+from ..base import Backend, Device
+from .dialect import Kernel, Scalar
+from .driver import Driver
+from .job import Job
+from .memory import Memory, Tensor
+from .plans import PLANS
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Counted since the backend started. Bytes are those of the elements, without padding."""
+
+    programs_compiled: int
+    live_buffers: int
+    live_bytes: int
+    peak_buffers: int
+    peak_bytes: int
+    largest_buffer_bytes: int
+    largest_texture_side: int | None  # None where the device has no textures
+
+
+class DeviceBackend(Backend):
+    """Whoever gets a tensor from `upload` or `execute` holds one reference, and releases it."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self._memory = Memory(driver)
+        self._programs: dict[tuple[Kernel, Scalar], Any] = {}
+        self._ran_on_host = False
+        self._closed = False
+
+    def ops(self) -> AbstractSet[str]:
+        return PLANS.keys()
+
+    def device(self) -> Device:
+        return self.driver.describe()
+
+    def upload(self, array: Array) -> Tensor:
+        return self._memory.upload(array)
+
+    def download(self, tensor: Tensor) -> Array:
+        return self._memory.download(tensor)
+
+    def retain(self, tensor: Tensor) -> None:
+        self._memory.retain(tensor.buffer)
+
+    def release(self, tensor: Tensor) -> None:
+        self._memory.release(tensor.buffer)
+
+    def execute(
+        self, op: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]
+    ) -> list[Tensor]:
+        """The op's outputs, on the device. One that moves no element aliases its input."""
+        if op not in PLANS:
+            raise Unsupported(f"{self.name} has no kernel for {op}")
+        for tensor in inputs.values():
+            self._memory.require_live(tensor.buffer)
+        plan, job = PLANS[op], Job(self._memory, self._programs)
+        self._ran_on_host = plan.on_host
+        try:
+            outputs = plan(job, inputs, attrs)
+            for output in outputs:
+                self.retain(output)
+            return outputs
+        finally:
+            job.finish()
+
+    def run(
+        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
+    ) -> Sequence[Array]:
+        tensors: dict[str, Tensor] = {}
+        outputs: list[Tensor] = []
+        try:
+            for name, array in inputs.items():
+                tensors[name] = self.upload(array)
+            outputs = self.execute(op, tensors, attrs)
+            results = [self.download(output) for output in outputs]
+            for name, array in inputs.items():
+                if not identical(self.download(tensors[name]), array):
+                    raise InputChanged(name)
+            return results
+        finally:
+            for tensor in (*tensors.values(), *outputs):
+                self.release(tensor)
+
+    def ran_on_host(self) -> bool:
+        return self._ran_on_host
+
+    def live_buffers(self) -> int:
+        return len(self._memory.live)
+
+    def statistics(self) -> Statistics:
+        memory = self._memory
+        return Statistics(
+            programs_compiled=len(self._programs),
+            live_buffers=len(memory.live),
+            live_bytes=memory.live_bytes,
+            peak_buffers=memory.peak_buffers,
+            peak_bytes=memory.peak_bytes,
+            largest_buffer_bytes=memory.largest_buffer_bytes,
+            largest_texture_side=memory.largest_texture_side,
+        )
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._memory.clear()
+            self.driver.close()

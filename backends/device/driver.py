@@ -1,0 +1,58 @@
+"""The few calls that a device's API has to serve. Everything above them is shared."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.tensors import Array
+from ..base import Device
+from .dialect import Kernel, Scalar
+
+STORAGE: dict[Scalar, str] = {"float": "float32", "int": "int32"}
+
+
+class DeviceError(RuntimeError):
+    """The device refused or failed a call. The backend stays usable."""
+
+
+class Driver(ABC):
+    """Each method either succeeds, or raises DeviceError and keeps nothing that it made."""
+
+    # How many terms one element may loop over in one launch. Longer loops take several passes.
+    terms_per_pass: int
+
+    @abstractmethod
+    def describe(self) -> Device: ...
+
+    @abstractmethod
+    def allocate(self, count: int, scalar: Scalar) -> Any:
+        """A handle to room for `count` elements, at least one."""
+
+    @abstractmethod
+    def free(self, handle: Any) -> None:
+        """This one never fails."""
+
+    @abstractmethod
+    def write(self, handle: Any, values: Array) -> None:
+        """`values` is flat, contiguous, and of the handle's storage type."""
+
+    @abstractmethod
+    def read(self, handle: Any, count: int, scalar: Scalar) -> Array:
+        """The first `count` elements, once every launch so far has finished."""
+
+    @abstractmethod
+    def compile(self, kernel: Kernel, scalar: Scalar) -> Any:
+        """A program for `launch`, with T as `scalar`. It lasts until `close`."""
+
+    @abstractmethod
+    def launch(
+        self, program: Any, output: Any, count: int, inputs: Sequence[Any], parameters: bytes
+    ) -> None:
+        """Compute the first `count` elements of `output`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def texture_side(self, handle: Any) -> int | None:
+        """The longer side of the handle's texture, where it is one."""
+        return None

@@ -1,0 +1,121 @@
+"""Tensors in a device's memory, with counted references."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import Unsupported
+from ...core.tensors import DTYPES, Array, Shape, dtype_name
+from .dialect import Scalar
+from .driver import STORAGE, DeviceError, Driver
+
+SCALARS: dict[str, Scalar] = {"float32": "float", "int32": "int", "bool": "int"}
+ELEMENT_BYTES = 4
+# Kernels index with 32-bit integers, and some add two indices.
+MAX_ELEMENTS = 2**30
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    handle: Any
+    count: int
+    references: int = 1
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Tensor:
+    """Row-major and never modified, so tensors of one size may share a buffer."""
+
+    buffer: Buffer
+    shape: Shape
+    dtype: str  # "float32", "int32" or "bool"
+
+    @property
+    def size(self) -> int:
+        return self.buffer.count
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def reshape(self, *shape: int) -> "Tensor":
+        """The same buffer, with no new reference to it."""
+        if math.prod(shape) != self.size or min(shape, default=0) < 0:
+            raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
+        return Tensor(self.buffer, shape, self.dtype)
+
+
+def scalar_of(dtype: str) -> Scalar:
+    if dtype not in SCALARS:
+        raise Unsupported(f"the device holds float32, int32 and bool tensors, not {dtype}")
+    return SCALARS[dtype]
+
+
+class Memory:
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.live: set[Buffer] = set()
+        self.live_bytes = 0
+        self.peak_buffers = 0
+        self.peak_bytes = 0
+        self.largest_buffer_bytes = 0
+        self.largest_texture_side: int | None = None
+
+    def allocate(self, shape: Shape, dtype: str) -> Tensor:
+        count = math.prod(shape)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"a tensor cannot have the shape {list(shape)}")
+        if count > MAX_ELEMENTS:
+            raise DeviceError(f"a tensor of shape {list(shape)} exceeds {MAX_ELEMENTS} elements")
+        buffer = Buffer(self.driver.allocate(max(count, 1), scalar_of(dtype)), count)
+        self.live.add(buffer)
+        self.live_bytes += count * ELEMENT_BYTES
+        self.peak_buffers = max(self.peak_buffers, len(self.live))
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        self.largest_buffer_bytes = max(self.largest_buffer_bytes, count * ELEMENT_BYTES)
+        if side := self.driver.texture_side(buffer.handle):
+            self.largest_texture_side = max(self.largest_texture_side or 0, side)
+        return Tensor(buffer, shape, dtype)
+
+    def upload(self, array: Array) -> Tensor:
+        tensor = self.allocate(array.shape, dtype_name(array))
+        try:
+            if array.size:
+                values = np.ascontiguousarray(array, STORAGE[SCALARS[tensor.dtype]])
+                self.driver.write(tensor.buffer.handle, values.reshape(-1))
+        except BaseException:
+            self.release(tensor.buffer)
+            raise
+        return tensor
+
+    def download(self, tensor: Tensor) -> Array:
+        self.require_live(tensor.buffer)
+        if not tensor.size:
+            return np.empty(tensor.shape, DTYPES[tensor.dtype])
+        values = self.driver.read(tensor.buffer.handle, tensor.size, SCALARS[tensor.dtype])
+        return values.astype(DTYPES[tensor.dtype], copy=False).reshape(tensor.shape)
+
+    def retain(self, buffer: Buffer) -> None:
+        self.require_live(buffer)
+        buffer.references += 1
+
+    def release(self, buffer: Buffer) -> None:
+        self.require_live(buffer)
+        buffer.references -= 1
+        if not buffer.references:
+            self._free(buffer)
+
+    def require_live(self, buffer: Buffer) -> None:
+        if buffer not in self.live:
+            raise ValueError("the tensor has been released, or belongs to another backend")
+
+    def clear(self) -> None:
+        for buffer in list(self.live):
+            self._free(buffer)
+
+    def _free(self, buffer: Buffer) -> None:
+        self.live.remove(buffer)
+        self.live_bytes -= buffer.count * ELEMENT_BYTES
+        self.driver.free(buffer.handle)

@@ -1,0 +1,51 @@
+"""Finding an OpenCL device that works, or the command that installs one."""
+
+import os
+from typing import Any
+
+from ...core.errors import Unavailable, UsageError, one_line
+from . import pocl
+
+
+def load_pyopencl() -> Any:
+    # PoCL otherwise compiles a kernel again for each new launch size.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    try:
+        import pyopencl
+    except (ImportError, OSError) as error:
+        raise Unavailable(
+            f"pyopencl does not load ({one_line(error)}); run: pip install 'pyopencl[pocl]'"
+        ) from error
+    return pyopencl
+
+
+def choose_device(cl: Any, number: int | None) -> Any:
+    """Devices are numbered GPUs first, so the default, 0, is a GPU where there is one."""
+    devices = sorted(_all_devices(cl), key=lambda device: not device.type & cl.device_type.GPU)
+    if not devices:
+        raise Unavailable(
+            "no OpenCL driver has a device; run: pip install 'pyopencl[pocl]' "
+            "(or: sudo apt-get install pocl-opencl-icd)"
+        )
+    if number is not None and number >= len(devices):
+        listed = ", ".join(f"{n} ({device.name.strip()})" for n, device in enumerate(devices))
+        raise UsageError(f"opencl has no device {number}; choose from {listed}")
+    device = devices[number or 0]
+    if pocl.is_pocl_cpu(cl, device):
+        pocl.prepare(cl, device)
+    return device
+
+
+def _all_devices(cl: Any) -> list[Any]:
+    """A loader without platforms, and a platform without devices, both answer with an error."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    devices = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:
+            continue
+    return [device for device in devices if device.available and device.compiler_available]

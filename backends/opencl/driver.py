@@ -1,0 +1,134 @@
+"""The calls to OpenCL, through pyopencl."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import one_line
+from ...core.tensors import Array
+from ..base import Device
+from ..device.dialect import Kernel, Scalar, kernels, module_source
+from ..device.driver import STORAGE, DeviceError, Driver
+from ..device.memory import ELEMENT_BYTES
+
+_PRELUDE = (files(__package__) / "prelude.cl").read_text("utf-8")
+_ENTRY = Template((files(__package__) / "entry.cl").read_text("utf-8"))
+_GROUP_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Program:
+    kernel: Any
+    group_size: int
+
+
+class OpenCLDriver(Driver):
+    # No limit applies to loops, but a display driver's watchdog ends a launch that takes seconds.
+    terms_per_pass = 2**20
+
+    def __init__(self, cl: Any, device: Any) -> None:
+        self._cl = cl
+        self._device = device
+        self._max_buffer_bytes = device.max_mem_alloc_size
+        self._context = cl.Context([device])
+        self._queue = cl.CommandQueue(self._context)
+        # A build costs the same for one kernel as for sixty, so a whole file is built at once.
+        self._modules: dict[tuple[str, Scalar], Any] = {}
+
+    def describe(self) -> Device:
+        device = self._device
+        return Device(
+            device.name.strip(),
+            {
+                "pyopencl": self._cl.VERSION_TEXT,
+                "platform": one_line(device.platform.version),
+                "driver": device.driver_version.strip(),
+            },
+            software=bool(device.type & self._cl.device_type.CPU),
+            details={
+                "platform": device.platform.name,
+                "max_buffer_bytes": self._max_buffer_bytes,
+                "memory_bytes": device.global_mem_size,
+                "compute_units": device.max_compute_units,
+            },
+        )
+
+    def allocate(self, count: int, scalar: Scalar) -> Any:
+        size = count * ELEMENT_BYTES
+        try:
+            return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size)
+        except self._cl.Error as error:
+            limit = f"the device's largest is {self._max_buffer_bytes}"
+            raise _failure(f"allocate a buffer of {size} bytes ({limit})", error) from error
+
+    def free(self, handle: Any) -> None:
+        handle.release()
+
+    def write(self, handle: Any, values: Array) -> None:
+        try:
+            self._cl.enqueue_copy(self._queue, handle, values)
+        except self._cl.Error as error:
+            raise _failure("write a buffer", error) from error
+
+    def read(self, handle: Any, count: int, scalar: Scalar) -> Array:
+        values = np.empty(count, STORAGE[scalar])
+        try:
+            self._cl.enqueue_copy(self._queue, values, handle)
+        except self._cl.Error as error:
+            raise _failure("read a buffer", error) from error
+        return values
+
+    def compile(self, kernel: Kernel, scalar: Scalar) -> Program:
+        cl, key = self._cl, (kernel.module, scalar)
+        try:
+            if key not in self._modules:
+                with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                    self._modules[key] = cl.Program(self._context, _source(*key)).build()
+            entry = cl.Kernel(self._modules[key], f"run_{kernel.name}")
+            most = entry.get_work_group_info(
+                cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device
+            )
+        except cl.Error as error:
+            raise _failure(f"compile the kernel {kernel.name}", error) from error
+        return Program(entry, min(_GROUP_SIZE, most))
+
+    def launch(
+        self, program: Program, output: Any, count: int, inputs: Sequence[Any], parameters: bytes
+    ) -> None:
+        kernel, group = program.kernel, program.group_size
+        try:
+            for index, argument in enumerate((parameters, output, *inputs)):
+                kernel.set_arg(index, argument)
+            items = -(-count // group) * group
+            self._cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,))
+        except self._cl.Error as error:
+            raise _failure(f"launch the kernel {kernel.function_name}", error) from error
+
+    def close(self) -> None:
+        self._modules.clear()
+        self._queue.finish()
+
+
+def _source(module: str, scalar: Scalar) -> str:
+    entries = [_entry(kernel, scalar) for kernel in kernels().values() if kernel.module == module]
+    return "\n".join([module_source(_PRELUDE, module, scalar), *entries])
+
+
+def _entry(kernel: Kernel, scalar: Scalar) -> str:
+    tensors = "".join(
+        f", __global const {element} *tensor{slot}"
+        for slot, element in enumerate(kernel.input_scalars(scalar))
+    )
+    result = kernel.output_scalar(scalar)
+    return _ENTRY.substitute(
+        name=kernel.name, result=result, tensors=tensors, call=kernel.call(scalar)
+    )
+
+
+def _failure(action: str, error: Exception) -> DeviceError:
+    return DeviceError(f"OpenCL could not {action}: {one_line(error, 800)}")

@@ -1,0 +1,38 @@
+"""The `opengl` backend: fragment shaders over textures, as WebGL computes, with no display."""
+
+import sys
+
+from ...core.errors import Unavailable, UsageError, one_line
+from ...core.numerics import GLSL
+from ..device.backend import DeviceBackend
+from .driver import GL_VERSION, OpenGLDriver
+
+
+class OpenGL(DeviceBackend):
+    name = "opengl"
+    numeric_model = GLSL
+
+    def __init__(self, **options: str) -> None:
+        if options:
+            raise UsageError(f"opengl takes no options; remove {next(iter(options))!r}")
+        super().__init__(open_driver())
+
+
+def open_driver() -> OpenGLDriver:
+    try:
+        import moderngl
+    except (ImportError, OSError) as error:
+        raise Unavailable(
+            f"moderngl does not load ({one_line(error)}); run: pip install moderngl"
+        ) from error
+    # macOS and Windows have no EGL, and need none to draw without a window.
+    settings = {"backend": "egl"} if sys.platform == "linux" else {}
+    try:
+        context = moderngl.create_standalone_context(require=GL_VERSION, **settings)
+    except Exception as error:  # glcontext raises the base class
+        fix = "run: sudo apt-get install libegl1 libgl1 libgl1-mesa-dri"
+        raise Unavailable(
+            f"no OpenGL 3.3 context ({one_line(error)}); "
+            + (fix if settings else "install the graphics card's driver")
+        ) from error
+    return OpenGLDriver(moderngl, context)
