@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -101,8 +102,8 @@ def gather(x: Array, indices: Indices, *, axis: Axis = 0, batchDims: int = 0) ->
     places = indices.reshape(x.shape[:batch] + (1,) * (axis - batch) + own + (1,) * after)
     leading = np.indices(x.shape[:axis] + (1,) * len(own), sparse=True)[:axis]
     within = places.clip(0, x.shape[axis] - 1)
-    result = x[*leading, within.reshape(places.shape[: places.ndim - after]), ...]
-    return _open_where_outside(result, places != within)
+    subscripts: Any = (*leading, within.reshape(places.shape[: places.ndim - after]), ...)
+    return _open_where_outside(x[subscripts], places != within)
 
 
 def _gather_nd_calls(draw: Draw) -> Call:

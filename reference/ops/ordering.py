@@ -19,6 +19,14 @@ from .reduction import normal_axes, shape_and_axis
 from .shaping import ANY_OR_STRING, require_same_dtype
 
 
+def _doubts(x: Array) -> Iterator[tuple[str, Array]]:
+    """The elements that backends may compare differently, and why."""
+    if x.dtype.kind == "f":
+        yield "the order of NaN", x != x
+        subnormal = (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
+        yield "subnormal compared as zero", subnormal
+
+
 def _top_k_calls(draw: Draw) -> Call:
     shape = draw.shape(1, limit=70_000 if draw.one_in(4) else 4200)
     if draw.theme in (Theme.LONG, Theme.WIDTHS) and not draw.one_in(4):
@@ -46,8 +54,9 @@ def leading_elements(x: Array, k: int, ordered: bool, largest: bool = True) -> l
         return np.asarray(distinct & (named & leading).all(-1, keepdims=True))
 
     outputs = [Bounded.exact(part).accepting(right_rows) for part in (best, first.astype(np.int32))]
-    has_nan = (x != x).any(-1, keepdims=True)
-    return [output.leave_open("the order of NaN", has_nan) for output in outputs]
+    for reason, where in _doubts(x):
+        outputs = [output.leave_open(reason, where.any(-1, keepdims=True)) for output in outputs]
+    return outputs
 
 
 @op("TopK", _top_k_calls, NUMERIC, bound="any distinct indices of the k largest")
@@ -91,11 +100,9 @@ def unique(x: Array, *, axis: Axis = 0) -> list[Bounded]:
     (axis,) = normal_axes(axis, x.ndim)
     first, which = first_occurrences(x, axis)
     outputs = [Bounded.exact(x.take(first, axis)), Bounded.exact(which)]
-    if x.dtype.kind == "f":
-        subnormal = (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
-        for reason, where in ("whether NaN repeats", x != x), ("subnormals as zero", subnormal):
-            if where.any() and len(which) > 1:
-                outputs = [replace(o.leave_open(reason, True), any_shape=True) for o in outputs]
+    for reason, where in _doubts(x):
+        if where.any() and len(which) > 1:
+            outputs = [replace(part.leave_open(reason, True), any_shape=True) for part in outputs]
     return outputs
 
 

@@ -150,6 +150,8 @@ def _scatter_shrinks(case: Case) -> Iterator[Case]:
     _scatter_calls,
     ANY,
     bound="a sum of the updates at each index",
+    differs="A vector of indices selects rows of an output of any rank, as in TensorFlow.js's own "
+    "tests; TensorFlow wants a column.",
     fills=2,
     traits=_scatter_traits,
     shrinks=_scatter_shrinks,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -169,7 +170,7 @@ def _joining_traits(case: Case) -> Iterator[str]:
 @op("Concat", _concat_calls, EVERY, fills=2, traits=_joining_traits)
 def concat(*tensors: Array, axis: Axis = 0) -> Array:
     require_same_dtype(**{str(index): tensor for index, tensor in enumerate(tensors)})
-    return np.concatenate(tensors, *normal_axes(axis, tensors[0].ndim))
+    return np.concatenate(tensors, normal_axes(axis, tensors[0].ndim)[0])
 
 
 def _pack_calls(draw: Draw) -> Call:
@@ -182,7 +183,7 @@ def _pack_calls(draw: Draw) -> Call:
 @op("Pack", _pack_calls, EVERY, fills=2, traits=_joining_traits)
 def pack(*tensors: Array, axis: Axis = 0) -> Array:
     require_same_dtype(**{str(index): tensor for index, tensor in enumerate(tensors)})
-    return np.stack(tensors, *normal_axes(axis, tensors[0].ndim + 1))
+    return np.stack(tensors, normal_axes(axis, tensors[0].ndim + 1)[0])
 
 
 def _unpack_calls(draw: Draw) -> Call:
@@ -208,11 +209,10 @@ def _split_calls(draw: Draw) -> Call:
         shape = with_size(shape, axis, length * splits if length < 9 else length // splits * splits)
     else:
         cuts = sorted(draw.integer(0, length) for _ in range(draw.pick(0, 1, 1, 2, 2, 4)))
-        splits = np.diff([0, *cuts, length]).tolist()
-        assert isinstance(splits, list)
+        splits = [stop - start for start, stop in pairwise([0, *cuts, length])]
         if not draw.one_in(3):
             splits = [size for size in splits if size] or [0]
-        if draw.flag():
+        if len(splits) > 1 and draw.flag():
             splits[draw.integer(0, len(splits) - 1)] = -1
     return Call({"x": draw.tensor(shape)}, {"numOrSizeSplits": splits, "axis": axis})
 
@@ -240,6 +240,7 @@ def split_sizes(length: int, splits: int | list[int]) -> list[int]:
         require(length % splits == 0, f"{field}: must divide the axis, of size {length}")
         return [length // splits] * splits
     require(splits and splits.count(-1) <= 1, f"{field}: needs sizes, at most one of them -1")
+    require(splits != [-1], f"{field}: -1 needs other sizes beside it")
     sizes = [length - sum(splits) - 1 if size == -1 else size for size in splits]
     require(min(sizes) >= 0 and sum(sizes) == length, f"{field}: must add up to {length}")
     return sizes

@@ -21,7 +21,7 @@ _FAR = 2**31 - 1  # how converted models say "to the end"
 
 def _span(draw: Draw, length: int) -> tuple[int, int]:
     """The start and size of a part of an axis; it is seldom empty unless the axis is."""
-    if not length or draw.one_in(16):
+    if not length or draw.one_in(32):
         return draw.integer(0, length), 0
     start = draw.integer(0, length - 1)
     return start, length - start if draw.one_in(3) else draw.integer(1, length - start)
@@ -141,7 +141,7 @@ def _axis_entry(draw: Draw, length: int, strided: bool) -> _Entry:
     stride = draw.pick(1, 1, 2, 2, 3, -1, -1, -2, -3, length + 1) if strided else 1
     start, size = (0, length) if draw.one_in(4) else _span(draw, length)
     places = [start, start + size] if stride > 0 else [start + size - 1, start - 1]
-    if draw.one_in(16):
+    if draw.one_in(32):
         places.reverse()
 
     def spelt(place: int) -> int:
