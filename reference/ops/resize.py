@@ -1,6 +1,7 @@
 """Resizing a batch of images, and its gradients."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,17 @@ from ..bounded import Bounded
 from ..draw import WIDTHS, Call, Draw, Theme
 from ..op import NUMERIC, require
 from ..registry import op
-from ..resampling import Coordinates, linear, nearest, round_half_up, scaled
+from ..resampling import (
+    Coordinates,
+    linear,
+    nearest,
+    nearest_indices,
+    reachable,
+    round_half_up,
+    scaled,
+    taps,
+)
+from ..values import Filler
 
 
 def image_shape(draw: Draw, limit: int = 3000) -> Shape:
@@ -42,9 +53,9 @@ def _new_size(draw: Draw, old: int, room: int) -> int:
     return max(1, min(new, room))
 
 
-def _resize_structure(draw: Draw) -> tuple[Shape, list[int], dict[str, bool]]:
-    shape = image_shape(draw)
-    room = 6000 // (max(shape[0], 1) * shape[3])
+def _resize_structure(draw: Draw, limit: int = 3000) -> tuple[Shape, list[int], dict[str, bool]]:
+    shape = image_shape(draw, limit)
+    room = 2 * limit // (max(shape[0], 1) * shape[3])
     height = _new_size(draw, shape[1], max(room // shape[2], 2))
     size = [height, _new_size(draw, shape[2], max(room // height, 2))]
     rule = draw.pick("legacy", "corners", "centers")
@@ -130,3 +141,98 @@ def resize_nearest_neighbor(
 ) -> Bounded:
     grid = _grid(fp, images, size, alignCorners, halfPixelCenters, 0.0)
     return nearest(images, grid, _rounding(alignCorners))
+
+
+def _gradient_calls(draw: Draw) -> Call:
+    shape, size, attrs = _resize_structure(draw, limit=500)
+    dy = draw.tensor((shape[0], *size, shape[3]))
+    return Call({"dy": dy, "images": draw.tensor(shape, _unread)}, attrs)
+
+
+def _unread(filler: Filler, dtype: str, shape: Shape) -> Array:
+    """Only the shape of `images` matters, so its values add no complication to a case."""
+    return np.ones(shape)
+
+
+def _gradient_size(dy: Array, images: Array, size: list[int] | None) -> list[int]:
+    require_images(dy, "dy")
+    require(dy.shape[::3] == images.shape[::3], "inputs.dy: must have the images' batch and depth")
+    require(size in (None, list(dy.shape[1:3])), "attrs.size: must be dy's height and width")
+    return list(dy.shape[1:3])
+
+
+def _handed_back(fp: Arithmetic, dy: Array, rows: Bounded, columns: Bounded) -> Bounded:
+    """Each element of `dy` goes to the pixels it was made from. Weights are [old, new]."""
+
+    def spread(dy: Array, rows: Array, columns: Array) -> Any:
+        return np.moveaxis(rows @ np.moveaxis(dy, 3, 1) @ columns.T, 1, 3)
+
+    read = [(weights.value + weights.error > 0).astype(float) for weights in (rows, columns)]
+    finite = np.isfinite(dy)
+    terms = spread(np.ones(dy.shape), *read)
+    result = fp.sums(spread, np.where(finite, dy, 0), rows, columns, terms=terms)
+    return result.leave_open("gradient beside an infinity or NaN", spread(~finite, *read) > 0)
+
+
+def _linear_weights(fp: Arithmetic, coordinates: Coordinates, old: int) -> Bounded:
+    before, after, weight = taps(coordinates, old)
+    new = np.arange(weight.size)
+    weights, error = np.zeros((2, old, new.size))
+    weights[before, new] = 1 - weight
+    weights[after, new] += weight
+    for index in reachable(coordinates, old):
+        # At an end both taps are one pixel, whose weight is (1 − t) + t with two more roundings.
+        error[index, new] = coordinates.slack + 4 * fp.u
+    return Bounded(weights, fp.dtype, error)
+
+
+def _nearest_weights(fp: Arithmetic, candidates: list[Array], old: int) -> Bounded:
+    first, *others = (np.arange(old)[:, None] == indices for indices in candidates)
+    doubt = np.any([other != first for other in (first, *others)], axis=0)
+    return Bounded(first.astype(float), fp.dtype, doubt.astype(float))
+
+
+@op(
+    "ResizeBilinearGrad",
+    _gradient_calls,
+    bound="a sum of n terms, whose weights inherit from rounding the coordinates",
+    fills=2,
+    traits=_resize_traits,
+)
+def resize_bilinear_grad(
+    fp: Arithmetic,
+    dy: Array,
+    images: Array,
+    *,
+    size: list[int] | None = None,
+    alignCorners: bool = False,
+    halfPixelCenters: bool = False,
+) -> Bounded:
+    size = _gradient_size(dy, images, size)
+    grid = _grid(fp, images, size, alignCorners, halfPixelCenters, -0.5)
+    return _handed_back(fp, dy, *(_linear_weights(fp, grid[a], images.shape[a]) for a in grid))
+
+
+@op(
+    "ResizeNearestNeighborGrad",
+    _gradient_calls,
+    bound="a sum of n terms; one on the border of two pixels may go to either",
+    fills=2,
+    traits=_resize_traits,
+)
+def resize_nearest_neighbor_grad(
+    fp: Arithmetic,
+    dy: Array,
+    images: Array,
+    *,
+    size: list[int] | None = None,
+    alignCorners: bool = False,
+    halfPixelCenters: bool = False,
+) -> Bounded:
+    size = _gradient_size(dy, images, size)
+    grid = _grid(fp, images, size, alignCorners, halfPixelCenters, 0.0)
+    weights = (
+        _nearest_weights(fp, nearest_indices(grid[axis], old, _rounding(alignCorners)), old)
+        for axis, old in zip(grid, images.shape[1:3], strict=True)
+    )
+    return _handed_back(fp, dy, *weights)
