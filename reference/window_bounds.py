@@ -127,11 +127,17 @@ def filter_gradient(
         return np.asarray(np.einsum("ngc,ngm->cgm", peaks, by_group)).reshape(-1, dy.shape[-1])
 
     result = result.widened(_winograd_error(fp, windows, terms, magnitude))
-    if np.isfinite(dy).all():
+    if np.isfinite(x).all() and np.isfinite(dy).all():
         return result
-    special = (~np.isfinite(dy)).astype(float)
-    present = correlate_for_filter(np.ones(x.shape), special, windows, groups)
-    return result.leave_open(PADDING_TIMES_INFINITY, present < special.reshape(terms, -1).sum(0))
+    # A kernel may pad x or spread dy out with zeros, so that every pair of elements meets.
+    odd_x, odd_dy = (~np.isfinite(x)).astype(float), (~np.isfinite(dy)).astype(float)
+    met = correlate_for_filter(np.ones(x.shape), odd_dy, windows, groups)
+    result = result.leave_open(PADDING_TIMES_INFINITY, met < odd_dy.sum(tuple(range(dy.ndim - 1))))
+    met = correlate_for_filter(odd_x, np.ones(dy.shape), windows, groups)
+    by_group = odd_x.sum(tuple(range(x.ndim - 1))).reshape(groups, -1).T
+    return result.leave_open(
+        PADDING_TIMES_INFINITY, met < by_group.repeat(dy.shape[-1] // groups, 1)
+    )
 
 
 def lowest(x: Array) -> Any:

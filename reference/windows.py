@@ -55,7 +55,7 @@ def window(
     padding: Padding = (0, 0),
     rounding: str | None = None,
 ) -> Window:
-    """`rounding` is "floor" (the default), "ceil" or "round", for a last window that doesn't fit."""
+    """`rounding` decides on a last window that sticks out: "floor", "ceil" or "round"."""
     require(taps >= 1, "inputs and attrs: a window must have at least one element")
     require(stride >= 1, "attrs.strides: must be positive")
     require(dilation >= 1, "attrs.dilations: must be positive")

@@ -28,10 +28,12 @@ from .window_calls import (
     draw_geometry,
     from_channels_last,
     in_format,
+    open_if_cropped,
     require_rank,
     window_traits,
     windows_of,
 )
+from .window_shrinks import window_shrinks
 
 BOUND = "a sum of n products; wider for a backend that declares fast convolution"
 _ATTRS = ("strides", "pad", "dataFormat", "dilations", "dimRoundingMode")
@@ -105,7 +107,12 @@ def _traits(case: Case) -> Iterator[str]:
             yield f"{name}-broadcast"
 
 
-_DETAILS: dict[str, Any] = {"bound": BOUND, "fills": 2, "traits": _traits}
+_DETAILS: dict[str, Any] = {
+    "bound": BOUND,
+    "fills": 2,
+    "traits": _traits,
+    "shrinks": window_shrinks,
+}
 
 
 def _attrs(*values: Any) -> dict[str, Any]:
@@ -128,7 +135,9 @@ def _convolved(
     x = channels_last(x, attrs["dataFormat"])
     weights, groups = (as_grouped(weights), x.shape[-1]) if depthwise else (weights, 1)
     require_operand("bias", bias, (len(x), *output_sizes(windows), weights.shape[-1]))
-    return convolution(fp, x, weights, windows, groups, bias)
+    return open_if_cropped(
+        convolution(fp, x, weights, windows, groups, bias), windows, attrs["pad"]
+    )
 
 
 @op("Conv2D", lambda draw: _conv2d_call(draw, depthwise=False), differs=OWN_PADDING, **_DETAILS)

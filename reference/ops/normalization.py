@@ -1,7 +1,9 @@
 """Batch normalisation and local response normalisation."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +11,16 @@ from ...core.case import Case
 from ...core.tensors import Array, Shape
 from ..arithmetic import Arithmetic, Operand
 from ..bounded import Bounded
-from ..draw import Call, Draw
-from ..functions import function
+from ..draw import Call, Draw, Theme
+from ..functions import function, power
 from ..op import require
 from ..registry import op
 from ..values import mapped
+from ..windows import patches, window
+from .binary import require_same_shape
 from .fusion import require_operand
+from .pooling_gradients import forward_pair
+from .window_shrinks import with_derived
 
 
 def either(first: Bounded, *others: Bounded) -> Bounded:
@@ -110,3 +116,134 @@ def fused_batch_norm(
     shift, gain = 0.0 if offset is None else offset, 1.0 if scale is None else scale
     result = batch_normalized(fp, x, mean, variance, shift, gain, varianceEpsilon)
     return result.leave_open("a negative variance", variance < 0)
+
+
+def _across_channels(x: Array, radius: int) -> Array:
+    """The sum over each channel's neighbours, up to `radius` away."""
+    radius, channels = min(radius, x.shape[-1]), x.shape[-1]
+    band = window(channels, 2 * radius + 1, padding=(radius, radius))
+    return np.asarray(patches(x.reshape(-1, channels, 1), [band]).sum(-2)).reshape(x.shape)
+
+
+def inverse_power(fp: Arithmetic, base: Bounded, beta: float) -> Bounded:
+    """base^−beta: by pow, by its reciprocal, by exp and log, or for a half by a root."""
+    by_log = function(fp, "exp", fp.mul(function(fp, "log", base), -beta))
+    forms = [fp.div(1.0, power(fp, base, beta)), by_log]
+    return either(power(fp, base, -beta), *forms, *([inverse_root(fp, base)] * (beta == 0.5)))
+
+
+def _response_norm(fp: Arithmetic, x: Array, radius: int, bias: float, alpha: float) -> Bounded:
+    require(x.ndim == 4 and x.shape[-1], "inputs.x: must have rank 4 and at least one channel")
+    require(radius >= 0, "attrs.depthRadius: must not be negative")
+    require(bias > 0 and alpha >= 0, "attrs: bias must be positive, and alpha not negative")
+    terms = min(2 * radius + 1, x.shape[-1])
+    squares = fp.sums(lambda a, b: _across_channels(a * b, radius), x, x, terms=terms)
+    return fp.add(fp.mul(alpha, squares), bias)
+
+
+def _response_attrs(draw: Draw) -> dict[str, Any]:
+    return {
+        "depthRadius": draw.pick(0, 1, 1, 2, 2, 3, 4, 5, 5, 9),
+        "bias": draw.pick(1, 1, 2, 0.5, 0.01),
+        "alpha": draw.pick(1, 1, 1, 0.5, 3, 0.1, 1e-4, 0),
+        "beta": draw.pick(0.5, 0.5, 0.75, 0.75, 1, 1, 2, 0.3, 0),
+    }
+
+
+def _response_shape(draw: Draw) -> Shape:
+    *image, channels = draw.sizes(4, limit=1100)
+    if draw.theme in (Theme.WIDTHS, Theme.LONG) and draw.flag():
+        *image, channels = sorted((*image, channels))
+    if channels * math.prod(image) < 100:
+        channels += draw.pick(0, 0, 3, 8)  # past the radius
+    return (*image, channels or 1)
+
+
+@op(
+    "LRN",
+    lambda draw: Call({"x": draw.tensor(_response_shape(draw))}, _response_attrs(draw)),
+    bound="inherited from x·(bias + alpha·Σx²)^−beta, the power taken by pow or by exp and log",
+)
+def local_response(
+    fp: Arithmetic,
+    x: Array,
+    *,
+    depthRadius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+) -> Bounded:
+    return fp.mul(x, inverse_power(fp, _response_norm(fp, x, depthRadius, bias, alpha), beta))
+
+
+def _response(x: Array, depthRadius: int, bias: float, alpha: float, beta: float) -> Array:
+    """LRN's result, rounded: what its gradient is given as `y`."""
+    wide = x.astype(np.float64)
+    norm = bias + alpha * _across_channels(wide * wide, depthRadius)
+    return np.asarray(wide * norm**-beta, x.dtype)
+
+
+def _response_gradient_calls(draw: Draw) -> Call:
+    shape, attrs = _response_shape(draw), _response_attrs(draw)
+    x, y = forward_pair(draw.dtype, shape, shape, lambda x: _response(x, **attrs))
+    return Call({"x": x, "y": y, "dy": draw.tensor(shape)}, attrs)
+
+
+def _smaller_responses(case: Case) -> Iterator[Case]:
+    for axis, size in enumerate(case.inputs["x"].shape):
+        for part in np.s_[: size // 2, size // 2 :, 1:, :-1] if size > 1 else ():
+            index = (slice(None),) * axis + (part,)
+            yield case.with_inputs({name: x[index] for name, x in case.inputs.items()})
+    for name in ("depthRadius", "bias", "alpha", "beta"):
+        if case.attrs[name] not in (0, 1):
+            yield case.with_attrs({name: 1})
+
+
+def _with_response(case: Case) -> Case:
+    return case.with_inputs({"y": _response(case.inputs["x"], **case.attrs)})
+
+
+@op(
+    "LRNGrad",
+    _response_gradient_calls,
+    bound="inherited from dy·norm^−beta − 2·alpha·beta·x·Σ dy·y/norm",
+    shrinks=with_derived(_smaller_responses, "x", _with_response),
+)
+def local_response_gradient(
+    fp: Arithmetic,
+    x: Array,
+    y: Array,
+    dy: Array,
+    *,
+    depthRadius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+) -> Bounded:
+    require_same_shape(x, y, dy)
+    norm = _response_norm(fp, x, depthRadius, bias, alpha)
+    scaling = inverse_power(fp, norm, beta)
+    response = fp.mul(x, scaling)  # a backend may use y, or work it out again
+    stray = np.abs(y - response.value) > response.error + fp.tiny
+    require(not (stray & np.isfinite(y)).any(), "inputs.y: must be the LRN of x")
+    require(
+        (np.isfinite(y) | ~(np.abs(response.value) < fp.largest)).all(), "inputs.y: isn't finite"
+    )
+    # Each neighbour's term may be finished before the sum, which may include dy·norm^−beta.
+    terms, slope = min(2 * depthRadius + 1, x.shape[-1]), fp.mul(fp.mul(-2 * alpha, beta), x)
+    shares, direct = fp.div(fp.mul(dy, response), norm), fp.mul(dy, scaling)
+    result = fp.sums(
+        lambda a, b: a * _across_channels(b, depthRadius),
+        slope,
+        shares,
+        terms=terms + 1,
+        bias=direct,
+    )
+    # The factors of a term may be multiplied in any order, and underflow or overflow on the way.
+    factors = (np.fmax(np.abs(f, dtype=np.float64), 1) for f in (dy, y, 1 / norm.value))
+    reach = _across_channels(np.prod(list(factors), axis=0), depthRadius)
+    reach = reach * np.fmax(np.abs(x), 1) * max(abs(2 * alpha * beta), 1)
+    result = result.widened(5 * fp.tiny * reach).unjudged(~(reach < fp.largest))
+    skippable = (dy == 0) & _across_channels(~np.isfinite(x), depthRadius).astype(bool)
+    reason = "a zero gradient times a number that isn't finite"
+    return result.leave_open(reason, _across_channels(skippable, depthRadius) > 0)

@@ -24,9 +24,11 @@ from .window_calls import (
     Rounding,
     Sizes,
     draw_geometry,
+    open_if_cropped,
     window_traits,
     windows_of,
 )
+from .window_shrinks import window_shrinks
 
 AVERAGE_BOUND = "a sum of n quotients"
 
@@ -61,7 +63,12 @@ def _pool_calls(rank: int) -> Callable[[Draw], Call]:
     return strategy
 
 
-_DETAILS: dict[str, Any] = {"fills": 2, "traits": pool_traits, "differs": OWN_PADDING}
+_DETAILS: dict[str, Any] = {
+    "fills": 2,
+    "traits": pool_traits,
+    "shrinks": window_shrinks,
+    "differs": OWN_PADDING,
+}
 
 
 @op("MaxPool", _pool_calls(2), NUMERIC, **_DETAILS)
@@ -94,7 +101,8 @@ def max_pool_3d(
     dimRoundingMode: Rounding = None,
     dataFormat: Literal["NDHWC"] = "NDHWC",
 ) -> Bounded:
-    return max_pool(x, pool_windows(x, 3, filterSize, strides, pad, dimRoundingMode))
+    windows = pool_windows(x, 3, filterSize, strides, pad, dimRoundingMode)
+    return open_if_cropped(max_pool(x, windows), windows, pad)
 
 
 @op("AvgPool3D", _pool_calls(3), bound=AVERAGE_BOUND, **_DETAILS)
@@ -108,7 +116,8 @@ def average_pool_3d(
     dimRoundingMode: Rounding = None,
     dataFormat: Literal["NDHWC"] = "NDHWC",
 ) -> Bounded:
-    return average_pool(fp, x, pool_windows(x, 3, filterSize, strides, pad, dimRoundingMode))
+    windows = pool_windows(x, 3, filterSize, strides, pad, dimRoundingMode)
+    return open_if_cropped(average_pool(fp, x, windows), windows, pad)
 
 
 def _argmax_calls(draw: Draw) -> Call:
@@ -124,6 +133,7 @@ def _argmax_calls(draw: Draw) -> Call:
     bound="exact; any index of the maximum",
     fills=2,
     traits=pool_traits,
+    shrinks=window_shrinks,
     differs="Indices are int32, and a number as `pad` is TensorFlow.js's own.",
 )
 def max_pool_with_argmax(

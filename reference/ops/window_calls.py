@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from ...core.tensors import Array, Shape
+from ..bounded import Bounded
 from ..draw import LONG, WIDTHS, Draw, Theme
 from ..op import require
 from ..windows import Padding, Window, Windows, output_sizes, reads_padding, window
@@ -69,6 +70,15 @@ def windows_of(
     fits = all(axis.before + axis.size + axis.after >= axis.span for axis in windows)
     require(fits or isinstance(pad, str), "attrs.pad: the window must fit in the padded input")
     return windows
+
+
+def open_if_cropped(result: Bounded, windows: Windows, pad: Pad) -> Bounded:
+    """TensorFlow documents that "same" padding starts at the first element when strides skip the
+    last ones. Its 3-D kernels for the CPU centre the windows instead, so neither is a fault.
+    """
+    unread = max(axis.size - (axis.outputs - 1) * axis.stride - axis.span for axis in windows)
+    cropped = len(windows) == 3 and pad == "same" and unread >= 2
+    return result.leave_open('3-D "same" padding with strides that skip the end', cropped)
 
 
 def require_rank(rank: int, **tensors: Array) -> None:

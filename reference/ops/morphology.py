@@ -1,0 +1,122 @@
+"""Greyscale dilation, the maximum of input plus filter over each window, and its gradients."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded
+from ..draw import Call, Draw
+from ..op import require
+from ..registry import op
+from ..window_bounds import open_maxima
+from ..windows import Windows, overlap_add, patches, sources, tap_counts
+from .pooling_gradients import ROUTED_BOUND, require_gradient, routed
+from .window_calls import (
+    MODES,
+    PadMode,
+    Sizes,
+    draw_geometry,
+    require_rank,
+    window_traits,
+    windows_of,
+)
+from .window_shrinks import window_shrinks
+
+
+def _calls(*, gradient: bool) -> Callable[[Draw], Call]:
+    def strategy(draw: Draw) -> Call:
+        geometry = draw_geometry(draw, 2, MODES, dilate="freely", pooling=True)
+        shapes = {"x": geometry.image, "filter": (*tap_counts(geometry.windows), geometry.channels)}
+        if gradient:
+            shapes["dy"] = geometry.result(geometry.channels)
+        inputs = {name: draw.tensor(shape) for name, shape in shapes.items()}
+        return Call(inputs, geometry.pick("strides", "pad", "dilations"))
+
+    return strategy
+
+
+def _windows(x: Array, weights: Array, strides: Sizes, pad: PadMode, dilations: Sizes) -> Windows:
+    require_rank(4, x=x)
+    fits = weights.ndim == 3 and weights.shape[-1] == x.shape[-1] > 0 and weights.dtype == x.dtype
+    require(fits, "inputs.filter: must be [height, width, channels of x], in x's dtype")
+    return windows_of(x.shape[1:3], weights.shape[:2], strides, pad, dilations)
+
+
+def _scores(x: Array, weights: Array, windows: Windows) -> Array:
+    sums = patches(x.astype(np.float64), windows) + weights.reshape(-1, x.shape[-1])
+    return np.where(sources(windows) >= 0, sums, -np.inf)
+
+
+def _traits(case: Case) -> Iterator[str]:
+    windows = _windows(case.inputs["x"], case.inputs["filter"], **case.attrs)
+    return window_traits(windows, case.attrs["pad"])
+
+
+_DETAILS: dict[str, Any] = {"fills": 2, "traits": _traits, "shrinks": window_shrinks}
+
+
+@op("Dilation2D", _calls(gradient=False), bound="one rounding", **_DETAILS)
+def dilation(
+    fp: Arithmetic, x: Array, filter: Array, *, strides: Sizes, pad: PadMode, dilations: Sizes = 1
+) -> Bounded:
+    windows = _windows(x, filter, strides, pad, dilations)
+    maxima = _scores(x, filter, windows).max(-2)
+    # Rounding keeps order, so the maximum of rounded sums is the rounded maximum.
+    return open_maxima(fp.result(maxima, 0.0), maxima, windows)
+
+
+def _gradient(
+    fp: Arithmetic,
+    scores: Array,
+    dy: Array,
+    windows: Windows,
+    collect: Callable[[Array], Array],
+    terms: int,
+) -> Bounded:
+    best = scores.max(-2, keepdims=True)
+    # Sums that round to the same number are tied, and so are all that overflow.
+    rounding = np.where(np.isfinite(best), 2 * fp.u * np.abs(best) + 2 * fp.tiny, 0.0)
+    overflow = np.where(np.isfinite(best), np.maximum(best - fp.largest, 0), 0.0)
+    return routed(fp, dy, scores, rounding + overflow, windows, collect, terms)
+
+
+@op("Dilation2DBackpropInput", _calls(gradient=True), bound=ROUTED_BOUND, **_DETAILS)
+def dilation_input_gradient(
+    fp: Arithmetic,
+    x: Array,
+    filter: Array,
+    dy: Array,
+    *,
+    strides: Sizes,
+    pad: PadMode,
+    dilations: Sizes = 1,
+) -> Bounded:
+    windows = _windows(x, filter, strides, pad, dilations)
+    require_gradient(dy, x, windows)
+    scores, terms = _scores(x, filter, windows), math.prod(filter.shape[:2])
+    return _gradient(fp, scores, dy, windows, lambda parts: overlap_add(parts, windows), terms)
+
+
+@op("Dilation2DBackpropFilter", _calls(gradient=True), bound=ROUTED_BOUND, **_DETAILS)
+def dilation_filter_gradient(
+    fp: Arithmetic,
+    x: Array,
+    filter: Array,
+    dy: Array,
+    *,
+    strides: Sizes,
+    pad: PadMode,
+    dilations: Sizes = 1,
+) -> Bounded:
+    windows = _windows(x, filter, strides, pad, dilations)
+    require_gradient(dy, x, windows)
+
+    def collect(parts: Array) -> Array:
+        return np.asarray(parts.sum((0, 1, 2))).reshape(filter.shape)
+
+    return _gradient(fp, _scores(x, filter, windows), dy, windows, collect, math.prod(dy.shape[:3]))
