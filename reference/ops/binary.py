@@ -15,6 +15,7 @@ from ..op import ANY, BOOL, FLOAT, NUMERIC, require
 from ..registry import op
 from ..signature import Indices
 from ..values import Values, between, mapped, mostly
+from .complex import COMPLEX, joined, parts
 
 
 def broadcast_shapes(draw: Draw) -> tuple[Shape, Shape]:
@@ -76,8 +77,8 @@ def _exact(name: str, formula: Callable[[Array, Array], Any], dtypes: tuple[str,
 
 _exact("Maximum", np.maximum, NUMERIC)
 _exact("Minimum", np.minimum, NUMERIC)
-_exact("Equal", np.equal, ANY)
-_exact("NotEqual", np.not_equal, ANY)
+_exact("Equal", np.equal, (*ANY, "string"))
+_exact("NotEqual", np.not_equal, (*ANY, "string"))
 _exact("Greater", np.greater, NUMERIC)
 _exact("GreaterEqual", np.greater_equal, NUMERIC)
 _exact("Less", np.less, NUMERIC)
@@ -89,18 +90,31 @@ _binary("RealDiv", FLOAT, bound="the model's division")(Arithmetic.div)
 _binary("Atan2", FLOAT, bound="the model's, for this function")(atan2)
 
 
-@_binary("Add", NUMERIC, bound="one rounding")
+@_binary("Add", NUMERIC + COMPLEX, bound="one rounding")
 def add(fp: Arithmetic, a: Array, b: Array) -> Bounded:
+    if a.dtype.kind == "c":
+        return joined(*map(fp.add, parts(fp, a), parts(fp, b)))
     return fp.add(a, b) if a.dtype.kind == "f" else integer_result(np.add, a, b)
 
 
-@_binary("Sub", NUMERIC, bound="one rounding")
+@_binary("Sub", NUMERIC + COMPLEX, bound="one rounding")
 def subtract(fp: Arithmetic, a: Array, b: Array) -> Bounded:
+    if a.dtype.kind == "c":
+        return joined(*map(fp.sub, parts(fp, a), parts(fp, b)))
     return fp.sub(a, b) if a.dtype.kind == "f" else integer_result(np.subtract, a, b)
 
 
-@_binary("Multiply", NUMERIC, bound="one rounding")
+def _complex_product(fp: Arithmetic, a: Array, b: Array) -> Bounded:
+    (p, q), (r, s) = parts(fp, a), parts(fp, b)
+    product = joined(fp.sub(fp.mul(p, r), fp.mul(q, s)), fp.add(fp.mul(p, s), fp.mul(q, r)))
+    # C recovers an infinity from the NaN that the plain formula gives.
+    return product.leave_open("a complex product with an infinity", np.isinf(a) | np.isinf(b))
+
+
+@_binary("Multiply", NUMERIC + COMPLEX, bound="one rounding; two for a part of a complex number")
 def multiply(fp: Arithmetic, a: Array, b: Array) -> Bounded:
+    if a.dtype.kind == "c":
+        return _complex_product(fp, a, b)
     return fp.mul(a, b) if a.dtype.kind == "f" else integer_result(np.multiply, a, b)
 
 

@@ -18,6 +18,21 @@ from ..resampling import coordinate_error
 COMPLEX = ("complex64",)
 
 
+def parts(fp: Arithmetic, z: Array) -> list[Bounded]:
+    """The real and imaginary parts. A subnormal one may be flushed, whatever the other is."""
+    wide = z.astype(np.complex128)
+    return [
+        Bounded(part, fp.dtype, np.where(np.abs(part) < fp.tiny, np.abs(part), 0.0))
+        for part in (wide.real, wide.imag)
+    ]
+
+
+def joined(real: Bounded, imag: Bounded) -> Bounded:
+    """A complex result, with the larger of its parts' errors."""
+    value = np.stack([real.value, imag.value], axis=-1).view(np.complex128)[..., 0]
+    return Bounded(value, "complex64", np.maximum(real.error, imag.error))
+
+
 @op("Complex", lambda draw: Call(dict.fromkeys(("real", "imag"), draw.tensor(draw.shape()))))
 def from_parts(real: Array, imag: Array) -> Array:
     require(real.shape == imag.shape, "inputs.imag: must have the shape of real")
@@ -42,10 +57,10 @@ def imaginary_part(input: Array) -> Array:
     bound="inherited from M·sqrt(1 + (m/M)²), which doesn't overflow before its result does",
 )
 def modulus(fp: Arithmetic, x: Array) -> Bounded:
-    value = np.hypot(x.real.astype(np.float64), x.imag)
+    real, imag = parts(fp, x)
+    value = np.hypot(real.value, imag.value)
     root, division = function(fp, "sqrt", 1.0).error, fp.model.functions["div"].ulps * ULP
-    flushed = sum(np.where(abs(part) < fp.tiny, abs(part), 0) for part in (x.real, x.imag))
-    result = fp.result(value, flushed, relative=root + division + 3 * fp.u)
+    result = fp.result(value, real.error + imag.error, relative=root + division + 3 * fp.u)
     result = result.leave_open("the modulus of an infinity and NaN", np.isinf(x) & np.isnan(x))
     extreme = (value > 2.0**126) & (not fp.model.full_range)
     return result.leave_open("divisor outside the shader's range", extreme)
@@ -53,7 +68,7 @@ def modulus(fp: Arithmetic, x: Array) -> Bounded:
 
 def _fourier_calls(draw: Draw) -> Call:
     shape = draw.shape(1, limit=1030 if draw.theme is Theme.LONG else 130)
-    if draw.theme in (Theme.LONG, Theme.WIDTHS) and math.prod(shape) > 130 or draw.flag():
+    if draw.theme is Theme.LONG or draw.flag():
         shape = tuple(sorted(shape))
     if draw.one_in(4) and math.prod(shape[:-1]) <= 8:
         shape = (*shape[:-1], draw.pick(2, 4, 6, 8, 16, 32))  # where fast algorithms apply

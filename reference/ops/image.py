@@ -114,7 +114,7 @@ def crop_and_resize(
 
 def _rotation_calls(draw: Draw) -> Call:
     shape = image_shape(draw, 1100)
-    fill: float | list[float] = draw.pick(*(fill for fill in _FILLS if fill >= 0))
+    fill: float | list[int] = draw.pick(*(fill for fill in _FILLS if fill >= 0))
     if draw.one_in(3) and math.prod(shape[:3]) <= 300:
         shape, fill = (*shape[:3], draw.pick(3, 3, 4)), draw.pick([255, 0, 7], [1, 2, 3])
     turns = draw.pick(0, 0.25, 0.5, -0.25, 0.125, 1, 0.02, 0.1, -0.17, 0.43, 1.3)
@@ -271,6 +271,6 @@ def transform(
         return inner(_folded(y, height, fillMode), _folded(x, width, fillMode))
 
     result = on_either_side(read, projected(ys, y_error, height), projected(xs, x_error, width))
-    at_infinity = (ks == 0) & _coarse(transforms[:, 6:]).all(axis=1)[:, None, None]
+    at_infinity = (ks == 0) & _coarse(transforms[:, 6:]).all(axis=1).reshape(-1, 1, 1)
     filled = choose(at_infinity[..., None], fp.of(fillValue), result)
     return replace(filled, accepts=result.accepts)

@@ -31,7 +31,7 @@ def require_splits(name: str, splits: Array, count: int) -> None:
 
 def _columns(lengths: Array) -> Array:
     """For each element of rows of these lengths, its place in its row."""
-    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return np.asarray(np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths))
 
 
 def _generator(draw: Draw) -> np.random.Generator:
@@ -295,7 +295,7 @@ def ragged_tensor_to_tensor(
     places = np.arange(levels[0].size)[None]
     for level in levels:
         places = np.vstack([np.repeat(places, level, axis=1), _columns(level)])
-    kept = (places.T < sizes[: len(places)]).all(axis=1)
+    kept = np.less(places.T, sizes[: len(places)]).all(axis=1)
     element = np.broadcast_to(defaultValue, values.shape[1:])
     dense = np.broadcast_to(element, sizes).copy()
     dense[tuple(places[:, kept])] = values[kept]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def _texts(*lengths: int) -> Values:
         text = "".join(
             filler.rng.choice(list(_PLAIN if plain else _ACCENTED), max(ends, default=0))
         )
-        return _tensor(text[start:end] for start, end in zip([0, *ends], ends, strict=False))
+        return _tensor(text[start:end] for start, end in pairwise([0, *ends]))
 
     return values
 
@@ -181,7 +182,7 @@ def string_n_grams(
         return [separator.join(parts) for parts in found]
 
     # With no words at all, TensorFlow doesn't even make the n-grams of pure padding.
-    ends = zip(dataSplits, dataSplits[1:], strict=False)
+    ends = pairwise(dataSplits)
     rows = [n_grams(data[start:end].tolist()) if data.size else [] for start, end in ends]
     return [_tensor(gram for row in rows for gram in row), splits_of([len(row) for row in rows])]
 

@@ -133,8 +133,8 @@ def _boxes(filler: Filler, dtype: str, shape: Shape) -> Array:
         starts, sides = rng.integers(-2, 4, (count, 2)), rng.integers(0, 5, (count, 2))
         boxes = np.hstack([starts, starts + sides]).astype(float)
     else:  # clusters, as a detector gives them
-        starts, sides = rng.random((3, 2)), rng.uniform(0.1, 0.6, (3, 2))
-        boxes = np.hstack([starts, starts + sides])[rng.integers(0, 3, count)]
+        corners, spans = rng.random((3, 2)), rng.uniform(0.1, 0.6, (3, 2))
+        boxes = np.hstack([corners, corners + spans])[rng.integers(0, 3, count)]
         boxes = (boxes + rng.normal(0, 0.05, shape)) * rng.choice([1, 1, 640, 1e-3])
     # Any two opposite corners name a box.
     orders = np.array([[0, 1, 2, 3], [2, 3, 0, 1], [2, 1, 0, 3], [0, 3, 2, 1]])

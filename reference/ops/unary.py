@@ -59,14 +59,25 @@ _exact("IsNan", np.isnan)
 _exact("IsInf", np.isinf)
 _exact("IsFinite", np.isfinite)
 _exact("LogicalNot", np.logical_not, *BOOL)
-_exact("Relu", lambda x: np.maximum(x, 0), *NUMERIC)
-_exact("Relu6", lambda x: np.clip(x, 0, 6), *NUMERIC)
+
+
+def _chosen_by_sign(x: Array, value: Any) -> Bounded:
+    """A processor that reads a subnormal as zero may still copy it through unchanged."""
+    result = Bounded.exact(value)
+    if x.dtype.kind != "f":
+        return result
+    subnormal = (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
+    return result.leave_open("subnormal flushed to zero", subnormal)
+
+
+_exact("Relu", lambda x: _chosen_by_sign(x, np.maximum(x, 0)), *NUMERIC)
+_exact("Relu6", lambda x: _chosen_by_sign(x, np.clip(x, 0, 6)), *NUMERIC)
 
 
 @op("Sign", one_tensor(), NUMERIC)
 def sign(x: Array) -> Bounded:
     # TensorFlow gives NaN; TensorFlow.js's own tests ask for 0.
-    return Bounded.exact(np.sign(x)).leave_open("the sign of NaN", x != x)
+    return _chosen_by_sign(x, np.sign(x)).leave_open("the sign of NaN", x != x)
 
 
 @op("Abs", one_tensor(), NUMERIC)
@@ -152,8 +163,22 @@ def converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
     return Bounded.exact(x.astype(target))
 
 
-@op("Cast", one_tensor(dtype=ANY), ANY, bound="exact, but for one rounding to float32")
+_CASTS = (*ANY, "complex64")
+
+
+@op(
+    "Cast",
+    one_tensor(dtype=_CASTS),
+    _CASTS,
+    bound="exact, but for one rounding to float32",
+    fills=3,
+)
 def cast(
-    fp: Arithmetic, x: Array, *, dtype: Literal["float32", "int32", "bool"] = "float32"
+    fp: Arithmetic, x: Array, *, dtype: Literal["float32", "int32", "bool", "complex64"] = "float32"
 ) -> Bounded:
+    if x.dtype.kind == "c" and dtype != "complex64":
+        return converted(fp, x.real, dtype)
+    if x.dtype.kind != "c" and dtype == "complex64":
+        real = converted(fp, x, "float32")
+        return Bounded(real.value.astype(np.complex128), dtype, real.error)
     return converted(fp, x, dtype)

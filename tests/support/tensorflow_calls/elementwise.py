@@ -1,4 +1,6 @@
+import numpy as np
 import tensorflow as tf
+from tensorflow_oracle import NoAnswer
 
 raw = tf.raw_ops
 
@@ -18,6 +20,22 @@ def _binary(kernel):
     return lambda a, b: kernel(x=a, y=b)
 
 
+def _without_subnormals(call):
+    def guarded(**inputs):
+        if any(((x != 0) & (abs(x) < 2.0**-126)).any() for x in map(np.asarray, inputs.values())):
+            raise NoAnswer("TensorFlow flushes subnormals under a C library that doesn't expect it")
+        return call(**inputs)
+
+    return guarded
+
+
+def _reciprocal(x):
+    sizes = np.abs(x.numpy())
+    if ((sizes > 2.0**100) & (sizes <= 2.0**126)).any():
+        raise NoAnswer("TensorFlow's Newton step underflows, which leaves a 12-bit estimate")
+    return raw.Reciprocal(x=x)
+
+
 CALLS = {name: getattr(raw, name) for name in _SAME_NAME.split()}
 CALLS |= {
     name: _activation(getattr(raw, name))
@@ -28,12 +46,14 @@ CALLS |= {
 }
 CALLS |= {
     "AddN": lambda *tensors: raw.AddN(inputs=tensors),
-    "Atan2": lambda a, b: raw.Atan2(y=a, x=b),
+    "Atan2": _without_subnormals(lambda a, b: raw.Atan2(y=a, x=b)),
     "Cast": lambda x, dtype: raw.Cast(x=x, DstT=dtype),
     "ClipByValue": lambda x, clipValueMin, clipValueMax: raw.ClipByValue(
         t=x, clip_value_min=clipValueMin, clip_value_max=clipValueMax
     ),
     "EluGrad": lambda dy, y: raw.EluGrad(gradients=dy, outputs=y),
+    "Log": _without_subnormals(raw.Log),
+    "Reciprocal": _reciprocal,
     "LogicalXor": lambda a, b: tf.math.logical_xor(a, b),
     "Select": lambda condition, t, e: raw.SelectV2(condition=condition, t=t, e=e),
 }
