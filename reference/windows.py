@@ -19,7 +19,7 @@ from .op import require
 Padding: TypeAlias = Literal["same", "same_lower"] | tuple[int, int]
 
 _MOST_PADDED = 2**28  # elements; a mistyped padding must not take all memory
-_MOST_UNFOLDED = 2**20  # elements; past it, a correlation goes tap by tap
+_MOST_UNFOLDED = 2**21  # elements; past it, a correlation goes tap by tap
 
 
 @dataclass(frozen=True)

@@ -149,8 +149,8 @@ def _with_output(case: Case) -> Case:
 
 
 _COMMON: dict[str, Any] = {"fills": 2, "traits": pool_traits, "differs": OWN_PADDING}
-_AVERAGE = _COMMON | {"bound": AVERAGE_BOUND, "shrinks": window_shrinks}
-_MAX = _COMMON | {
+_AVERAGE: dict[str, Any] = _COMMON | {"bound": AVERAGE_BOUND, "shrinks": window_shrinks}
+_MAX: dict[str, Any] = _COMMON | {
     "bound": ROUTED_BOUND,
     "shrinks": with_derived(window_shrinks, "input", _with_output),
 }

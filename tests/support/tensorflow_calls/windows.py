@@ -153,6 +153,8 @@ def _pool(kind):
         taps = _each(filterSize, rank)
         if pad == "valid" and any(n > size for n, size in zip(taps, x.shape[1:-1], strict=True)):
             raise NoAnswer("several of these kernels abort the process on an empty result")
+        if kind == "Avg" and rank == 3 and np.any(np.isnan(x) | np.equal(x, x.dtype.min)):
+            raise NoAnswer("it takes NaN and the lowest float for padding")
         kernel = getattr(raw, f"{kind}Pool{'3D' if rank == 3 else ''}")
         name = "value" if kernel is raw.AvgPool else "input"
 
@@ -178,8 +180,8 @@ def _pool_gradient(kind):
         if kind == "Avg" and attrs["pad"] == "same" and overhangs:
             raise NoAnswer("it miscounts a window longer than the input, unlike its forward pass")
         gaps = np.diff(np.unique(input))
-        if kind == "Max" and input.ndim == 5 and (gaps < 1e-5).any():
-            raise NoAnswer("it takes values within 1e-5 of the maximum for ties")
+        if kind == "Max" and input.ndim == 5 and ((gaps < 1e-5).any() or np.isinf(input).any()):
+            raise NoAnswer("it finds the maximum as |x − max| < 1e-5")
         with tf.GradientTape() as tape:
             tape.watch(input)
             y = _pool(kind)(input, **attrs)
