@@ -48,8 +48,12 @@ class InputChanged(Exception):
     """A kernel overwrote the device's copy of an input. The argument is the input's name."""
 
 
-class MemoryCorrupted(Exception):
-    """A kernel wrote outside its buffers, so the backend is unfit for further cases."""
+class Crashed(Exception):
+    """The runtime behind an adapter died or corrupted its memory. The adapter has replaced it."""
+
+
+class Malformed(Exception):
+    """An output holds what its dtype or shape cannot, such as a bool of 254."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:

@@ -7,19 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..core.case import Case
+from ..core.mismatch import Mismatch
 from ..core.numerics import NumericModel
 from ..core.tensors import DTYPES, Array, dtype_name
 from ..reference.bounded import Bounded
 from ..reference.op import Op
 
 FLUSHED = "subnormal flushed to zero"
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    kind: str
-    message: str
-    symptom: str = ""  # tells apart faults of one kind; free of sizes and values
 
 
 @dataclass

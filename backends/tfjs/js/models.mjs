@@ -1,0 +1,5 @@
+// The commands for whole models.
+
+export function modelCommands(runtime) {
+  return {};
+}

@@ -1,0 +1,63 @@
+// The commands that Python sends, for Node and browsers alike.
+
+import {CheckedHeap} from './heap.mjs';
+import {runKernel} from './kernels.mjs';
+import {modelCommands} from './models.mjs';
+
+export class Runtime {
+  /** `load(request)` loads the packages, and returns `{tf, versions, device}`. */
+  constructor(load) {
+    this.load = load;
+    this.commands = {
+      start: request => this.start(request),
+      run: request => runKernel(this.tf, request),
+      ...modelCommands(this),
+    };
+  }
+
+  async start(request) {
+    const {tf, ...description} = await this.load(request);
+    Object.assign(this, {tf, name: request.backend});
+    await this.activate();
+    return {...description, kernels: tf.getKernelsForBackend(this.name).map(k => k.kernelName)};
+  }
+
+  async activate() {
+    // After a failure getBackend() still names the failed backend, so only this result tells.
+    if (!await this.tf.setBackend(this.name)) {
+      throw new Error(`TensorFlow.js could not start its ${this.name} backend`);
+    }
+    this.heap = this.name === 'wasm' ? new CheckedHeap(this.tf.backend().wasm) : null;
+  }
+
+  /** Replaces the backend's instance, whose memory can't be trusted after a trap or an overrun. */
+  async replaceBackend() {
+    const factory = this.tf.findBackendFactory(this.name);
+    this.tf.backend().dispose = () => {};  // it would run on the damaged heap
+    this.tf.removeBackend(this.name);
+    this.tf.registerBackend(this.name, factory);
+    await this.activate();
+  }
+
+  async handle(request) {
+    let reply;
+    try {
+      reply = {result: await this.commands[request.command](request)};
+    } catch (error) {
+      const text = String(error?.message ?? error);
+      const trapped = error instanceof WebAssembly.RuntimeError || /^abort/i.test(text);
+      reply = trapped && this.heap ? {crashed: `WebAssembly trapped: ${text}`} : {error: text};
+    }
+    if (this.heap?.overrun) reply = {crashed: 'it wrote past the end of a buffer'};
+    if (reply.crashed) await this.replaceBackend();
+    return {...reply, liveBuffers: this.countBuffers()};
+  }
+
+  countBuffers() {
+    try {
+      return this.tf.backend().numDataIds();
+    } catch {
+      return null;  // it didn't start, or can't count
+    }
+  }
+}

@@ -1,0 +1,51 @@
+// Messages to and from Python; ../wire.py is the other end and describes the format.
+
+const TYPED = {float32: Float32Array, complex64: Float32Array, int32: Int32Array, bool: Uint8Array};
+const STORED = {Float32Array: 'float32', Int32Array: 'int32', Uint8Array: 'uint8'};
+
+/** A tensor's contents outside any backend. Strings are byte arrays. */
+export class HostTensor {
+  constructor(dtype, shape, values) {
+    Object.assign(this, {dtype, shape, values});
+  }
+}
+
+/** `header` and `payload` are Uint8Arrays. */
+export function decode(header, payload) {
+  return JSON.parse(new TextDecoder().decode(header), (key, value) => {
+    if (value?.$number) return Number(value.$number);
+    if (value?.$strings) {
+      return new HostTensor('string', value.shape, value.$strings.map(s => Uint8Array.from(s)));
+    }
+    if (!value?.$bytes) return value;
+    const copy = new Uint8Array(payload.subarray(...value.$bytes));
+    return new HostTensor(value.dtype, value.shape, new TYPED[value.dtype](copy.buffer));
+  });
+}
+
+export function encode(message) {
+  const chunks = [];
+  let size = 0;
+  const json = JSON.stringify(message, (key, value) => {
+    if (!(value instanceof HostTensor)) return value;
+    const {dtype = null, values} = value;
+    const shape = Array.from(value.shape);
+    if (dtype === 'string') {
+      return {dtype, shape, $strings: Array.from(values, s => s == null ? null : Array.from(s))};
+    }
+    const stored = STORED[values.constructor.name];
+    const typed = stored ? values : Float64Array.from(values);
+    chunks.push(new Uint8Array(typed.buffer, typed.byteOffset, typed.byteLength));
+    size += typed.byteLength;
+    return {dtype, shape, stored: stored ?? 'float64', $bytes: [size - typed.byteLength, size]};
+  });
+  const header = new TextEncoder().encode(json);
+  const bytes = new Uint8Array(8 + header.length + size);
+  new Uint32Array(bytes.buffer, 0, 2).set([header.length, size]);
+  let offset = 8;
+  for (const chunk of [header, ...chunks]) {
+    bytes.set(chunk, offset);
+    offset += chunk.length;
+  }
+  return bytes;
+}

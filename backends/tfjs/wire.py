@@ -1,0 +1,73 @@
+"""Messages to and from the JavaScript side; js/wire.mjs is the other end.
+
+A message is two little-endian 32-bit lengths, a JSON header, and the bytes of its tensors.
+"""
+
+import json
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import Malformed
+from ...core.tensors import DTYPES, Array, dtype_name, to_bytes, to_text
+
+LENGTHS = struct.Struct("<II")
+
+
+def encode(message: Any) -> bytes:
+    payload = bytearray()
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            tensor = {"dtype": dtype_name(value), "shape": value.shape}
+            if value.dtype == object:
+                return tensor | {"$strings": [list(to_bytes(text)) for text in value.flat]}
+            start = len(payload)
+            payload.extend(value.tobytes())
+            return tensor | {"$bytes": [start, len(payload)]}
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$number": json.dumps(value)}
+        return value
+
+    header = json.dumps(plain(message)).encode()
+    return LENGTHS.pack(len(header), len(payload)) + header + payload
+
+
+def decode(header: bytes, payload: bytes) -> Any:
+    """A tensor that breaks its own dtype or shape decodes to a `Malformed`, for the caller."""
+
+    def revive(data: dict[str, Any]) -> Any:
+        if "$strings" in data:
+            texts = [None if t is None else to_text(bytes(t)) for t in data["$strings"]]
+            return _checked(np.array(texts, dtype=object), data)
+        if "$bytes" in data:
+            start, end = data["$bytes"]
+            return _checked(np.frombuffer(payload[start:end], data["stored"]), data)
+        return data
+
+    return json.loads(header, object_hook=revive)
+
+
+def _checked(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
+    """TensorFlow.js keeps values in any typed array. Converting must not hide a wrong one."""
+    dtype, shape = tensor["dtype"], tensor["shape"]
+    if dtype not in DTYPES or not all(type(size) is int and size >= 0 for size in shape):
+        return Malformed(f"an output has dtype {dtype} and shape {shape}")
+    with np.errstate(all="ignore"):
+        if dtype == "complex64":
+            converted = values.astype(np.float32)[: values.size // 2 * 2].view(np.complex64)
+        else:
+            converted = values.astype(DTYPES[dtype])
+    if converted.size != math.prod(shape):
+        return Malformed(f"an output of shape {shape} holds {converted.size} values")
+    if dtype == "string" and None in values:
+        return Malformed("a string output has an element that is not a string")
+    if dtype in ("int32", "bool") and (changed := converted != values).any():
+        return Malformed(f"an output of dtype {dtype} holds the value {values[changed][0]}")
+    return converted.reshape(shape)

@@ -1,0 +1,38 @@
+"""What the commands that drive backends share."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from ..core.errors import Exit, one_line
+from ..core.settings import BACKEND_OPTIONS, Settings
+
+if TYPE_CHECKING:
+    from ..core.results import Run
+
+
+def declare_backend_options(parser: argparse.ArgumentParser) -> None:
+    for option in BACKEND_OPTIONS:
+        option.declare(parser.add_argument)
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    return Settings.from_options(vars(arguments))
+
+
+def conclude(run: "Run") -> Exit:
+    """Say on stderr what kept the run from a verdict, and return its exit status."""
+    lines: dict[str, None] = {}
+    for result in run.results:
+        if result.status == "unavailable":
+            lines[f"{result.backend} is unavailable: {result.message}"] = None
+        elif result.status == "harness-error":
+            where = f"{result.subject} on {result.backend}"
+            lines[f"a fault of kernelproof, in {where}: {result.message}"] = None
+    if run.exit_status is Exit.UNAVAILABLE and not lines:
+        lines[
+            "nothing ran: no available backend takes what was selected; see `kernelproof backends`"
+        ] = None
+    for line in lines:
+        print(f"kernelproof: {one_line(line, 1000)}", file=sys.stderr)
+    return run.exit_status

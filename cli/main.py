@@ -1,0 +1,74 @@
+"""The entry point. Each command is a module that is imported only when it is used."""
+
+import argparse
+import contextlib
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from .. import __version__
+from ..core.errors import Exit, KernelproofError, UsageError, one_line, unknown
+
+# Each module has `declare(parser)` and `execute(arguments)`, and imports NumPy only in the latter.
+COMMANDS = {
+    "backends": "list the backends, their versions, and the fix for any that is unavailable",
+    "setup": "install TensorFlow.js",
+    "run": "run the conformance suites",
+    "check": "load, warm up and judge a model on each backend",
+    "replay": "run saved case files",
+    "diff": "compare two reports",
+    "merge": "join the reports of shards or devices into one",
+    "page": "write a web page that checks a model on a visitor's device",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def _parser(command: str | None) -> argparse.ArgumentParser:
+    parser = _Parser(prog="kernelproof", description="Does this backend compute what it should?")
+    parser.add_argument("--version", action="version", version=f"kernelproof {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if name == command:
+            import_module(f".{name}", __package__).declare(subparser)
+    return parser
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    command = argv[0] if argv and not argv[0].startswith("-") else None
+    if command is not None and command not in COMMANDS:
+        raise unknown("command", command, COMMANDS)
+    arguments = _parser(command).parse_args(argv)
+    return int(import_module(f".{command}", __package__).execute(arguments))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    with contextlib.suppress(ValueError):  # only the main thread may
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KernelproofError as error:
+        print(f"kernelproof: {one_line(error, 2000)}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("kernelproof: interrupted", file=sys.stderr)
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        print("kernelproof: this is a fault of kernelproof; please report it", file=sys.stderr)
+        return Exit.HARNESS

@@ -1,0 +1,97 @@
+"""The settings of a run. One table gives the command line's flags and pytest's `--kp-` options."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+SUITES = ("contract", "ops", "models", "warmup", "regressions")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backends: tuple[str, ...] = ()  # none: all that are available
+    suites: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    examples: int = 400
+    seed: int = 0
+    timeout: float = 30.0
+    memory_cap: int = 4096
+    out: str = "kernelproof-report"
+    baseline: str | None = None
+    tfjs: str | None = None
+    tfjs_load: str | None = None
+    profile: str | None = None
+    models: tuple[str, ...] = ()  # the user's own, for the models and warmup suites
+    warmup_budget: float | None = None
+    require: tuple[str, ...] = ()  # default backends whose absence is a failure
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:
+        """Settings from parsed options, where None means the default."""
+        given = {f.name: options.get(prefix + f.name) for f in fields(cls)}
+        chosen: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in given.items()
+            if value is not None
+        }
+        return cls(**chosen)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def positive(convert: Callable[[str], float]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if 0 < (number := convert(text)) < math.inf:
+                return number
+        except ValueError:
+            pass
+        kind = "whole number" if convert is int else "number"
+        raise argparse.ArgumentTypeError(f"must be a {kind} above zero, not {text!r}")
+
+    return parse
+
+
+@dataclass(frozen=True)
+class Option:
+    flag: str
+    setting: str
+    metavar: str
+    help: str
+    convert: Callable[[str], Any] = str
+
+    def declare(self, add: Callable[..., Any], prefix: str = "") -> None:
+        """`add` is argparse's `add_argument` or pytest's `addoption`."""
+        default = getattr(Settings, self.setting)
+        add(
+            f"--{prefix}{self.flag}",
+            dest=prefix.replace("-", "_") + self.setting,
+            action="append" if default == () else "store",
+            type=self.convert,
+            metavar=self.metavar,
+            help=f"{self.help} (default: {default})" if default not in ((), None) else self.help,
+        )
+
+
+# For every command that drives backends.
+BACKEND_OPTIONS = (
+    Option("backend", "backends", "B", "a name or FILE.py:Class; repeatable (default: all here)"),
+    Option("out", "out", "DIR", "the report folder"),
+    Option("timeout", "timeout", "SECONDS", "the deadline for one case", positive(float)),
+    Option("memory-cap", "memory_cap", "MB", "a worker's resident memory", positive(int)),
+    Option("baseline", "baseline", "FILE", "known failures, which don't fail the run"),
+    Option("tfjs", "tfjs", "DIR", "a folder whose node_modules holds the TensorFlow.js to test"),
+    Option("tfjs-load", "tfjs_load", "PKG,PKG", "the TensorFlow.js packages to load, in order"),
+)
+# For `run`, and for pytest.
+SUITE_OPTIONS = (
+    Option("suite", "suites", "S", f"one of {', '.join(SUITES)}; repeatable (default: all)"),
+    Option("op", "ops", "GLOB", "the ops to test; repeatable (default: all)"),
+    Option("examples", "examples", "N", "cases per op", positive(int)),
+    Option("seed", "seed", "N", "the seed of the generated cases", int),
+    Option("require", "require", "B", "a default backend whose absence is a failure; repeatable"),
+)

@@ -1,0 +1,108 @@
+"""From a failing case to a finding: shrink it, then confirm it in a fresh worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..core.case import Case, CaseFile
+from ..core.mismatch import Mismatch
+from ..core.results import Finding
+from .outcome import Outcome, attempt
+from .runner import Runner
+from .shrink import Budget, Shrinker
+
+_HANG_SECONDS = 2.0  # while shrinking a hang; the result is confirmed under the full deadline
+_HISTORY_TRIES = 14
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    kind: str
+    message: str
+    traits: frozenset[str]
+    witness: CaseFile
+
+    @property
+    def repeatable(self) -> bool:
+        return self.kind not in ("state", "flaky")
+
+    def finding(self, count: int = 1, node: str | None = None) -> Finding:
+        traits = strongest(self.traits)
+        op = self.witness.case.op
+        return Finding(self.kind, op, self.message, node, None, traits, count, witness=self.witness)
+
+
+def strongest(traits: frozenset[str]) -> tuple[str, ...]:
+    """Sorted, without those that another implies, as `rank>=5` does `rank>=4`."""
+    floors = [(t.partition(">=")[0], int(t.partition(">=")[2]), t) for t in traits if ">=" in t]
+    implied = {t for name, n, t in floors if any(name == o and n < m for o, m, _ in floors)}
+    return tuple(sorted(traits - implied))
+
+
+def investigate(runner: Runner, failure: Outcome, history: Sequence[Case] = ()) -> Diagnosis:
+    """`history` is what the worker had run before the failure."""
+    mismatch = failure.mismatch
+    assert mismatch
+    if diagnosis := _shrink_and_confirm(runner, failure, mismatch):
+        return diagnosis
+    if mismatch.like((alone := _fresh(runner, failure)).mismatch):
+        # Shrinking was misled, perhaps by what earlier cases had left in the worker.
+        unshrunk = Diagnosis(mismatch.kind, mismatch.message, alone.traits, alone.witness())
+        return _shrink_and_confirm(runner, alone, mismatch) or unshrunk
+    if before := _needed_history(runner, failure, mismatch, list(history)):
+        ops = ", ".join(dict.fromkeys(case.op for case in before))
+        calls = f"{len(before)} earlier call{'s' * (len(before) > 1)}"
+        message = f"only after {calls} ({ops}): {mismatch.message}"
+        return Diagnosis("state", message, frozenset(), failure.witness(before))
+    message = f"it did not recur in a fresh worker: {mismatch.message}"
+    return Diagnosis("flaky", message, frozenset(), failure.witness())
+
+
+def _fresh(runner: Runner, failure: Outcome, before: Sequence[Case] = ()) -> Outcome:
+    runner.reset()
+    return attempt(runner, failure.prepared, before)
+
+
+def _shrink_and_confirm(runner: Runner, failure: Outcome, mismatch: Mismatch) -> Diagnosis | None:
+    budget = Budget()
+    if mismatch.kind == "timeout":
+        budget = Budget(workers=6, timeout=min(runner.timeout, _HANG_SECONDS))
+    shrinker = Shrinker(runner, failure, lambda outcome: mismatch.like(outcome.mismatch), budget)
+    smallest = shrinker.shrink()
+    traits = shrinker.essential_traits()
+    confirmed = _fresh(runner, smallest)
+    if not confirmed.mismatch or not mismatch.like(confirmed.mismatch):
+        return None
+    return Diagnosis(mismatch.kind, confirmed.mismatch.message, traits, confirmed.witness())
+
+
+def _needed_history(
+    runner: Runner, failure: Outcome, mismatch: Mismatch, history: list[Case]
+) -> list[Case]:
+    """As few of the earlier cases as a few tries can find; none if they aren't the cause."""
+
+    def recurs(before: list[Case]) -> bool:
+        return mismatch.like(_fresh(runner, failure, before).mismatch)
+
+    if not history or not recurs(history):
+        return []
+    if recurs(history[-1:]):
+        return history[-1:]
+    for _ in range(_HISTORY_TRIES):
+        middle = len(history) // 2
+        halves = (history[middle:], history[:middle]) if middle else ()
+        if (half := next(filter(recurs, halves), None)) is None:
+            break
+        history = half
+    return history
+
+
+def explain_note(runner: Runner, outcome: Outcome, reason: str, count: int) -> Finding:
+    def persists(other: Outcome) -> bool:
+        return reason in other.verdict.notes and not other.mismatch
+
+    if not outcome.answer.fatal:
+        outcome = Shrinker(runner, outcome, persists, Budget(12, 40, workers=1)).shrink()
+    raised = outcome.answer.mismatch
+    message = f"{reason}: {raised.message}" if raised else reason
+    kind = raised.kind if raised else "value"
+    return Diagnosis(kind, message, outcome.traits, outcome.witness()).finding(count)

@@ -1,0 +1,1 @@
+"""Loading, warming up and judging whole models."""

@@ -1,0 +1,124 @@
+"""The ops suite: generated cases of one op on one backend."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from itertools import islice
+
+from ..core.results import Finding, Result, Status, status_of
+from ..reference.op import Op
+from ..reference.registry import get_op
+from .investigate import explain_note
+from .outcome import Outcome, Prepared, conclude
+from .runner import Runner
+from .session import Session
+from .triage import Triage
+
+_BATCH = 50
+# After so many lost workers the op's remaining cases are skipped: each would take as long.
+_MAX_LOSSES = {"timeout": 2, "crash": 8}
+
+
+def check_op(session: Session, runner: Runner, name: str) -> Result | None:
+    """None if the backend doesn't speak the op's family."""
+    op = get_op(name)
+    if op.family not in runner.families:
+        return None
+    if name not in runner.description.ops:
+        return _missing(session, runner, name)
+    return _OpCheck(session, runner, op).run(session.cases(op, runner))
+
+
+def _missing(session: Session, runner: Runner, name: str) -> Result:
+    if not session.baseline.expects(runner.name, name):
+        return Result("ops", runner.name, name, Status.MISSING)
+    lost = Finding("missing", name, "the baseline has this op, and the backend no longer does")
+    return Result("ops", runner.name, name, Status.FAIL, findings=(lost,))
+
+
+class _OpCheck:
+    def __init__(self, session: Session, runner: Runner, op: Op) -> None:
+        self._runner = runner
+        self._op = op
+        self._triage = Triage(runner, op, session.baseline.entries(runner.name, op.name))
+        self._counts: Counter[str] = Counter()
+        self._losses: Counter[str] = Counter()
+        self._declined: Counter[str] = Counter()
+        self._noted: Counter[str] = Counter()
+        self._notes: dict[str, Outcome] = {}
+        self._traits: set[str] = set()
+        self._worst = 0.0
+
+    def run(self, cases: Iterable[Prepared]) -> Result:
+        cases = iter(cases)
+        while batch := deque(islice(cases, _BATCH)):
+            while batch := self._runnable(batch):
+                self._run_until_lost(batch)
+        findings = self._triage.findings()
+        notes = tuple(
+            explain_note(self._runner, outcome, reason, self._noted[reason])
+            for reason, outcome in sorted(self._notes.items())
+        )
+        counts = self._counts
+        status = status_of(findings, judged=counts["judged"] > 0)
+        return Result(
+            "ops",
+            self._runner.name,
+            self._op.name,
+            status,
+            counts["cases"],
+            findings,
+            notes,
+            tuple(self._triage.fixed),
+            message=self._message(status),
+            declined=dict(self._declined.most_common(8)),
+            skipped=counts["skipped"],
+            on_host=counts["on_host"],
+            elements=counts["elements"],
+            unjudged=counts["unjudged"],
+            worst=round(self._worst, 4),
+            traits=tuple(sorted(self._traits)),
+        )
+
+    def _message(self, status: Status) -> str:
+        if status is Status.UNCOVERED:
+            return next(iter(self._declined), "no case had a bound")
+        left = self._triage.unexamined
+        return f"{left} further failures were not examined" if left else ""
+
+    def _runnable(self, batch: deque[Prepared]) -> deque[Prepared]:
+        given_up = any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
+        kept = deque(p for p in batch if not given_up and not self._triage.would_be_fatal(p.traits))
+        self._counts["skipped"] += len(batch) - len(kept)
+        return kept
+
+    def _run_until_lost(self, batch: deque[Prepared]) -> None:
+        lost = False
+        for answer in self._runner.answers([prepared.case for prepared in batch]):
+            self._tally(conclude(batch.popleft(), self._runner.model, answer))
+            if answer.fatal and answer.mismatch:
+                lost = True
+                self._losses[answer.mismatch.kind] += 1
+        if lost or self._triage.crowded:
+            self._triage.settle()
+
+    def _tally(self, outcome: Outcome) -> None:
+        answer, verdict = outcome.answer, outcome.verdict
+        self._counts.update(
+            cases=1,
+            judged=outcome.judged,
+            on_host=answer.on_host,
+            elements=verdict.elements,
+            unjudged=verdict.unjudged,
+        )
+        if answer.declined:
+            self._declined[answer.declined] += 1
+        if outcome.judged:
+            self._traits |= outcome.prepared.traits
+        if verdict.mismatch:
+            self._triage.add(outcome)
+            return
+        self._worst = max(self._worst, verdict.worst)
+        for reason in verdict.notes:
+            self._noted[reason] += 1
+            if reason not in self._notes or outcome.case.size < self._notes[reason].case.size:
+                self._notes[reason] = outcome

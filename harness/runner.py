@@ -1,0 +1,128 @@
+"""One backend as the harness sees it: always a live worker, replaced when it is lost."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ..backends.catalog import BackendSpec
+from ..core.case import Case
+from ..core.errors import Unavailable
+from ..core.mismatch import Mismatch
+from ..core.numerics import MODELS, NumericModel
+from ..core.results import BackendInfo
+from ..core.settings import Settings
+from ..reference.op import family_of
+from ..reference.registry import all_ops
+from . import tasks
+from .tasks import Answer, Description
+from .worker import InProcessWorker, Worker, WorkerLost
+
+T = TypeVar("T")
+
+_HISTORY = 1024  # earlier cases kept to explain a fault that needs them
+
+
+class Runner:
+    def __init__(self, spec: BackendSpec, settings: Settings, *, in_process: bool = False) -> None:
+        self.spec = spec
+        self.timeout = settings.timeout
+        self.history: deque[Case] = deque(maxlen=_HISTORY)  # what this worker has run
+        self._memory_cap = settings.memory_cap
+        self._in_process = in_process
+        self._worker: Worker | InProcessWorker | None = None
+        self._description: Description | None = None
+        self._absence: str | None = None
+
+    @property
+    def description(self) -> Description:
+        """Starts the backend on first use. Raises Unavailable."""
+        if self._description is None:
+            self._live_worker()
+        assert self._description
+        return self._description
+
+    @cached_property
+    def name(self) -> str:
+        if self.spec.named or not self.info.available:
+            return self.spec.argument
+        options = ",".join(f"{key}={value}" for key, value in self.spec.options.items())
+        return f"{self.description.name}:{options}" if options else self.description.name
+
+    @cached_property
+    def model(self) -> NumericModel:
+        """The shared object where there is one, so that backends share their bounds."""
+        own = self.description.model
+        return next((model for model in MODELS.values() if vars(model) == vars(own)), own)
+
+    @cached_property
+    def info(self) -> BackendInfo:
+        try:
+            device = self.description.device
+        except Unavailable as reason:
+            return BackendInfo(False, reason=str(reason), argument=self.spec.argument)
+        return BackendInfo(
+            True,
+            device.name,
+            device.versions,
+            software=device.software,
+            numeric_model=self.model.name,
+            argument=self.spec.argument,
+            untested=tuple(sorted(self.description.ops - all_ops().keys())),
+            details=device.details,
+        )
+
+    @cached_property
+    def families(self) -> frozenset[str]:
+        """The families of ops that it speaks."""
+        return frozenset({family_of(op) for op in self.description.ops} or {"core"})
+
+    def _live_worker(self) -> Worker | InProcessWorker:
+        if self._absence is not None:
+            raise Unavailable(self._absence)
+        if self._worker is None or not self._worker.alive:
+            self.history.clear()
+            try:
+                self._worker = (
+                    InProcessWorker(self.spec)
+                    if self._in_process
+                    else Worker(self.spec, self._memory_cap)
+                )
+                deadline = max(2 * self.timeout, 20)
+                (self._description,) = self._worker.stream(tasks.describe, timeout=deadline)
+                list(self._worker.stream(tasks.dirty_heap, timeout=deadline))
+            except (Unavailable, WorkerLost) as error:
+                self.reset()
+                lost = isinstance(error, WorkerLost)
+                self._absence = f"it failed to start: {error}" if lost else str(error)
+                raise Unavailable(self._absence) from None
+        return self._worker
+
+    def stream(
+        self, task: Callable[..., Iterator[T]], *args: Any, timeout: float | None = None
+    ) -> Iterator[T]:
+        """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
+        return self._live_worker().stream(task, *args, timeout=timeout or self.timeout)
+
+    def answers(self, cases: Sequence[Case], timeout: float | None = None) -> Iterator[Answer]:
+        """One answer per case, ending early after one that cost the worker."""
+        done = 0
+        try:
+            for answer in self.stream(tasks.answer_all, cases, timeout=timeout):
+                yield answer
+                self.history.append(cases[done])
+                done += 1
+        except WorkerLost as lost:
+            if done < len(cases):
+                yield Answer(mismatch=Mismatch(lost.kind, str(lost)), fatal=True)
+
+    def reset(self) -> None:
+        """End the worker, so that the next call meets a fresh one."""
+        if self._worker:
+            self._worker.close()
+        self._worker = None
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.finish()
+        self._worker = None

@@ -1,0 +1,70 @@
+"""What the checks of one run share: settings, the baseline, workers and generated cases."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from ..backends.catalog import select_backends
+from ..core.baseline import Baseline
+from ..core.errors import unknown
+from ..core.settings import SUITES, Settings
+from ..reference.op import Op
+from ..reference.registry import select_ops
+from .outcome import Prepared
+from .runner import Runner
+
+_CACHED_CASES = 1000  # beyond this they are generated again, so that memory stays flat
+
+
+class Session:
+    """Building one checks the settings, and starts nothing. Raises UsageError."""
+
+    def __init__(self, settings: Settings, *, in_process: bool = False) -> None:
+        for suite in settings.suites:
+            if suite not in SUITES:
+                raise unknown("suite", suite, SUITES)
+        self.settings = settings
+        self.ops = select_ops(settings.ops)
+        self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
+        self._runners = {
+            spec.argument: Runner(spec, settings, in_process=in_process)
+            for spec in select_backends(settings)
+        }
+        self._cached: tuple[Op, list[Prepared]] | None = None
+
+    @property
+    def runners(self) -> list[Runner]:
+        return list(self._runners.values())
+
+    def start(self, runner: Runner) -> Runner:
+        """Start the backend if it is available, and settle its name."""
+        if runner.name not in self._runners:
+            # Two files may give the same name; it goes to the first on the command line.
+            namesakes = (r for r in self.runners if not r.spec.named and r.name == runner.name)
+            if next(namesakes) is not runner:
+                runner.name = runner.spec.argument
+        elif self._runners[runner.name] is not runner:
+            runner.name = runner.spec.argument
+        _ = runner.info
+        return runner
+
+    def cases(self, op: Op, runner: Runner) -> Iterable[Prepared]:
+        from ..reference.generation import generate  # Hypothesis is slow to import
+
+        settings = self.settings
+        cases = (Prepared(op, case) for case in generate(op, settings.examples, settings.seed))
+        if settings.examples > _CACHED_CASES or len(self._runners) == 1:
+            return cases
+        if self._cached is None or self._cached[0] is not op:
+            self._cached = (op, list(cases))
+        return self._cached[1]
+
+    def close(self) -> None:
+        for runner in self.runners:
+            runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

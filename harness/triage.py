@@ -1,0 +1,168 @@
+"""Grouping one op's failures into findings, so that one fault doesn't hide the next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..core.baseline import Known
+from ..core.case import Case
+from ..core.mismatch import CHANGES_INPUT, Mismatch
+from ..core.results import Finding
+from ..reference.op import Op
+from .investigate import Diagnosis, investigate
+from .outcome import Outcome, attempt
+from .runner import Runner
+from .shrink import vetted
+from .value_moves import without_trait
+
+MAX_INVESTIGATIONS = 24
+_MAX_PENDING = 200
+_MAX_ESCAPES = 60
+_UNREPEATABLE_TRIES = 2
+
+
+@dataclass
+class _Group:
+    diagnosis: Diagnosis
+    first: Mismatch | None = None  # None for a baseline's entry, which covers any symptom
+    entry: Known | None = None
+    count: int = 0
+    fatal: bool = False
+
+    def covers(self, mismatch: Mismatch, traits: frozenset[str]) -> bool:
+        own = self.diagnosis
+        alike = mismatch.like(self.first) if self.first else mismatch.kind == own.kind
+        same_harm = (CHANGES_INPUT in traits) == (CHANGES_INPUT in own.traits)
+        return own.repeatable and alike and same_harm and own.traits <= traits
+
+
+@dataclass
+class _Pending:
+    outcome: Outcome
+    history: tuple[Case, ...]
+    count: int = 1
+
+
+class Triage:
+    def __init__(self, runner: Runner, op: Op, known: Sequence[Known]) -> None:
+        self.fixed: list[Finding] = []
+        self.unexamined = 0  # failures left over when the investigations ran out
+        self._runner = runner
+        self._op = op
+        self._groups: list[_Group] = []
+        self._pending: dict[tuple[str, str, frozenset[str]], _Pending] = {}
+        self._investigations = self._escapes = self._unrepeatable = 0
+        self._occasional = [entry for entry in known if entry.kind in ("state", "flaky")]
+        for entry in known:
+            if entry.witness and entry not in self._occasional:
+                self._revisit(entry, entry.witness.case)
+
+    def _revisit(self, entry: Known, witness: Case) -> None:
+        """An entry holds for as long as its witness fails."""
+        if not (prepared := vetted(self._op, witness, self._runner)):
+            return
+        outcome = attempt(self._runner, prepared)
+        if outcome.mismatch and outcome.mismatch.kind == entry.kind:
+            found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
+            self._groups.append(_Group(found, entry=entry, fatal=outcome.answer.fatal))
+        elif outcome.mismatch:
+            self.add(outcome)
+        elif outcome.judged:
+            gone = Diagnosis(entry.kind, "its witness passes", entry.traits, outcome.witness())
+            self.fixed.append(replace(gone.finding(0), reason=entry.reason, link=entry.link))
+
+    def would_be_fatal(self, traits: frozenset[str]) -> bool:
+        return any(group.fatal and group.diagnosis.traits <= traits for group in self._groups)
+
+    def add(self, outcome: Outcome) -> None:
+        """Keep the smallest failure of each sort, to be settled later."""
+        assert outcome.mismatch
+        key = (outcome.mismatch.kind, outcome.mismatch.symptom, outcome.traits)
+        earlier = self._pending.get(key)
+        if earlier and earlier.outcome.case.size <= outcome.case.size:
+            earlier.count += 1
+        else:
+            count = earlier.count + 1 if earlier else 1
+            self._pending[key] = _Pending(outcome, tuple(self._runner.history), count)
+
+    @property
+    def crowded(self) -> bool:
+        return len(self._pending) >= _MAX_PENDING
+
+    def settle(self) -> None:
+        pending, self._pending = self._pending.values(), {}
+        for item in sorted(pending, key=lambda p: (p.outcome.case.size, len(p.outcome.traits))):
+            self._settle(item)
+
+    def _group_of(self, outcome: Outcome) -> _Group | None:
+        assert outcome.mismatch
+        return next((g for g in self._groups if g.covers(outcome.mismatch, outcome.traits)), None)
+
+    def _settle(self, item: _Pending) -> None:
+        outcome = item.outcome
+        if group := self._group_of(outcome):
+            group.count += item.count
+            if not (escaped := self._escape(outcome, group)):
+                return
+            item = _Pending(escaped, tuple(self._runner.history), 0)
+        if self._unrepeatable >= _UNREPEATABLE_TRIES:
+            # Each further failure would cost a dozen workers to say the same.
+            for group in self._groups:
+                if (
+                    not group.diagnosis.repeatable
+                    and group.first
+                    and group.first.like(outcome.mismatch)
+                ):
+                    group.count += item.count
+                    return
+        if self._investigations >= MAX_INVESTIGATIONS:
+            self.unexamined += item.count
+            return
+        self._record(investigate(self._runner, item.outcome, item.history), item)
+
+    def _escape(self, outcome: Outcome, group: _Group) -> Outcome | None:
+        """A failure that remains once the values that explain it are gone: another fault."""
+        for trait in sorted(group.diagnosis.traits):
+            case = next(without_trait(self._op, outcome.case, trait), None)
+            if case is None or group.fatal or self._escapes >= _MAX_ESCAPES:
+                continue
+            self._escapes += 1
+            if prepared := vetted(self._op, case, self._runner):
+                other = attempt(self._runner, prepared)
+                if other.mismatch:
+                    covering = self._group_of(other)
+                    if found := self._escape(other, covering) if covering else other:
+                        return found
+        return None
+
+    def _record(self, diagnosis: Diagnosis, item: _Pending) -> None:
+        mismatch = item.outcome.mismatch
+        assert mismatch
+        self._investigations += 1
+        self._unrepeatable += not diagnosis.repeatable
+        fatal = item.outcome.answer.fatal and diagnosis.repeatable
+        new = _Group(diagnosis, mismatch, count=item.count, fatal=fatal)
+        for group in self._groups:
+            again = not diagnosis.repeatable and group.diagnosis.kind == diagnosis.kind
+            if again or (diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)):
+                group.count += new.count
+                return
+        new.entry = next((e for e in self._occasional if e.kind == diagnosis.kind), None)
+        for group in list(self._groups):
+            narrower = group.first and new.covers(group.first, group.diagnosis.traits)
+            if narrower and group.diagnosis.repeatable:
+                new.count += group.count
+                self._groups.remove(group)
+        self._groups.append(new)
+
+    def findings(self) -> tuple[Finding, ...]:
+        self.settle()
+        found = []
+        for group in self._groups:
+            finding = group.diagnosis.finding(max(group.count, 1))
+            if entry := group.entry:
+                finding = replace(finding, known=True, reason=entry.reason, link=entry.link)
+            found.append(finding)
+        if self.unexamined and all(finding.known for finding in found):
+            message = f"{self.unexamined} failures outside the baseline were left unexamined"
+            found.append(Finding("value", self._op.name, message, count=self.unexamined))
+        return tuple(found)

@@ -1,0 +1,1 @@
+"""Reading TensorFlow.js models."""

@@ -1,0 +1,65 @@
+"""The pytest plugin. It does nothing until a kernelproof suite is collected.
+
+pytest loads it in every project where kernelproof is installed, so it imports little at first.
+"""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from kernelproof.core.settings import BACKEND_OPTIONS, SUITE_OPTIONS
+
+if TYPE_CHECKING:
+    from kernelproof.suites.trial import Trial
+
+MARK = "kernelproof_suite"
+RECORDER = "kernelproof-recorder"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("kernelproof")
+    for option in (*BACKEND_OPTIONS, *SUITE_OPTIONS):
+        option.declare(group.addoption, "kp-")
+    group.addoption("--kp-settings", metavar="JSON", help="all settings at once, as JSON")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if suite := getattr(metafunc.function, MARK, None):
+        from kernelproof.suites.trial import parametrize
+
+        parametrize(metafunc, suite)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    trial: Trial | None = getattr(getattr(item, "callspec", None), "params", {}).get("kp_trial")
+    if trial is not None and call.when == "call":
+        # As text in the report, it reaches the controller from any xdist worker.
+        report.kernelproof = trial.take_record()  # type: ignore[attr-defined]
+    return report
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_FirstRecord(config))
+
+
+class _FirstRecord:
+    """Starts the recorder when the first result arrives."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        plugins = self._config.pluginmanager
+        if hasattr(report, "kernelproof") and not plugins.has_plugin(RECORDER):
+            from kernelproof.suites.recorder import PytestRecorder
+            from kernelproof.suites.trial import settings_of
+
+            recorder = PytestRecorder(settings_of(self._config))
+            plugins.register(recorder, RECORDER)
+            recorder.pytest_runtest_logreport(report)

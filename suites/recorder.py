@@ -1,0 +1,68 @@
+"""The controller's side of a run: gathers the results from pytest's reports."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from kernelproof.core.errors import UsageError, one_line
+from kernelproof.core.results import BackendInfo, Result, Run
+from kernelproof.core.settings import SUITES, Settings
+from kernelproof.harness.guard import library_versions
+from kernelproof.reports.folder import write_report
+from kernelproof.reports.terminal import render_run
+
+
+class Recorder:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.backends: dict[str, BackendInfo] = {}
+        self.results: list[Result] = []
+        self.usage_errors: list[str] = []
+        self.faults: list[str] = []  # tests of ours that failed without giving a result
+        self.done = 0
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        record = json.loads(getattr(report, "kernelproof", "{}"))
+        self.done += bool(record)
+        if "usage" in record:
+            self.usage_errors.append(record["usage"])
+        elif "backend" in record:
+            self.backends[record["backend"]] = BackendInfo.from_json(record["info"])
+        elif report.failed and "_on_backend[" in report.nodeid:
+            self.faults.append(one_line(f"{report.nodeid}: {report.longreprtext[-300:]}"))
+        if "result" in record:
+            self.results.append(Result.from_json(record["result"]))
+
+    def run(self, *, complete: bool) -> Run:
+        """In an order that doesn't depend on how the work was spread."""
+        results = sorted(self.results, key=lambda r: (SUITES.index(r.suite), r.subject, r.backend))
+        settings = self.settings
+        return Run(
+            settings.seed,
+            complete and not self.faults and not self.usage_errors,
+            dict(sorted(self.backends.items())),
+            tuple(results),
+            library_versions(),
+            {"examples": settings.examples, "suites": settings.suites, "ops": settings.ops},
+        )
+
+
+class PytestRecorder(Recorder):
+    """Under plain pytest, it also writes the report and prints the summary."""
+
+    summary = ""
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        out = Path(self.settings.out)
+        try:
+            run = write_report(self.run(complete=finished and not session.shouldfail), out)
+            self.summary = render_run(run, out, self.settings)
+        except UsageError as error:
+            self.summary = f"kernelproof: {error}"
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        terminalreporter.section("kernelproof")
+        terminalreporter.write_line(self.summary)

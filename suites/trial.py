@@ -1,0 +1,117 @@
+"""A test item is a trial: a suite, a subject and a backend."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pytest
+
+from kernelproof.core.errors import UsageError
+from kernelproof.core.results import Result, Status
+from kernelproof.core.settings import Settings
+from kernelproof.harness.guard import guarded
+from kernelproof.harness.runner import Runner
+from kernelproof.harness.session import Session
+from kernelproof.reports.findings import describe_result
+from kernelproof.suites.plugin import MARK
+
+Test = TypeVar("Test", bound=Callable[..., None])
+
+_SESSION = pytest.StashKey[Session]()
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    family: str | None = None  # backends that are known not to speak it get no item
+    value: Any = None  # what the check receives, if not the name
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    subjects: Callable[[Session], Iterable[Subject]]
+
+
+def suite(name: str, subjects: Callable[[Session], Iterable[Subject]]) -> Callable[[Test], Test]:
+    """Run a test that takes `kp_trial` for each of these subjects on each backend."""
+
+    def mark(test: Test) -> Test:
+        setattr(test, MARK, Suite(name, subjects))
+        return test
+
+    return mark
+
+
+class Trial:
+    def __init__(self, session: Session, suite: str, subject: Subject, runner: Runner) -> None:
+        self.session = session
+        self.suite = suite
+        self.subject = subject
+        self.runner = runner
+        self._record: dict[str, Any] = {}
+
+    def run(self, check: Callable[[Session, Runner, Any], Result | None]) -> None:
+        """Record the check's result, and end the test as it says."""
+        __tracebackhide__ = True
+        session, runner, subject = self.session, self.runner, self.subject
+        value = subject.name if subject.value is None else subject.value
+        try:
+            result = guarded(
+                session, runner, self.suite, subject.name, lambda: check(session, runner, value)
+            )
+        except UsageError as error:
+            self._record = {"usage": str(error)}
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        self._record = {"backend": runner.name, "info": runner.info.to_json()}
+        if result is None:
+            pytest.skip(runner.info.reason or "the backend doesn't speak this family of ops")
+        self._record["result"] = result.to_json(witnesses=True)
+        if result.status is Status.KNOWN:
+            pytest.xfail(
+                "; ".join(finding.reason or finding.message for finding in result.findings)
+            )
+        if result.status in (Status.MISSING, Status.UNCOVERED, Status.BLOCKED):
+            pytest.skip(f"{result.status}: {result.message}" if result.message else result.status)
+        if result.status is not Status.PASS:
+            pytest.fail(describe_result(result), pytrace=False)
+
+    def take_record(self) -> str:
+        record, self._record = self._record, {}
+        return json.dumps(record)
+
+
+def settings_of(config: pytest.Config) -> Settings:
+    if packed := config.getoption("kp_settings"):
+        return Settings.from_options(json.loads(packed))
+    return Settings.from_options(vars(config.option), "kp_")
+
+
+def session_of(config: pytest.Config) -> Session:
+    if _SESSION not in config.stash:
+        config.stash[_SESSION] = session = Session(settings_of(config))
+        config.add_cleanup(session.close)
+    return config.stash[_SESSION]
+
+
+def parametrize(metafunc: pytest.Metafunc, declared: Suite) -> None:
+    try:
+        session = session_of(metafunc.config)
+        wanted = declared.name in (session.settings.suites or [declared.name])
+        subjects = list(declared.subjects(session)) if wanted else []
+    except UsageError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    trials = [
+        pytest.param(
+            Trial(session, declared.name, subject, runner),
+            id=f"{runner.spec.argument}-{subject.name}",
+            # A subject's backends go to one xdist worker, where they share its cases.
+            marks=pytest.mark.xdist_group(re.sub(r"[^\w.-]", "_", subject.name)),
+        )
+        for subject in subjects
+        for runner in session.runners
+        if None in (subject.family, runner.spec.family) or subject.family == runner.spec.family
+    ]
+    metafunc.parametrize("kp_trial", trials)
