@@ -1,0 +1,26 @@
+"""Short ways to put made-up outputs before the judge."""
+
+import numpy as np
+
+from kernelproof.core.case import Case
+from kernelproof.core.numerics import LIBRARY
+from kernelproof.harness.judge import judge
+from kernelproof.reference.registry import get_op
+
+
+def f32(values):
+    return np.array(values, np.float32)
+
+
+def i32(values):
+    return np.array(values, np.int32)
+
+
+def outcome(name, inputs, attrs, *got, model=LIBRARY):
+    """The kind of the mismatch; or else "note", "unjudged" or "pass"."""
+    op = get_op(name)
+    case = op.complete(Case(name, inputs, attrs))
+    verdict = judge(op, case, model, op.expect(case, model), got)
+    if verdict.mismatch:
+        return verdict.mismatch.kind
+    return "note" if verdict.notes else "unjudged" if verdict.unjudged else "pass"
