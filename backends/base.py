@@ -32,6 +32,7 @@ class Backend:
     name: str = ""
     interface_version: int = INTERFACE_VERSION
     numeric_model: NumericModel | str = LIBRARY
+    default_examples: int = 400  # cases per op; fewer suit a backend that compiles per shape
 
     def ops(self) -> AbstractSet[str]:
         """The names of the ops that it has kernels for."""

@@ -15,7 +15,8 @@ class Settings:
     backends: tuple[str, ...] = ()  # none: all that are available
     suites: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
-    examples: int = 400
+    examples: int | None = None  # None: each backend's own default
+    depth: int = 1  # multiplies that default, to search deeper
     seed: int = 0
     timeout: float = 30.0
     memory_cap: int = 4096
@@ -91,7 +92,13 @@ BACKEND_OPTIONS = (
 SUITE_OPTIONS = (
     Option("suite", "suites", "S", f"one of {', '.join(SUITES)}; repeatable (default: all)"),
     Option("op", "ops", "GLOB", "the ops to test; repeatable (default: all)"),
-    Option("examples", "examples", "N", "cases per op", positive(int)),
+    Option(
+        "examples",
+        "examples",
+        "N",
+        "cases per op (default: 400; fewer on slow backends)",
+        positive(int),
+    ),
     Option("seed", "seed", "N", "the seed of the generated cases", int),
     Option("require", "require", "B", "a default backend whose absence is a failure; repeatable"),
 )

@@ -30,7 +30,7 @@ class Session:
             spec.argument: Runner(spec, settings, in_process=in_process)
             for spec in select_backends(settings)
         }
-        self._cached: tuple[Op, list[Prepared]] | None = None
+        self._cached: tuple[tuple[Op, int], list[Prepared]] | None = None
 
     @property
     def runners(self) -> list[Runner]:
@@ -52,11 +52,12 @@ class Session:
         from ..reference.generation import generate  # Hypothesis is slow to import
 
         settings = self.settings
-        cases = (Prepared(op, case) for case in generate(op, settings.examples, settings.seed))
-        if settings.examples > _CACHED_CASES or len(self._runners) == 1:
+        examples = settings.examples or settings.depth * runner.description.default_examples
+        cases = (Prepared(op, case) for case in generate(op, examples, settings.seed))
+        if examples > _CACHED_CASES or len(self._runners) == 1:
             return cases
-        if self._cached is None or self._cached[0] is not op:
-            self._cached = (op, list(cases))
+        if self._cached is None or self._cached[0] != (op, examples):
+            self._cached = ((op, examples), list(cases))
         return self._cached[1]
 
     def close(self) -> None:

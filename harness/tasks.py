@@ -31,6 +31,7 @@ class Description:
     ops: frozenset[str]
     model: NumericModel
     device: Device
+    default_examples: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def describe(backend: Backend) -> Iterator[Description]:
         raise
     except Exception as error:
         raise Unavailable(failed_to_start(error)) from None
-    yield Description(str(name), ops, model, device)
+    yield Description(str(name), ops, model, device, backend.default_examples)
 
 
 def dirty_heap(backend: Backend) -> Iterator[None]:
