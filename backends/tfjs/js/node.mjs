@@ -32,7 +32,12 @@ function load({folder, packages, backend}) {
     if (loaded.setBackend) tf = loaded;
     versions[name] = versionOf(name);
   }
-  return {tf: tf ?? require(core), versions, device: `Node ${process.versions.node}, ${process.arch}`};
+  const requirePackage = name => {
+    if (names.includes('@tensorflow/tfjs')) return require('@tensorflow/tfjs');
+    if (installed(name)) return require(name);
+    throw new Error(`${name} is not installed in ${folder}; run \`npm install ${name}@${versionOf(core)}\` there`);
+  };
+  return {tf: tf ?? require(core), require: requirePackage, versions, device: `Node ${process.versions.node}, ${process.arch}`};
 }
 
 function read(size) {

@@ -5,7 +5,7 @@ import {runKernel} from './kernels.mjs';
 import {modelCommands} from './models.mjs';
 
 export class Runtime {
-  /** `load(request)` loads the packages, and returns `{tf, versions, device}`. */
+  /** `load(request)` loads the packages, and returns `{tf, require, versions, device}`. */
   constructor(load) {
     this.load = load;
     this.commands = {
@@ -16,8 +16,8 @@ export class Runtime {
   }
 
   async start(request) {
-    const {tf, ...description} = await this.load(request);
-    Object.assign(this, {tf, name: request.backend});
+    const {tf, require, ...description} = await this.load(request);
+    Object.assign(this, {tf, require, name: request.backend});
     await this.activate();
     return {...description, kernels: tf.getKernelsForBackend(this.name).map(k => k.kernelName)};
   }
