@@ -37,7 +37,8 @@ class Job:
         output = self._own(self._memory.allocate(shape, _RESULT_DTYPES.get(kernel.result, generic)))
         if not output.size:
             return output
-        head, tail, inputs = [output.size], [], []
+        head, inputs = [output.size], []
+        tail: list[int] = []
         for parameter in kernel.parameters:
             if parameter.kind == "index":
                 continue
@@ -75,12 +76,6 @@ class Job:
             earlier, total = total, self.launch(combine, shape, a=total, b=part)
             self.discard(earlier, part)
         return total
-
-    def require_one_pass(self, terms: int, what: str) -> None:
-        """For a loop that cannot be split, and that the device would silently cut short."""
-        if terms > self._driver.terms_per_pass:
-            limit = self._driver.terms_per_pass
-            raise Unsupported(f"{what} of {terms} elements is past this device's {limit}")
 
     def copy(self, view: View) -> Tensor:
         if view.is_whole:

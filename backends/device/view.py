@@ -34,13 +34,16 @@ def strides_of(shape: Sequence[int]) -> Shape:
 
 
 def broadcast(tensor: Tensor, shape: Shape) -> View:
-    if tensor.shape == shape:
-        return View(tensor, (tensor.size,), (1,))
-    padded = (1,) * (len(shape) - tensor.rank) + tensor.shape
+    return View(tensor, shape, broadcast_strides(tensor.shape, shape))
+
+
+@lru_cache(4096)
+def broadcast_strides(own: Shape, shape: Shape) -> Shape:
+    padded = (1,) * (len(shape) - len(own)) + own
     if len(padded) > len(shape) or any(a not in (1, b) for a, b in zip(padded, shape, strict=True)):
-        raise ValueError(f"cannot broadcast {list(tensor.shape)} to {list(shape)}")
+        raise ValueError(f"cannot broadcast {list(own)} to {list(shape)}")
     steps = zip(padded, strides_of(padded), strict=True)
-    return View(tensor, shape, tuple(0 if size == 1 else stride for size, stride in steps))
+    return tuple(0 if size == 1 else stride for size, stride in steps)
 
 
 @lru_cache(4096)

@@ -1,6 +1,7 @@
 """The `opengl` backend: fragment shaders over textures, as WebGL computes, with no display."""
 
 import sys
+from typing import Any
 
 from ...core.errors import Unavailable, UsageError, one_line
 from ...core.numerics import GLSL
@@ -26,7 +27,7 @@ def open_driver() -> OpenGLDriver:
             f"moderngl does not load ({one_line(error)}); run: pip install moderngl"
         ) from error
     # macOS and Windows have no EGL, and need none to draw without a window.
-    settings = {"backend": "egl"} if sys.platform == "linux" else {}
+    settings: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
     try:
         context = moderngl.create_standalone_context(require=GL_VERSION, **settings)
     except Exception as error:  # glcontext raises the base class

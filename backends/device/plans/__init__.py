@@ -1,6 +1,11 @@
 """How each op becomes kernel launches, a file to a family. Importing a file declares its ops."""
 
-from . import elementwise, reduction
+import importlib
+import pkgutil
+
 from .plan import PLANS
 
-__all__ = ["PLANS", "elementwise", "reduction"]
+__all__ = ["PLANS"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

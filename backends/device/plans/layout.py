@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from ..job import Job
 from ..memory import Tensor
 from ..view import View, strides_of
+
+Axes: TypeAlias = int | Sequence[int] | None
 
 
 def axis_index(axis: int, rank: int) -> int:
@@ -14,7 +17,7 @@ def axis_index(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def axis_indices(axes: int | Sequence[int] | None, rank: int) -> list[int]:
+def axis_indices(axes: Axes, rank: int) -> list[int]:
     """In ascending order. None means all of them."""
     listed = range(rank) if axes is None else [axes] if isinstance(axes, int) else axes
     return sorted({axis_index(axis, rank) for axis in listed})
@@ -30,3 +33,9 @@ def transposed(job: Job, x: Tensor, order: Sequence[int]) -> Tensor:
         raise ValueError(f"{list(order)} is no order of {x.rank} axes")
     strides = strides_of(x.shape)
     return job.copy(View(x, tuple(x.shape[a] for a in order), tuple(strides[a] for a in order)))
+
+
+def require_shape(name: str, x: Tensor, shape: Sequence[int]) -> None:
+    """A kernel trusts its sizes, and would read outside a tensor of another shape."""
+    if x.shape != tuple(shape):
+        raise ValueError(f"{name} has the shape {list(x.shape)}, and needs {list(shape)}")

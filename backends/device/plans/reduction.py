@@ -1,16 +1,12 @@
 """Reductions and scans along axes, and Softmax."""
 
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
 
 from ..job import Job
 from ..memory import Tensor
 from .elementwise import elementwise
-from .layout import around, axis_index, axis_indices, transposed
+from .layout import Axes, around, axis_index, axis_indices, transposed
 from .plan import plan
-
-Axes: TypeAlias = int | Sequence[int] | None
 
 # Both are trees, so that no loop is long and a long axis is shared among many threads.
 _REDUCTION_FAN_IN = 256
