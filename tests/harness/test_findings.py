@@ -1,0 +1,127 @@
+"""What the harness makes of wrong answers: their kind, their grouping and their shrunk cases."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from helpers import write_backend
+
+from kernelproof.core.settings import Settings
+from kernelproof.harness.guard import guarded
+from kernelproof.harness.ops import check_op
+from kernelproof.harness.session import Session
+from kernelproof.reference import registry
+
+OPERANDS = 'a, b = inputs["a"], inputs["b"]\n'
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(body, op="Add", more="", **settings):
+        backend = write_backend(tmp_path, OPERANDS * (op == "Add") + body, ops=[op], more=more)
+        with Session(Settings(backends=(backend,), **{"examples": 160} | settings)) as session:
+            (runner,) = session.runners
+            return guarded(session, runner, "ops", op, lambda: check_op(session, runner, op))
+
+    return run
+
+
+def test_a_right_backend_passes_and_overflow_is_only_a_note(check):
+    saturating = "return [a + b if a.dtype.kind == 'f' else np.clip(a + 0. + b, -2**31, 2**31 - 1).astype('i')]"  # noqa: E501
+    result = check(saturating)
+    assert (result.status, result.cases) == ("pass", 160)
+    assert [note.message for note in result.notes] == ["integer overflow"]
+    assert {"empty", "scalar", "rank>=6", "nan", "large-int", "broadcast"} <= set(result.traits)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "words"),
+    [
+        ("return [a - b]", "value", "wrong value"),
+        ("return [(a + b).astype('float64')]", "dtype", "float64"),
+        ("return [(a + b)[None]]", "shape", "wrong shape"),
+        ("return a + b", "error", "must return a list"),
+        ("sys.exit(0)", "error", "SystemExit"),
+        ("c = a + b; a[...] = 7; return [c]", "value", "overwrote its input a"),
+    ],
+)
+def test_each_kind_of_wrong_answer_is_shrunk_to_one_element(check, body, kind, words):
+    finding = check(body, examples=24).findings[0]
+    assert finding.kind == kind
+    assert words in finding.message
+    assert finding.witness.case.size == 2
+
+
+def test_one_fault_does_not_hide_the_next(check):
+    result = check(
+        "c = np.array(a + b)\n"
+        "if c.dtype.kind == 'i': return [(a.astype('f') + b.astype('f')).astype('i')]\n"
+        "return [np.where(np.isnan(a), 0, c * (c.ndim < 5)).astype('f')]"
+    )
+    traits = [set(finding.traits) for finding in result.findings]
+    assert {"input=float32", "nan"} in traits
+    assert {"input=float32", "rank>=5"} in traits
+    assert {"input=int32", "large", "large-int"} in traits
+    assert len(traits) == 3
+
+
+def test_a_dropped_tail_shrinks_to_the_vector_width(check):
+    body = (
+        "x = inputs['x']; y = np.array(-x); n = x.size\n"
+        "if n > 16: y.reshape(-1)[n // 16 * 16 :] = 0\nreturn [y]"
+    )
+    sizes = [finding.witness.case.size for finding in check(body, "Neg").findings]
+    assert 17 <= min(sizes) <= 20
+
+
+def test_a_fault_that_needs_an_earlier_case_is_state_and_names_it(check):
+    body = "seen = self.__dict__.setdefault('seen', {})\nreturn [seen.setdefault((a.shape, b.shape, a.dtype), a + b)]"  # noqa: E501
+    (finding,) = check(body, examples=16).findings
+    assert finding.kind == "state"
+    assert len(finding.witness.before) == 1
+
+
+def test_a_fault_that_does_not_recur_is_flaky(check, tmp_path):
+    once = str(tmp_path / "once")
+    body = f"if not os.path.exists({once!r}): os.mkdir({once!r}); raise OSError('glitch')\nreturn [a + b]"
+    (finding,) = check(body, examples=8).findings
+    assert finding.kind == "flaky"
+    assert "glitch" in finding.message
+
+
+@pytest.mark.parametrize(("growth", "status"), [("self.live + 1", "fail"), ("1", "pass")])
+def test_a_leak_is_a_finding_and_a_cache_is_not(check, growth, status):
+    more = "live = 0\ndef live_buffers(self): return self.live"
+    result = check(f"self.live = {growth}\nreturn [a + b]", more=more, examples=8)
+    assert result.status == status
+    assert all(finding.kind == "leak" for finding in result.findings)
+
+
+def test_declining_is_uncovered_and_never_a_pass(check):
+    result = check("raise kernelproof.Unsupported('not today')", examples=8)
+    assert (result.status, result.declined, result.traits) == ("uncovered", {"not today": 8}, ())
+
+
+def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):
+    def broken(a, b):
+        raise RuntimeError("our own bug")
+
+    monkeypatch.setitem(registry._declared, "Add", replace(registry.get_op("Add"), reference=broken))
+    result = check("return [a + b]", examples=8)
+    assert (result.status, result.findings) == ("harness-error", ())
+
+
+def test_a_baseline_covers_its_own_fault_and_no_other(check, tmp_path):
+    drops_nan = "np.where(a != a, 0, a + b).astype(a.dtype)"
+    (finding,) = check(f"return [{drops_nan}]").findings
+    baseline = tmp_path / "baseline.toml"
+    baseline.write_text(
+        "format = 1\n[[known]]\nbackend = 'mine'\nop = 'Add'\nkind = 'value'\n"
+        f"traits = {json.dumps(finding.traits)}\n"
+        f"witness = '{json.dumps(finding.witness.case.to_json())}'\n"
+    )
+    assert check(f"return [{drops_nan}]", baseline=str(baseline), seed=5).status == "known"
+    worse = check(f"return [{drops_nan} * (a.ndim < 5)]", baseline=str(baseline))
+    assert sorted(finding.known for finding in worse.findings) == [False, True]
+    mended = check("return [a + b]", baseline=str(baseline), examples=8)
+    assert (mended.status, len(mended.fixed)) == ("pass", 1)

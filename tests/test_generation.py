@@ -1,0 +1,55 @@
+"""The same seed gives the same cases, whatever else is loaded."""
+
+import os
+import subprocess
+import sys
+
+import hypothesis
+
+from kernelproof.reference.generation import generate
+from kernelproof.reference.registry import get_op
+from kernelproof.reference.strategies import calls
+from kernelproof.reference.traits import traits_of
+
+DIGESTS = """
+from kernelproof.reference.generation import generate
+from kernelproof.reference.registry import get_op
+print([case.digest() for case in generate(get_op("Conv2D"), 60, 3)])
+"""
+
+
+def digests(seed, examples=60):
+    return [case.digest() for case in generate(get_op("Conv2D"), examples, seed)]
+
+
+def test_a_local_module_full_of_constants_changes_nothing(tmp_path):
+    (tmp_path / "mine.py").write_text(f"SIZES = {list(range(2, 300))}")
+    printed = subprocess.run(
+        [sys.executable, "-c", "import mine" + DIGESTS],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONHASHSEED": "7", "CI": "true"},
+        capture_output=True,
+        text=True,
+    )
+    assert printed.stdout.strip() == str(digests(3))
+
+
+def test_boundary_cases_come_first_and_the_rest_follow_the_seed():
+    one, other = digests(1), digests(2)
+    assert one[:30] == other[:30]
+    assert not set(one[30:]) & set(other[30:])
+
+
+def test_the_default_run_reaches_the_hard_inputs():
+    op = get_op("Sum")
+    cases = list(generate(op, 400, 0))
+    reached = set().union(*(traits_of(op, case) for case in cases))
+    assert len(cases) == 400
+    assert {"scalar", "empty", "rank>=6", "nan", "inf", "huge", "tiny", "large-int"} <= reached
+    assert max(max(case.inputs["x"].shape, default=0) for case in cases) > 2000
+
+
+@hypothesis.settings(max_examples=20, derandomize=True, database=None, deadline=None)
+@hypothesis.given(calls(get_op("Add")))
+def test_strategies_work_in_a_plain_hypothesis_test(call):
+    assert call.inputs["a"].dtype == call.inputs["b"].dtype
