@@ -111,10 +111,10 @@ class Shrinker:
         """The best case's traits, less each choice that makes no difference."""
         traits = set(self.best.traits)
         for trait, variants in self._other_choices():
-            others = list(filter(None, (vetted(self._op, case, self._runner) for case in variants)))
-            if others and all(
-                self._budget.workers > 0 and self._persists(self._run(other)) for other in others
-            ):
+            others = filter(None, (vetted(self._op, case, self._runner) for case in variants))
+            outcomes = [self._run(other) for other in others]
+            persists = [self._persists(outcome) for outcome in outcomes if outcome.judged]
+            if persists and all(persists):
                 traits.discard(trait)
         return frozenset(traits)
 

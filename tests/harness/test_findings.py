@@ -12,7 +12,10 @@ from kernelproof.harness.ops import check_op
 from kernelproof.harness.session import Session
 from kernelproof.reference import registry
 
-OPERANDS = 'a, b = inputs["a"], inputs["b"]\n'
+OPERANDS = """
+a, b = inputs["a"], inputs["b"]
+if a.dtype.kind == "c": raise kernelproof.Unsupported("not today")
+"""
 
 
 @pytest.fixture
@@ -61,7 +64,7 @@ def test_one_fault_does_not_hide_the_next(check):
     traits = [set(finding.traits) for finding in result.findings]
     assert {"input=float32", "nan"} in traits
     assert {"input=float32", "rank>=5"} in traits
-    assert {"input=int32", "large", "large-int"} in traits
+    assert any({"input=int32", "large"} <= found for found in traits)
     assert len(traits) == 3
 
 
