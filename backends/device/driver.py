@@ -25,16 +25,15 @@ class Driver(ABC):
     def describe(self) -> Device: ...
 
     @abstractmethod
-    def allocate(self, count: int, scalar: Scalar) -> Any:
-        """A handle to room for `count` elements, at least one."""
+    def allocate(self, count: int, scalar: Scalar, values: Array | None = None) -> Any:
+        """A handle to room for `count` elements, at least one.
+
+        `values`, if given, are all of them: flat, contiguous, and of the scalar's storage type.
+        """
 
     @abstractmethod
     def free(self, handle: Any) -> None:
         """This one never fails."""
-
-    @abstractmethod
-    def write(self, handle: Any, values: Array) -> None:
-        """`values` is flat, contiguous, and of the handle's storage type."""
 
     @abstractmethod
     def read(self, handle: Any, count: int, scalar: Scalar) -> Array:

@@ -63,13 +63,13 @@ class Memory:
         self.largest_buffer_bytes = 0
         self.largest_texture_side: int | None = None
 
-    def allocate(self, shape: Shape, dtype: str) -> Tensor:
+    def allocate(self, shape: Shape, dtype: str, values: Array | None = None) -> Tensor:
         count = math.prod(shape)
         if min(shape, default=0) < 0:
             raise ValueError(f"a tensor cannot have the shape {list(shape)}")
         if count > MAX_ELEMENTS:
             raise DeviceError(f"a tensor of shape {list(shape)} exceeds {MAX_ELEMENTS} elements")
-        buffer = Buffer(self.driver.allocate(max(count, 1), scalar_of(dtype)), count)
+        buffer = Buffer(self.driver.allocate(max(count, 1), scalar_of(dtype), values), count)
         self.live.add(buffer)
         self.live_bytes += count * ELEMENT_BYTES
         self.peak_buffers = max(self.peak_buffers, len(self.live))
@@ -80,15 +80,9 @@ class Memory:
         return Tensor(buffer, shape, dtype)
 
     def upload(self, array: Array) -> Tensor:
-        tensor = self.allocate(array.shape, dtype_name(array))
-        try:
-            if array.size:
-                values = np.ascontiguousarray(array, STORAGE[SCALARS[tensor.dtype]])
-                self.driver.write(tensor.buffer.handle, values.reshape(-1))
-        except BaseException:
-            self.release(tensor.buffer)
-            raise
-        return tensor
+        dtype = dtype_name(array)
+        values = np.ascontiguousarray(array, STORAGE[scalar_of(dtype)]).reshape(-1)
+        return self.allocate(array.shape, dtype, values if array.size else None)
 
     def download(self, tensor: Tensor) -> Array:
         self.require_live(tensor.buffer)

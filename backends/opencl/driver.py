@@ -58,22 +58,18 @@ class OpenCLDriver(Driver):
             },
         )
 
-    def allocate(self, count: int, scalar: Scalar) -> Any:
-        size = count * ELEMENT_BYTES
+    def allocate(self, count: int, scalar: Scalar, values: Array | None = None) -> Any:
+        size, flags = count * ELEMENT_BYTES, self._cl.mem_flags.READ_WRITE
+        if values is not None:
+            flags |= self._cl.mem_flags.COPY_HOST_PTR
         try:
-            return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size)
+            return self._cl.Buffer(self._context, flags, size, values)
         except self._cl.Error as error:
             limit = f"the device's largest is {self._max_buffer_bytes}"
             raise _failure(f"allocate a buffer of {size} bytes ({limit})", error) from error
 
     def free(self, handle: Any) -> None:
         handle.release()
-
-    def write(self, handle: Any, values: Array) -> None:
-        try:
-            self._cl.enqueue_copy(self._queue, handle, values)
-        except self._cl.Error as error:
-            raise _failure("write a buffer", error) from error
 
     def read(self, handle: Any, count: int, scalar: Scalar) -> Array:
         values = np.empty(count, STORAGE[scalar])

@@ -77,7 +77,7 @@ class OpenGLDriver(Driver):
             },
         )
 
-    def allocate(self, count: int, scalar: Scalar) -> Any:
+    def allocate(self, count: int, scalar: Scalar, values: Array | None = None) -> Any:
         self._make_current()
         width, height = texture_size(count, self.max_texture_size)
         action = (
@@ -85,8 +85,10 @@ class OpenGLDriver(Driver):
         )
         if height > self.max_texture_size:
             raise DeviceError(f"OpenGL could not {action}")
+        if values is not None:
+            values = np.concatenate([values, np.zeros(width * height - count, values.dtype)])
         try:
-            texture = self._context.texture((width, height), 1, dtype=_FORMATS[scalar])
+            texture = self._context.texture((width, height), 1, values, dtype=_FORMATS[scalar])
         except self._gl.Error as error:
             raise self._failure(action, error) from error
         texture.filter = (self._gl.NEAREST, self._gl.NEAREST)
@@ -103,16 +105,6 @@ class OpenGLDriver(Driver):
 
     def texture_side(self, handle: Any) -> int:
         return int(max(handle.size))
-
-    def write(self, handle: Any, values: Array) -> None:
-        self._make_current()
-        padded = np.zeros(handle.width * handle.height, values.dtype)
-        padded[: values.size] = values
-        try:
-            handle.write(padded)
-        except self._gl.Error as error:
-            raise self._failure("write a texture", error) from error
-        self._check("write a texture")
 
     def read(self, handle: Any, count: int, scalar: Scalar) -> Array:
         self._make_current()

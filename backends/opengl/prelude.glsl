@@ -4,10 +4,8 @@
 #define Floats sampler2D
 #define Ints isampler2D
 
-ivec2 texel(int width, int k) {
-    int log2_width = (floatBitsToInt(float(width)) >> 23) - 127;
-    return ivec2(k & (width - 1), k >> log2_width);
-}
+int log2_of(int power) { return (floatBitsToInt(float(power)) >> 23) - 127; }
+ivec2 texel(int width, int k) { return ivec2(k & (width - 1), k >> log2_of(width)); }
 
 float at(Floats t, int k) { return texelFetch(t, texel(textureSize(t, 0).x, k), 0).r; }
 int at(Ints t, int k) { return texelFetch(t, texel(textureSize(t, 0).x, k), 0).r; }
