@@ -7,7 +7,9 @@ from typing import Any
 from ...core.errors import Crashed, InputChanged, Malformed, Unavailable, Unsupported
 from ...core.tensors import Array
 from ..base import Device
+from .install import find_install
 from .models import TfjsModels
+from .packages import packages_to_load
 from .refusals import is_refusal
 
 SCRIPTS = Path(__file__).parent / "js"
@@ -21,6 +23,11 @@ class TfjsBackend(TfjsModels):
     """A subclass supplies `exchange`, and calls `start` once its JavaScript side is up."""
 
     tfjs_name: str  # as `tf.setBackend` knows it
+
+    def __init__(self, tfjs: str | None, tfjs_load: str | None) -> None:
+        self.folder = find_install(tfjs)
+        self.packages = packages_to_load(self.folder, self.tfjs_name, tfjs_load)
+        self._ran_on_host = False
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
         """Send one message to js/runtime.mjs and return its reply."""
@@ -45,7 +52,15 @@ class TfjsBackend(TfjsModels):
         return set(self._description["kernels"])
 
     def device(self) -> Device:
-        return Device(self._description["device"], self._description["versions"])
+        described = self._description
+        versions = described.get("versions", {}) | {
+            package.path.relative_to(self.folder / "node_modules").as_posix(): package.version
+            for package in self.packages
+        }
+        return Device(described["device"], versions, details=described.get("details", {}))
+
+    def ran_on_host(self) -> bool:
+        return self._ran_on_host
 
     def live_buffers(self) -> int | None:
         return self._live_buffers
@@ -55,6 +70,7 @@ class TfjsBackend(TfjsModels):
     ) -> Sequence[Array]:
         given = {name: value for name, value in attrs.items() if value is not None}
         result = self.call("run", op=op, inputs=dict(inputs), attrs=given)
+        self._ran_on_host = result["onHost"]
         if result["changed"]:
             raise InputChanged(result["changed"][0])
         outputs: list[Array] = result["outputs"]

@@ -8,14 +8,14 @@ from ...core.errors import Crashed
 from ...core.signals import describe_exit
 from . import wire
 from .adapter import SCRIPTS, TfjsBackend
-from .install import find_install, find_program
+from .install import find_program
+from .packages import UNION
 
 
 class NodeBackend(TfjsBackend):
     def __init__(self, tfjs: str | None = None, tfjs_load: str | None = None) -> None:
         self._program = find_program("node")
-        self.folder = find_install(tfjs)
-        self._packages = [name.strip() for name in (tfjs_load or "").split(",") if name.strip()]
+        super().__init__(tfjs, tfjs_load)
         self._launch()
 
     def _launch(self) -> None:
@@ -28,7 +28,9 @@ class NodeBackend(TfjsBackend):
         )
         os.close(writer)
         self._replies = os.fdopen(reader, "rb")
-        self.start(folder=str(self.folder), packages=self._packages)
+        paths = [str(package.path) for package in self.packages]
+        unions = [str(package.path) for package in self.packages if package.name == UNION]
+        self.start(folder=str(self.folder), paths=paths, union=unions[-1] if unions else None)
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
         if self._replies.closed:

@@ -16,8 +16,9 @@ export function upload(tf, {dtype, shape, values}) {
   return tf.tidy(() => tf.complex(part(0), part(1)));
 }
 
-export async function download(tensor) {
-  const values = await (tensor.dtype === 'string' ? tensor.bytes() : tensor.data());
+export async function download(tensor, gpu) {
+  const read = () => gpu?.read ? gpu.read(tensor) : tensor.data();
+  const values = await (tensor.dtype === 'string' ? tensor.bytes() : read());
   return new HostTensor(tensor.dtype, tensor.shape, values);
 }
 
@@ -38,19 +39,37 @@ function same(a, b) {
   return true;
 }
 
+/** The kernel's outputs, as a list. */
+export function execute({tf, gpu}, op, tensors, attrs) {
+  const work = () => [tf.engine().runKernel(op, kernelInputs(op, tensors), attrs)].flat(Infinity);
+  return gpu ? gpu.withoutForwarding(work) : work();
+}
+
+const store = tf => tf.backend().texData ?? tf.backend().tensorMap;
+
 /** Returns the outputs, and the names of any inputs that the kernel overwrote. */
-export async function runKernel(tf, {op, inputs, attrs}) {
-  const tensors = {};
+export async function runKernel(runtime, {op, inputs, attrs}) {
+  const {tf, gpu} = runtime;
+  const tensors = {}, arrays = {};
   let results = [];
   try {
-    for (const [name, host] of Object.entries(inputs)) tensors[name] = upload(tf, host);
-    results = [tf.engine().runKernel(op, kernelInputs(op, tensors), attrs)].flat(Infinity);
-    const outputs = await Promise.all(results.map(download));
+    for (const [name, host] of Object.entries(inputs)) {
+      tensors[name] = upload(tf, host);
+      // A shader can't write to its inputs, and reading each back would cost another shader.
+      // Only the array that the backend holds can change, in a kernel that works on the host.
+      if (gpu) arrays[name] = store(tf).get(tensors[name].dataId).values;
+    }
+    const programsBefore = gpu?.programsRun;
+    results = execute(runtime, op, tensors, attrs);
+    const onHost = Boolean(gpu) && gpu.programsRun === programsBefore;
+    const outputs = await Promise.all(results.map(result => download(result, gpu)));
     const changed = [];
     for (const [name, tensor] of Object.entries(tensors)) {
-      if (!same(inputs[name].values, (await download(tensor)).values)) changed.push(name);
+      if (gpu && !store(tf).has(tensor.dataId)) throw new Error(`it freed its input ${name}`);
+      const values = gpu ? arrays[name] : (await download(tensor)).values;
+      if (values && !same(inputs[name].values, values)) changed.push(name);
     }
-    return {outputs, changed};
+    return {outputs, changed, onHost};
   } finally {
     tf.dispose([...Object.values(tensors), ...results]);
   }

@@ -9,35 +9,25 @@ import {decode, encode} from './wire.mjs';
 
 const REPLIES = Number(process.argv[2]);
 
-function load({folder, packages, backend}) {
+function load({folder, paths, union}) {
   const require = createRequire(path.join(folder, 'index.js'));
-  const manifest = name => path.join(folder, 'node_modules', name, 'package.json');
-  const installed = name => fs.existsSync(manifest(name));
-  const versionOf = name => JSON.parse(fs.readFileSync(manifest(name), 'utf8')).version;
   // Old wasm releases take any `fetch` for a browser's, and give it a file path.
   delete globalThis.fetch;
-
-  const core = installed('@tensorflow/tfjs-core') ? '@tensorflow/tfjs-core' : '@tensorflow/tfjs';
-  const own = `@tensorflow/tfjs-backend-${backend}`;
-  const builtIn = backend === 'cpu' && core === '@tensorflow/tfjs';
-  const names = packages.length ? packages : builtIn ? [core] : [core, own];
-  let tf;
-  const versions = {node: process.versions.node};
-  for (const name of names) {
-    if (!installed(name)) {
-      const wanted = name === own ? `${name}@${versionOf(core)}` : name;
-      throw new Error(`${name} is not installed in ${folder}; run \`npm install ${wanted}\` there`);
-    }
-    const loaded = require(name);
-    if (loaded.setBackend) tf = loaded;
-    versions[name] = versionOf(name);
-  }
-  const requirePackage = name => {
-    if (names.includes('@tensorflow/tfjs')) return require('@tensorflow/tfjs');
-    if (installed(name)) return require(name);
-    throw new Error(`${name} is not installed in ${folder}; run \`npm install ${name}@${versionOf(core)}\` there`);
+  const tf = paths.map(each => require(each)).findLast(exported => exported.setBackend);
+  // A package may have brought copies of its own.
+  const folders = Object.keys(require.cache).map(file => file.match(/^(.*)[\\/]dist[\\/]/)?.[1]);
+  const requireLibrary = name => {
+    if (union) return require(union);
+    if (fs.existsSync(path.join(folder, 'node_modules', name))) return require(name);
+    throw new Error(`${name} is not installed`);
   };
-  return {tf: tf ?? require(core), require: requirePackage, versions, device: `Node ${process.versions.node}, ${process.arch}`};
+  return {
+    tf: tf ?? require('@tensorflow/tfjs-core'),
+    require: requireLibrary,
+    loaded: [...new Set(folders.filter(Boolean))],
+    versions: {node: process.versions.node},
+    device: `Node ${process.versions.node}, ${process.arch}`,
+  };
 }
 
 function read(size) {

@@ -5,28 +5,36 @@ import {runKernel} from './kernels.mjs';
 import {modelCommands} from './models.mjs';
 
 export class Runtime {
-  /** `load(request)` loads the packages, and returns `{tf, require, versions, device}`. */
+  /** `load(request)` loads the packages, and returns `{tf, require, gpu}` and what else describes them. */
   constructor(load) {
     this.load = load;
     this.commands = {
       start: request => this.start(request),
-      run: request => runKernel(this.tf, request),
+      run: request => this.run(request),
       ...modelCommands(this),
     };
   }
 
   async start(request) {
-    const {tf, require, ...description} = await this.load(request);
-    Object.assign(this, {tf, require, name: request.backend});
+    const {tf, require, gpu, ...description} = await this.load(request);
+    Object.assign(this, {tf, require, gpu, name: request.backend});
     await this.activate();
-    return {...description, kernels: tf.getKernelsForBackend(this.name).map(k => k.kernelName)};
+    const kernels = tf.getKernelsForBackend(this.name).map(k => k.kernelName);
+    return {...description, ...gpu?.describe(), kernels};
+  }
+
+  run(request) {
+    const work = () => runKernel(this, request);
+    return this.gpu ? this.gpu.watch(work) : work();
   }
 
   async activate() {
     // After a failure getBackend() still names the failed backend, so only this result tells.
-    if (!await this.tf.setBackend(this.name)) {
-      throw new Error(`TensorFlow.js could not start its ${this.name} backend`);
+    if (!this.tf.findBackendFactory(this.name) || !await this.tf.setBackend(this.name)) {
+      const advice = this.gpu ? `: ${this.gpu.advice}` : '';
+      throw new Error(`TensorFlow.js could not start its ${this.name} backend${advice}`);
     }
+    this.gpu?.attach();
     this.heap = this.name === 'wasm' ? new CheckedHeap(this.tf.backend().wasm) : null;
   }
 
@@ -50,6 +58,7 @@ export class Runtime {
     }
     if (this.heap?.overrun) reply = {crashed: 'it wrote past the end of a buffer'};
     if (reply.crashed) await this.replaceBackend();
+    if (request.command === 'run' && this.gpu?.loss) reply = {crashed: this.gpu.loss};
     return {...reply, liveBuffers: this.countBuffers()};
   }
 

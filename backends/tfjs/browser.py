@@ -1,0 +1,139 @@
+"""The webgl and webgpu backends of TensorFlow.js, in a page of headless Chromium."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import Crashed, Unavailable, UsageError, unknown
+from ...core.files import read_text
+from ...core.numerics import GLSL, WGSL
+from ..base import Device
+from . import wire
+from .adapter import SCRIPTS, TfjsBackend
+from .chromium import HARDWARE, SOFTWARE, Page, find_browser, may_have_gpu
+from .packages import UNION, Package
+
+_OPTIONS = ("browser", "gpu", "init_script", "tfjs", "tfjs_load")
+_SOFTWARE_RENDERER = re.compile(r"swiftshader|llvmpipe|lavapipe|basic render", re.IGNORECASE)
+
+
+class BrowserBackend(TfjsBackend):
+    """`init_script` is a file that runs in the page before TensorFlow.js does.
+
+    Options in capitals are flags of TensorFlow.js, as in `tfjs-webgl:WEBGL_PACK=false`.
+    """
+
+    default_examples = 48
+
+    def __init__(
+        self,
+        tfjs: str | None = None,
+        tfjs_load: str | None = None,
+        browser: str | None = None,
+        gpu: str = "auto",
+        init_script: str | None = None,
+        **flags: str,
+    ) -> None:
+        if gpu not in ("auto", "hardware", "software"):
+            raise unknown("gpu setting", gpu, ("auto", "hardware", "software"))
+        self._flags = {name: _flag_value(name, text) for name, text in flags.items()}
+        self._init_script = read_text(Path(init_script)) if init_script else ""
+        self._page: Page | None = None
+        super().__init__(tfjs, tfjs_load)
+        self._program = find_browser(browser)
+        if gpu == "hardware" or (gpu == "auto" and may_have_gpu()):
+            try:
+                self._start_on_hardware()
+                return
+            except Unavailable:
+                self.close()
+                if gpu == "hardware":
+                    raise
+        self._switches: tuple[str, ...] = SOFTWARE
+        self._launch()
+
+    def _start_on_hardware(self) -> None:
+        self._switches = HARDWARE
+        self._launch()
+        if (device := self.device()).software:
+            raise Unavailable(f"the browser found no GPU, only {device.name}; drop gpu=hardware")
+
+    def _launch(self) -> None:
+        files = {path.name: path for path in SCRIPTS.iterdir() if path.name != "node.mjs"}
+        bundles = {f"load/{index}.js": _bundle(p) for index, p in enumerate(self.packages)}
+        files |= bundles
+        libraries: dict[str, str | None] = {}  # None: the union package has brought it
+        for name in (f"{UNION}-converter", f"{UNION}-layers"):
+            if any(package.name in (UNION, name) for package in self.packages):
+                libraries[name] = None
+            elif (package := Package.read(self.folder / "node_modules" / name)) and package.bundle:
+                libraries[name] = f"{name}.js"
+                files[f"{name}.js"] = package.path / package.bundle
+        self._page = Page(self._program, self._switches, files, self._init_script)
+        self._browser_version = self._page.version
+        try:
+            self.start(scripts=list(bundles), libraries=libraries, flags=self._flags)
+        except Unavailable:
+            self.close()
+            raise
+
+    def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
+        if not self._page:
+            self._launch()
+        assert self._page
+        try:
+            data = self._page.exchange(wire.encode(message))
+        except Crashed:
+            self.close()
+            raise
+        start = wire.LENGTHS.size
+        end = start + wire.LENGTHS.unpack_from(data)[0]
+        reply: dict[str, Any] = wire.decode(data[start:end], data[end:])
+        if "crashed" in reply:  # a page whose GPU is lost may never get another
+            self.close()
+        return reply
+
+    def device(self) -> Device:
+        device = super().device()
+        return replace(
+            device,
+            versions={"chromium": self._browser_version, **device.versions},
+            software=bool(_SOFTWARE_RENDERER.search(device.name)),
+            details={**device.details, "switches": self._switches},
+        )
+
+    def close(self) -> None:
+        page, self._page = self._page, None
+        if page:
+            page.close()
+
+
+def _flag_value(name: str, text: str) -> bool | float:
+    if not name.isupper():
+        raise unknown("option", name, _OPTIONS)
+    if not re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?", text):
+        raise UsageError(f"{name}={text}: a flag of TensorFlow.js is true, false or a number")
+    value: bool | float = json.loads(text)
+    return value
+
+
+def _bundle(package: Package) -> Path:
+    if not package.bundle or not (script := package.path / package.bundle).is_file():
+        raise Unavailable(
+            f"{package.path} has no script for browsers; install it again, or don't load it"
+        )
+    return script
+
+
+class TfjsWebgl(BrowserBackend):
+    name = "tfjs-webgl"
+    tfjs_name = "webgl"
+    numeric_model = GLSL
+
+
+class TfjsWebgpu(BrowserBackend):
+    name = "tfjs-webgpu"
+    tfjs_name = "webgpu"
+    numeric_model = WGSL

@@ -1,0 +1,135 @@
+"""The TensorFlow.js packages in a project: which are installed, which to load, which conflict."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from ...core.errors import Unavailable
+
+UNION = "@tensorflow/tfjs"
+CORE = "@tensorflow/tfjs-core"
+# These are released together, and each names one exact release of core as its peer.
+_LOCKSTEP = re.compile(
+    r"@tensorflow/tfjs(-(core|converter|layers|data|node|node-gpu|backend-(cpu|wasm|webgl|webgpu)))?"
+)
+
+Release = tuple[int, ...]
+
+
+def release_of(version: str) -> Release:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str  # its own, whatever alias it is installed under
+    version: str
+    path: Path
+    core: str  # the release of core that it belongs with
+    bundle: str | None  # the script that a page loads
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        try:
+            manifest = json.loads((path / "package.json").read_text("utf-8-sig"))
+            name, version = str(manifest["name"]), str(manifest["version"])
+            peers = manifest.get("dependencies", {}) | manifest.get("peerDependencies", {})
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        # The alphas of a backend have numbers of their own.
+        core = str(peers.get(CORE, version)).lstrip("^~=") if "alpha" in version else version
+        return cls(name, version, path, core, manifest.get("jsdelivr") or manifest.get("unpkg"))
+
+    @property
+    def in_lockstep(self) -> bool:
+        return bool(_LOCKSTEP.fullmatch(self.name))
+
+
+def installed_packages(folder: Path) -> list[Package]:
+    """Every copy under the project's node_modules: nested, aliased, linked, or in pnpm's store."""
+    seen: set[str] = set()
+
+    def walk(modules: Path) -> Iterator[Package]:
+        for path in (*sorted(modules.glob("[!.@]*")), *sorted(modules.glob("@*/*"))):
+            if (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
+                if (package := Package.read(path)) and package.in_lockstep:
+                    yield package
+                yield from walk(path / "node_modules")
+        for store in sorted(modules.glob(".pnpm/*/node_modules")):
+            yield from walk(store)
+
+    return list(walk(folder / "node_modules"))
+
+
+def find_package(folder: Path, name: str) -> Package:
+    """Raises Unavailable, with the command that installs it."""
+    modules = folder / "node_modules"
+    if package := Package.read(modules / name):
+        return package
+    if (modules / name).exists():
+        raise Unavailable(f"{modules / name} has no readable package.json; install it again")
+    main = Package.read(modules / UNION) or Package.read(modules / CORE)
+    wanted = f"{name}@{main.version}" if main and _LOCKSTEP.fullmatch(name) else name
+    raise Unavailable(
+        f"{name} is not installed in {folder}; run `npm install {shlex.quote(wanted)}` there"
+    )
+
+
+def packages_to_load(folder: Path, backend: str, order: str | None) -> list[Package]:
+    """Those named in `order`, else what an app on this backend would import."""
+    if names := [name.strip() for name in (order or "").split(",") if name.strip()]:
+        return [find_package(folder, name) for name in names]
+    main = Package.read(folder / "node_modules" / UNION) or find_package(folder, CORE)
+    if backend in ("cpu", "webgl") and (main.name == UNION or release_of(main.version) < (2,)):
+        return [main]
+    return [main, find_package(folder, f"@tensorflow/tfjs-backend-{backend}")]
+
+
+def describe_conflict(folder: Path, packages: Iterable[Package]) -> str | None:
+    """Each package, version and path, and the commands that mend it. None if they agree."""
+    ours = list({os.path.realpath(p.path): p for p in packages if p.in_lockstep}.values())
+    releases = sorted({package.core for package in ours}, key=release_of)
+    if len(releases) < 2:
+        return None
+    copies = "; ".join(
+        f"{package.name} {package.version} at {_place(folder, package)}"
+        for release in releases
+        for package in ours
+        if package.core == release
+    )
+    commands = " && ".join(_mending_commands(folder, ours, releases[-1]))
+    return (
+        f"TensorFlow.js {' and '.join(releases)} are mixed ({copies}); "
+        f"to keep {releases[-1]} alone, run this in {folder}: {commands}"
+    )
+
+
+def _place(folder: Path, package: Package) -> str:
+    return os.path.relpath(package.path, folder)
+
+
+def _mending_commands(folder: Path, packages: Sequence[Package], kept: str) -> Iterator[str]:
+    aliases, direct, nested = {}, {}, {}  # as ordered sets
+    stale = [package for package in packages if package.core != kept]
+    for package in stale:
+        place = _place(folder, package).removeprefix("node_modules/")
+        owner = place.partition("/node_modules/")[0]
+        if place == package.name:
+            direct[f"{package.name}@{kept}"] = True
+        elif place == owner:
+            aliases[place] = True
+        elif not any(other.path == folder / "node_modules" / owner for other in stale):
+            nested[f"overrides.{package.name}={kept}"] = True
+    if aliases:
+        yield shlex.join(["npm", "uninstall", "--legacy-peer-deps", *aliases])
+    if direct:
+        yield shlex.join(["npm", "install", "--legacy-peer-deps", "--save-exact", *direct])
+    if nested:  # another package asks for these
+        yield shlex.join(["npm", "pkg", "set", *nested])
+        yield "npm dedupe --legacy-peer-deps"
