@@ -169,6 +169,7 @@ def _joining_traits(case: Case) -> Iterator[str]:
 
 @op("Concat", _concat_calls, EVERY, fills=2, traits=_joining_traits)
 def concat(*tensors: Array, axis: Axis = 0) -> Array:
+    require(len(tensors) > 1, "inputs: needs two or more; one alone is an Identity")
     require_same_dtype(**{str(index): tensor for index, tensor in enumerate(tensors)})
     return np.concatenate(tensors, normal_axes(axis, tensors[0].ndim)[0])
 
