@@ -3,10 +3,14 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import Exit, HarnessError, UsageError
-from ..core.settings import SUITE_OPTIONS, positive
+from ..core.settings import SUITE_OPTIONS, Settings, positive
 from .common import conclude, declare_backend_options, settings_from
+
+if TYPE_CHECKING:
+    from ..core.results import Run
 
 
 def _workers(text: str) -> str:
@@ -20,24 +24,39 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", dest="workers", type=_workers, default="1", metavar="WORKERS", help="a count, or auto"
     )
+    parser.add_argument(
+        "--update-baseline",
+        action="store_true",
+        help="search deeper, then add new failures to the baseline and drop the fixed ones",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
     from ..reports.terminal import render_run
-    from ..suites.engine import run_suites
+    from ..suites.engine import Engine, run_suites
+    from .update import BaselineUpdate
+
+    engines: list[Engine] = []
+
+    def run_once(settings: Settings) -> "Run":
+        engines.append(engine := run_suites(settings, arguments.workers, sys.stdout))
+        if engine.usage_errors:
+            raise UsageError(engine.usage_errors[0])
+        return engine.run(complete=not engine.interrupted)
 
     settings = settings_from(arguments)
-    Session(settings)  # bad settings are refused here, in our words, before pytest starts
+    update = BaselineUpdate(settings) if arguments.update_baseline else None
+    # Bad settings are refused here, in our words, before pytest starts.
+    Session(update.settings if update else settings)
     check_writable(out := Path(settings.out))
-    engine = run_suites(settings, arguments.workers, sys.stdout)
-    if engine.usage_errors:
-        raise UsageError(engine.usage_errors[0])
-    run = write_report(engine.run(complete=not engine.interrupted), out)
+    run = write_report(update.search(run_once) if update else run_once(settings), out)
     print(render_run(run, out, settings))
-    if engine.interrupted:
+    if update:
+        print(update.summary())
+    if engines[-1].interrupted:
         raise KeyboardInterrupt
-    if engine.faults:
-        raise HarnessError(f"a fault of kernelproof: {engine.faults[0]}")
+    if engines[-1].faults:
+        raise HarnessError(f"a fault of kernelproof: {engines[-1].faults[0]}")
     return conclude(run)

@@ -27,6 +27,7 @@ class Settings:
     profile: str | None = None
     models: tuple[str, ...] = ()  # the user's own, for the models and warmup suites
     warmup_budget: float | None = None
+    shard: str | None = None  # I/N
     require: tuple[str, ...] = ()  # default backends whose absence is a failure
 
     @classmethod

@@ -68,6 +68,7 @@ class Trial:
         self._record = {"backend": runner.name, "info": runner.info.to_json()}
         if result is None:
             pytest.skip(runner.info.reason or "the backend doesn't speak this family of ops")
+        result = session.baseline.mark(result)
         self._record["result"] = result.to_json(witnesses=True)
         if result.status is Status.KNOWN:
             pytest.xfail(

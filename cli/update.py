@@ -1,0 +1,101 @@
+"""`kernelproof run --update-baseline`: a search deep enough to hold on other seeds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ..core.baseline import Known
+from ..core.baseline_file import BaselineFile
+from ..core.baseline_update import update_baseline
+from ..core.errors import UsageError, one_line
+from ..core.files import write_text
+from ..core.results import Result, Run, Status, status_of
+from ..core.settings import Settings
+
+DEPTH = 5  # times the usual cases, for every op
+_FURTHER_PASSES = 6  # at most, over the ops that keep giving new findings
+_SEED_STRIDE = 1_000_003  # away from the seeds that people pick
+
+
+class BaselineUpdate:
+    def __init__(self, settings: Settings) -> None:
+        if not settings.baseline:
+            raise UsageError("--update-baseline needs a file; add --baseline FILE")
+        self._path = Path(settings.baseline)
+        BaselineFile(self._path)
+        write_text(probe := self._path.with_name(f".{self._path.name}.writable"), "")
+        probe.unlink(missing_ok=True)
+        deep = settings.examples is None and settings.depth == 1
+        self._settings = replace(settings, depth=DEPTH) if deep else settings
+        self._added: list[Known] = []
+        self._dropped: list[Known] = []
+        self._written = False
+
+    @property
+    def settings(self) -> Settings:
+        started = self._path.exists() and self._path.stat().st_size
+        return self._settings if started else replace(self._settings, baseline=None)
+
+    def search(self, run_suites: Callable[[Settings], Run]) -> Run:
+        if deep := self._settings.examples is None:
+            print(f"Searching {self._settings.depth} times the usual cases, for the baseline.")
+        run = self._record(run_suites(self.settings))
+        if run.complete and self._added and any(r.status is Status.BLOCKED for r in run.results):
+            run = self._record(run_suites(self.settings))  # a known breach may no longer block
+        latest, seen = run, 0
+        for number in range(1, _FURTHER_PASSES + 1):
+            fresh = {(entry.backend, entry.op) for entry in self._added[seen:]}
+            seen = len(self._added)
+            again = [
+                result
+                for result in latest.results
+                if result.suite == "ops"
+                and (result.backend, result.subject) in fresh
+                and (deep or result.status is Status.FAIL)  # failures were left unexamined
+            ]
+            if not again or not latest.complete:
+                break
+            latest = self._record(run_suites(self._narrowed(run, again, number)))
+            run = _joined(run, latest)
+        return run
+
+    def _narrowed(self, run: Run, again: list[Result], number: int) -> Settings:
+        ops = tuple(sorted({result.subject for result in again}))
+        backends = tuple(sorted({run.backends[result.backend].argument for result in again}))
+        seed = self._settings.seed + number * _SEED_STRIDE
+        print(
+            f"Searching the {len(ops)} op{'s' * (len(ops) > 1)} with new failures on seed {seed}."
+        )
+        return replace(
+            self.settings, suites=("ops",), ops=ops, backends=backends, seed=seed, shard=None
+        )
+
+    def _record(self, run: Run) -> Run:
+        if not run.complete or not any(result.status.judged for result in run.results):
+            return run
+        update = update_baseline(self._path, run)
+        self._added += update.added
+        self._dropped += update.dropped
+        self._written = True
+        return update.run
+
+    def summary(self) -> str:
+        if not self._written:
+            return one_line(f"Baseline: {self._path} is left as it was.")
+        changes = f"{len(self._added)} added, {len(self._dropped)} dropped"
+        return one_line(f"Baseline: {self._path} is updated ({changes}).")
+
+
+def _joined(run: Run, later: Run) -> Run:
+    """A later pass replays every entry, so its findings include those of the earlier ones."""
+    rows = {(result.suite, result.backend, result.subject): result for result in later.results}
+
+    def joined(result: Result) -> Result:
+        other = rows.get((result.suite, result.backend, result.subject))
+        if other is None or not other.status.judged:
+            return other if other and other.status is Status.HARNESS_ERROR else result
+        findings = other.findings or result.findings
+        cases = result.cases + other.cases
+        return replace(result, findings=findings, status=status_of(findings), cases=cases)
+
+    return replace(run, results=tuple(map(joined, run.results)), complete=later.complete)
