@@ -67,7 +67,7 @@ def select_backends(settings: Settings) -> list[BackendSpec]:
 
 
 def parse_backend(argument: str, settings: Settings, required: bool = True) -> BackendSpec:
-    """NAME, FILE.py:Class or MODULE[:Class], each with an optional `:key=value,key=value`."""
+    """NAME, FILE.py[:Class] or MODULE[:Class], each with an optional `:key=value,key=value`."""
     head, options = _split_options(argument)
     named = head in catalog()
     entry = catalog()[head] if named else Entry(_own_target(head))
@@ -90,12 +90,10 @@ def _own_target(head: str) -> str:
     if source.endswith(".py"):
         if not Path(source).is_file():
             raise UsageError(f"{source}: no such backend file; check the path")
-        if not attribute:
-            raise UsageError(f"{source}: name the class too, as in {source}:MyBackend")
         return f"{Path(source).resolve()}:{attribute}"
     if source in catalog():
         raise UsageError(f"{head}: write a backend's options as {source}:key=value,key=value")
     package = source.partition(".")[0]
-    if package != head and package.isidentifier() and find_spec(package):
+    if package.isidentifier() and find_spec(package):
         return head
     raise unknown("backend", head, catalog())

@@ -5,16 +5,19 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ..core.errors import KernelproofError, Unavailable, UsageError, one_line, unknown
 from .base import Backend
-from .catalog import BackendSpec
+from .catalog import BackendSpec, catalog
+from .onnx.packages import importing, turn_off_telemetry
 
 
 def load_backend(spec: BackendSpec) -> Backend:
+    turn_off_telemetry()  # anyone's backend may import a runtime that has some
     try:
         return _build(_resolve(spec.target), spec)
     except KernelproofError:
@@ -39,13 +42,36 @@ def _resolve(target: str) -> Any:
         _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     )
     if not attribute:
-        return module
+        return _onnx_backend_in(module, source)
     if not hasattr(module, attribute):
         classes = [name for name, value in vars(module).items() if isinstance(value, type)]
         if not classes:
             raise UsageError(f"{source}: defines no class; add a subclass of kernelproof.Backend")
         raise UsageError(f"{source}: {unknown('class', attribute, classes)}")
     return getattr(module, attribute)
+
+
+def _implements_onnx(candidate: Any) -> bool:
+    """Whether it is a module or class with the interface of `onnx.backend.base.Backend`."""
+    if isinstance(candidate, type) and issubclass(candidate, Backend):
+        return False
+    return isinstance(candidate, type | ModuleType) and callable(getattr(candidate, "prepare", 0))
+
+
+def _onnx_backend_in(module: ModuleType, source: str) -> Any:
+    """The module itself, as ONNX's test runner takes one, or the one such class that it defines."""
+    if _implements_onnx(module):
+        return module
+    own = [
+        value
+        for value in vars(module).values()
+        if isinstance(value, type) and value.__module__.startswith(module.__name__)
+    ]
+    if len(found := list(filter(_implements_onnx, own))) == 1:
+        return found[0]
+    if found or source.endswith(".py") or any(issubclass(value, Backend) for value in own):
+        raise UsageError(f"{source}: name the class too, as in {source}:MyBackend")
+    raise unknown("backend", source, catalog())
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -59,12 +85,20 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _build(factory: Any, spec: BackendSpec) -> Backend:
-    if not (isinstance(factory, type) and issubclass(factory, Backend)):
-        raise UsageError(f"{spec.argument}: not a backend; subclass kernelproof.Backend")
+    if _implements_onnx(factory):
+        with importing("onnx"):
+            from .onnx.standard import StandardBackend
+        factory = partial(StandardBackend, factory)
+    elif not (isinstance(factory, type) and issubclass(factory, Backend)):
+        raise UsageError(
+            f"{spec.argument}: not a backend; "
+            "subclass kernelproof.Backend or onnx.backend.base.Backend"
+        )
     accepted = inspect.signature(factory).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         for option in spec.options.keys() - accepted.keys():
             if not accepted:
                 raise UsageError(f"{spec.argument}: this backend takes no options")
             raise UsageError(f"{spec.argument}: {unknown('option', option, accepted)}")
-    return factory(**spec.options)
+    backend: Backend = factory(**spec.options)
+    return backend

@@ -1,0 +1,65 @@
+"""OpenVINO, on one of its devices and at a stated precision."""
+
+from collections.abc import Set as AbstractSet
+
+from ...core.errors import Unavailable
+from ...core.numerics import LIBRARY
+from ...core.tensors import Array
+from ..base import Device
+from .numerics import WIDENING
+from .packages import importing
+from .refusals import OPENVINO
+
+with importing("onnx", "openvino"):
+    import onnx
+    import openvino
+
+    from .one_node import OneNodeBackend, Session, choice, schemas
+
+
+class OpenVino(OneNodeBackend):
+    """Left alone, OpenVINO picks bf16 or f16 where the hardware has it; here f32 is the default."""
+
+    name = "openvino"
+    default_examples = 60
+    refusals = OPENVINO
+
+    def __init__(self, device: str = "CPU", precision: str = "f32", weights: str = "fed") -> None:
+        super().__init__(weights)
+        self.precision = choice("precision", precision, "f32", "f16", "bf16")
+        self.core = openvino.Core()
+        found = self.core.available_devices
+        if device not in {*found, *(name.partition(".")[0] for name in found)}:
+            raise Unavailable(
+                f"OpenVINO finds no device {device}; choose from {', '.join(found)}, "
+                "or install that device's driver"
+            )
+        self.target = device
+        self.numeric_model = WIDENING if precision == "f32" else LIBRARY
+
+    def ops(self) -> AbstractSet[str]:
+        return schemas().keys()
+
+    def prepare(self, model: onnx.ModelProto) -> Session:
+        config = {"INFERENCE_PRECISION_HINT": self.precision}
+        if self.target == "CPU":
+            config |= {"INFERENCE_NUM_THREADS": "1", "ENABLE_CPU_PINNING": "NO"}
+        graph = self.core.read_model(model.SerializeToString())
+        compiled = self.core.compile_model(graph, self.target, config)
+        request = compiled.create_infer_request()
+        ports = {name: index for index, port in enumerate(compiled.inputs) for name in port.names}
+
+        def session(inputs: dict[str, Array]) -> list[Array]:
+            # An input that the op doesn't read has no port.
+            fed = {ports[name]: x for name, x in inputs.items() if name in ports}
+            return list(request.infer(fed).to_tuple())
+
+        return session
+
+    def device(self) -> Device:
+        hardware = str(self.core.get_property(self.target, "FULL_DEVICE_NAME")).strip()
+        return Device(
+            f"{self.target} ({hardware}) at {self.precision}",
+            {"openvino": openvino.__version__.partition("-")[0], "onnx": onnx.__version__},
+            details={"device": self.target, "precision": self.precision, "weights": self.weights},
+        )

@@ -1,0 +1,80 @@
+"""Any module or class that implements `onnx.backend.base.Backend`, as a kernelproof backend."""
+
+import sys
+from collections.abc import Set as AbstractSet
+from typing import Any
+from unittest import SkipTest
+
+import onnx
+
+from ...core.errors import Unavailable, Unsupported, one_line
+from ...core.tensors import Array
+from ..base import Device
+from .one_node import OneNodeBackend, Session, schemas
+from .refusals import ONNXRUNTIME, OPENVINO
+
+
+class StandardBackend(OneNodeBackend):
+    """That interface has no list of ops, so one that a runtime lacks is uncovered, not missing."""
+
+    refusals = (*ONNXRUNTIME, *OPENVINO)  # many such backends wrap one of these
+
+    def __init__(self, implementation: Any, device: str = "CPU", weights: str = "fed") -> None:
+        super().__init__(weights)
+        self.name = implementation.__name__
+        self.numeric_model = getattr(implementation, "numeric_model", self.numeric_model)
+        self._implementation = implementation
+        self._device = device
+        if not self._asks("supports_device", device):
+            raise Unavailable(f"it doesn't support the device {device}; name another with device=")
+
+    def _asks(self, question: str, *arguments: Any) -> bool:
+        """A module may leave out the methods to which the base class answers yes."""
+        method = getattr(self._implementation, question, None)
+        return method is None or bool(method(*arguments))
+
+    def ops(self) -> AbstractSet[str]:
+        return schemas().keys()
+
+    def refusal(self, error: Exception) -> str | None:
+        # ONNX's own test runner skips on SkipTest, from which its "not supposed to" error derives.
+        if isinstance(error, NotImplementedError | SkipTest):
+            return one_line(error) or type(error).__name__
+        return super().refusal(error)
+
+    def prepare(self, model: onnx.ModelProto) -> Session:
+        model = _with_output_types(model)
+        if not self._asks("is_compatible", model, self._device):
+            raise Unsupported("is_compatible says no")
+        prepared = self._implementation.prepare(model, self._device)
+        names = [port.name for port in model.graph.input]
+
+        def session(inputs: dict[str, Array]) -> list[Array]:
+            outputs = prepared.run([inputs[name] for name in names])
+            if not isinstance(outputs, list | tuple):
+                raise TypeError(f"run must return a tuple of arrays, not {type(outputs).__name__}")
+            return list(outputs)
+
+        return session
+
+    def device(self) -> Device:
+        module = getattr(self._implementation, "__module__", self.name)
+        package = module.partition(".")[0]
+        versions = {"onnx": onnx.__version__}
+        if version := getattr(sys.modules.get(package), "__version__", None):
+            versions[package] = version
+        return Device(self._device, versions, details={"weights": self.weights})
+
+
+def _with_output_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The interface runs ONNX's checker, which wants a dtype and a shape for every output."""
+    model = onnx.shape_inference.infer_shapes(model)
+    inferred = {value.name: value.type for value in model.graph.value_info}
+    for output in model.graph.output:
+        output.type.MergeFrom(inferred.get(output.name, onnx.TypeProto()))
+        if not output.type.tensor_type.HasField("shape"):
+            raise Unsupported("ONNX's shape inference finds no rank for an output")
+        for size in output.type.tensor_type.shape.dim:
+            size.Clear()  # the sizes are the backend's to work out
+    del model.graph.value_info[:]
+    return model

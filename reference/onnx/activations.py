@@ -1,0 +1,180 @@
+"""Activation functions, each bounded by the formula that the specification gives for it."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from ...core.tensors import Array
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded, choose, integer_result
+from ..draw import Call, Draw
+from ..functions import function
+from ..op import FLOAT, require
+from ..ops import binary, unary
+from ..ops.normalization import either
+from ..registry import get_op, op
+from ..values import mapped
+from .common import FLOATS, NUMBERS, SIGNED, WIDE, require_like, single
+from .unary import one_tensor
+
+_AT_INFINITY = "a formula that gives NaN at an infinity"
+
+
+@op("onnx.Relu", one_tensor("X"), SIGNED)
+def relu(X: Array) -> Bounded:
+    result: Bounded = get_op("Relu").reference(X)
+    return result
+
+
+@op(
+    "onnx.LeakyRelu",
+    one_tensor("X", alpha=(0.01, 0.1, 0.2, 0, 1, 3, -0.5)),
+    FLOATS,
+    bound="one product",
+)
+def leaky_relu(fp: Arithmetic, X: Array, *, alpha: float = 0.01) -> Bounded:
+    result = unary.leaky_relu(fp, X, alpha=alpha)
+    return result.leave_open(_AT_INFINITY, np.isinf(X) & (alpha == 0))
+
+
+def _prelu_calls(draw: Draw) -> Call:
+    shape = draw.shape()
+    per_channel = (shape[1], *[1] * (len(shape) - 2)) if len(shape) > 1 else ()
+    slope = draw.pick(shape, per_channel, shape[-1:], draw.broadcastable(shape))
+    return Call({"X": draw.tensor(shape), "slope": draw.tensor(slope)})
+
+
+@op("onnx.PRelu", _prelu_calls, WIDE, bound="one product", traits=binary.broadcast_traits)
+def prelu(fp: Arithmetic, X: Array, slope: Array) -> Bounded:
+    binary.require_alike(X, slope)
+    require(np.broadcast(X, slope).shape == X.shape, "inputs.slope: must broadcast to X's shape")
+    if X.dtype.kind == "f":
+        return binary.prelu(fp, X, slope)
+    return integer_result(np.multiply, X, np.where(X < 0, slope, X.dtype.type(1)))
+
+
+@op("onnx.ThresholdedRelu", one_tensor("X", alpha=(1.0, 2, 0.5, 0, -1.5)), FLOATS)
+def thresholded_relu(X: Array, *, alpha: float = 1.0) -> Bounded:
+    result = Bounded.exact(np.where(np.float32(alpha) < X, X, X.dtype.type(0)))
+    return result.leave_open("the order of NaN", X != X)
+
+
+def _elu(fp: Arithmetic, x: Array, alpha: float, exponent: Bounded | Array) -> Bounded:
+    return choose(x > 0, fp.of(x), fp.mul(alpha, function(fp, "expm1", exponent)))
+
+
+_EXPONENTIAL = "inherited from expm1 and the products"
+
+
+@op("onnx.Elu", one_tensor("X", alpha=(1.0, 2, 0.5, 0.1, -1)), FLOATS, bound=_EXPONENTIAL)
+def elu(fp: Arithmetic, X: Array, *, alpha: float = 1.0) -> Bounded:
+    return _elu(fp, X, alpha, X)
+
+
+@op(
+    "onnx.Selu",
+    one_tensor("X", alpha=(unary.SELU_ALPHA, 2, 0.5), gamma=(unary.SELU_SCALE, 3, 0.1)),
+    FLOATS,
+    bound=_EXPONENTIAL,
+)
+def selu(
+    fp: Arithmetic, X: Array, *, alpha: float = unary.SELU_ALPHA, gamma: float = unary.SELU_SCALE
+) -> Bounded:
+    return fp.mul(gamma, _elu(fp, X, alpha, X))
+
+
+@op("onnx.Celu", one_tensor("X", alpha=(1.0, 2, 0.5, 0.1)), FLOAT, bound=_EXPONENTIAL)
+def celu(fp: Arithmetic, X: Array, *, alpha: float = 1.0) -> Bounded:
+    require(alpha > 0, "attrs.alpha: must be positive")
+    return _elu(fp, X, alpha, fp.div(X, alpha))
+
+
+def _saturated(fp: Arithmetic, x: Bounded, high: float) -> Bounded:
+    """`x` clamped to [0, high]. Well beyond a limit, its error is gone."""
+    beyond = (x.value + x.error <= 0) | (x.value - x.error >= high)
+    return replace(fp.clip(x, 0, high), error=np.where(beyond, 0.0, x.error))
+
+
+@op(
+    "onnx.HardSigmoid",
+    one_tensor("X", alpha=(0.2, 1 / 6, 0.5, -1), beta=(0.5, 0.6, 0, -1)),
+    FLOATS,
+    bound="inherited from alpha·x + beta",
+)
+def hard_sigmoid(fp: Arithmetic, X: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Bounded:
+    return _saturated(fp, fp.add(fp.mul(alpha, X), beta), 1)
+
+
+@op(
+    "onnx.HardSwish",
+    one_tensor("X"),
+    FLOATS,
+    bound="inherited from x·HardSigmoid(x), or from x·Relu6(x + 3)/6",
+)
+def hard_swish(fp: Arithmetic, X: Array) -> Bounded:
+    sixth = fp.div(_saturated(fp, fp.add(X, 3.0), 6), 6.0)
+    result = either(fp.mul(X, hard_sigmoid(fp, X, alpha=1 / 6)), fp.mul(X, sixth))
+    return result.leave_open(_AT_INFINITY, np.isneginf(X))
+
+
+@op("onnx.Softsign", one_tensor("input"), FLOATS, bound="inherited from x/(1 + |x|)")
+def softsign(fp: Arithmetic, input: Array) -> Bounded:
+    return fp.div(input, fp.add(1.0, np.abs(input))).leave_open(_AT_INFINITY, np.isinf(input))
+
+
+@op("onnx.Mish", one_tensor("X"), FLOATS, bound="inherited from x·tanh(softplus x)")
+def mish(fp: Arithmetic, X: Array) -> Bounded:
+    result = fp.mul(X, function(fp, "tanh", function(fp, "softplus", X)))
+    return result.leave_open(_AT_INFINITY, np.isneginf(X))
+
+
+@op(
+    "onnx.Gelu",
+    one_tensor("X", approximate=("none", "tanh")),
+    FLOATS,
+    bound="inherited from x/2·(1 + erf(x/√2)), or from the formula with tanh",
+)
+def gelu(fp: Arithmetic, X: Array, *, approximate: Literal["none", "tanh"] = "none") -> Bounded:
+    if approximate == "none":
+        step = function(fp, "erf", fp.div(X, math.sqrt(2)))
+    else:
+        cubic = fp.add(X, fp.mul(0.044715, fp.mul(fp.mul(X, X), X)))
+        step = function(fp, "tanh", fp.mul(math.sqrt(2 / math.pi), cubic))
+    result = fp.mul(fp.mul(0.5, X), fp.add(1.0, step))
+    return result.leave_open(_AT_INFINITY, np.isneginf(X))
+
+
+@op(
+    "onnx.Shrink",
+    one_tensor("input", lambd=(0.5, 1.5, 0, 2), bias=(0.0, 1.5, 1, -2)),
+    FLOATS,
+    bound="one rounding",
+    differs="Floats only: the specification doesn't say how its float bias meets an integer.",
+)
+def shrink(fp: Arithmetic, input: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Bounded:
+    require(lambd >= 0, "attrs.lambd: must not be negative")
+    moved = choose(input < 0, fp.add(input, bias), fp.sub(input, bias))
+    result = choose(np.abs(input) > np.float32(lambd), moved, fp.of(np.zeros_like(input)))
+    return result.leave_open("the order of NaN", input != input)
+
+
+def _clip_calls(draw: Draw) -> Call:
+    low = draw.tensor((), draw.pick(None, mapped(np.zeros_like), mapped(lambda x: -np.abs(x))))
+    high = draw.tensor((), draw.pick(None, mapped(np.abs), mapped(lambda x: np.full_like(x, 6))))
+    limits = {name: x for name, x in (("min", low), ("max", high)) if not draw.one_in(4)}
+    return Call({"input": draw.tensor(draw.shape()), **limits})
+
+
+@op("onnx.Clip", _clip_calls, NUMBERS)
+def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Bounded:
+    require_like(input, min=min, max=max)
+    raised = input if min is None else np.maximum(input, single("min", min))
+    result = Bounded.exact(raised if max is None else np.minimum(raised, single("max", max)))
+    limits = [limit for limit in (min, max) if limit is not None]
+    # The text makes an absent limit the largest finite number; ONNX's function body skips it.
+    result = result.leave_open(
+        "an infinity with no limit", np.isinf(result.value) & (len(limits) < 2)
+    )
+    return result.leave_open("a limit that is NaN", any(np.isnan(limit) for limit in limits))

@@ -1,0 +1,183 @@
+"""Ops of several tensors, element by element, with broadcasting."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array, Shape
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded
+from ..draw import Call, Draw, Tensor
+from ..functions import power
+from ..op import BOOL, require
+from ..ops import binary as core
+from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
+from ..ops.reduction import averaged
+from ..registry import op
+from ..signature import Indices
+from ..values import Filler, Palette, Values, below, between, mapped, mostly
+from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype
+
+
+def _pair(draw: Draw, second: Values | None = None) -> dict[str, Tensor]:
+    left, right = broadcast_shapes(draw)
+    return {"A": draw.tensor(left), "B": draw.tensor(right, second)}
+
+
+def _binary(
+    name: str,
+    dtypes: tuple[str, ...],
+    formula: core.Formula,
+    second: Values | None = None,
+    **details: str,
+) -> None:
+    def reference(fp: Arithmetic, A: Array, B: Array) -> Any:
+        require_alike(A, B)
+        return formula(fp, A, B)
+
+    def strategy(draw: Draw) -> Call:
+        return Call(_pair(draw, second))
+
+    op(f"onnx.{name}", strategy, dtypes, traits=broadcast_traits, **details)(reference)
+
+
+def _exact(name: str, formula: Callable[[Array, Array], Any], dtypes: tuple[str, ...]) -> None:
+    _binary(name, dtypes, lambda fp, a, b: formula(a, b))
+
+
+_binary("Add", NUMBERS, core.add, bound="one rounding")
+_binary("Sub", NUMBERS, core.subtract, bound="one rounding")
+_binary("Mul", NUMBERS, core.multiply, bound="one rounding")
+_exact("Equal", np.equal, EVERY)
+_exact("Greater", np.greater, NUMBERS)
+_exact("GreaterOrEqual", np.greater_equal, NUMBERS)
+_exact("Less", np.less, NUMBERS)
+_exact("LessOrEqual", np.less_equal, NUMBERS)
+_exact("And", np.logical_and, BOOL)
+_exact("Or", np.logical_or, BOOL)
+_exact("Xor", np.logical_xor, BOOL)
+_exact("BitwiseAnd", np.bitwise_and, INTEGERS)
+_exact("BitwiseOr", np.bitwise_or, INTEGERS)
+_exact("BitwiseXor", np.bitwise_xor, INTEGERS)
+
+
+def _divisors(filler: Filler, dtype: str, shape: Shape) -> Array:
+    """One zero may fail a whole integer call, so only one palette has any."""
+    values = filler.fill(dtype, shape)
+    if values.dtype.kind == "f" or filler.palette is Palette.SPECIAL:
+        return values
+    return np.where(values == 0, values.dtype.type(3), values)
+
+
+def truncated_quotient(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b
+
+
+def _divide(fp: Arithmetic, a: Array, b: Array) -> Bounded:
+    return fp.div(a, b) if a.dtype.kind == "f" else core.integer_division(truncated_quotient, a, b)
+
+
+_binary("Div", NUMBERS, _divide, _divisors, bound="the model's division")
+
+
+def _mod_calls(draw: Draw) -> Call:
+    return Call(_pair(draw, _divisors), {"fmod": 1 if draw.dtype in FLOATS else draw.pick(0, 0, 1)})
+
+
+@op("onnx.Mod", _mod_calls, NUMBERS, traits=broadcast_traits)
+def mod(A: Array, B: Array, *, fmod: Flag = 0) -> Bounded:
+    require_alike(A, B)
+    if A.dtype.kind != "f":
+        return core.integer_division(np.fmod if fmod else np.mod, A, B)
+    require(fmod, "attrs.fmod: must be 1 for floats")
+    return Bounded.exact(np.fmod(A, B))  # the specification asks for the exact remainder
+
+
+def _pow_calls(draw: Draw) -> Call:
+    left, right = broadcast_shapes(draw)
+    others = WIDE if draw.dtype in FLOATS else ("int64", "int32")
+    dtype = draw.pick(*others) if draw.one_in(4) else draw.dtype
+    exponent = Tensor(dtype, right, mostly(between(-4, 6)) if dtype in FLOATS else below(7))
+    if draw.one_in(4):  # runtimes have fast paths for the usual constants
+        constant = draw.pick(2, 3, *((0.5, -0.5, -1) if dtype in FLOATS else ()))
+        exponent = Tensor(dtype, (), np.array(constant))
+    return Call({"X": draw.tensor(left, mostly(mapped(np.abs))), "Y": exponent})
+
+
+def _pow_traits(case: Case) -> Iterator[str]:
+    yield from broadcast_traits(case)
+    if case.inputs["X"].dtype != case.inputs["Y"].dtype:
+        yield "mixed-dtypes"
+
+
+@op("onnx.Pow", _pow_calls, WIDE, bound="the model's, for this function", traits=_pow_traits)
+def raised(fp: Arithmetic, X: Array, Y: Array) -> Bounded:
+    require_dtype("Y", Y, *NUMBERS)
+    require_alike(X, whole := Y.astype(X.dtype))
+    if X.dtype.kind != "f":
+        result: Bounded = core.raised(fp, X, whole)
+        return result.leave_open("integer to a fractional power", whole != Y)
+    # C's pow and sqrt part at −∞, and runtimes take a root for a half.
+    root_of_infinity = np.isneginf(X) & (np.abs(Y) == 0.5)
+    return power(fp, X, Y).leave_open("the square root of −∞", root_of_infinity)
+
+
+def _shift_calls(draw: Draw) -> Call:
+    left, right = broadcast_shapes(draw)
+    inputs = {"X": draw.tensor(left), "Y": draw.tensor(right, below(8))}
+    return Call(inputs, {"direction": draw.pick("LEFT", "RIGHT")})
+
+
+@op("onnx.BitShift", _shift_calls, ("uint8",), traits=broadcast_traits)
+def bit_shift(X: Array, Y: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Bounded:
+    require_alike(X, Y)
+    result = Bounded.exact(X << Y if direction == "LEFT" else X >> Y)
+    return result.leave_open("a shift by the whole width or more", Y >= 8)
+
+
+def _variadic_calls(draw: Draw) -> Call:
+    shape, same = draw.shape(limit=2100), draw.flag()
+    shapes = [
+        shape if same or draw.flag() else draw.broadcastable(shape)
+        for _ in range(draw.pick(1, 2, 2, 2, 3, 4, 9))
+    ]
+    return Call({str(index): draw.tensor(sizes) for index, sizes in enumerate(shapes)})
+
+
+def _variadic(
+    name: str, dtypes: tuple[str, ...], formula: Callable[[Arithmetic, Array], Any], **details: str
+) -> None:
+    """`formula` gets the inputs stacked along a first axis."""
+
+    def reference(fp: Arithmetic, *tensors: Array) -> Any:
+        require_alike(*tensors)
+        # A chain of elementwise steps stores each partial result in the tensors' dtype.
+        stepwise = Arithmetic(replace(fp.model, accumulator=None), fp.dtype)
+        return formula(stepwise, np.stack(np.broadcast_arrays(*tensors)))
+
+    op(f"onnx.{name}", _variadic_calls, dtypes, traits=broadcast_traits, **details)(reference)
+
+
+_variadic("Max", NUMBERS, lambda fp, stack: reduce(np.maximum, stack))
+_variadic("Min", NUMBERS, lambda fp, stack: reduce(np.minimum, stack))
+_variadic("Sum", FLOATS, lambda fp, stack: fp.sum(stack, 0), bound="a sum of n terms")
+_variadic(
+    "Mean", FLOATS, lambda fp, stack: averaged(fp, stack, (0,), False), bound="a sum of n quotients"
+)
+
+
+def _where_calls(draw: Draw) -> Call:
+    shape, same = draw.shape(), draw.one_in(3)
+    condition, x, y = (shape if same or draw.flag() else draw.broadcastable(shape) for _ in "cxy")
+    return Call({"condition": Tensor("bool", condition), "X": draw.tensor(x), "Y": draw.tensor(y)})
+
+
+@op("onnx.Where", _where_calls, EVERY, traits=broadcast_traits)
+def where(condition: Indices, X: Array, Y: Array) -> Array:
+    require_dtype("condition", condition, "bool")
+    require_alike(X, Y)
+    return np.where(condition, X, Y)

@@ -1,0 +1,100 @@
+"""What the ONNX ops share: dtypes, flags, and inputs that hold parameters.
+
+Names and meanings are those of opset 23. The attribute `outputs`, where an op has it, stands for
+the length of a node's output list.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ...core.tensors import Array, dtype_name
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded
+from ..draw import Draw, Tensor
+from ..op import require
+
+FLOATS = ("float32", "float16")
+BYTES = ("uint8", "int8")
+INTEGERS = ("int64", "int32", *BYTES)
+WIDE = (*FLOATS, "int64", "int32")
+SIGNED = (*WIDE, "int8")
+NUMBERS = (*FLOATS, *INTEGERS)
+EVERY = (*NUMBERS, "bool")
+
+Flag: TypeAlias = Literal[0, 1]
+# The numbers of TensorProto.DataType.
+DataType: TypeAlias = Literal[1, 2, 3, 6, 7, 9, 10]
+DATA_TYPES = {1: "float32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10: "float16"}
+
+OUTPUTS = "`outputs` is how many of the optional outputs the node lists."
+
+
+def fixed(values: Any, dtype: str = "int64") -> Tensor:
+    """An input that is part of a call's structure, such as a list of axes."""
+    array = np.array(values, dtype)
+    return Tensor(dtype, array.shape, array)
+
+
+def draw_flag(draw: Draw) -> int:
+    return int(draw.flag())
+
+
+def draw_index_dtype(draw: Draw) -> str:
+    return draw.pick("int64", "int64", "int32")
+
+
+def either_end(draw: Draw, axes: Sequence[int], rank: int) -> list[int]:
+    """`axes`, some of them counted from the end."""
+    return [axis % rank - rank * draw.one_in(4) for axis in axes]
+
+
+def some_axes(draw: Draw, rank: int) -> list[int]:
+    """At least one axis, in any order."""
+    return either_end(draw, draw.permutation(range(rank))[: draw.integer(1, rank)], rank)
+
+
+def require_dtype(name: str, tensor: Array, *dtypes: str) -> None:
+    require(dtype_name(tensor) in dtypes, f"inputs.{name}.dtype: must be {' or '.join(dtypes)}")
+
+
+def require_like(lead: Array, **others: Array | None) -> None:
+    for name, tensor in others.items():
+        if tensor is not None:
+            require_dtype(name, tensor, dtype_name(lead))
+
+
+def listed(name: str, tensor: Array, *, or_int32: bool = False) -> list[int]:
+    """The numbers of a vector of sizes or axes."""
+    require_dtype(name, tensor, "int64", *["int32"] * or_int32)
+    require(tensor.ndim == 1, f"inputs.{name}: must have rank 1")
+    return list(tensor.tolist())
+
+
+def single(name: str, tensor: Array) -> Array:
+    """A scalar. Exporters also write one as a vector of one element, and runtimes take that."""
+    require(tensor.shape in ((), (1,)), f"inputs.{name}: must be a scalar")
+    return tensor.reshape(())
+
+
+def counted(field: str, axes: Sequence[int], rank: int) -> list[int]:
+    """`axes` from the front, in their own order."""
+    require(all(-rank <= axis < rank for axis in axes), f"{field}: no such axis at rank {rank}")
+    forward = [axis % rank for axis in axes]
+    require(len(set(forward)) == len(forward), f"{field}: names an axis twice")
+    return forward
+
+
+def axis_of(axis: int, rank: int) -> int:
+    return counted("attrs.axis", [axis], rank)[0]
+
+
+def in_dtype(fp: Arithmetic, dtype: str) -> Arithmetic:
+    """The same model's arithmetic on another dtype."""
+    return fp if fp.dtype == dtype else Arithmetic(fp.model, dtype)
+
+
+def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
+    """A float32 intermediate, stored in the dtype of `fp`."""
+    return wide if wide.dtype == fp.dtype else fp.result(wide.value, wide.error, wide)

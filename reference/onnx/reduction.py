@@ -1,0 +1,242 @@
+"""Reductions and scans along axes, and the Softmax family."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded, choose, integer_result
+from ..draw import Call, Draw
+from ..functions import function
+from ..ops import reduction as core
+from ..ops.matmul import contraction
+from ..ops.normalization import either
+from ..ops.unary import POSITIVE
+from ..registry import op
+from ..signature import Axis, Indices
+from ..values import Values
+from .binary import truncated_quotient
+from .common import (
+    EVERY,
+    FLOATS,
+    WIDE,
+    Flag,
+    axis_of,
+    counted,
+    draw_flag,
+    draw_index_dtype,
+    either_end,
+    fixed,
+    listed,
+    require_dtype,
+    single,
+)
+from .shrinks import without_unit_axes
+
+Reducer = Callable[[Arithmetic, Array, tuple[int, ...], bool], Bounded]
+
+_FLOATS_ONLY = "Floats only: the specification doesn't say how to round an integer result."
+
+
+def _reduced_axes(data: Array, axes: Array | None, noop: int) -> tuple[int, ...]:
+    named = [] if axes is None else listed("axes", axes)
+    return tuple(counted("inputs.axes", named, data.ndim) if named or noop else range(data.ndim))
+
+
+def _reduction_traits(case: Case) -> Iterator[str]:
+    data = case.inputs["data"]
+    axes = _reduced_axes(data, case.inputs.get("axes"), case.attrs["noop_with_empty_axes"])
+    if sorted(axes) != list(range(data.ndim - len(axes), data.ndim)):
+        yield "outer-axis"
+
+
+def _reduction(
+    name: str, dtypes: tuple[str, ...], values: Values | None = None, **details: str
+) -> Callable[[Reducer], Reducer]:
+    def strategy(draw: Draw) -> Call:
+        shape, axes = core.shape_and_axes(draw)
+        inputs = {"data": draw.tensor(shape, values)}
+        if axes is not None:
+            named = [axes] if isinstance(axes, int) else axes
+            inputs["axes"] = fixed(either_end(draw, named, len(shape)))
+        noop = draw.one_in(8 if axes else 3)
+        return Call(inputs, {"keepdims": draw_flag(draw), "noop_with_empty_axes": int(noop)})
+
+    def declare(reducer: Reducer) -> Reducer:
+        @op(
+            f"onnx.Reduce{name}",
+            strategy,
+            dtypes,
+            traits=_reduction_traits,
+            shrinks=without_unit_axes(),
+            **details,
+        )
+        def reference(
+            fp: Arithmetic,
+            data: Array,
+            axes: Indices | None = None,
+            *,
+            keepdims: Flag = 1,
+            noop_with_empty_axes: Flag = 0,
+        ) -> Bounded:
+            reduced = _reduced_axes(data, axes, noop_with_empty_axes)
+            return reducer(fp, data, reduced, bool(keepdims))
+
+        return reducer
+
+    return declare
+
+
+def _count(x: Array, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+@_reduction("Sum", WIDE, bound="a sum of n terms")
+def _sum(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    return contraction(fp, lambda x: x.sum(axes, keepdims=keep), x, terms=_count(x, axes))
+
+
+@_reduction("SumSquare", WIDE, bound="a sum of n products")
+def sum_of_squares(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    terms = _count(x, axes)
+    return contraction(fp, lambda a, b: (a * b).sum(axes, keepdims=keep), x, x, terms=terms)
+
+
+@_reduction("L1", WIDE, bound="a sum of n terms")
+def l1_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    if x.dtype.kind == "f":
+        return fp.sum(np.abs(x), axes, keep)
+    return integer_result(lambda x: np.abs(x).sum(axes, keepdims=keep), x)
+
+
+@_reduction("L2", FLOATS, bound="inherited from √Σx²", differs=_FLOATS_ONLY)
+def l2_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    return function(fp, "sqrt", sum_of_squares(fp, x, axes, keep))
+
+
+@_reduction("Mean", WIDE, bound="a sum of n quotients; for integers, either neighbour")
+def _mean(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    count = _count(x, axes)
+    if x.dtype.kind == "f":
+        result = core.averaged(fp, x, axes, keep)
+    else:
+        total, divisor = _sum(fp, x, axes, keep), np.array(max(count, 1), x.dtype)
+        result = replace(total, value=np.asarray(truncated_quotient(total.value, divisor)))
+        other = result.value + np.sign(np.fmod(total.value, divisor))
+        result = result.accepting(lambda got: got[0] == other)
+    return result.leave_open("the mean of no elements", not count, may_raise=True)
+
+
+@_reduction("Prod", WIDE, core.near_one, bound="a product of n terms")
+def _product(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    return core.multiplied(fp, lambda x: x.prod(axes, keepdims=keep), x, _count(x, axes))
+
+
+def _extreme(pick: Callable[..., Any]) -> Reducer:
+    """ONNX defines the extreme of no elements, so nothing is left open."""
+    return lambda fp, x, axes, keep: replace(core.extreme(pick, x, axes, keep), open=())
+
+
+_reduction("Max", EVERY)(_extreme(np.max))
+_reduction("Min", EVERY)(_extreme(np.min))
+
+
+@_reduction("LogSum", FLOATS, POSITIVE, bound="inherited from log Σx", differs=_FLOATS_ONLY)
+def _log_sum(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    total = fp.sum(x, axes, keep)
+    sign_in_doubt = (total.error > 0) & (np.abs(total.value) <= total.error)
+    return function(fp, "log", total).unjudged(sign_in_doubt)
+
+
+def _shifted_log_sum(fp: Arithmetic, x: Array, axes: Any) -> tuple[Bounded, Bounded, Array]:
+    """x − max x, the log of the sum of its exponentials, and max x."""
+    shifted, exponential = core.shifted_exponentials(fp, x, axes)
+    logarithm = function(fp, "log", fp.sum(exponential, axes, keepdims=True))
+    return shifted, logarithm, x.max(axes, keepdims=True, initial=-np.inf)
+
+
+@_reduction(
+    "LogSumExp",
+    FLOATS,
+    bound="inherited from max + log Σ exp(x − max), or from log Σ exp x where that is in range",
+    differs=_FLOATS_ONLY,
+)
+def _log_sum_exp(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
+    _, logarithm, top = _shifted_log_sum(fp, x, axes)
+    plain = function(fp, "log", fp.sum(function(fp, "exp", x), axes, keepdims=True))
+    in_range = np.isfinite(plain.error) & (top > math.log(fp.tiny) / 2)
+    result = either(
+        fp.add(top, logarithm), replace(plain, error=np.where(in_range, plain.error, 0))
+    )
+    result = choose(np.isinf(top), fp.of(top), result)
+    return result if keep else result.moved(lambda y: y.squeeze(axes))
+
+
+def _cumsum_calls(draw: Draw) -> Call:
+    shape, axis = core.shape_and_axis(draw, limit=6000)
+    inputs = {"x": draw.tensor(shape), "axis": fixed(axis, draw_index_dtype(draw))}
+    return Call(inputs, {"exclusive": draw_flag(draw), "reverse": draw_flag(draw)})
+
+
+@op(
+    "onnx.CumSum",
+    _cumsum_calls,
+    WIDE,
+    bound="a sum of k terms at place k",
+    shrinks=without_unit_axes(),
+)
+def cumsum(
+    fp: Arithmetic, x: Array, axis: Indices, *, exclusive: Flag = 0, reverse: Flag = 0
+) -> Bounded:
+    require_dtype("axis", axis, "int64", "int32")
+    (along,) = counted("inputs.axis", [int(single("axis", axis))], x.ndim)
+    return core.cumsum(fp, x, axis=along, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+def _softmax_calls(draw: Draw) -> Call:
+    shape, axis = core.shape_and_axis(draw, limit=6000)
+    return Call({"input": draw.tensor(shape)}, {"axis": -1 if draw.one_in(4) else axis})
+
+
+def outer_axis(case: Case) -> Iterator[str]:
+    rank = next(iter(case.inputs.values())).ndim
+    if case.attrs["axis"] % rank != rank - 1:
+        yield "outer-axis"
+
+
+@op(
+    "onnx.Softmax",
+    _softmax_calls,
+    FLOATS,
+    bound="inherited from exp(x − max) / Σ exp(x − max)",
+    traits=outer_axis,
+)
+def softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
+    return core.softmax_along(fp, input, axis_of(axis, input.ndim))
+
+
+@op(
+    "onnx.LogSoftmax",
+    _softmax_calls,
+    FLOATS,
+    bound="inherited from x − max − log Σ exp(x − max)",
+    traits=outer_axis,
+)
+def log_softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
+    shifted, logarithm, top = _shifted_log_sum(fp, input, axis_of(axis, input.ndim))
+    return fp.sub(shifted, logarithm).leave_open("softmax with an infinite maximum", np.isinf(top))
+
+
+@op("onnx.Hardmax", _softmax_calls, FLOATS, traits=outer_axis)
+def hardmax(input: Array, *, axis: Axis = -1) -> Bounded:
+    axis = axis_of(axis, input.ndim)
+    marks = np.zeros_like(input)
+    if input.size:
+        np.put_along_axis(marks, input.argmax(axis, keepdims=True), 1, axis)
+    unordered = np.isnan(input).any(axis, keepdims=True)
+    return Bounded.exact(marks).leave_open("the order of NaN", unordered)

@@ -1,0 +1,157 @@
+"""Ops of one tensor, element by element, and casts."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core.tensors import Array, dtype_name
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded, choose
+from ..draw import Call, Draw, Tensor
+from ..functions import function
+from ..op import BOOL, require
+from ..ops import unary as core
+from ..registry import op
+from ..signature import Indices
+from ..values import Values, mapped, mostly
+from .common import (
+    DATA_TYPES,
+    EVERY,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    OUTPUTS,
+    SIGNED,
+    DataType,
+    Flag,
+    fixed,
+    require_dtype,
+    single,
+)
+
+
+def one_tensor(
+    name: str, values: Values | None = None, **attrs: tuple[Any, ...]
+) -> Callable[[Draw], Call]:
+    """Calls with one input, and each attribute picked from its options."""
+    return lambda draw: Call(
+        {name: draw.tensor(draw.shape(), values)},
+        {attr: draw.pick(*options) for attr, options in attrs.items()},
+    )
+
+
+def _unary(
+    name: str,
+    operand: str,
+    formula: Callable[[Arithmetic, Array], Any],
+    dtypes: tuple[str, ...] = FLOATS,
+    values: Values | None = None,
+    **details: str,
+) -> None:
+    """The specification calls the operand of some ops `X`, and of others `input`."""
+
+    def of_x(fp: Arithmetic, X: Array) -> Any:
+        return formula(fp, X)
+
+    def of_input(fp: Arithmetic, input: Array) -> Any:
+        return formula(fp, input)
+
+    declare = op(f"onnx.{name}", one_tensor(operand, values), dtypes, **details)
+    declare(of_x if operand == "X" else of_input)
+
+
+def _elementary(name: str, operand: str = "input", values: Values | None = None) -> None:
+    def formula(fp: Arithmetic, x: Array) -> Bounded:
+        return function(fp, name.lower(), x)
+
+    _unary(name, operand, formula, FLOATS, values, bound="the model's, for this function")
+
+
+for _name in ("Exp", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Erf"):
+    _elementary(_name)
+for _name in ("Asin", "Acos", "Atanh"):
+    _elementary(_name, values=core.UNIT_INTERVAL)
+_elementary("Acosh", values=mostly(mapped(lambda x: 1 + np.abs(x))))
+_elementary("Log", values=core.POSITIVE)
+_elementary("Sqrt", "X", core.POSITIVE)
+_elementary("Sigmoid", "X")
+_elementary("Softplus", "X")
+
+_unary("Abs", "X", lambda fp, x: core.absolute(x), NUMBERS)
+_unary("Neg", "X", lambda fp, x: core.negative(x), SIGNED)
+_unary("Sign", "input", lambda fp, x: core.sign(x), NUMBERS)
+_unary("Reciprocal", "X", core.reciprocal, bound="the model's division")
+_unary("Ceil", "X", lambda fp, x: np.ceil(x))
+_unary("Floor", "X", lambda fp, x: np.floor(x))
+_unary("Round", "X", lambda fp, x: np.rint(x))  # halves go to the even neighbour
+_unary("IsNaN", "X", lambda fp, x: np.isnan(x))
+_unary("Not", "X", lambda fp, x: ~x, BOOL)
+_unary("BitwiseNot", "X", lambda fp, x: ~x, INTEGERS)
+_unary("Identity", "input", lambda fp, x: x, EVERY)
+
+
+@op("onnx.IsInf", one_tensor("X", detect_negative=(1, 0), detect_positive=(1, 0)), FLOATS)
+def is_inf(X: Array, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Any:
+    return np.isinf(X) & np.where(X < 0, bool(detect_negative), bool(detect_positive))
+
+
+def _converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
+    if x.dtype.kind in "iu" and np.dtype(dtype).kind in "iu":
+        return Bounded.exact(x.astype(dtype))  # the specification discards the high bits
+    result = core.converted(fp, x, dtype)
+    if dtype != "float16":
+        return result
+    # Out of range is infinity, which a bound around the true value wouldn't ask for.
+    return choose(np.abs(result.value) >= 2.0**16, Bounded.exact(x.astype(dtype)), result)
+
+
+_CAST_BOUND = "exact, but for one rounding to a float"
+
+
+@op("onnx.Cast", one_tensor("input", to=tuple(DATA_TYPES)), EVERY, bound=_CAST_BOUND, fills=3)
+def cast(fp: Arithmetic, input: Array, *, to: DataType, saturate: int = 1) -> Bounded:
+    return _converted(fp, input, DATA_TYPES[to])
+
+
+def _cast_like_calls(draw: Draw) -> Call:
+    target = Tensor(draw.pick(*EVERY), draw.pick((), (1,), (2,)))
+    return Call({"input": draw.tensor(draw.shape()), "target_type": target})
+
+
+@op(
+    "onnx.CastLike",
+    _cast_like_calls,
+    EVERY,
+    bound=_CAST_BOUND,
+    fills=3,
+    traits=lambda case: [f"to-{dtype_name(case.inputs['target_type'])}"],
+)
+def cast_like(fp: Arithmetic, input: Array, target_type: Indices, *, saturate: int = 1) -> Bounded:
+    require_dtype("target_type", target_type, *EVERY)
+    return _converted(fp, input, dtype_name(target_type))
+
+
+def _dropout_calls(draw: Draw) -> Call:
+    inputs = {"data": draw.tensor(draw.shape())}
+    if draw.flag():
+        inputs["ratio"] = fixed(ratio := draw.pick(0.5, 0.1, 0), "float32")
+        if draw.flag():
+            inputs["training_mode"] = fixed(not ratio and draw.flag(), "bool")
+    return Call(inputs, {"outputs": draw.pick(1, 1, 2)})
+
+
+@op("onnx.Dropout", _dropout_calls, FLOATS, differs=f"Only calls that drop nothing. {OUTPUTS}")
+def dropout(
+    data: Array,
+    ratio: Indices | None = None,
+    training_mode: Indices | None = None,
+    *,
+    seed: int | None = None,
+    outputs: Literal[1, 2] = 1,
+) -> list[Array]:
+    share = 0.5 if ratio is None else single("ratio", ratio)
+    require(0 <= share < 1, "inputs.ratio: must be from 0 up to 1")
+    training = training_mode is not None and single("training_mode", training_mode)
+    require(not (training and share), "inputs.training_mode: random dropout has no one answer")
+    return [data, np.ones(data.shape, bool)][:outputs]
