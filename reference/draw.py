@@ -128,7 +128,8 @@ class Draw:
         if self.theme is Theme.EMPTY and empty:
             sizes[special] = 0
         elif self.theme is Theme.LONG and limit >= LONG[0]:
-            sizes[special] = self.pick(*(size for size in LONG if size <= limit))
+            # Few ops can afford the last, so those that can get it often.
+            sizes[special] = self.pick(*(size for size in (*LONG, *LONG[-1:] * 2) if size <= limit))
         elif self.theme in (Theme.WIDTHS, Theme.LONG):
             sizes[self.integer(0, count - 1)] = self.pick(*WIDTHS[:14])
             sizes[special] = self.pick(1, *(size for size in WIDTHS if size <= limit))

@@ -86,7 +86,9 @@ def test_a_fault_that_needs_an_earlier_case_is_state_and_names_it(check):
 
 def test_a_fault_that_does_not_recur_is_flaky(check, tmp_path):
     once = str(tmp_path / "once")
-    body = f"if not os.path.exists({once!r}): os.mkdir({once!r}); raise OSError('glitch')\nreturn [a + b]"
+    body = (
+        f"if os.path.exists({once!r}): return [a + b]\nos.mkdir({once!r})\nraise OSError('glitch')"
+    )
     (finding,) = check(body, examples=8).findings
     assert finding.kind == "flaky"
     assert "glitch" in finding.message
@@ -109,7 +111,9 @@ def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):
     def broken(a, b):
         raise RuntimeError("our own bug")
 
-    monkeypatch.setitem(registry._declared, "Add", replace(registry.get_op("Add"), reference=broken))
+    monkeypatch.setitem(
+        registry._declared, "Add", replace(registry.get_op("Add"), reference=broken)
+    )
     result = check("return [a + b]", examples=8)
     assert (result.status, result.findings) == ("harness-error", ())
 

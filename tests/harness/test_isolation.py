@@ -107,7 +107,9 @@ def start_stuck_run(tmp_path, env, *more):
     backend = write_backend(tmp_path, body, ops=["Abs", "Add"], more=SPAWN)
     words = ["run", "--backend", backend, "--op", "Abs", *QUICK, "--timeout", "300", *more]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    run = subprocess.Popen([*COMMAND, *words], cwd=tmp_path, env=env, start_new_session=True, **pipes)
+    run = subprocess.Popen(
+        [*COMMAND, *words], cwd=tmp_path, env=env, start_new_session=True, **pipes
+    )
     wait_for((tmp_path / "stuck").exists)
     return run
 

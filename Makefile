@@ -1,0 +1,33 @@
+PYTHON ?= python3
+TFJS := .tfjs/4.22.0
+BIN := .venv/bin
+BACKENDS ?= opencl opengl tfjs-cpu tfjs-wasm
+
+.PHONY: run test baseline docs system browser
+
+run: $(TFJS)/package-lock.json
+	$(BIN)/kernelproof run $(BACKENDS:%=--backend %) --tfjs $(TFJS) --baseline baseline.toml -n auto $(ARGS)
+
+test: $(TFJS)/package-lock.json | browser
+	$(BIN)/tox $(ARGS)
+
+baseline:
+	$(MAKE) run ARGS="--update-baseline $(ARGS)"
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
+$(TFJS)/package-lock.json: | .venv/installed
+	$(BIN)/kernelproof setup tfjs --version $(notdir $(TFJS)) --dir $(TFJS)
+
+.venv/installed: pyproject.toml | system
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kernelproof needs Python 3.11 or later: install one, then run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable . tox tox-uv
+	touch $@
+
+system:
+	@PYTHON=$(PYTHON) scripts/system-packages
+
+browser:
+	@PYTHON=$(PYTHON) scripts/system-packages browser
