@@ -1,15 +1,17 @@
 """A page in headless Chromium, started with Playwright."""
 
+import base64
 import contextlib
 import fcntl
 import os
-import queue
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from ...core.errors import Crashed, Unavailable, one_line
 from .loopback import Loopback
@@ -20,14 +22,23 @@ _NAMES = (
     *("microsoft-edge", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"),
 )
 _FIX = f"install Chromium (sudo apt-get install chromium), or set {VARIABLE} to a browser's path"
-_WATCH_SECONDS = 0.5
+_PIECE = 1 << 24  # characters of base64 in one message, far below the protocol's limit
 
+_UNUSED_FEATURES = (
+    # These cost a renderer process each, at every start.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup", "InitialWebUI"),
+    *("WebUIReloadButton", "SpareRendererForSitePerProcess"),
+    # These reach for the network. Playwright lists them too, but the last list given wins.
+    *("OptimizationHints", "NetworkTimeServiceQuerying", "AimEnabled", "PreconnectToSearch"),
+    "MediaRouter",
+)
 _COMMON = (
     "--enable-unsafe-webgpu",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-gpu-watchdog",  # the harness keeps the deadline
     "--disable-gpu-shader-disk-cache",
+    f"--disable-features={','.join(_UNUSED_FEATURES)}",
 )
 _VULKAN = ("--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface")
 HARDWARE = ("--enable-gpu", "--ignore-gpu-blocklist", *(_VULKAN if sys.platform == "linux" else ()))
@@ -72,17 +83,16 @@ def _scratch_folder() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _temporary_files_in(folder: Path) -> Iterator[None]:
+def _environment(**variables: Path) -> Iterator[None]:
     """For the processes started meanwhile."""
-    previous = os.environ.get("TMPDIR")
-    os.environ["TMPDIR"] = str(folder)
+    previous = os.environ.copy()
+    os.environ.update({name: str(path) for name, path in variables.items()})
     try:
         yield
     finally:
-        if previous is None:
-            del os.environ["TMPDIR"]
-        else:
-            os.environ["TMPDIR"] = previous
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(previous)
 
 
 class Page:
@@ -96,11 +106,12 @@ class Page:
         except ImportError:
             fix = "pip install 'kernelproof[browser]'"
             raise Unavailable(f"Playwright is not installed; run `{fix}`") from None
-        self._loss: str | None = None
         with contextlib.ExitStack() as stack:
-            self._server = Loopback(files)
-            stack.callback(self._server.close)
-            with _temporary_files_in(stack.enter_context(_scratch_folder())):
+            server = Loopback(files)
+            stack.callback(server.close)
+            scratch = stack.enter_context(_scratch_folder())
+            # Compiling Playwright's driver is a third of the time that a start takes.
+            with _environment(TMPDIR=scratch, NODE_COMPILE_CACHE=user_cache_path("kernelproof")):
                 playwright = stack.enter_context(sync_playwright())
             try:
                 browser = playwright.chromium.launch(
@@ -108,32 +119,30 @@ class Page:
                 )
                 self.version = browser.version
                 self._page = browser.new_page(no_viewport=True)
-                self._page.on("crash", lambda _: self._lose("the page's process crashed"))
-                self._page.on("pageerror", lambda error: print(error, file=sys.stderr))
                 if init_script:
                     self._page.add_init_script(init_script)
-                self._page.goto(f"{self._server.url}page.html", wait_until="commit")
+                self._page.goto(f"{server.url}page.html")
             except Error as error:
-                raise Unavailable(f"{program} did not start: {_cause(error)}; {_FIX}") from None
+                complaints = re.findall(r"\[err\] (.+)", str(error))
+                cause = one_line(complaints[-1], 200) if complaints else _cause(error)
+                raise Unavailable(f"{program} did not start: {cause}; {_FIX}") from None
             self.close = stack.pop_all().close
 
-    def _lose(self, cause: str) -> None:
-        self._loss = self._loss or cause
-
     def exchange(self, request: bytes) -> bytes:
-        """The page's reply. Raises Crashed."""
-        self._server.requests.put(request)
-        while not self._loss:
-            with contextlib.suppress(queue.Empty):
-                return self._server.replies.get(timeout=_WATCH_SECONDS)
-            try:
-                self._page.wait_for_timeout(1)  # Playwright delivers events only inside a call
-            except Exception:  # a bare one, if its own process has gone
-                self._lose("the browser exited")
-        raise Crashed(self._loss)
+        """The reply of js/page.mjs. Raises Crashed."""
+        text = base64.b64encode(request).decode()
+        *first, last = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+        try:
+            for piece in first:
+                self._page.evaluate("piece => mailbox.put(piece)", piece)
+            pieces = [self._page.evaluate("a => mailbox.send(...a)", [last, _PIECE])]
+            while len(pieces[-1]) == _PIECE:
+                pieces.append(self._page.evaluate("size => mailbox.take(size)", _PIECE))
+        except Exception as error:  # a bare one, if Playwright's own process has gone
+            raise Crashed(f"the browser was lost: {_cause(error)}") from None
+        return base64.b64decode("".join(pieces))
 
 
 def _cause(error: Exception) -> str:
-    """The browser's last complaint, else the first line of Playwright's long log."""
-    complaints = re.findall(r"\[err\] (.+)", str(error))
-    return one_line(complaints[-1] if complaints else str(error).partition("\n")[0], 200)
+    """The first line of Playwright's long log, without the name of the call."""
+    return one_line(re.sub(r"^\w+\.\w+: ", "", str(error).partition("\n")[0]), 200)

@@ -7,6 +7,9 @@ const NO_FORWARDING = {
   TOPK_LAST_DIM_CPU_HANDOFF_SIZE_THRESHOLD: 0,
 };
 
+// Each shape compiles programs that are kept for good, which would outgrow the memory cap.
+const MAX_PROGRAMS = 500;
+
 class Gpu {
   programsRun = 0;
 
@@ -73,6 +76,13 @@ class WebGl extends Gpu {
   }
 
   async watch(work) {
+    const {binaryCache, gpgpu} = this.tf.backend();
+    if (Object.keys(binaryCache).length > MAX_PROGRAMS) {
+      for (const [key, {webGLProgram}] of Object.entries(binaryCache)) {
+        gpgpu.deleteProgram(webGLProgram);
+        delete binaryCache[key];
+      }
+    }
     return work();
   }
 }
@@ -107,15 +117,18 @@ class WebGpu extends Gpu {
 
   /** WebGPU drops invalid work without throwing, and its outputs keep whatever they held. */
   async watch(work) {
+    const backend = this.tf.backend();
     let result, invalid;
     this.device.pushErrorScope('validation');
     try {
       result = await work();
     } finally {
-      this.tf.backend().endComputePassEncoder?.();
-      if (this.tf.backend().commandEncoder) this.tf.backend().submitQueue();  // not the next call's
+      backend.endComputePassEncoder?.();
+      if (backend.commandEncoder) backend.submitQueue();  // or the next call would be blamed
       invalid = await this.device.popErrorScope();
-      if (invalid) this.tf.backend().pipelineCache = {};  // a cached failure would lose its cause
+      // A failure that stayed in the cache would recur without its cause.
+      const crowded = Object.keys(backend.pipelineCache).length > MAX_PROGRAMS;
+      if (invalid || crowded) backend.pipelineCache = {};
     }
     if (invalid && result.outputs.some(output => output.values.length)) {
       throw new Error(`WebGPU rejected its work: ${invalid.message.split('\n')[0].replace(/ :\d+:\d+ error:/, '')}`);

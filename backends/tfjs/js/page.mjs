@@ -1,4 +1,4 @@
-// Serves runtime.mjs in a page. It posts each reply, and the response is the next request.
+// Serves runtime.mjs in a page. Messages come and go as base64, in pieces, through `mailbox`.
 
 import {Gpus} from './gpu.mjs';
 import {Runtime} from './runtime.mjs';
@@ -27,11 +27,37 @@ async function load({backend, scripts, libraries, flags}) {
   return {tf, require, gpu: new Gpus[backend](tf)};
 }
 
-const runtime = new Runtime(load);
-for (let reply = new Uint8Array(); ;) {
-  const response = await fetch('exchange', {method: 'POST', body: reply});
-  const bytes = new Uint8Array(await response.arrayBuffer());
-  if (!bytes.length) break;
-  const end = 8 + new DataView(bytes.buffer).getUint32(0, true);
-  reply = encode(await runtime.handle(decode(bytes.subarray(8, end), bytes.subarray(end))));
+function fromBase64(text) {
+  return Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), c => c.charCodeAt(0));
 }
+
+function toBase64(bytes) {
+  return bytes.toBase64?.() ?? btoa(Array.from(bytes, byte => String.fromCharCode(byte)).join(''));
+}
+
+class Mailbox {
+  runtime = new Runtime(load);
+  request = '';
+  reply = '';
+
+  put(piece) {
+    this.request += piece;
+  }
+
+  async send(lastPiece, size) {
+    const bytes = fromBase64(this.request + lastPiece);
+    this.request = '';
+    const end = 8 + new DataView(bytes.buffer).getUint32(0, true);
+    const request = decode(bytes.subarray(8, end), bytes.subarray(end));
+    this.reply = toBase64(encode(await this.runtime.handle(request)));
+    return this.take(size);
+  }
+
+  take(size) {
+    const piece = this.reply.slice(0, size);
+    this.reply = this.reply.slice(size);
+    return piece;
+  }
+}
+
+globalThis.mailbox = new Mailbox();
