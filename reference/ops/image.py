@@ -35,12 +35,21 @@ def _coarse(values: Array) -> Array:
     return np.asarray((values * 64 == np.round(values * 64)) & (np.abs(values) <= 4))
 
 
-def _crop_boxes(filler: Filler, dtype: str, shape: Shape) -> Array:
-    rng = filler.rng
-    inside = np.sort(rng.random((shape[0], 2, 2)), axis=1).reshape(shape)
-    whole = np.broadcast_to([0, 0, 1, 1], shape)
-    kinds = [inside, inside, whole, rng.integers(-1, 6, shape) / 4, rng.uniform(-0.5, 1.5, shape)]
-    return np.choose(rng.integers(0, len(kinds), (shape[0], 1)), kinds)
+def _crop_boxes(old: Shape, new: list[int]) -> Values:
+    def values(filler: Filler, dtype: str, shape: Shape) -> Array:
+        rng = filler.rng
+        corner = rng.integers(0, np.maximum(np.subtract(old, new), 0) + 1, (shape[0], 2))
+        window = np.hstack([corner, corner + new - 1]) / np.maximum(np.tile(old, 2) - 1, 1)
+        kinds = [
+            np.sort(rng.random((shape[0], 2, 2)), axis=1).reshape(shape),
+            np.broadcast_to([0, 0, 1, 1], shape),
+            window,  # whole pixels at their own scale, which a kernel may simply copy
+            rng.integers(-1, 6, shape) / 4,
+            rng.uniform(-0.5, 1.5, shape),
+        ]
+        return np.choose(rng.integers(0, len(kinds), (shape[0], 1)), kinds)
+
+    return values
 
 
 def _crop_calls(draw: Draw) -> Call:
@@ -49,7 +58,7 @@ def _crop_calls(draw: Draw) -> Call:
     size = [draw.pick(1, 2, 2, 3, 3, 4, 5, 7, min(old, 17)) for old in shape[1:3]]
     inputs = {
         "image": draw.tensor(shape),
-        "boxes": Tensor("float32", (count, 4), _crop_boxes),
+        "boxes": Tensor("float32", (count, 4), _crop_boxes(shape[1:3], size)),
         "boxInd": Tensor("int32", (count,), below(shape[0])),
     }
     method, fill = draw.pick("bilinear", "nearest"), draw.pick(*_FILLS)
@@ -62,6 +71,8 @@ def _crop_traits(case: Case) -> Iterator[str]:
         yield "box-outside"
     if (which != np.arange(which.size)).any():
         yield "other-image"
+    if (boxes[:, :2] > 0).any():
+        yield "box-offset"
 
 
 def _crop_axis(fp: Arithmetic, start: Array, end: Array, old: int, new: int) -> Coordinates:
@@ -130,6 +141,13 @@ def _rotation_traits(case: Case) -> Iterator[str]:
         yield "fractional-fill"
 
 
+def _all_fill(case: Case) -> Iterator[Case]:
+    """One pixel, turned right out of the image. Slicing alone would move the centre."""
+    pixel = case.with_inputs({"image": np.ones_like(case.inputs["image"][:1, :1, :1])})
+    for fill in (1, case.attrs["fillValue"]):
+        yield pixel.with_attrs({"radians": 1, "center": 1, "fillValue": fill})
+
+
 @op(
     "RotateWithOffset",
     _rotation_calls,
@@ -137,6 +155,7 @@ def _rotation_traits(case: Case) -> Iterator[str]:
     differs="TensorFlow lacks it. Each pixel is the nearest to its place, turned about the centre.",
     fills=2,
     traits=_rotation_traits,
+    shrinks=_all_fill,
 )
 def rotate_with_offset(
     fp: Arithmetic,

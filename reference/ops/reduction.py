@@ -169,7 +169,9 @@ def reduce_any(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Any:
 def _arg_calls(draw: Draw) -> Call:
     shape, axis = shape_and_axis(draw)
     sizes = list(shape)
-    sizes[axis] = sizes[axis] or 2
+    if not sizes[axis]:  # an empty axis has no extreme, so another one is emptied
+        sizes[axis] = 2
+        sizes.insert(len(sizes) if axis >= 0 else 0, 0)
     return Call({"x": draw.tensor(sizes)}, {"axis": axis})
 
 

@@ -102,6 +102,10 @@ def _resize_traits(case: Case) -> Iterator[str]:
         yield "enlarges"
     if any(new < old for old, new in zip(images.shape[1:3], size, strict=True)):
         yield "reduces"
+    if any(new > old == 1 for old, new in zip(images.shape[1:3], size, strict=True)):
+        yield "from-one-pixel"
+    if len(images) > 1:
+        yield "batch"
 
 
 @op(

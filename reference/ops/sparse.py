@@ -104,7 +104,19 @@ def _reshape_calls(draw: Draw) -> Call:
     )
 
 
-@op("SparseReshape", _reshape_calls, ("int32",), differs=INT32_INDICES, fills=1)
+def _reshape_traits(case: Case) -> Iterator[str]:
+    if math.prod(case.inputs["inputShape"].tolist()) >= 2**31:
+        yield "dense-size-beyond-int32"
+
+
+@op(
+    "SparseReshape",
+    _reshape_calls,
+    ("int32",),
+    differs=INT32_INDICES,
+    fills=1,
+    traits=_reshape_traits,
+)
 def sparse_reshape(inputIndices: Indices, inputShape: Indices, newShape: Indices) -> list[Array]:
     _require_places("inputIndices", inputIndices, "inputShape", inputShape)
     require_int32("newShape", newShape, 1)

@@ -1,10 +1,11 @@
 """Ops of one tensor, element by element."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 
+from ...core.case import Case
 from ...core.tensors import DTYPES, Array
 from ..arithmetic import Arithmetic
 from ..bounded import Bounded, choose, integer_result
@@ -137,10 +138,18 @@ def _clip_calls(draw: Draw) -> Call:
     return Call({"x": draw.tensor(draw.shape())}, {"clipValueMin": low, "clipValueMax": high})
 
 
-@op("ClipByValue", _clip_calls, NUMERIC, bound="the rounding of the limits")
+def _clip_traits(case: Case) -> Iterator[str]:
+    # The public op answers this without the kernel. As a trait, shrinking never leads to it.
+    if case.attrs["clipValueMin"] == case.attrs["clipValueMax"]:
+        yield "equal-limits"
+
+
+@op("ClipByValue", _clip_calls, NUMERIC, bound="the rounding of the limits", traits=_clip_traits)
 def clip_by_value(fp: Arithmetic, x: Array, *, clipValueMin: float, clipValueMax: float) -> Bounded:
     require(clipValueMin <= clipValueMax, "attrs.clipValueMin: must not exceed clipValueMax")
     if x.dtype.kind != "f":
+        limits = np.array([clipValueMin, clipValueMax])
+        require((limits == np.floor(limits)).all(), "attrs: the limits of integers must be whole")
         return Bounded.exact(np.clip(x.astype(float), clipValueMin, clipValueMax).astype(x.dtype))
     wide = fp.of(x)
     below_top = choose(wide.value >= clipValueMax, fp.of(clipValueMax), wide)

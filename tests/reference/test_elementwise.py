@@ -40,3 +40,11 @@ def test_a_softmax_that_overflows_fails():
     inputs = {"logits": f32([100, 100])}
     assert outcome("Softmax", inputs, {}, f32([0.5, 0.5])) == "pass"
     assert outcome("Softmax", inputs, {}, f32([np.nan, np.nan])) == "value"
+
+
+@pytest.mark.parametrize(
+    ("a", "got", "result"),
+    [(-1e-9, 1, "pass"), (-1e-9, 0, "pass"), (-1e-9, 2, "value"), (-1e-3, 0, "value")],
+)
+def test_a_remainder_that_rounds_to_the_divisor_may_be_zero(a, got, result):
+    assert outcome("Mod", {"a": f32(a), "b": f32(1)}, {}, f32(got)) == result
