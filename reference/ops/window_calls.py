@@ -247,12 +247,13 @@ def _trim(extents: list[int], least: list[int], taps: int, theme: Theme) -> None
 def window_traits(windows: Windows, pad: Pad) -> Iterator[str]:
     if any(axis.taps > 1 for axis in windows):
         yield "window>1"
-    if len({(axis.span, axis.stride) for axis in windows}) > 1:
-        yield "non-square"
     if reads_padding(windows):
         yield "padded"
     if isinstance(pad, int):
         yield "pad-number"
+        # Not a trait of other calls, since it would stop them shrinking to a single row.
+        if len({(axis.span, axis.stride) for axis in windows}) > 1:
+            yield "non-square"
     if any(axis.overhang > axis.after for axis in windows):
         yield "rounded-up"
     if not all(output_sizes(windows)):

@@ -83,6 +83,9 @@ def _simpler_attributes(plan: _Plan) -> Iterator[_Plan]:
         yield unrounded.setting(pad="same")
     if isinstance(pad, int):
         yield plan.setting(pad=pad - 1)
+    if isinstance(pad, int) and plan.rank == 2:
+        padded = in_format((0, pad, pad, 0), attrs.get("dataFormat", "NHWC"))
+        yield plan.setting(pad=[[cells, cells] for cells in padded])
     if isinstance(pad, list):
         for axis, side in np.argwhere(pad):
             narrower = [list(pair) for pair in pad]

@@ -5,11 +5,10 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from judging import f32, outcome
 
-from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
-from kernelproof.harness.judge import judge
 from kernelproof.reference import windows
 from kernelproof.reference.generation import generate
 from kernelproof.reference.ops.window_shrinks import window_shrinks
@@ -20,9 +19,7 @@ FAST = replace(LIBRARY, fast_convolution=True)
 
 
 def verdict(name, inputs, attrs, got, model=LIBRARY):
-    op = get_op(name)
-    case = op.complete(Case(name, {k: np.float32(v) for k, v in inputs.items()}, attrs))
-    return judge(op, case, model, op.expect(case, model), [np.float32(got)])
+    return outcome(name, {k: f32(v) for k, v in inputs.items()}, attrs, f32(got), model=model)
 
 
 def normal(*shape):
@@ -94,18 +91,18 @@ def test_the_winograd_constant_follows_from_the_transforms(count, growth):
 def test_winograd_passes_only_where_it_is_declared_and_a_dropped_tap_never_does():
     x, weights = normal(1, 8, 8, 1), normal(3, 3, 1, 1)
     call = "Conv2D", {"x": x, "filter": weights}, {"strides": 1, "pad": "valid"}
-    assert verdict(*call, winograd(x, weights)).mismatch
-    assert not verdict(*call, winograd(x, weights), FAST).mismatch
+    assert verdict(*call, winograd(x, weights)) == "value"
+    assert verdict(*call, winograd(x, weights), FAST) == "pass"
     dropped = np.where(np.abs(weights) == np.abs(weights).max(), np.float32(0), weights)
-    assert verdict(*call, winograd(x, dropped), FAST).mismatch
+    assert verdict(*call, winograd(x, dropped), FAST) == "value"
 
 
 def test_an_infinite_weight_is_open_over_padding_and_judged_over_the_input():
     inputs = {"x": np.ones((1, 1, 2, 1)), "filter": np.reshape([1, np.inf], (1, 2, 1, 1))}
     call = "Conv2D", inputs, {"strides": 1, "pad": "same"}
     skipped = verdict(*call, np.reshape([np.inf, 1], (1, 1, 2, 1)))
-    assert not skipped.mismatch and skipped.notes
-    assert verdict(*call, np.ones((1, 1, 2, 1))).mismatch
+    assert skipped == "note"
+    assert verdict(*call, np.ones((1, 1, 2, 1))) == "value"
 
 
 @pytest.mark.parametrize("activation", ["linear", "relu", "leakyrelu", "elu", "sigmoid"])
@@ -119,8 +116,8 @@ def test_a_fused_product_passes_in_float32_and_fails_with_half_precision_weights
         "sigmoid": lambda y: 1 / (1 + np.exp(-y)),
     }[activation]
     call = "_FusedMatMul", {"a": a, "b": b, "bias": bias}, {"activation": activation}
-    assert not verdict(*call, finish(a @ b + bias)).mismatch
-    assert verdict(*call, finish(a @ np.float32(np.float16(b)) + bias)).mismatch
+    assert verdict(*call, finish(a @ b + bias)) == "pass"
+    assert verdict(*call, finish(a @ np.float32(np.float16(b)) + bias)) == "value"
 
 
 @pytest.mark.parametrize(

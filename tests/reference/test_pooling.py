@@ -2,20 +2,16 @@
 
 import numpy as np
 import pytest
+from judging import outcome
 
-from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
-from kernelproof.core.numerics import LIBRARY
-from kernelproof.harness.judge import judge
-from kernelproof.reference.registry import evaluate, get_op
+from kernelproof.reference.registry import evaluate
 
 PAIRS = {"filterSize": [1, 2], "strides": 1, "pad": "valid"}
 
 
 def passes(name, inputs, attrs, *got):
-    op = get_op(name)
-    case = op.complete(Case(name, inputs, attrs))
-    return judge(op, case, LIBRARY, op.expect(case), got).mismatch is None
+    return outcome(name, inputs, attrs, *got) == "pass"
 
 
 def row(*values, dtype=np.float32):

@@ -103,10 +103,12 @@ def _convolution(kernel):
 
 
 def _any_strides(kernel):
-    """The depthwise kernel takes only equal strides; Conv2D with a group per channel takes any."""
+    """The depthwise kernel takes only equal strides; Conv2D, channel by channel, takes any."""
 
     def call(x, filter, strides, **settings):
         if kernel is raw.DepthwiseConv2dNative and strides[1] != strides[2]:
+            if x.shape[3] > 8:
+                raise NoAnswer("no kernel for unequal strides, and too slow channel by channel")
             parts = [
                 raw.Conv2D(input=channel, filter=weights, strides=strides, **settings)
                 for channel, weights in zip(
