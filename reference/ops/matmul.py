@@ -127,6 +127,7 @@ def fused_matmul(
     activation: Activation = "linear",
     leakyreluAlpha: float = 0.2,
 ) -> Bounded:
+    require(a.ndim == b.ndim == 3, "inputs: a and b must have rank 3, as the public op makes them")
     a, b = _matrices(a, b, transposeA, transposeB)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     require_operand("bias", bias, (*batch, a.shape[-2], b.shape[-1]))
