@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import Exit, one_line
 from ..core.settings import BACKEND_OPTIONS, Settings
+from ..core.settings_file import configured
 
 if TYPE_CHECKING:
     from ..core.results import Run
@@ -17,11 +18,14 @@ def declare_backend_options(parser: argparse.ArgumentParser) -> None:
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
-    return Settings.from_options(vars(arguments))
+    """The flags, over `[tool.kernelproof]` of the nearest pyproject.toml."""
+    return configured(vars(arguments))
 
 
 def conclude(run: "Run") -> Exit:
     """Say on stderr what kept the run from a verdict, and return its exit status."""
+    from ..reports.summary import NOTHING_RAN
+
     lines: dict[str, None] = {}
     for result in run.results:
         if result.status == "unavailable":
@@ -30,9 +34,7 @@ def conclude(run: "Run") -> Exit:
             where = f"{result.subject} on {result.backend}"
             lines[f"a fault of kernelproof, in {where}: {result.message}"] = None
     if run.exit_status is Exit.UNAVAILABLE and not lines:
-        lines[
-            "nothing ran: no available backend takes what was selected; see `kernelproof backends`"
-        ] = None
+        lines[NOTHING_RAN] = None
     for line in lines:
         print(f"kernelproof: {one_line(line, 1000)}", file=sys.stderr)
     return run.exit_status

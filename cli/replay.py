@@ -42,8 +42,10 @@ def execute(arguments: argparse.Namespace) -> Exit:
                 runner.close()
         except KeyboardInterrupt:
             interrupted = True
-    rows = tuple(filter(None, results))
-    run = Run(settings.seed, not interrupted, backends, rows, library_versions())
+    rows = tuple(session.baseline.excuse(result) for result in results if result)
+    run = Run(
+        settings.seed, not interrupted, backends, rows, library_versions(), settings.recorded()
+    )
     run = write_report(run, out) if out else run
     print(render_run(run, out, settings))
     return Exit.INTERRUPTED if interrupted else conclude(run)

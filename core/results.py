@@ -1,6 +1,7 @@
 """Findings, results and whole runs, with the format of results.json."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any, Self
 from .case import CaseFile
 from .errors import Exit, UsageError
 from .files import read_json
+from .records import checked_fields
+from .settings import SUITES
 
 FORMAT = 1
 KINDS = (
@@ -37,9 +40,13 @@ def _to_json(record: Any, *omitted: str) -> dict[str, Any]:
     return {f.name: getattr(record, f.name) for f in fields(record) if f.name not in omitted}
 
 
-def _known_keys(cls: Any, data: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys that a later release added are ignored."""
-    return {f.name: data[f.name] for f in fields(cls) if f.name in data}
+def _plain(value: Any) -> Any:
+    """JSON has no infinity, so such numbers are written as in a case file."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Finding:
     reason: str = ""  # from the baseline
     link: str = ""
     witness: CaseFile | None = field(default=None, compare=False)  # what `case` holds
+    script: str | None = None  # shows the fault without kernelproof; lies beside `case`
 
     def to_json(self, *, witness: bool = False) -> dict[str, Any]:
         data = _to_json(self, "witness")
@@ -64,9 +72,9 @@ class Finding:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
+        given = checked_fields(cls, data, defaults={"op": None})
         witness = CaseFile.from_json(data["witness"]) if data.get("witness") else None
-        converted: dict[str, Any] = {"traits": tuple(data.get("traits", ())), "witness": witness}
-        return cls(**_known_keys(cls, {"op": None, **data, **converted}))
+        return cls(**given | {"witness": witness})
 
 
 @dataclass(frozen=True)
@@ -92,18 +100,29 @@ class Result:
     details: Mapping[str, Any] = field(default_factory=dict)  # particular to the suite
 
     def to_json(self, *, witnesses: bool = False) -> dict[str, Any]:
-        return _to_json(self) | {
-            key: [finding.to_json(witness=witnesses) for finding in getattr(self, key)]
-            for key in ("findings", "notes", "fixed")
-        }
+        return (
+            _to_json(self)
+            | {"details": _plain(self.details), "worst": _plain(self.worst)}
+            | {
+                key: [finding.to_json(witness=witnesses) for finding in getattr(self, key)]
+                for key in ("findings", "notes", "fixed")
+            }
+        )
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        converted: dict[str, Any] = {
-            key: tuple(Finding.from_json(item) for item in data.get(key, ()))
-            for key in ("findings", "notes", "fixed")
-        } | {"status": Status(data["status"]), "traits": tuple(data.get("traits", ()))}
-        return cls(**_known_keys(cls, data) | converted)
+        given = checked_fields(cls, data)
+        for key in ("findings", "notes", "fixed"):
+            given[key] = tuple(map(Finding.from_json, given.get(key, ())))
+        return cls(**given)
+
+
+def in_order(results: Iterable[Result]) -> tuple[Result, ...]:
+    """In an order that doesn't depend on how the work was spread."""
+    ranks = {suite: rank for rank, suite in enumerate(SUITES)}
+    return tuple(
+        sorted(results, key=lambda r: (ranks.get(r.suite, len(ranks)), r.subject, r.backend))
+    )
 
 
 def status_of(findings: tuple[Finding, ...], *, judged: bool = True) -> Status:
@@ -129,7 +148,7 @@ class BackendInfo:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**_known_keys(cls, {**data, "untested": tuple(data.get("untested", ()))}))
+        return cls(**checked_fields(cls, data))
 
 
 @dataclass(frozen=True)
@@ -150,7 +169,17 @@ class Run:
             return Exit.UNAVAILABLE
         if statuses & {Status.FAIL, Status.BLOCKED}:
             return Exit.FAILURES
-        return Exit.OK if any(status.judged for status in statuses) else Exit.UNAVAILABLE
+        return Exit.OK if self._ran_something() else Exit.UNAVAILABLE
+
+    def _ran_something(self) -> bool:
+        if self.settings.get("shard"):  # its share may be empty; the merged run is what counts
+            return not self.backends or any(info.available for info in self.backends.values())
+        judged = {result.suite for result in self.results if result.status.judged}
+        asked = self.settings.get("suites")
+        # The contract is a gate. Passing it says nothing of the ops or models that were selected.
+        return bool(judged - {"contract"}) or bool(
+            judged and asked and all(suite == "contract" for suite in asked)
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -171,10 +200,21 @@ class Run:
                 f"({FORMAT}); upgrade kernelproof"
             )
         try:
-            converted: dict[str, Any] = {
-                "backends": {k: BackendInfo.from_json(v) for k, v in data["backends"].items()},
-                "results": tuple(Result.from_json(item) for item in data["results"]),
-            }
-            return cls(**_known_keys(cls, data) | converted)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise UsageError(f"{path}: damaged results file ({error!r}); run again") from None
+            return cls._from_json(data)
+        except UsageError as error:
+            raise UsageError(f"{path}: damaged results file ({error}); run again") from None
+
+    @classmethod
+    def _from_json(cls, data: dict[str, Any]) -> Self:
+        given = checked_fields(cls, data, required=("backends", "results"))
+        backends = {name: BackendInfo.from_json(info) for name, info in given["backends"].items()}
+        results = []
+        for index, row in enumerate(given["results"]):
+            try:
+                results.append(Result.from_json(row))
+            except UsageError as error:
+                raise UsageError(f"results[{index}]: {error}") from None
+            backends.setdefault(results[-1].backend, BackendInfo(available=True))
+        if not isinstance(given.get("settings", {}).get("suites") or [], list):
+            raise UsageError('"suites" must be a list')
+        return cls(**given | {"backends": backends, "results": tuple(results)})

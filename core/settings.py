@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
@@ -26,6 +27,7 @@ class Settings:
     tfjs_load: str | None = None
     profile: str | None = None
     models: tuple[str, ...] = ()  # the user's own, for the models and warmup suites
+    cases: tuple[str, ...] = ()  # the user's own folders, for the regressions suite
     warmup_budget: float | None = None
     shard: str | None = None  # I/N
     require: tuple[str, ...] = ()  # default backends whose absence is a failure
@@ -44,6 +46,12 @@ class Settings:
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
+    def recorded(self) -> dict[str, Any]:
+        """What results.json keeps: all that decides what ran, and what a replay needs."""
+        optional = ("backends", "models", "cases", "shard", "profile", "tfjs", "tfjs_load")
+        always = {"examples": self.examples, "suites": self.suites, "ops": self.ops}
+        return always | {name: value for name in optional if (value := getattr(self, name))}
+
 
 def positive(convert: Callable[[str], float]) -> Callable[[str], float]:
     def parse(text: str) -> float:
@@ -56,6 +64,17 @@ def positive(convert: Callable[[str], float]) -> Callable[[str], float]:
         raise argparse.ArgumentTypeError(f"must be a {kind} above zero, not {text!r}")
 
     return parse
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"must be I/N with I from 1 to N, as in 2/4, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _shard(text: str) -> str:
+    return "{}/{}".format(*parse_shard(text))
 
 
 @dataclass(frozen=True)
@@ -86,6 +105,7 @@ BACKEND_OPTIONS = (
     Option("timeout", "timeout", "SECONDS", "the deadline for one case", positive(float)),
     Option("memory-cap", "memory_cap", "MB", "a worker's resident memory", positive(int)),
     Option("baseline", "baseline", "FILE", "known failures, which don't fail the run"),
+    Option("profile", "profile", "P", "a device profile for the backends that emulate one"),
     Option("tfjs", "tfjs", "DIR", "a folder whose node_modules holds the TensorFlow.js to test"),
     Option("tfjs-load", "tfjs_load", "PKG,PKG", "the TensorFlow.js packages to load, in order"),
 )
@@ -101,5 +121,9 @@ SUITE_OPTIONS = (
         positive(int),
     ),
     Option("seed", "seed", "N", "the seed of the generated cases", int),
+    Option("shard", "shard", "I/N", "run this share of the subjects; see `merge`", _shard),
+    Option("cases", "cases", "DIR", "case files of your own to replay; repeatable"),
+    Option("model", "models", "PATH", "a model of your own to judge and warm up; repeatable"),
+    Option("warmup-budget", "warmup_budget", "MS", "the longest warm-up allowed", positive(float)),
     Option("require", "require", "B", "a default backend whose absence is a failure; repeatable"),
 )

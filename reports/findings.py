@@ -32,12 +32,20 @@ def witness_rows(finding: Finding) -> list[tuple[str, str]]:
 def replay_command(run: Run, backend: str, case: Path, settings: Settings | None = None) -> str:
     info = run.backends.get(backend)
     words = ["kernelproof", "replay", str(case), "--backend", (info and info.argument) or backend]
-    if settings:
-        flags = {"--profile": settings.profile}
-        if backend.startswith("tfjs"):
-            flags |= {"--tfjs": settings.tfjs, "--tfjs-load": settings.tfjs_load}
-        words += [word for flag, value in flags.items() if value for word in (flag, value)]
+    given = settings.recorded() if settings else run.settings
+    for name in ("profile", "tfjs", "tfjs_load") if backend.startswith("tfjs") else ("profile",):
+        if given.get(name):
+            words += [f"--{name.replace('_', '-')}", str(given[name])]
     return shlex.join(words)
+
+
+def next_steps(
+    run: Run, result: Result, finding: Finding, out: Path | None, settings: Settings | None = None
+) -> list[tuple[str, str]]:
+    if not out or not finding.case:
+        return []
+    steps = [("replay", replay_command(run, result.backend, out / finding.case, settings))]
+    return [*steps, ("script", str(out / finding.script))] if finding.script else steps
 
 
 def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str, str]] = ()) -> str:
@@ -57,4 +65,4 @@ def _printable(text: str) -> str:
 
 def describe_result(result: Result) -> str:
     new = [describe_finding(result, finding) for finding in result.findings if not finding.known]
-    return "\n".join(new) or f"{result.backend}: {result.status}: {result.message}"
+    return "\n".join(new) or one_line(f"{result.backend}: {result.status}: {result.message}", 2000)

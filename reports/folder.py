@@ -1,17 +1,26 @@
-"""The report folder: results.json, the case files and index.html."""
+"""The report folder: results.json, the case files and their scripts, and the reports."""
 
 import json
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..core.case import CaseFile
 from ..core.errors import UsageError
-from ..core.files import write_text
+from ..core.files import read_text, write_text
 from ..core.results import Finding, Result, Run
 from .html import render_html
+from .junit import render_junit
+from .markdown import render_markdown
+from .scripts import standalone_script
 
 RESULTS = "results.json"
+
+
+def results_file(report: Path) -> Path:
+    return report / RESULTS if report.is_dir() else report
 
 
 def check_writable(out: Path) -> None:
@@ -26,33 +35,88 @@ def check_writable(out: Path) -> None:
     probe.unlink(missing_ok=True)
 
 
-def write_report(run: Run, out: Path) -> Run:
-    """Returns the run with each finding's `case` pointing at its file."""
+def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
+    """Returns the run with each finding's `case` and `script` pointing at their files.
+
+    `scripts` is what `read_report` gathered, for a run that was made elsewhere.
+    """
     check_writable(out)
-    run = replace(run, results=tuple(_with_case_files(result, out) for result in run.results))
-    write_text(out / RESULTS, json.dumps(run.to_json(), indent=1) + "\n")
+
+    def save(result: Result, finding: Finding, is_note: bool) -> Finding:
+        if not finding.witness:
+            return finding
+        stem = _stem(result.backend, finding.witness)
+        write_text(out / f"{stem}.json", _lines(finding.witness.to_json()))
+        if finding.script in scripts:
+            script = (Path(finding.script).suffix, scripts[finding.script])
+        elif is_note or not (made := standalone_script(run, result, finding)):
+            return replace(finding, case=f"{stem}.json", script=None)
+        else:
+            script = made
+        write_text(out / f"{stem}{script[0]}", script[1])
+        return replace(finding, case=f"{stem}.json", script=f"{stem}{script[0]}")
+
+    run = _map_findings(run, save)
+    write_text(out / RESULTS, _lines(run.to_json()))
+    write_text(out / "junit.xml", render_junit(run, out))
+    write_text(out / "summary.md", render_markdown(run))
     write_text(out / "index.html", render_html(run, out))
     return run
 
 
-def _with_case_files(result: Result, out: Path) -> Result:
-    def saved(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        return tuple(
-            replace(finding, case=_save(finding.witness, result.backend, out))
-            if finding.witness
-            else finding
-            for finding in findings
+def read_report(report: Path, scripts: dict[str, str]) -> Run:
+    """The run, with the case files that lie beside it. Their scripts are added to `scripts`."""
+    run = Run.read(path := results_file(report))
+    folder = path.parent.resolve()
+
+    def inside(name: str | None) -> Path | None:
+        """The file may come from anyone's device, so it gets to name nothing outside its folder."""
+        if not name or not re.fullmatch(r"[\w./-]{1,240}", name):
+            return None
+        file = (folder / name).resolve()
+        return file if file.is_relative_to(folder) and file.is_file() else None
+
+    def load(result: Result, finding: Finding, is_note: bool) -> Finding:
+        case, script = inside(finding.case), inside(finding.script)
+        if not case:
+            return replace(finding, case=None, script=None)
+        if script and script.suffix in (".js", ".cjs", ".py"):
+            scripts[str(script)] = read_text(script)
+        name = str(script) if str(script) in scripts else None
+        return replace(finding, witness=CaseFile.read(case), script=name)
+
+    return _map_findings(run, load)
+
+
+def _map_findings(run: Run, change: Callable[[Result, Finding, bool], Finding]) -> Run:
+    results = (
+        replace(
+            result,
+            findings=tuple(change(result, finding, False) for finding in result.findings),
+            notes=tuple(change(result, note, True) for note in result.notes),
         )
+        for result in run.results
+    )
+    return replace(run, results=tuple(results))
 
-    return replace(result, findings=saved(result.findings), notes=saved(result.notes))
+
+def _lines(data: Mapping[str, Any]) -> str:
+    """Compact JSON with a line for each key and each result, which suits grep and diff."""
+
+    def compact(value: Any) -> str:
+        return json.dumps(value, separators=(",", ":"))
+
+    def line(key: str, value: Any) -> str:
+        if key == "results" and value:
+            return ' "results": [\n  ' + ",\n  ".join(map(compact, value)) + "\n ]"
+        return f" {compact(key)}: {compact(value)}"
+
+    return "{\n" + ",\n".join(line(*item) for item in data.items()) + "\n}\n"
 
 
-def _save(witness: CaseFile, backend: str, out: Path) -> str:
-    name = f"cases/{_slug(backend)}/{_slug(witness.case.op)}-{witness.case.digest()[:8]}.json"
-    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in witness.to_json().items()]
-    write_text(out / name, "{\n" + ",\n".join(lines) + "\n}\n")
-    return name
+def _stem(backend: str, witness: CaseFile) -> str:
+    return f"cases/{_slug(backend)}/{_slug(witness.case.op)}-{witness.case.digest()[:8]}"
 
 
 def _slug(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip(".")[-80:] or "_"
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-80:].strip(".") or "_"

@@ -2,8 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from ..core.errors import Exit
 from ..core.results import Finding, Result, Run, Status
+
+NOTHING_RAN = (
+    "nothing ran: no available backend takes what was selected; see `kernelproof backends`"
+)
+NOT_RUN = (Status.BLOCKED, Status.UNAVAILABLE)  # said once for a backend, not for each subject
+
+# Traits that point at how a backend stores or indexes tensors, not at any one kernel.
+_WIDE_TRAITS = {
+    "large-int": "integers above 2^24",
+    "nan": "NaN",
+    "inf": "infinity",
+    "empty": "empty tensors",
+    "rank>=5": "rank 5 and above",
+    "rank>=6": "rank 6 and above",
+}
+_WIDE_OPS = 4  # so many ops failing alike make a fault backend-wide
 
 
 def status_counts(run: Run) -> dict[tuple[str, str], Counter[Status]]:
@@ -37,6 +55,79 @@ def op_matrix(run: Run) -> dict[str, dict[str, Result]]:
     """Results of the ops suite, by op and backend."""
     matrix: dict[str, dict[str, Result]] = {}
     for result in run.results:
-        if result.suite == "ops" and result.status is not Status.UNAVAILABLE:
+        if result.suite == "ops" and result.status not in NOT_RUN:
             matrix.setdefault(result.subject, {})[result.backend] = result
     return matrix
+
+
+def not_run(run: Run) -> dict[str, str]:
+    """For each backend that was blocked or unavailable, why, and how much that cost."""
+    rows: dict[str, list[Result]] = {}
+    for result in run.results:
+        if result.status in NOT_RUN:
+            rows.setdefault(result.backend, []).append(result)
+    lines = {name: f"not run: {i.reason}" for name, i in run.backends.items() if not i.available}
+    for name, (first, *others) in rows.items():
+        why = f": {first.message}" if first.message else ""
+        lines.setdefault(name, f"{first.status}, {plural(1 + len(others), 'test')} not run{why}")
+    return lines
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def verdict(run: Run) -> str:
+    """The run in one sentence."""
+    new = len(faults(run, known=False))
+    if new:
+        return plural(new, "new failure")
+    return {
+        Exit.OK: "No new failures" if run.complete else "The run did not finish",
+        Exit.FAILURES: "A backend is blocked" if not_run(run) else "Failures",
+        Exit.UNAVAILABLE: "A backend is unavailable" if _lost_backend(run) else "Nothing ran",
+    }.get(run.exit_status, "A fault of kernelproof")
+
+
+def _lost_backend(run: Run) -> bool:
+    return any(result.status is Status.UNAVAILABLE for result in run.results)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One finding, or several of a backend that fail alike. The smallest stands for them all."""
+
+    members: tuple[tuple[Result, Finding], ...]
+    cause: str = ""  # what the members share
+
+    @property
+    def subjects(self) -> list[str]:
+        return sorted({result.subject for result, _ in self.members})
+
+
+def faults(run: Run, *, known: bool) -> list[Fault]:
+    """By backend, the backend-wide ones first."""
+    alike: dict[tuple[str, str, str], list[tuple[Result, Finding]]] = {}
+    for result, finding in findings_of(run, known=known):
+        alike.setdefault((result.backend, finding.kind, _cause(result, finding)), []).append(
+            (result, finding)
+        )
+    found = []
+    for (_, _, cause), members in alike.items():
+        if cause and len({finding.op for _, finding in members}) >= _WIDE_OPS:
+            members.sort(key=lambda m: m[1].witness.case.size if m[1].witness else 0)
+            found.append(Fault(tuple(members), cause))
+        else:
+            found += [Fault((member,)) for member in members]
+    places = {id(result): place for place, result in enumerate(run.results)}
+    return sorted(
+        found, key=lambda f: (f.members[0][0].backend, not f.cause, places[id(f.members[0][0])])
+    )
+
+
+def _cause(result: Result, finding: Finding) -> str:
+    if result.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
+        return ""
+    if trait := next((trait for trait in _WIDE_TRAITS if trait in finding.traits), None):
+        return f"only for {_WIDE_TRAITS[trait]} ({trait})"
+    return f"with {finding.message}" if finding.kind in ("error", "missing") else ""

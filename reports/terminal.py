@@ -9,10 +9,11 @@ from tabulate import tabulate
 from ..core.errors import one_line
 from ..core.results import Run, Status
 from ..core.settings import Settings
-from .findings import describe_finding, replay_command
-from .summary import cell_text, findings_of, op_matrix, status_counts
+from .findings import describe_finding, next_steps
+from .summary import cell_text, faults, not_run, op_matrix, status_counts
 
 _WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left out
+_KNOWN_SHOWN = 30
 
 
 def render_run(run: Run, out: Path | None, settings: Settings | None = None) -> str:
@@ -21,7 +22,7 @@ def render_run(run: Run, out: Path | None, settings: Settings | None = None) -> 
     return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
 
 
-def _table(rows: list[list[object]], headers: list[str]) -> str:
+def table(rows: list[list[object]], headers: list[str]) -> str:
     cells = [[one_line(cell) for cell in row] for row in rows]
     return tabulate(cells, [one_line(header) for header in headers], disable_numparse=True)
 
@@ -33,37 +34,40 @@ def _coverage(run: Run) -> str:
     rows: list[list[object]] = []
     for op, row in matrix.items():
         cells = [cell_text(row[backend]) if backend in row else "" for backend in backends]
-        if not {cell.removesuffix(" (partial)") for cell in cells} <= quiet | {"blocked"}:
+        if not {cell.removesuffix(" (partial)") for cell in cells} <= quiet:
             rows.append([op, *cells])
     if not rows:
         return ""
     rest = len(matrix) - len(rows)
-    return _table(rows, ["op", *backends]) + (f"\n… and {rest} more ops" if rest else "")
+    return table(rows, ["op", *backends]) + (f"\n… and {rest} more ops" if rest else "")
 
 
 def _new_findings(run: Run, out: Path | None, settings: Settings | None) -> Iterator[str]:
-    for result, finding in findings_of(run, known=False):
-        more = []
-        if out and finding.case:
-            more.append(
-                ("replay", replay_command(run, result.backend, out / finding.case, settings))
-            )
+    for fault in faults(run, known=False):
+        result, finding = fault.members[0]
+        more = next_steps(run, result, finding, out, settings)
+        if fault.cause:
+            ops = f"{len(fault.subjects)} ops fail {one_line(fault.cause)}"
+            more.append(("alike", f"{ops}: {', '.join(fault.subjects)}"))
         yield describe_finding(result, finding, more)
 
 
 def _known(run: Run) -> str:
-    lines = [
-        f"known  {result.backend}  {result.subject}  "
-        + one_line(finding.reason or finding.message, 90)
-        for result, finding in findings_of(run, known=True)
-    ]
-    lines += [
-        f"fixed  {result.backend}  {result.subject}  {finding.kind} ({', '.join(finding.traits)}): "
-        "remove it from the baseline"
-        for result in run.results
-        for finding in result.fixed
-    ]
-    return "\n".join(dict.fromkeys(lines))
+    known = faults(run, known=True)
+    rows = []
+    for fault in known[:_KNOWN_SHOWN]:
+        result, finding = fault.members[0]
+        what = f"{len(fault.subjects)} ops" if fault.cause else result.subject
+        why = one_line(fault.cause or finding.reason or finding.message, 90)
+        rows.append(("known", result.backend, what, why))
+    if len(known) > _KNOWN_SHOWN:
+        rows.append(("known", "…", "", f"and {len(known) - _KNOWN_SHOWN} more"))
+    for result in run.results:
+        for finding in result.fixed:
+            when = f" ({', '.join(finding.traits)})" if finding.traits else ""
+            advice = f"{finding.kind}{when}: remove it from the baseline, or pass --update-baseline"
+            rows.append(("fixed", result.backend, result.subject, advice))
+    return "\n".join("  ".join(map(one_line, filter(None, row))) for row in dict.fromkeys(rows))
 
 
 def _totals(run: Run) -> str:
@@ -77,13 +81,13 @@ def _totals(run: Run) -> str:
         [*key, *(count[status] for status in statuses), cases[key], notes[key]]
         for key, count in counts.items()
     ]
-    return _table(rows, ["backend", "suite", *statuses, "cases", "notes"]) if rows else ""
+    return table(rows, ["backend", "suite", *statuses, "cases", "notes"]) if rows else ""
 
 
 def _closing(run: Run, out: Path | None) -> Iterator[str]:
+    yield from (one_line(f"{name}: {why}", 1000) for name, why in not_run(run).items())
     for name, info in run.backends.items():
         if not info.available:
-            yield one_line(f"{name}: not run: {info.reason}")
             continue
         yield one_line(f"{name}: on {info.device}{' (software)' * info.software}")
         if info.untested:

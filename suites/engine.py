@@ -36,7 +36,7 @@ class Engine(Recorder):
         self._count(ids)
 
     def _count(self, ids: Sequence[str]) -> None:
-        self._total = sum("[NOTSET]" not in name for name in ids)
+        self._total = len(ids)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

@@ -31,13 +31,27 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         parametrize(metafunc, suite)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """For a suite with no trials pytest makes one skipped item, which stands for nothing."""
+    items[:] = [
+        item
+        for item in items
+        if not hasattr(getattr(item, "function", None), MARK) or _trial_of(item) is not None
+    ]
+
+
+def _trial_of(item: pytest.Item) -> "Trial | None":
+    trial = getattr(getattr(item, "callspec", None), "params", {}).get("kp_trial")
+    return trial if hasattr(trial, "take_record") else None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    trial: Trial | None = getattr(getattr(item, "callspec", None), "params", {}).get("kp_trial")
-    if trial is not None and call.when == "call":
+    if (trial := _trial_of(item)) is not None and call.when == "call":
         # As text in the report, it reaches the controller from any xdist worker.
         report.kernelproof = trial.take_record()  # type: ignore[attr-defined]
     return report

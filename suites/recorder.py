@@ -1,15 +1,17 @@
 """The controller's side of a run: gathers the results from pytest's reports."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from kernelproof.core.errors import UsageError, one_line
-from kernelproof.core.results import BackendInfo, Result, Run
-from kernelproof.core.settings import SUITES, Settings
+from kernelproof.core.errors import Exit, UsageError, one_line
+from kernelproof.core.results import BackendInfo, Result, Run, in_order
+from kernelproof.core.settings import Settings
 from kernelproof.harness.guard import library_versions
 from kernelproof.reports.folder import write_report
+from kernelproof.reports.summary import NOTHING_RAN
 from kernelproof.reports.terminal import render_run
 
 
@@ -20,6 +22,7 @@ class Recorder:
         self.results: list[Result] = []
         self.usage_errors: list[str] = []
         self.faults: list[str] = []  # tests of ours that failed without giving a result
+        self.suites: set[str] = set()
         self.done = 0
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -28,6 +31,7 @@ class Recorder:
         if "usage" in record:
             self.usage_errors.append(record["usage"])
         elif "backend" in record:
+            self.suites.add(record["suite"])
             self.backends[record["backend"]] = BackendInfo.from_json(record["info"])
         elif report.failed and "_on_backend[" in report.nodeid:
             self.faults.append(one_line(f"{report.nodeid}: {report.longreprtext[-300:]}"))
@@ -35,16 +39,13 @@ class Recorder:
             self.results.append(Result.from_json(record["result"]))
 
     def run(self, *, complete: bool) -> Run:
-        """In an order that doesn't depend on how the work was spread."""
-        results = sorted(self.results, key=lambda r: (SUITES.index(r.suite), r.subject, r.backend))
-        settings = self.settings
         return Run(
-            settings.seed,
+            self.settings.seed,
             complete and not self.faults and not self.usage_errors,
             dict(sorted(self.backends.items())),
-            tuple(results),
+            in_order(self.results),
             library_versions(),
-            {"examples": settings.examples, "suites": settings.suites, "ops": settings.ops},
+            self.settings.recorded(),
         )
 
 
@@ -56,12 +57,21 @@ class PytestRecorder(Recorder):
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         out = Path(self.settings.out)
+        if self.suites == {"contract"}:  # chosen by path or with -k
+            self.settings = replace(self.settings, suites=("contract",))
         try:
             run = write_report(self.run(complete=finished and not session.shouldfail), out)
             self.summary = render_run(run, out, self.settings)
         except UsageError as error:
             self.summary = f"kernelproof: {error}"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            return
+        # Skips alone would end as a success, though a backend was blocked or nothing ran.
+        if exitstatus == pytest.ExitCode.OK and run.exit_status is Exit.UNAVAILABLE:
+            self.summary += f"\n{NOTHING_RAN}"
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        elif exitstatus == pytest.ExitCode.OK and run.exit_status is not Exit.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("kernelproof")

@@ -10,7 +10,8 @@ import pytest
 
 from kernelproof.core.errors import UsageError
 from kernelproof.core.results import Result, Status
-from kernelproof.core.settings import Settings
+from kernelproof.core.settings import Settings, parse_shard
+from kernelproof.core.settings_file import configured
 from kernelproof.harness.guard import guarded
 from kernelproof.harness.runner import Runner
 from kernelproof.harness.session import Session
@@ -65,7 +66,7 @@ class Trial:
         except UsageError as error:
             self._record = {"usage": str(error)}
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        self._record = {"backend": runner.name, "info": runner.info.to_json()}
+        self._record = {"suite": self.suite, "backend": runner.name, "info": runner.info.to_json()}
         if result is None:
             pytest.skip(runner.info.reason or "the backend doesn't speak this family of ops")
         result = session.baseline.mark(result)
@@ -87,7 +88,7 @@ class Trial:
 def settings_of(config: pytest.Config) -> Settings:
     if packed := config.getoption("kp_settings"):
         return Settings.from_options(json.loads(packed))
-    return Settings.from_options(vars(config.option), "kp_")
+    return configured(vars(config.option), "kp_")
 
 
 def session_of(config: pytest.Config) -> Session:
@@ -104,6 +105,9 @@ def parametrize(metafunc: pytest.Metafunc, declared: Suite) -> None:
         subjects = list(declared.subjects(session)) if wanted else []
     except UsageError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
+    if session.settings.shard:
+        index, count = parse_shard(session.settings.shard)
+        subjects = sorted(subjects, key=lambda subject: subject.name)[index - 1 :: count]
     trials = [
         pytest.param(
             Trial(session, declared.name, subject, runner),

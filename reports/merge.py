@@ -1,0 +1,118 @@
+"""Joining the runs of shards, of CI jobs or of devices into one."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from ..core.errors import UsageError
+from ..core.results import BackendInfo, Result, Run, in_order
+from ..core.settings import parse_shard
+
+_LOCAL = ("shard", "tfjs")  # settings in which the shards of one run may differ
+
+
+def merge(runs: Mapping[str, Run]) -> Run:
+    """`runs` is keyed by where each was read from. Raises UsageError unless all shards are here."""
+    wholes: list[Run] = []
+    sharded: dict[str, dict[str, Run]] = {}
+    for source, run in runs.items():
+        if run.settings.get("shard"):
+            shared = sorted((k, v) for k, v in run.settings.items() if k not in _LOCAL)
+            key = repr((run.seed, _shard(source, run)[1], shared))
+            sharded.setdefault(key, {})[source] = run
+        else:
+            wholes.append(run)
+    return _union([_whole(shards, len(sharded) > 1) for shards in sharded.values()] + wholes)
+
+
+def _shard(source: str, run: Run) -> tuple[int, int]:
+    try:
+        return parse_shard(str(run.settings["shard"]))
+    except argparse.ArgumentTypeError as error:
+        raise UsageError(f"{source}: damaged results file (its shard {error})") from None
+
+
+def _whole(shards: Mapping[str, Run], others_differ: bool) -> Run:
+    sources: dict[int, str] = {}
+    backends: dict[str, BackendInfo] = {}
+    for source, run in shards.items():
+        index, total = _shard(source, run)
+        if index in sources:
+            raise UsageError(f"{sources[index]} and {source} are both shard {index}/{total}")
+        if not run.complete:
+            raise UsageError(f"{source}: shard {index}/{total} did not finish; run it again")
+        sources[index] = source
+        for name, info in run.backends.items():
+            earlier = backends.setdefault(name, info)
+            if (earlier.available, earlier.versions) != (info.available, info.versions):
+                raise UsageError(
+                    f"{source}: its {name} differs from another shard's, in its versions or in "
+                    "being available; run all shards with the same install"
+                )
+    if absent := [f"{i}/{total}" for i in range(1, total + 1) if i not in sources]:
+        hint = " (shards must share their seed and selection)" if others_differ else ""
+        raise UsageError(
+            f"missing shard {', '.join(absent[:20])} of the run in {source}{hint}; "
+            "pass the reports of all its shards"
+        )
+    first = shards[sources[1]]
+    return replace(
+        first,
+        backends=backends,
+        results=tuple(result for run in shards.values() for result in run.results),
+        settings={key: value for key, value in first.settings.items() if key != "shard"},
+    )
+
+
+def _union(runs: Sequence[Run]) -> Run:
+    backends: dict[str, BackendInfo] = {}
+    rows: dict[str, dict[tuple[str, str], Result]] = {}
+    for run in runs:
+        for name, info in run.backends.items():
+            own = {(r.suite, r.subject): r for r in run.results if r.backend == name}
+            if name in backends and not own:
+                continue
+            # The same backend on another device, or run again, gets a column of its own.
+            names = (name if number == 1 else f"{name} ({number})" for number in count(1))
+            column = next(
+                n for n in names if not rows.get(n) or _fits(info, own, backends[n], rows[n])
+            )
+            backends[column] = replace(info, argument=info.argument or name)
+            renamed = {key: replace(result, backend=column) for key, result in own.items()}
+            rows[column] = rows.get(column, {}) | renamed
+    return Run(
+        runs[0].seed,
+        all(run.complete for run in runs),
+        dict(sorted(backends.items())),
+        in_order(result for column in rows.values() for result in column.values()),
+        _agreed([run.versions for run in runs]),
+        _agreed([run.settings for run in runs]) | _seeds(runs),
+    )
+
+
+def _fits(
+    info: BackendInfo,
+    own: Mapping[tuple[str, str], Result],
+    other: BackendInfo,
+    taken: Mapping[tuple[str, str], Result],
+) -> bool:
+    if (info.device, info.versions) != (other.device, other.versions):
+        return False
+    return all(
+        replace(taken[key], backend=result.backend) == result
+        for key, result in own.items()
+        if key in taken
+    )
+
+
+def _agreed(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The entries that no table contradicts."""
+    joined = {key: value for table in tables for key, value in table.items()}
+    return {k: v for k, v in joined.items() if all(table.get(k, v) == v for table in tables)}
+
+
+def _seeds(runs: Sequence[Run]) -> dict[str, Any]:
+    seeds = sorted({run.seed for run in runs})
+    return {"seeds": seeds} if len(seeds) > 1 else {}
