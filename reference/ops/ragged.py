@@ -107,7 +107,7 @@ def _gather_shrinks(case: Case) -> Iterator[Case]:
 @op(
     "RaggedGather",
     _gather_calls,
-    (*ANY, "string"),
+    ANY,
     differs='The inputs "0", "1", … are paramsNestedSplits. The values are the last output.',
     fills=2,
     shrinks=_gather_shrinks,
@@ -269,7 +269,7 @@ def _dense_traits(case: Case) -> Iterator[str]:
 @op(
     "RaggedTensorToTensor",
     _dense_calls,
-    (*ANY, "string"),
+    ANY,
     differs='The inputs "0", "1", … are rowPartitionTensors.',
     fills=2,
     traits=_dense_traits,

@@ -63,7 +63,7 @@ def _fill_calls(draw: Draw) -> Call:
     )
 
 
-@op("SparseFillEmptyRows", _fill_calls, (*ANY, "string"), differs=INT32_INDICES, fills=2)
+@op("SparseFillEmptyRows", _fill_calls, ANY, differs=INT32_INDICES, fills=2)
 def sparse_fill_empty_rows(
     indices: Indices, values: Array, denseShape: Indices, defaultValue: Array
 ) -> list[Array]:
