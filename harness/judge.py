@@ -66,8 +66,10 @@ def refusal_note(expected: Sequence[Bounded]) -> str | None:
 
 
 def _agrees(want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict) -> Array:
-    unjudged = np.isinf(want.error)
     verdict.elements += have.size
+    if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
+        return np.asarray(same)  # the usual end of an exact op
+    unjudged = np.isinf(want.error)
     if unjudged.any():
         verdict.unjudged += int(np.broadcast_to(unjudged, have.shape).sum())
     if have.dtype.kind == "c":

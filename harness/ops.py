@@ -1,12 +1,14 @@
 """The ops suite: generated cases of one op on one backend."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 from ..core.results import Finding, Result, Status, status_of
 from ..reference.op import Op
 from ..reference.registry import get_op
+from ..reference.traits import traits_of
 from .investigate import explain_note
 from .outcome import Outcome, Prepared, conclude
 from .runner import Runner
@@ -35,6 +37,10 @@ def _missing(session: Session, runner: Runner, name: str) -> Result:
     return Result("ops", runner.name, name, Status.FAIL, findings=(lost,))
 
 
+def _top_up(batch: deque[Prepared], source: Iterator[Prepared]) -> None:
+    batch.extend(islice(source, _BATCH - len(batch)))
+
+
 class _OpCheck:
     def __init__(self, session: Session, runner: Runner, op: Op) -> None:
         self._runner = runner
@@ -49,10 +55,13 @@ class _OpCheck:
         self._worst = 0.0
 
     def run(self, cases: Iterable[Prepared]) -> Result:
-        cases = iter(cases)
-        while batch := deque(islice(cases, _BATCH)):
+        source = iter(cases)
+        batch = deque(islice(source, _BATCH))
+        while batch:
+            upcoming: deque[Prepared] = deque()
             while batch := self._runnable(batch):
-                self._run_until_lost(batch)
+                self._run_until_lost(batch, partial(_top_up, upcoming, source))
+            _top_up(batch := upcoming, source)
         findings = self._triage.findings()
         notes = tuple(
             explain_note(self._runner, outcome, reason, self._noted[reason])
@@ -87,33 +96,33 @@ class _OpCheck:
 
     def _runnable(self, batch: deque[Prepared]) -> deque[Prepared]:
         given_up = any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
-        kept = deque(p for p in batch if not given_up and not self._triage.would_be_fatal(p.traits))
+        kept = deque(p for p in batch if not given_up and not self._triage.would_be_fatal(p))
         self._counts["skipped"] += len(batch) - len(kept)
         return kept
 
-    def _run_until_lost(self, batch: deque[Prepared]) -> None:
-        lost = False
+    def _run_until_lost(self, batch: deque[Prepared], meanwhile: Callable[[], None]) -> None:
+        lost, judged = False, []
         for answer in self._runner.answers([prepared.case for prepared in batch]):
-            self._tally(conclude(batch.popleft(), self._runner.model, answer))
+            meanwhile()  # the next batch is generated while the worker is busy with this one
+            self._tally(outcome := conclude(batch.popleft(), self._runner.model, answer))
+            if outcome.judged:
+                judged.append(outcome.case)
             if answer.fatal and answer.mismatch:
                 lost = True
                 self._losses[answer.mismatch.kind] += 1
+        self._counts["judged"] += len(judged)
+        self._traits |= traits_of(self._op, *judged)
         if lost or self._triage.crowded:
             self._triage.settle()
 
     def _tally(self, outcome: Outcome) -> None:
         answer, verdict = outcome.answer, outcome.verdict
-        self._counts.update(
-            cases=1,
-            judged=outcome.judged,
-            on_host=answer.on_host,
-            elements=verdict.elements,
-            unjudged=verdict.unjudged,
-        )
+        self._counts["cases"] += 1
+        self._counts["on_host"] += answer.on_host
+        self._counts["elements"] += verdict.elements
+        self._counts["unjudged"] += verdict.unjudged
         if answer.declined:
             self._declined[answer.declined] += 1
-        if outcome.judged:
-            self._traits |= outcome.prepared.traits
         if verdict.mismatch:
             self._triage.add(outcome)
             return

@@ -109,10 +109,10 @@ class Shrinker:
 
     def essential_traits(self) -> frozenset[str]:
         """The best case's traits, less each choice that makes no difference."""
-        traits = set(self.best.traits)
+        traits, needed = set(self.best.traits), _complications(self.best.prepared)
         for trait, variants in self._other_choices():
             others = filter(None, (vetted(self._op, case, self._runner) for case in variants))
-            outcomes = [self._run(other) for other in others]
+            outcomes = [self._run(other) for other in others if _complications(other) == needed]
             persists = [self._persists(outcome) for outcome in outcomes if outcome.judged]
             if persists and all(persists):
                 traits.discard(trait)

@@ -9,7 +9,7 @@ from ..core.mismatch import CHANGES_INPUT, Mismatch
 from ..core.results import Finding
 from ..reference.op import Op
 from .investigate import Diagnosis, investigate
-from .outcome import Outcome, attempt
+from .outcome import Outcome, Prepared, attempt
 from .runner import Runner
 from .shrink import vetted
 from .value_moves import without_trait
@@ -70,8 +70,8 @@ class Triage:
             gone = Diagnosis(entry.kind, "its witness passes", entry.traits, outcome.witness())
             self.fixed.append(replace(gone.finding(0), reason=entry.reason, link=entry.link))
 
-    def would_be_fatal(self, traits: frozenset[str]) -> bool:
-        return any(group.fatal and group.diagnosis.traits <= traits for group in self._groups)
+    def would_be_fatal(self, prepared: Prepared) -> bool:
+        return any(g.fatal and g.diagnosis.traits <= prepared.traits for g in self._groups)
 
     def add(self, outcome: Outcome) -> None:
         """Keep the smallest failure of each sort, to be settled later."""

@@ -12,6 +12,8 @@ from .draw import Call, Draw, Theme
 from .op import Op
 
 THEMES = (*Theme, Theme.SMALL, Theme.SMALL, Theme.WIDTHS)
+_SPAN = 2**126
+_WORDS = st.integers(0, _SPAN - 1)
 
 
 def calls(op: Op) -> st.SearchStrategy[Call]:
@@ -21,8 +23,15 @@ def calls(op: Op) -> st.SearchStrategy[Call]:
 
 @st.composite
 def _calls(draw: st.DrawFn, op: Op) -> Call:
+    # A draw costs more than running a case, so each one is a word that many choices are cut from.
+    word, span = 0, 1
+
     def source(size: int, site: Hashable, /) -> int:
-        return draw(st.integers(0, size - 1))
+        nonlocal word, span
+        if span < size << 16:  # the spare bits keep every choice uniform
+            word, span = draw(_WORDS), _SPAN
+        (word, choice), span = divmod(word, size), span // size
+        return choice
 
     dtypes = (op.dtypes[0], *op.dtypes)
     dtype, theme = dtypes[source(len(dtypes), None)], THEMES[source(len(THEMES), None)]

@@ -20,15 +20,23 @@ EXACT_INTEGERS = 2**24  # beyond it float32 skips integers
 _LENGTHS = (2, 8, 512)
 
 
-def traits_of(op: Op, case: Case) -> frozenset[str]:
-    found = set(structure_traits(op, case))
-    for name, array in case.inputs.items():
-        if name not in op.index_inputs:
-            found.update(value_traits(array))
-        elif array.dtype.kind == "i" and array.size and array.min() < 0:
-            found.add(f"{name}<0")
-    if op.traits:
-        found.update(op.traits(case))
+def traits_of(op: Op, *cases: Case) -> frozenset[str]:
+    """The traits of a case, or those that any of several has."""
+    found: set[str] = set()
+    values: dict[tuple[str, np.dtype[Any]], list[Array]] = {}
+    previous = None
+    for case in cases:
+        if case.attrs is not previous:  # the fills of one structure share their attrs
+            found.update(structure_traits(op, case), op.traits(case) if op.traits else ())
+        previous = case.attrs
+        for name, array in case.inputs.items():
+            values.setdefault((name * (name in op.index_inputs), array.dtype), []).append(array)
+    for (index_input, dtype), arrays in values.items():
+        joined = np.concatenate(arrays, axis=None)
+        if not index_input:
+            found.update(value_traits(joined))
+        elif dtype.kind == "i" and (joined < 0).any():
+            found.add(f"{index_input}<0")
     return frozenset(found)
 
 

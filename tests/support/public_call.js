@@ -13,6 +13,8 @@ async function publicCall(tf, backend, corpusCase) {
   const tensors = Object.entries(corpusCase.inputs).map(([name, tensor]) => [name, make(tensor)]);
   const named = tensors.filter(([name]) => isNaN(name));
   const listed = tensors.filter(([name]) => !isNaN(name)).map(([, tensor]) => tensor);
+  const contents = () => Promise.all(tensors.map(async ([, tensor]) => String(await tensor.data())));
+  const original = await contents();
   const before = tf.backend().numDataIds();
   try {
     const call = new Function('tf', 'inputs', ...named.map(([name]) => name), `return ${corpusCase.public_call}`);
@@ -22,12 +24,9 @@ async function publicCall(tf, backend, corpusCase) {
     for (const tensor of results) {
       outputs.push({dtype: tensor.dtype, shape: tensor.shape, values: Array.from(await tensor.data(), String)});
     }
-    const changed = [];
-    for (const [name, tensor] of tensors) {
-      if (String(await tensor.data()) !== String(await tf.tidy(() => make(corpusCase.inputs[name])).data())) changed.push(name);
-    }
+    const changed = String(await contents()) !== String(original);
     tf.dispose(results);
-    return {outputs, changed, leaked: tf.backend().numDataIds() - before > tensors.length * (1 + 2 * tensors.some(([, t]) => t.dtype === 'complex64'))};
+    return {outputs, changed, leaked: tf.backend().numDataIds() > before};
   } catch (error) {
     return {error: String(error)};
   }

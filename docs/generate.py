@@ -1,0 +1,96 @@
+"""Writes docs/ops.md from the registry and docs/findings.md from the regression corpus."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernelproof.reference.op import Op
+from kernelproof.reference.registry import all_ops
+from kernelproof.reference.signature import REQUIRED, Parameter
+
+DOCS = Path(__file__).parent
+CORPUS = DOCS.parent / "suites" / "corpus"
+
+OPS_INTRODUCTION = """\
+# Op reference
+
+`make docs` generates this page from the registry.
+
+Core ops have the kernel, input and attribute names of TensorFlow.js 4.22 and the meaning that
+TensorFlow gives them; `tox -e tensorflow` holds each to `tf.raw_ops`. `onnx.*` ops follow the ONNX
+specification. In a call, `?` marks an optional input and `…` a list of inputs named `"0"`, `"1"`
+and so on; attributes follow the semicolon. The dtypes are those of the first input that holds data.
+[Error bounds](bounds.md) explains the last column.
+"""
+
+FINDINGS_INTRODUCTION = """\
+# Faults found in released runtimes
+
+`make docs` generates this page from the regression corpus in `suites/corpus/`. Each row links to a
+case file, which `kernelproof replay FILE --backend BACKEND` runs. The descriptions are
+model-labelled.
+
+`tox -e tensorflow` checks each TensorFlow.js fault from both sides: TensorFlow, where it has the
+op, gives the expected answer, and the public call in the last column shows the fault. ONNX faults
+were examined against the specification. The GPU backends ran on SwiftShader.
+"""
+
+
+def table(headers: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [headers, ["---"] * len(headers), *rows]
+    escaped = ([" ".join(cell.split()).replace("|", "\\|") for cell in line] for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+
+
+def _attribute(attr: Parameter) -> str:
+    return attr.name if attr.default is REQUIRED else f"{attr.name}={attr.default!r}"
+
+
+def _call(op: Op) -> str:
+    signature = op.signature
+    inputs = [p.name + "?" * (p.default is not REQUIRED) for p in signature.inputs]
+    parts = (inputs + ["…"] * bool(signature.variadic), map(_attribute, signature.attrs.values()))
+    return "; ".join(", ".join(part) for part in parts).removesuffix("; ")
+
+
+def ops_page() -> str:
+    parts = [OPS_INTRODUCTION]
+    for family, title in (("core", "Core ops"), ("onnx", "ONNX ops")):
+        ops = [op for op in all_ops().values() if op.family == family]
+        rows = ([f"`{op.name}`", f"`{_call(op)}`", ", ".join(op.dtypes), op.bound] for op in ops)
+        parts += [f"## {title} ({len(ops)})\n", table(["Op", "Call", "Dtypes", "Bound"], rows)]
+        by_reason = defaultdict(list)
+        for op in filter(lambda op: op.differs, ops):
+            by_reason[op.differs].append(f"`{op.name}`")
+        if by_reason:
+            rows = ([", ".join(names), reason] for reason, names in by_reason.items())
+            parts += ["### Deliberate differences\n", table(["Op", "Difference"], rows)]
+    return "\n".join(parts)
+
+
+def findings_page() -> str:
+    sections = defaultdict(list)
+    for path in sorted(CORPUS.rglob("*.json")):
+        case = json.loads(path.read_text(encoding="utf-8"))
+        where = case["fails_on"]
+        fault = f"[{case['fault']}](../suites/corpus/{path.relative_to(CORPUS).as_posix()})"
+        if others := case.get("also_fails_on"):
+            fault += f"; also on {', '.join(others)}"
+        if where.get("passes_in"):
+            fault += f"; fixed by {where['passes_in']}"
+        call = [f"`{case['public_call']}`"] if "public_call" in case else []
+        sections[where["backend"], where["version"]].append([f"`{case['op']}`", fault, *call])
+    parts = [FINDINGS_INTRODUCTION]
+    for backend, version in sorted(sections, key=lambda key: (key[1] != "4.22.0", key)):
+        rows = sorted(sections[backend, version])
+        headers = ["Op", "Fault", "Public call"][: max(map(len, rows))]
+        parts += [f"## {backend} {version} ({len(rows)})\n", table(headers, rows)]
+    return "\n".join(parts)
+
+
+PAGES = {"ops.md": ops_page, "findings.md": findings_page}
+
+if __name__ == "__main__":
+    for name, page in PAGES.items():
+        (DOCS / name).write_text(page(), encoding="utf-8")
