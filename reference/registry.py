@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
+from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
 from ..core.case import Case
@@ -15,6 +16,7 @@ from .op import FLOAT, Op
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
+ENTRY_POINT = "kernelproof.ops"  # names a module that declares ops when it is imported
 _PACKAGES = ("ops", "onnx")
 _declared: dict[str, Op] = {}
 
@@ -39,6 +41,14 @@ def _load() -> None:
         package = importlib.import_module(f"{__package__}.{name}")
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
+    for point in entry_points(group=ENTRY_POINT):
+        try:
+            point.load()
+        except Exception as error:
+            raise UsageError(
+                f"the ops of {point.value} failed to load ({type(error).__name__}: {error}); "
+                "fix or uninstall that package"
+            ) from None
 
 
 def all_ops() -> dict[str, Op]:

@@ -126,3 +126,10 @@ def test_the_plugin_is_inert_in_other_projects(tmp_path):
     )
     assert run_pytest(tmp_path).returncode == 0
     assert not (tmp_path / "kernelproof-report").exists()
+
+
+def test_the_example_backend_passes(tmp_path):
+    example = f"{ROOT / 'examples' / 'numpy_backend.py'}:NumpyBackend"
+    ran = kernelproof(tmp_path, "run", "--backend", example, "--suite", "ops")
+    assert ran.status == 0
+    assert sum(row["status"] == "pass" for row in ran.report["results"]) == 5

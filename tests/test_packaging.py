@@ -1,5 +1,6 @@
 """The wheel holds everything, claims one name, and works from a clean environment."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,19 @@ def test_the_wheel_holds_every_file_under_one_name(source, wheel):
     tracked = run("git", "ls-files", *FOLDERS, cwd=source).splitlines()
     wanted = {f"kernelproof/{path.removeprefix('api/')}" for path in tracked}
     assert {name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == wanted
+
+
+@pytest.mark.xdist_group("packaging")
+def test_a_third_party_runs_the_suites_on_its_own_backend_and_op(wheel, tmp_path):
+    project = shutil.copytree(ROOT / "examples" / "plugin", tmp_path / "acme")
+    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(*UV, "pip", "install", "--python", "env/bin/python", wheel, project, cwd=tmp_path)
+    run(tmp_path / "env/bin/pytest", "--pyargs", "kernelproof.suites", cwd=project)
+    report = json.loads((project / "kernelproof-report" / "results.json").read_text())
+    rows = {
+        (r["backend"], r["subject"], r["status"]) for r in report["results"] if r["suite"] == "ops"
+    }
+    assert rows == {("acme", "Relu", "pass"), ("acme", "acme.Swish", "pass")}
 
 
 @pytest.mark.xdist_group("packaging")

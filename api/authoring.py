@@ -1,0 +1,27 @@
+"""The names that a package needs to declare an op of its own."""
+
+from .core.tensors import Array
+from .reference.arithmetic import Arithmetic
+from .reference.bounded import Bounded, choose, integer_result
+from .reference.draw import Call, Draw, Tensor
+from .reference.functions import function
+from .reference.op import require
+from .reference.registry import op
+from .reference.signature import Axes, Axis, Indices
+
+__all__ = [
+    "Arithmetic",
+    "Array",
+    "Axes",
+    "Axis",
+    "Bounded",
+    "Call",
+    "Draw",
+    "Indices",
+    "Tensor",
+    "choose",
+    "function",
+    "integer_result",
+    "op",
+    "require",
+]
