@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from ..core.errors import Unavailable, UsageError, one_line
 from ..core.results import Result, Status
+from .contract.gate import Blocked, pass_gate
 from .runner import Runner
 from .session import Session
 
@@ -18,11 +19,14 @@ def guarded(
         absent = Result(suite, runner.name, subject, Status.UNAVAILABLE, message=runner.info.reason)
         return absent if runner.spec.required else None
     try:
+        pass_gate(session, runner, suite, subject)
         return check()
+    except Blocked as blocked:
+        return blocked.result
     except Unavailable as reason:
         return Result(suite, runner.name, subject, Status.UNAVAILABLE, message=str(reason))
     except UsageError:
-        if suite != "ops":  # there every case comes from our own strategies
+        if suite not in ("ops", "contract"):  # there every case comes from our own strategies
             raise
         return _harness_error(runner, suite, subject)
     except Exception:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Crashed, InputChanged, Malformed, Unavailable, Unsupported
+from ...core.errors import Crashed, InputChanged, Malformed, Unavailable, Unsupported, one_line
 from ...core.tensors import Array
 from ..base import Device
 from .install import find_install
 from .models import TfjsModels
-from .packages import packages_to_load
+from .packages import Package, describe_conflict, installed_packages, packages_to_load, release_of
 from .refusals import is_refusal
+from .releases import KERNEL_REGISTRY, require_interface, required_methods
 
 SCRIPTS = Path(__file__).parent / "js"
 
@@ -27,6 +28,8 @@ class TfjsBackend(TfjsModels):
     def __init__(self, tfjs: str | None, tfjs_load: str | None) -> None:
         self.folder = find_install(tfjs)
         self.packages = packages_to_load(self.folder, self.tfjs_name, tfjs_load)
+        releases = [release_of(package.core) for package in self.packages if package.in_lockstep]
+        self._release = max(releases, default=KERNEL_REGISTRY)
         self._ran_on_host = False
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
@@ -43,10 +46,16 @@ class TfjsBackend(TfjsModels):
         return reply["result"]
 
     def start(self, **arguments: Any) -> None:
+        legacy = self._release < KERNEL_REGISTRY
         try:
-            self._description = self.call("start", backend=self.tfjs_name, **arguments)
+            self._description = self.call(
+                "start", backend=self.tfjs_name, legacy=legacy, **arguments
+            )
         except (TfjsError, Unsupported, Crashed) as error:
-            raise Unavailable(str(error)) from None
+            if not describe_conflict(self.folder, self.packages):
+                raise Unavailable(str(error)) from None
+            # Mixed releases that can't even load are a broken contract, not an absent backend.
+            self._description = {"device": "nothing", "kernels": [], "failure": str(error)}
 
     def ops(self) -> set[str]:
         return set(self._description["kernels"])
@@ -68,13 +77,56 @@ class TfjsBackend(TfjsModels):
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
-        given = {name: value for name, value in attrs.items() if value is not None}
-        result = self.call("run", op=op, inputs=dict(inputs), attrs=given)
+        require_interface(self._release, op, inputs, attrs)
+        result = self.call("run", op=op, inputs=dict(inputs), attrs=_given(attrs))
         self._ran_on_host = result["onHost"]
         if result["changed"]:
             raise InputChanged(result["changed"][0])
-        outputs: list[Array] = result["outputs"]
-        for output in outputs:
-            if isinstance(output, Malformed):
-                raise output
-        return outputs
+        return [_well_formed(output) for output in result["outputs"]]
+
+    # Tensors that stay on the backend, by handle.
+
+    def upload(self, array: Array) -> int:
+        return int(self.call("memory.upload", array=array))
+
+    def download(self, tensor: int) -> Array:
+        return _well_formed(self.call("memory.download", handle=tensor))
+
+    def execute(self, op: str, inputs: Mapping[str, int], attrs: Mapping[str, Any]) -> list[int]:
+        return list(self.call("memory.execute", op=op, inputs=dict(inputs), attrs=_given(attrs)))
+
+    def retain(self, tensor: int) -> None:
+        self.call("memory.retain", handle=tensor)
+
+    def release(self, tensor: int) -> None:
+        self.call("memory.release", handle=tensor)
+
+    # How its packages fit together.
+
+    def missing_methods(self) -> list[str]:
+        if "failure" in self._description:
+            return []
+        return list(self.call("lacks", methods=required_methods(self._release, self.tfjs_name)))
+
+    def loaded_conflict(self) -> str | None:
+        brought = map(Package.read, map(Path, self._description.get("loaded", ())))
+        loaded = [*self.packages, *filter(None, brought)]
+        if not describe_conflict(self.folder, loaded):
+            return None
+        # One message mends the whole project.
+        conflict = describe_conflict(self.folder, [*loaded, *installed_packages(self.folder)])
+        failure = self._description.get("failure")
+        return f"loading fails with `{one_line(failure, 160)}`: {conflict}" if failure else conflict
+
+    def installed_conflict(self) -> str | None:
+        return describe_conflict(self.folder, installed_packages(self.folder))
+
+
+def _given(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if value is not None}
+
+
+def _well_formed(output: Array | Malformed) -> Array:
+    if isinstance(output, Malformed):
+        raise output
+    return output

@@ -32,18 +32,21 @@ class Package:
     path: Path
     core: str  # the release of core that it belongs with
     bundle: str | None  # the script that a page loads
+    brings: frozenset[str]  # the names of its dependencies
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
         try:
             manifest = json.loads((path / "package.json").read_text("utf-8-sig"))
             name, version = str(manifest["name"]), str(manifest["version"])
-            peers = manifest.get("dependencies", {}) | manifest.get("peerDependencies", {})
+            brings = manifest.get("dependencies", {})
+            peers = brings | manifest.get("peerDependencies", {})
         except (OSError, ValueError, KeyError, TypeError):
             return None
         # The alphas of a backend have numbers of their own.
         core = str(peers.get(CORE, version)).lstrip("^~=") if "alpha" in version else version
-        return cls(name, version, path, core, manifest.get("jsdelivr") or manifest.get("unpkg"))
+        bundle = manifest.get("jsdelivr") or manifest.get("unpkg")
+        return cls(name, version, path, core, bundle, frozenset(brings))
 
     @property
     def in_lockstep(self) -> bool:
@@ -103,10 +106,10 @@ def describe_conflict(folder: Path, packages: Iterable[Package]) -> str | None:
         for package in ours
         if package.core == release
     )
-    commands = " && ".join(_mending_commands(folder, ours, releases[-1]))
+    commands = " && ".join(map(shlex.join, _mending_commands(folder, ours, releases[-1])))
     return (
-        f"TensorFlow.js {' and '.join(releases)} are mixed ({copies}); "
-        f"to keep {releases[-1]} alone, run this in {folder}: {commands}"
+        f"TensorFlow.js {' and '.join(releases)} are mixed; to keep only {releases[-1]}, "
+        f"run `{commands}` in {folder}. The copies: {copies}"
     )
 
 
@@ -114,22 +117,30 @@ def _place(folder: Path, package: Package) -> str:
     return os.path.relpath(package.path, folder)
 
 
-def _mending_commands(folder: Path, packages: Sequence[Package], kept: str) -> Iterator[str]:
-    aliases, direct, nested = {}, {}, {}  # as ordered sets
-    stale = [package for package in packages if package.core != kept]
-    for package in stale:
-        place = _place(folder, package).removeprefix("node_modules/")
-        owner = place.partition("/node_modules/")[0]
-        if place == package.name:
-            direct[f"{package.name}@{kept}"] = True
-        elif place == owner:
-            aliases[place] = True
-        elif not any(other.path == folder / "node_modules" / owner for other in stale):
-            nested[f"overrides.{package.name}={kept}"] = True
-    if aliases:
-        yield shlex.join(["npm", "uninstall", "--legacy-peer-deps", *aliases])
-    if direct:
-        yield shlex.join(["npm", "install", "--legacy-peer-deps", "--save-exact", *direct])
-    if nested:  # another package asks for these
-        yield shlex.join(["npm", "pkg", "set", *nested])
-        yield "npm dedupe --legacy-peer-deps"
+def _declared_by_project(folder: Path) -> set[str]:
+    try:
+        manifest = json.loads((folder / "package.json").read_text("utf-8-sig"))
+        return {
+            name for key in ("dependencies", "devDependencies") for name in manifest.get(key, ())
+        }
+    except (OSError, ValueError, AttributeError, TypeError):
+        return set()
+
+
+def _mending_commands(folder: Path, packages: Sequence[Package], kept: str) -> Iterator[list[str]]:
+    declared = _declared_by_project(folder)
+    stale = {_place(folder, p).removeprefix("node_modules/"): p for p in packages if p.core != kept}
+    own = {place: package for place, package in stale.items() if place in declared}
+    # A package takes its own parts along. Any other copy is there because a library asks for it.
+    parts = {(name, package.core) for package in stale.values() for name in package.brings}
+    forced = {p.name for at, p in stale.items() if at not in own and (p.name, p.core) not in parts}
+    # npm takes an override of a direct dependency only if the two are written alike.
+    raised = {p.name for place, p in own.items() if place == p.name} | (forced & declared)
+    lenient = "--legacy-peer-deps"  # npm refuses to touch a tree whose peers conflict
+    if aliases := [place for place, package in own.items() if place != package.name]:
+        yield ["npm", "uninstall", lenient, *aliases]
+    if raised:
+        yield ["npm", "install", lenient, "--save-exact", *(f"{n}@{kept}" for n in sorted(raised))]
+    if forced:
+        yield ["npm", "pkg", "set", *(f"overrides.{name}={kept}" for name in sorted(forced))]
+        yield ["npm", "update", lenient, *sorted(forced)]

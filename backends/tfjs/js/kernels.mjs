@@ -1,5 +1,7 @@
 // Running one kernel on the active backend.
 
+import {callPublicOp} from './legacy.mjs';
+import {implementsMethod} from './methods.mjs';
 import {HostTensor} from './wire.mjs';
 
 // Kernels that take a list of tensors under one name, beside their other inputs.
@@ -9,7 +11,7 @@ export function upload(tf, {dtype, shape, values}) {
   // Always a copy: the cpu backend keeps the array that it is given.
   if (dtype === 'string') return tf.engine().makeTensor(values.map(s => s.slice()), shape, dtype);
   if (dtype !== 'complex64') return tf.tensor(values.slice(), shape, dtype);
-  if (!tf.getKernel('Complex', tf.getBackend())) {
+  if (!tf.getKernel('Complex', tf.getBackend()) && !implementsMethod(tf.backend(), 'complex')) {
     throw new Error('this backend does not support complex64');
   }
   const part = offset => tf.tensor(values.filter((_, i) => i % 2 === offset), shape, 'float32');
@@ -40,8 +42,9 @@ function same(a, b) {
 }
 
 /** The kernel's outputs, as a list. */
-export function execute({tf, gpu}, op, tensors, attrs) {
-  const work = () => [tf.engine().runKernel(op, kernelInputs(op, tensors), attrs)].flat(Infinity);
+export function execute({tf, gpu, legacy}, op, tensors, attrs) {
+  const work = () => legacy && callPublicOp(tf, op, tensors, attrs) ||
+      [tf.engine().runKernel(op, kernelInputs(op, tensors), attrs)].flat(Infinity);
   return gpu ? gpu.withoutForwarding(work) : work();
 }
 

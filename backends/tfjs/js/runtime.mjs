@@ -2,6 +2,9 @@
 
 import {CheckedHeap} from './heap.mjs';
 import {runKernel} from './kernels.mjs';
+import {legacyKernels} from './legacy.mjs';
+import {memoryCommands} from './memory.mjs';
+import {implementsMethod} from './methods.mjs';
 import {modelCommands} from './models.mjs';
 
 export class Runtime {
@@ -11,15 +14,18 @@ export class Runtime {
     this.commands = {
       start: request => this.start(request),
       run: request => this.run(request),
+      lacks: ({methods}) => methods.filter(name => !implementsMethod(this.tf.backend(), name)),
+      ...memoryCommands(this),
       ...modelCommands(this),
     };
   }
 
   async start(request) {
     const {tf, require, gpu, ...description} = await this.load(request);
-    Object.assign(this, {tf, require, gpu, name: request.backend});
+    Object.assign(this, {tf, require, gpu, name: request.backend, legacy: request.legacy});
     await this.activate();
-    const kernels = tf.getKernelsForBackend(this.name).map(k => k.kernelName);
+    const registered = tf.getKernelsForBackend(this.name).map(k => k.kernelName).filter(Boolean);
+    const kernels = this.legacy ? legacyKernels(tf.backend(), registered) : registered;
     return {...description, ...gpu?.describe(), kernels};
   }
 
@@ -50,7 +56,7 @@ export class Runtime {
   async handle(request) {
     let reply;
     try {
-      reply = {result: await this.commands[request.command](request)};
+      reply = {result: await this.commands[request.command](request) ?? null};
     } catch (error) {
       const text = String(error?.message ?? error);
       const trapped = error instanceof WebAssembly.RuntimeError || /^abort/i.test(text);

@@ -1,0 +1,45 @@
+"""The contract as a gate: what a check yields instead of running on a broken backend."""
+
+import os
+from dataclasses import replace
+from weakref import WeakSet
+
+from ...core.errors import one_line
+from ...core.results import Result, Status
+from ...reference.op import family_of
+from ..runner import Runner
+from ..session import Session
+from .rules import SUITE, applies, blocking_break, is_blocked
+
+_explained: WeakSet[Runner] = WeakSet()
+
+
+class Blocked(Exception):
+    def __init__(self, result: Result | None) -> None:
+        self.result = result  # None: the check would have had no row
+
+
+def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> None:
+    """Raises Blocked. The cause is one finding: on its rule's row, else the first blocked."""
+    if not (cause := blocking_break(session, runner)):
+        return
+    if suite == SUITE:
+        _explained.add(runner)
+        if not is_blocked(subject, cause):
+            return
+        if not applies(runner, subject):
+            raise Blocked(None)
+    if suite == "ops" and family_of(subject) not in runner.families:
+        raise Blocked(None)
+    message = f"it breaks the contract ({cause.subject}): {cause.findings[0].message}"
+    result = Result(suite, runner.name, subject, Status.BLOCKED, message=one_line(message, 200))
+    if runner not in _explained and _speaks_for_the_run(session):
+        _explained.add(runner)
+        result = replace(result, findings=cause.findings)
+    raise Blocked(result)
+
+
+def _speaks_for_the_run(session: Session) -> bool:
+    """Under xdist no process sees the others' rows, so the first speaks, if the suite won't."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    return not worker or (worker == "gw0" and SUITE not in (session.settings.suites or [SUITE]))
