@@ -1,7 +1,6 @@
 """Ops of several tensors, element by element, with broadcasting."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
 
@@ -20,7 +19,7 @@ from ..ops.reduction import averaged
 from ..registry import op
 from ..signature import Indices
 from ..values import Filler, Palette, Values, below, between, mapped, mostly
-from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype
+from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype, stepwise
 
 
 def _pair(draw: Draw, second: Values | None = None) -> dict[str, Tensor]:
@@ -155,9 +154,7 @@ def _variadic(
 
     def reference(fp: Arithmetic, *tensors: Array) -> Any:
         require_alike(*tensors)
-        # A chain of elementwise steps stores each partial result in the tensors' dtype.
-        stepwise = Arithmetic(replace(fp.model, accumulator=None), fp.dtype)
-        return formula(stepwise, np.stack(np.broadcast_arrays(*tensors)))
+        return formula(stepwise(fp), np.stack(np.broadcast_arrays(*tensors)))
 
     op(f"onnx.{name}", _variadic_calls, dtypes, traits=broadcast_traits, **details)(reference)
 

@@ -5,11 +5,12 @@ the length of a node's output list.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...core.tensors import Array, dtype_name
+from ...core.tensors import Array, Shape, dtype_name
 from ..arithmetic import Arithmetic
 from ..bounded import Bounded
 from ..draw import Draw, Tensor
@@ -98,3 +99,15 @@ def in_dtype(fp: Arithmetic, dtype: str) -> Arithmetic:
 def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
     """A float32 intermediate, stored in the dtype of `fp`."""
     return wide if wide.dtype == fp.dtype else fp.result(wide.value, wide.error, wide)
+
+
+def stepwise(fp: Arithmetic) -> Arithmetic:
+    """For an op that may store each partial result in the tensor's own dtype."""
+    return Arithmetic(replace(fp.model, accumulator=None), fp.dtype) if fp.model.accumulator else fp
+
+
+def require_broadcasts(name: str, operand: Array | None, shape: Shape) -> None:
+    """What ONNX calls unidirectional broadcasting."""
+    own = () if operand is None else operand.shape
+    fits = all(size in (1, full) for size, full in zip(own[::-1], shape[::-1], strict=False))
+    require(fits and len(own) <= len(shape), f"inputs.{name}: must broadcast to {list(shape)}")

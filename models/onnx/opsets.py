@@ -1,0 +1,157 @@
+"""From a node at any supported opset to calls of the registered ops, which follow opset 23."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper, numpy_helper
+
+from ...core.case import Case
+from ...core.errors import UsageError
+from ...core.tensors import DTYPES, Array, tensor_to_json
+from ...reference.op import Op
+from ...reference.registry import all_ops
+
+OLDEST, REGISTERED = 11, 23
+
+# Attributes that a later opset made inputs, with the dtype of each.
+_NOW_INPUTS = {"axes": "int64", "split": "int64", "ratio": "float32"}
+_FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")  # before opset 13
+# (x + 0.5)/scale is half_pixel's coordinate plus a half, which another rounding takes up.
+_HALF_PIXEL_FOR_NN = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
+
+
+class UnknownNode(UsageError):
+    """No registered op covers the node. The model may well be valid."""
+
+
+@dataclass(frozen=True, eq=False)
+class NodeCall:
+    """A call of a registered op, on tensors that a graph names."""
+
+    op: str
+    inputs: Mapping[str, str]  # from the op's input to a tensor's name
+    outputs: tuple[str, ...]  # "" for one that the node skips
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # those that the node sets
+    constants: Mapping[str, Array] = field(default_factory=dict)  # inputs that were attributes
+
+    def case(self, tensors: Mapping[str, Array]) -> Case:
+        inputs = {name: tensors[source] for name, source in self.inputs.items()}
+        return Case(self.op, inputs | dict(self.constants), self.attrs)
+
+
+def calls_of(node: onnx.NodeProto, opset: int, rank: int | None = None) -> list[NodeCall]:
+    """What `node` means at `opset`: one call, except for an old Softmax that flattens its input.
+
+    `rank`, of the first input, lets that be one call too where its axis is the last.
+    """
+    op, schema = _declarations(node, opset)
+    attrs = {attribute.name: _value(attribute) for attribute in node.attribute}
+    if strange := attrs.keys() - schema.attributes.keys():
+        raise UsageError(f"{node.op_type} has no attribute {min(strange)} at opset {opset}")
+    constants = {}
+    for name in attrs.keys() - op.signature.attrs.keys():
+        value, default = attrs.pop(name), schema.attributes[name].default_value
+        if name in _NOW_INPUTS and opset < REGISTERED:
+            if value != []:  # which meant the same as leaving it out
+                constants[name] = np.array(value, _NOW_INPUTS[name])
+        elif not default.name or value != _value(default):
+            raise UnknownNode(f"{node.op_type}'s attribute {name} is newer than opset {REGISTERED}")
+    outputs = list(node.output)
+    while outputs and not outputs[-1]:
+        outputs.pop()
+    if "outputs" in op.signature.attrs:
+        attrs["outputs"] = len(outputs)
+    call = NodeCall(op.name, _inputs(op, node), tuple(outputs), attrs, constants)
+    if node.op_type in _FLATTENING and schema.since_version < 13:
+        return _flattening(call, rank)
+    return [_UPGRADES.get(node.op_type, lambda call, version: call)(call, schema.since_version)]
+
+
+def _declarations(node: onnx.NodeProto, opset: int) -> tuple[Op, defs.OpSchema]:
+    name = node.op_type
+    if node.domain not in ("", "ai.onnx"):
+        raise UnknownNode(f"{node.domain}.{name} is not a standard ONNX op")
+    if (op := all_ops().get(f"onnx.{name}")) is None:
+        raise UnknownNode(f"onnx.{name} has no reference")
+    if opset > defs.onnx_opset_version():
+        raise UnknownNode(f"opset {opset} is newer than the onnx package; upgrade that")
+    if opset < 1 or not defs.has(name, opset):
+        raise UsageError(f"{name} doesn't exist at opset {opset}")
+    schema = defs.get_schema(name, opset)
+    if schema.since_version != defs.get_schema(name, max(opset, OLDEST)).since_version:
+        raise UnknownNode(f"{name} at opset {opset} is too old; convert to {OLDEST} or later")
+    if schema.deprecated:
+        raise UnknownNode(f"{name} at opset {opset} is deprecated; export at opset {REGISTERED}")
+    return op, schema
+
+
+def _value(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if not isinstance(value, onnx.TensorProto):
+        return value
+    if value.data_location == onnx.TensorProto.EXTERNAL:
+        raise UnknownNode(f"the attribute {attribute.name} has external data; load that first")
+    if (tensor := numpy_helper.to_array(value)).dtype.name not in DTYPES:
+        raise UnknownNode(f"the attribute {attribute.name} has the dtype {tensor.dtype}")
+    return tensor_to_json(tensor)
+
+
+def _inputs(op: Op, node: onnx.NodeProto) -> dict[str, str]:
+    """By position, since opsets rename inputs but never reorder them."""
+    if op.signature.variadic:
+        return {str(index): source for index, source in enumerate(node.input)}
+    names = [parameter.name for parameter in op.signature.inputs]
+    if any(node.input[len(names) :]):
+        raise UnknownNode(f"{node.op_type} has more than the {len(names)} inputs of its reference")
+    return {name: source for name, source in zip(names, node.input, strict=False) if source}
+
+
+def _flattening(call: NodeCall, rank: int | None) -> list[NodeCall]:
+    """Before opset 13 these ops worked on all the axes from `axis` on, which defaulted to 1."""
+    axis = call.attrs.get("axis", 1)
+    if axis == -1 or axis + 1 == rank:
+        return [replace(call, attrs={"axis": -1})]
+    source = call.inputs.get("input", "")
+    shape, rows, result = (f"{call.outputs[0]}:{step}" for step in ("shape", "rows", "result"))
+    return [
+        NodeCall("onnx.Shape", {"data": source}, (shape,)),
+        NodeCall("onnx.Flatten", {"input": source}, (rows,), {"axis": axis}),
+        NodeCall(call.op, {"input": rows}, (result,), {"axis": -1}),
+        NodeCall("onnx.Reshape", {"data": result, "shape": shape}, call.outputs, {"allowzero": 1}),
+    ]
+
+
+def _split(call: NodeCall, version: int) -> NodeCall:
+    """Before opset 18 the outputs alone said how many equal parts there are."""
+    if version >= 18 or "split" in {*call.inputs, *call.constants}:
+        return call
+    return replace(call, attrs={**call.attrs, "num_outputs": len(call.outputs)})
+
+
+def _resize(call: NodeCall, version: int) -> NodeCall:
+    attrs = dict(call.attrs)
+    if attrs.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        rounding = _HALF_PIXEL_FOR_NN.get(attrs.get("nearest_mode", "round_prefer_floor"))
+        if attrs.get("mode", "nearest") != "nearest" or not rounding:
+            raise UnknownNode("this use of tf_half_pixel_for_nn has no form in later opsets")
+        attrs |= {"coordinate_transformation_mode": "half_pixel", "nearest_mode": rounding}
+    return replace(call, attrs=attrs)
+
+
+def _batch_norm(call: NodeCall, version: int) -> NodeCall:
+    """Before opset 14 it was further outputs that asked for training."""
+    if len(call.outputs) > 1 or call.attrs.get("training_mode"):
+        raise UnknownNode("BatchNormalization in training mode has no reference")
+    return call
+
+
+_UPGRADES: dict[str, Callable[[NodeCall, int], NodeCall]] = {
+    "Split": _split,
+    "Resize": _resize,
+    "BatchNormalization": _batch_norm,
+}

@@ -1,0 +1,308 @@
+"""Normalising by given statistics, or by those of a layer, group, instance or neighbourhood."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from ...core.tensors import Array, Shape
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded, choose
+from ..draw import Call, Draw, Tensor, Theme
+from ..op import require
+from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
+from ..ops.reduction import shape_and_axis
+from ..registry import op
+from ..signature import Axis
+from ..values import mapped
+from ..window_bounds import averaging_error
+from ..windows import patches, window
+from .common import (
+    FLOATS,
+    OUTPUTS,
+    axis_of,
+    in_dtype,
+    narrowed,
+    require_broadcasts,
+    require_dtype,
+    require_like,
+)
+from .reduction import l1_norm, l2_norm, outer_axis
+from .window_calls import channels_first, channels_last
+
+_EPSILONS = (1e-5, 1e-5, 1e-12, 1e-3, 0.1)
+_STANDARDISED = "inherited from (x − mean)/√(variance + ε), the variance in two passes or in one"
+
+
+def _per_channel(x: Array, **vectors: Array) -> list[Array]:
+    """The vectors, shaped to broadcast along the channels."""
+    channels = x.shape[1] if x.ndim > 1 else 1
+    for name, vector in vectors.items():
+        require_dtype(name, vector, *FLOATS)
+        require(vector.shape == (channels,), f"inputs.{name}: must have shape [{channels}]")
+    return [vector.reshape(channels, *[1] * (x.ndim - 2)) for vector in vectors.values()]
+
+
+def _draw_image(draw: Draw, min_rank: int) -> Shape:
+    batch, *rest = draw.shape(min_rank, 5, limit=4200, empty=False)
+    return (0 if draw.theme is Theme.EMPTY and draw.flag() else batch, *rest)
+
+
+def _batch_norm_calls(draw: Draw) -> Call:
+    shape = _draw_image(draw, 2)
+    vectors = dict.fromkeys(("scale", "B", "input_mean"), draw.tensor(shape[1:2]))
+    vectors["input_var"] = draw.tensor(shape[1:2], mapped(np.abs))
+    return Call({"X": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*_EPSILONS)})
+
+
+@op(
+    "onnx.BatchNormalization",
+    _batch_norm_calls,
+    FLOATS,
+    bound="inherited from (x − mean)·scale/√(variance + ε) + B, folded or not",
+    differs="Inference only.",
+)
+def batch_norm(
+    fp: Arithmetic,
+    X: Array,
+    scale: Array,
+    B: Array,
+    input_mean: Array,
+    input_var: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: Literal[0] = 0,
+) -> Bounded:
+    require(X.ndim and epsilon >= 0, "inputs.X: must not be a scalar, nor epsilon negative")
+    gain, shift, mean, variance = _per_channel(
+        X, scale=scale, B=B, input_mean=input_mean, input_var=input_var
+    )
+    result = batch_normalized(fp, X, mean, variance, shift, gain, epsilon)
+    return result.leave_open("a negative variance", variance < 0)
+
+
+def _mean(fp: Arithmetic, terms: Bounded) -> Bounded:
+    """Along the last axis, divided before the sum or after it."""
+    count = terms.value.shape[-1]
+    total = fp.sum(terms, -1, keepdims=True)
+    size = np.where(np.isfinite(terms.value), np.abs(terms.value), 0.0) + terms.error
+    rounding = averaging_error(fp, count, size.mean(-1, keepdims=True))
+    error = rounding + terms.errors.mean(-1, keepdims=True)
+    return Bounded(total.value / count, fp.dtype, error).unjudged(np.isinf(total.error))
+
+
+def _standardised(fp: Arithmetic, rows: Array, epsilon: float) -> tuple[Bounded, Bounded, Bounded]:
+    """Each row less its mean and over its deviation; the mean; and the inverse deviation.
+
+    The specification's text takes the variance of the differences. Its function bodies take
+    E[x²] − E[x]², which cancels, so both are right.
+    """
+    require(rows.shape[-1], "inputs: there must be something to normalise over")
+    require(epsilon >= 0, "attrs.epsilon: must not be negative")
+    x = fp.of(rows.astype(fp.dtype))
+    mean = _mean(fp, x)
+    centred = fp.sub(x, mean)
+    one_pass = fp.sub(_mean(fp, fp.mul(x, x)), fp.mul(mean, mean))
+    inverse = inverse_root(
+        fp, fp.add(either(_mean(fp, fp.mul(centred, centred)), one_pass), epsilon)
+    )
+    # Folded into x·a + b, the two products are rounded before they cancel.
+    folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) * inverse.value
+    result = fp.mul(centred, inverse).widened(np.nan_to_num(folding))
+    infinite = np.isinf(rows).any(-1, keepdims=True)
+    first, second, third = (
+        part.leave_open("the statistics of an infinity", infinite)
+        for part in (result, mean, inverse)
+    )
+    return first, second, third
+
+
+def _affine(fp: Arithmetic, normal: Bounded, scale: Array, bias: Array | None) -> Bounded:
+    scaled = fp.mul(narrowed(fp, normal), scale)
+    result = scaled if bias is None else fp.add(scaled, bias)
+    # Folded, the scale meets the inverse deviation first, and the bias is rounded once more.
+    extreme = (np.abs(scale) > math.sqrt(fp.largest) * 2**8) | np.isinf(scale)
+    extra = 0.0 if bias is None else fp.u * np.nan_to_num(np.abs(bias, dtype=np.float64), posinf=0)
+    return result.widened(extra).unjudged(extreme)
+
+
+def _layer_inputs(draw: Draw) -> tuple[Tensor, Tensor, dict[str, float]]:
+    shape = draw.shape(1, limit=4200, empty=False)
+    shape = tuple(sorted(shape)) if draw.theme is Theme.LONG else shape
+    axis = draw.pick(-1, draw.axis(len(shape)))
+    if draw.theme is Theme.EMPTY and axis % len(shape):
+        shape = (0, *shape[1:])
+    scale = draw.broadcastable(shape) if draw.one_in(6) else shape[axis:]
+    return draw.tensor(shape), draw.tensor(scale), {"axis": axis, "epsilon": draw.pick(*_EPSILONS)}
+
+
+def _layer_calls(draw: Draw) -> Call:
+    x, scale, attrs = _layer_inputs(draw)
+    bias = {} if draw.one_in(4) else {"B": scale}
+    return Call({"X": x, "Scale": scale, **bias}, attrs | {"outputs": draw.pick(1, 1, 1, 2, 3)})
+
+
+def _rows(x: Array, axis: int) -> Array:
+    axis = axis_of(axis, x.ndim)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@op(
+    "onnx.LayerNormalization",
+    _layer_calls,
+    FLOATS,
+    bound=_STANDARDISED,
+    differs=OUTPUTS,
+    traits=outer_axis,
+)
+def layer_norm(
+    fp: Arithmetic,
+    X: Array,
+    Scale: Array,
+    B: Array | None = None,
+    *,
+    axis: Axis = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+    outputs: Literal[1, 2, 3] = 1,
+) -> list[Bounded]:
+    require_like(X, Scale=Scale, B=B)
+    require_broadcasts("Scale", Scale, X.shape)
+    require_broadcasts("B", B, X.shape)
+    normal, *statistics = _standardised(in_dtype(fp, "float32"), _rows(X, axis), epsilon)
+    reduced = (*X.shape[:axis], *[1] * len(X.shape[axis:]))
+    result = _affine(fp, normal.moved(lambda y: y.reshape(X.shape)), Scale, B)
+    return [result, *(part.moved(lambda y: y.reshape(reduced)) for part in statistics)][:outputs]
+
+
+def _rms_calls(draw: Draw) -> Call:
+    x, scale, attrs = _layer_inputs(draw)
+    return Call({"X": x, "scale": scale}, attrs)
+
+
+@op(
+    "onnx.RMSNormalization",
+    _rms_calls,
+    FLOATS,
+    bound="inherited from x/√(mean x² + ε)",
+    traits=outer_axis,
+)
+def rms_norm(
+    fp: Arithmetic,
+    X: Array,
+    scale: Array,
+    *,
+    axis: Axis = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> Bounded:
+    require_like(X, scale=scale)
+    require_broadcasts("scale", scale, X.shape)
+    wide, rows = in_dtype(fp, "float32"), _rows(X, axis).astype(np.float32)
+    require(rows.shape[-1] and epsilon >= 0, "inputs.X: needs elements, and epsilon at least 0")
+    inverse = inverse_root(wide, wide.add(_mean(wide, wide.mul(rows, rows)), epsilon))
+    return _affine(fp, wide.mul(rows, inverse).moved(lambda y: y.reshape(X.shape)), scale, None)
+
+
+def _by_groups(fp: Arithmetic, x: Array, groups: int, epsilon: float) -> Bounded:
+    rows = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+    return _standardised(fp, rows, epsilon)[0].moved(lambda y: y.reshape(x.shape))
+
+
+def _instance_calls(draw: Draw) -> Call:
+    shape = _draw_image(draw, 3)
+    vectors = dict.fromkeys(("scale", "B"), draw.tensor(shape[1:2]))
+    return Call({"input": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*_EPSILONS)})
+
+
+@op("onnx.InstanceNormalization", _instance_calls, FLOATS, bound=_STANDARDISED)
+def instance_norm(
+    fp: Arithmetic, input: Array, scale: Array, B: Array, *, epsilon: float = 1e-5
+) -> Bounded:
+    require(input.ndim >= 3 and input.shape[1], "inputs.input: needs channels and a spatial axis")
+    require_like(input, scale=scale, B=B)
+    gain, shift = _per_channel(input, scale=scale, B=B)
+    wide = fp if fp.dtype == "float32" else in_dtype(fp, fp.accumulator.dtype.name)
+    return _affine(fp, _by_groups(wide, input, input.shape[1], epsilon), gain, shift)
+
+
+def _group_calls(draw: Draw) -> Call:
+    batch, channels, *rest = _draw_image(draw, 3)
+    groups, each = draw.pick((channels, 1), (1, channels), (channels, 2), (2, channels), (3, 4))
+    vectors = dict.fromkeys(("scale", "bias"), draw.tensor((groups * each,)))
+    attrs = {"num_groups": groups, "epsilon": draw.pick(*_EPSILONS)}
+    return Call({"X": draw.tensor((batch, groups * each, *rest)), **vectors}, attrs)
+
+
+@op("onnx.GroupNormalization", _group_calls, FLOATS, bound=_STANDARDISED)
+def group_norm(
+    fp: Arithmetic,
+    X: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    epsilon: float = 1e-5,
+    num_groups: int,
+    stash_type: Literal[1] = 1,
+) -> Bounded:
+    require(X.ndim >= 3, "inputs.X: must have channels and a spatial axis")
+    require(
+        num_groups > 0 and not X.shape[1] % num_groups, "attrs.num_groups: must divide channels"
+    )
+    require_like(X, scale=scale, bias=bias)
+    gain, shift = _per_channel(X, scale=scale, bias=bias)
+    return _affine(fp, _by_groups(in_dtype(fp, "float32"), X, num_groups, epsilon), gain, shift)
+
+
+def _lp_calls(draw: Draw) -> Call:
+    shape, axis = shape_and_axis(draw, limit=6000)
+    return Call({"input": draw.tensor(shape)}, {"axis": axis, "p": draw.pick(2, 2, 1)})
+
+
+@op("onnx.LpNormalization", _lp_calls, FLOATS, bound="inherited from x/‖x‖", traits=outer_axis)
+def lp_norm(fp: Arithmetic, input: Array, *, axis: Axis = -1, p: Literal[1, 2] = 2) -> Bounded:
+    norm = (l1_norm if p == 1 else l2_norm)(fp, input, (axis_of(axis, input.ndim),), True)
+    return choose(norm.value == 0, fp.of(input), fp.div(input, norm))
+
+
+def _response_calls(draw: Draw) -> Call:
+    batch, channels, *rest = _draw_image(draw, 4) if not draw.one_in(8) else _draw_image(draw, 3)
+    attrs = {
+        "size": draw.pick(1, 3, 3, 5, 5, 5, 7, 2, 4),
+        "alpha": draw.pick(1e-4, 1e-4, 1, 0.5, 3),
+        "beta": draw.pick(0.75, 0.75, 0.5, 1, 0.3),
+        "bias": draw.pick(1, 1, 2, 0.5),
+    }
+    return Call({"X": draw.tensor((batch, channels + draw.pick(0, 0, 4), *rest))}, attrs)
+
+
+@op(
+    "onnx.LRN",
+    _response_calls,
+    FLOATS,
+    bound="inherited from x·(bias + alpha/size·Σx²)^−beta",
+    traits=lambda case: ["even-size"] * (case.attrs["size"] % 2 == 0),
+)
+def local_response(
+    fp: Arithmetic,
+    X: Array,
+    *,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+    size: int,
+) -> Bounded:
+    require(X.ndim >= 3 and all(X.shape[1:]), "inputs.X: must have channels and a spatial axis")
+    require(min(size, alpha, beta, bias) > 0, "attrs: size, alpha, beta and bias must be positive")
+    x = channels_last(X)
+    band = [window(x.shape[-1], size, padding=((size - 1) // 2, size // 2))]
+
+    def neighbours(a: Array, b: Array) -> Array:
+        return np.asarray(patches((a * b).reshape(-1, x.shape[-1], 1), band).sum(-2)).reshape(
+            x.shape
+        )
+
+    squares = fp.sums(neighbours, x, x, terms=size)
+    norm = fp.add(fp.mul(fp.div(alpha, float(size)), squares), bias)
+    return channels_first(fp.mul(x, inverse_power(fp, norm, beta)))

@@ -1,0 +1,151 @@
+"""Maximum and average pooling, over windows or over whole images."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded
+from ..draw import Call, Draw
+from ..op import require
+from ..ops.pooling import AVERAGE_BOUND
+from ..ops.reduction import averaged
+from ..registry import op
+from ..window_bounds import average_pool, lowest, open_maxima
+from ..windows import Windows, patches, sources
+from .common import BYTES, FLOATS, OUTPUTS, Flag, draw_flag
+from .window_calls import (
+    AutoPad,
+    Sizes,
+    channels_first,
+    channels_last,
+    draw_geometry,
+    window_attrs,
+    window_shrinks,
+    window_traits,
+    windows_of,
+)
+
+
+def _pool_calls(**own: tuple[int, ...]) -> Callable[[Draw], Call]:
+    def strategy(draw: Draw) -> Call:
+        geometry = draw_geometry(draw, pooling=True)
+        attrs = geometry.attrs | {name: draw.pick(*options) for name, options in own.items()}
+        attrs["kernel_shape"] = list(geometry.taps)
+        attrs["ceil_mode"] = draw_flag(draw) if attrs["auto_pad"] != "VALID" else 0
+        return Call({"X": draw.tensor((geometry.batch, geometry.channels, *geometry.sizes))}, attrs)
+
+    return strategy
+
+
+def _pool_windows(x: Array, attrs: Mapping[str, Any]) -> Windows:
+    # The specification's text doesn't round these up, and its shape inference does.
+    settled = not (attrs["ceil_mode"] and attrs["auto_pad"] == "VALID")
+    windows = windows_of(x.shape, attrs["kernel_shape"], attrs)
+    exact = all((axis.size - axis.span) % axis.stride == 0 for axis in windows)
+    require(settled or exact, "attrs.ceil_mode: is ambiguous with auto_pad VALID")
+    taps = attrs["kernel_shape"] * 2
+    narrow = all(pad < n for pad, n in zip(attrs["pads"] or (), taps, strict=False))
+    require(narrow, "attrs.pads: must be narrower than the window")
+    return windows
+
+
+def _pool_traits(case: Case) -> Iterator[str]:
+    return window_traits(_pool_windows(case.inputs["X"], case.attrs))
+
+
+def _argmax(x: Array, winners: Array, windows: Windows, column_major: bool) -> Bounded:
+    """The place in all of `x` of a winner of each window. The order applies to the spatial axes."""
+    spatial, cells = x.shape[2:], sources(windows)
+    winners = winners & (cells >= 0)
+    if column_major:
+        cells = np.arange(math.prod(spatial)).reshape(spatial, order="F").ravel()[cells]
+    images = np.arange(math.prod(x.shape[:2])).reshape(len(x), *[1] * (x.ndim - 1), x.shape[1])
+    places = images * math.prod(spatial) + cells
+    first = np.take_along_axis(places, winners.argmax(-2, keepdims=True), -2)[..., 0, :]
+
+    def wins(got: Sequence[Array]) -> Array:
+        named = places == channels_last(got[1])[..., None, :]
+        return np.moveaxis((winners & named).any(-2), -1, 1)
+
+    return Bounded.exact(first.astype(np.int64)).accepting(wins)
+
+
+@op(
+    "onnx.MaxPool",
+    _pool_calls(outputs=(1, 1, 2), storage_order=(0, 0, 0, 1)),
+    (*FLOATS, *BYTES),
+    bound="exact; any index of the maximum",
+    differs=OUTPUTS,
+    traits=_pool_traits,
+    shrinks=window_shrinks,
+)
+def max_pool(
+    X: Array,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Sizes = None,
+    kernel_shape: list[int],
+    pads: Sizes = None,
+    storage_order: Flag = 0,
+    strides: Sizes = None,
+    outputs: Literal[1, 2] = 1,
+) -> list[Bounded]:
+    attrs = window_attrs(auto_pad, dilations, kernel_shape, pads, strides, ceil_mode=ceil_mode)
+    windows = _pool_windows(X, attrs)
+    seen = patches(channels_last(X), windows, lowest(X))
+    maxima = seen.max(-2)
+    results = [Bounded.exact(maxima)]
+    if outputs == 2:
+        results.append(_argmax(X, seen == maxima[..., None, :], windows, bool(storage_order)))
+    return [channels_first(open_maxima(result, maxima, windows)) for result in results]
+
+
+@op(
+    "onnx.AveragePool",
+    _pool_calls(count_include_pad=(0, 1)),
+    FLOATS,
+    bound=AVERAGE_BOUND,
+    traits=_pool_traits,
+    shrinks=window_shrinks,
+)
+def mean_pool(
+    fp: Arithmetic,
+    X: Array,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+    dilations: Sizes = None,
+    kernel_shape: list[int],
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Bounded:
+    attrs = window_attrs(auto_pad, dilations, kernel_shape, pads, strides, ceil_mode=ceil_mode)
+    windows, padding = _pool_windows(X, attrs), bool(count_include_pad)
+    return channels_first(average_pool(fp, channels_last(X), windows, count_padding=padding))
+
+
+def _global_calls(draw: Draw) -> Call:
+    return Call({"X": draw.tensor(draw.shape(3, 5, empty=False))})
+
+
+def _spatial_axes(x: Array) -> tuple[int, ...]:
+    require(x.ndim >= 3 and all(x.shape[1:]), "inputs.X: must have channels and a spatial axis")
+    return tuple(range(2, x.ndim))
+
+
+@op("onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND)
+def global_average_pool(fp: Arithmetic, X: Array) -> Bounded:
+    return averaged(fp, X, _spatial_axes(X), True)
+
+
+@op("onnx.GlobalMaxPool", _global_calls, FLOATS)
+def global_max_pool(X: Array) -> Bounded:
+    maxima = X.max(_spatial_axes(X), keepdims=True)
+    return open_maxima(Bounded.exact(maxima), maxima, ())

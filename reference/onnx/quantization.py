@@ -1,0 +1,193 @@
+"""Converting between floats and 8-bit integers, which stand for (q − zero point)·scale."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array, Shape, dtype_name
+from ..arithmetic import Arithmetic
+from ..bounded import Bounded
+from ..draw import Call, Draw, Tensor
+from ..op import FLOAT, require
+from ..ops.shaping import with_size
+from ..registry import op
+from ..signature import Axis, Indices
+from ..values import Filler, Palette, Values, finite
+from .common import BYTES, DATA_TYPES, FLOATS, axis_of, in_dtype, require_dtype, require_like
+from .unary import one_tensor
+
+ROUNDING_BOUND = "exact; where the quotient's error spans a half, either neighbour"
+
+
+def scales(typical: float = 1.0) -> Values:
+    """Positive scales near `typical`, a power of two. Powers of two put values on exact halves."""
+
+    def fill(filler: Filler, dtype: str, shape: Shape) -> Array:
+        exponents = filler.rng.uniform(-4, 2, shape)
+        whole = filler.palette in (Palette.INTEGERS, Palette.EDGES, Palette.TIES)
+        return np.asarray(typical * np.exp2(np.round(exponents) if whole else exponents))
+
+    return fill
+
+
+def require_scale(name: str, scale: Array) -> None:
+    require_dtype(name, scale, *FLOATS)
+    usual = (scale >= np.finfo(scale.dtype).smallest_subnormal) & np.isfinite(scale)
+    require(usual.all(), f"inputs.{name}: must be positive and finite")
+
+
+def _level(quotient: Array, zero: Any, dtype: str) -> Array:
+    limits = np.iinfo(dtype)
+    return np.asarray(np.clip(np.rint(np.nan_to_num(quotient)) + zero, limits.min, limits.max))
+
+
+def _reachable(got: Array, quotient: Bounded, zero: Any) -> Array:
+    """Where `got` is the level of some quotient within the error."""
+    low, high = (
+        _level(quotient.value + side, zero, got.dtype.name)
+        for side in (-quotient.errors, quotient.errors)
+    )
+    return np.asarray((low <= got) & (got <= high))
+
+
+def quantised(quotient: Bounded, zero: Any, dtype: str) -> Bounded:
+    """saturate(round(quotient) + zero)."""
+    result = Bounded.exact(_level(quotient.value, zero, dtype).astype(dtype))
+    result = result.accepting(lambda got: _reachable(got[0], quotient, zero))
+    result = result.unjudged(np.isinf(quotient.error))
+    return result.leave_open("quantising NaN", np.isnan(quotient.value))
+
+
+def _draw_granularity(draw: Draw) -> tuple[Shape, Shape, dict[str, int]]:
+    """The shapes of a tensor and its scales, and the attributes that relate them."""
+    shape = draw.shape(limit=4200)
+    form = draw.pick("tensor", "tensor", "axis", "axis", "blocks") if shape and all(shape) else ""
+    if form not in ("axis", "blocks"):
+        return shape, (), {}
+    axis = draw.axis(len(shape))
+    if form == "axis":
+        return shape, (shape[axis],), {"axis": axis}
+    block = min(draw.pick(2, 2, 3, 16), shape[axis])
+    blocks = with_size(shape, axis, -(-shape[axis] // block))
+    return (
+        (shape, blocks, {"axis": axis, "block_size": block}) if max(blocks) > 1 else (shape, (), {})
+    )
+
+
+def _spread(x: Array, scale: Array, zero: Array | None, axis: int, block: int) -> list[Array]:
+    """The scale and the zero point of each element."""
+    zero = np.zeros(scale.shape) if zero is None else zero
+    one = scale.shape in ((), (1,)) and zero.shape in ((), (1,))
+    require(one or zero.shape == scale.shape, "inputs: a zero point must have its scale's shape")
+    parts = [scale, zero.astype(np.float64)]
+    if one:
+        require(not block, "attrs.block_size: needs a scale for each block")
+        return [part.reshape(()) for part in parts]
+    size = x.shape[axis := axis_of(axis, x.ndim)]
+    if not block:
+        require(scale.shape == (size,), f"inputs: needs one scale, or {size} for the axis")
+        return [part.reshape(size, *[1] * (x.ndim - 1 - axis)) for part in parts]
+    fits = block > 0 and scale.shape == with_size(x.shape, axis, -(-size // block))
+    require(fits, "attrs.block_size: needs a scale for each block")
+    return [part.take(np.arange(size) // block, axis) for part in parts]
+
+
+def _granularity_traits(case: Case) -> Iterator[str]:
+    _, scale, *zero = case.inputs.values()
+    if scale.size > 1:
+        yield "blocked" if case.attrs["block_size"] else "per-axis"
+    if "y_scale" in case.inputs and zero and zero[0].dtype == np.int8:
+        yield "to-int8"
+
+
+def _quantize_calls(draw: Draw) -> Call:
+    shape, each, attrs = _draw_granularity(draw)
+    inputs = {"x": draw.tensor(shape), "y_scale": draw.tensor(each, scales())}
+    if draw.one_in(3):
+        return Call(inputs, attrs | {"output_dtype": draw.pick(0, 2, 3)})
+    return Call(inputs | {"y_zero_point": Tensor(draw.pick(*BYTES), each)}, attrs)
+
+
+@op(
+    "onnx.QuantizeLinear", _quantize_calls, FLOATS, bound=ROUNDING_BOUND, traits=_granularity_traits
+)
+def quantize(
+    fp: Arithmetic,
+    x: Array,
+    y_scale: Indices,
+    y_zero_point: Indices | None = None,
+    *,
+    axis: Axis = 1,
+    block_size: int = 0,
+    output_dtype: Literal[0, 2, 3] = 0,
+    precision: Literal[0] = 0,
+    saturate: int = 1,
+) -> Bounded:
+    require_like(x, y_scale=y_scale)
+    require_scale("y_scale", y_scale)
+    dtype = DATA_TYPES.get(output_dtype, "uint8")
+    if y_zero_point is not None:
+        require_dtype("y_zero_point", y_zero_point, *((dtype,) if output_dtype else BYTES))
+        dtype = dtype_name(y_zero_point)
+    scale, zero = _spread(x, y_scale, y_zero_point, axis, block_size)
+    quotient = fp.div(x, scale)
+    exact = (np.frexp(scale)[0] == 0.5) & (scale >= fp.tiny)
+    return quantised(
+        Bounded(quotient.value, fp.dtype, np.where(exact, 0, quotient.error)), zero, dtype
+    )
+
+
+def _dequantize_calls(draw: Draw) -> Call:
+    shape, each, attrs = _draw_granularity(draw)
+    dtype = draw.pick("float32", *FLOATS)
+    inputs = {"x": draw.tensor(shape), "x_scale": Tensor(dtype, each, scales())}
+    if draw.dtype in BYTES and not draw.one_in(4):
+        inputs["x_zero_point"] = draw.tensor(each)
+    stated = 1 if dtype == "float32" else 10
+    return Call(inputs, attrs | {"output_dtype": draw.pick(0, 0, stated)})
+
+
+@op(
+    "onnx.DequantizeLinear",
+    _dequantize_calls,
+    (*BYTES, "int32"),
+    bound="one product, and the rounding of an int32",
+    traits=_granularity_traits,
+)
+def dequantize(
+    fp: Arithmetic,
+    x: Array,
+    x_scale: Indices,
+    x_zero_point: Array | None = None,
+    *,
+    axis: Axis = 1,
+    block_size: int = 0,
+    output_dtype: Literal[0, 1, 10] = 0,
+) -> Bounded:
+    require_like(x, x_zero_point=x_zero_point)
+    require_dtype("x_scale", x_scale, *FLOATS)
+    scale, zero = _spread(x, x_scale, x_zero_point, axis, block_size)
+    require(x.dtype != np.int32 or not zero.any(), "inputs.x_zero_point: must be 0 for int32")
+    fp = in_dtype(fp, DATA_TYPES.get(output_dtype, dtype_name(x_scale)))
+    return fp.mul(fp.of(x - zero), scale)
+
+
+@op(
+    "onnx.DynamicQuantizeLinear",
+    one_tensor("x", finite),
+    FLOAT,
+    bound="the scale inherits from (max − min)/255; the rest is exact for some scale within that",
+)
+def dynamic_quantize(fp: Arithmetic, x: Array) -> list[Bounded]:
+    require(np.isfinite(x).all(), "inputs.x: must be finite")
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = fp.div(fp.sub(high, low), 255.0) if high > low else fp.of(1.0)
+    offset, quotient = fp.div(-low, scale), fp.div(x, scale)
+    zero = quantised(offset, 0, "uint8").accepting(lambda got: _reachable(got[2], offset, 0))
+    y = quantised(quotient, zero.value, "uint8")
+    outputs = [y.accepting(lambda got: _reachable(got[0], quotient, got[2])), scale, zero]
+    return [
+        part.leave_open("the range of no elements", not x.size, may_raise=True) for part in outputs
+    ]
