@@ -67,9 +67,11 @@ def _shrink_and_confirm(runner: Runner, failure: Outcome, mismatch: Mismatch) ->
     if mismatch.kind == "timeout":
         budget = Budget(workers=6, timeout=min(runner.timeout, _HANG_SECONDS))
     shrinker = Shrinker(runner, failure, lambda outcome: mismatch.like(outcome.mismatch), budget)
+    runner.expect_reset()
     smallest = shrinker.shrink()
     traits = shrinker.essential_traits()
     confirmed = _fresh(runner, smallest)
+    runner.expect_reset()  # where there is one fault there are usually more
     if not confirmed.mismatch or not mismatch.like(confirmed.mismatch):
         return None
     return Diagnosis(mismatch.kind, confirmed.mismatch.message, traits, confirmed.witness())

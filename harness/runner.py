@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..backends.catalog import BackendSpec
+from ..backends.catalog import BUILT_IN, BackendSpec
 from ..core.case import Case
 from ..core.errors import Unavailable
 from ..core.mismatch import Mismatch
@@ -31,6 +31,7 @@ class Runner:
         self._memory_cap = settings.memory_cap
         self._in_process = in_process
         self._worker: Worker | InProcessWorker | None = None
+        self._spare: Worker | None = None
         self._description: Description | None = None
         self._absence: str | None = None
 
@@ -86,8 +87,9 @@ class Runner:
                 self._worker = (
                     InProcessWorker(self.spec)
                     if self._in_process
-                    else Worker(self.spec, self._memory_cap)
+                    else self._spare or Worker(self.spec, self._memory_cap)
                 )
+                self._spare = None
                 deadline = max(2 * self.timeout, 20)
                 (self._description,) = self._worker.stream(tasks.describe, timeout=deadline)
                 list(self._worker.stream(tasks.dirty_heap, timeout=deadline))
@@ -116,6 +118,12 @@ class Runner:
             if done < len(cases):
                 yield Answer(mismatch=Mismatch(lost.kind, str(lost)), fatal=True)
 
+    def expect_reset(self) -> None:
+        """Start the next worker now, on a core that shrinking leaves idle."""
+        # A user's own backend may need its device to itself.
+        if self.spec.argument.partition(":")[0] in BUILT_IN and not self._in_process:
+            self._spare = self._spare or Worker(self.spec, self._memory_cap)
+
     def reset(self) -> None:
         """End the worker, so that the next call meets a fresh one."""
         if self._worker:
@@ -125,4 +133,6 @@ class Runner:
     def close(self) -> None:
         if self._worker:
             self._worker.finish()
-        self._worker = None
+        if self._spare:
+            self._spare.close()
+        self._worker = self._spare = None

@@ -68,10 +68,12 @@ class Worker:
         assert self._process.stdout
         self._pipe = self._process.stdout.fileno()
         os.set_blocking(self._pipe, False)
+        with contextlib.suppress(ConnectionError):  # if it has died, the first task will say how
+            self._channel.sendall(frame(spec))
         self._channel.setblocking(False)
         self._poll = select.poll()
         self._poll.register(self._pipe, select.POLLIN)
-        self._outgoing, self._incoming = bytearray(frame(spec)), bytearray()
+        self._outgoing, self._incoming = bytearray(), bytearray()
         self._output = b""
         self._tree = [psutil.Process(self._process.pid)]
         self._checked = self._listed = time.monotonic()
