@@ -37,17 +37,19 @@ def findings_of(run: Run, *, known: bool) -> Iterator[tuple[Result, Finding]]:
         yield from ((result, finding) for finding in result.findings if finding.known == known)
 
 
-def cell_text(result: Result) -> str:
-    """The status, with what qualifies it."""
+def qualifiers(result: Result) -> list[str]:
+    """What keeps a verdict from holding for the whole op, on the backend's own device."""
     marks = []
     if result.on_host:
-        marks.append(
-            "host"
-            if result.on_host >= result.cases - sum(result.declined.values())
-            else "partly host"
-        )
+        always = result.on_host >= result.cases - sum(result.declined.values())
+        marks.append("host" if always else "partly host")
     if result.declined and result.status.judged:
         marks.append("partial")
+    return marks
+
+
+def cell_text(result: Result) -> str:
+    marks = qualifiers(result)
     return f"{result.status} ({', '.join(marks)})" if marks else str(result.status)
 
 

@@ -1,0 +1,97 @@
+// The panel that a cell opens. The address names it (#r12), so that it can be linked to.
+
+const report = JSON.parse(document.getElementById('data').textContent);
+const dialog = document.getElementById('detail');
+
+const MEANINGS = {
+  'missing': 'The backend has no kernel for this.',
+  'uncovered': 'The backend declined every case, so nothing is known about it.',
+  'harness-error': 'A fault of kernelproof. It says nothing about the backend.',
+};
+
+function measures({cases, elements, unjudged, worst, status}) {
+  const share = worst ? [meter(worst), ` ${brief(100 * worst)}% of its bound`] : 'none';
+  return facts([
+    cases && ['Cases', whole(cases)],
+    elements && ['Elements judged', whole(elements - (unjudged ?? 0))],
+    unjudged && ['With no bound', whole(unjudged)],
+    elements && status !== 'uncovered' && ['Largest error that passed', share],
+  ]);
+}
+
+function partialSupport({declined = {}, on_host: onHost, skipped}) {
+  const items = [
+    ...Object.entries(declined).map(([reason, count]) => [`Declined ${plural(count, 'case')}: `, html('q', reason)]),
+    onHost && `Computed ${plural(onHost, 'case')} on the host, without its device.`,
+    skipped && `${plural(skipped, 'case')} left out, which would have crashed or hung it again.`,
+  ].filter(Boolean);
+  return items.length > 0 && [html('h3', 'Partial support'), html('ul', items.map(item => html('li', item)))];
+}
+
+function traitsView(result, peers) {
+  const own = result.traits ?? [];
+  const elsewhere = [...new Set(peers.flatMap(peer => peer.traits ?? []))].filter(t => !own.includes(t));
+  const names = indices => indices.sort((a, b) => a - b).map(index => report.traits[index]);
+  return own.length > 0 && [
+    html('h3', 'Traits covered'), chips(names(own)),
+    elsewhere.length > 0 && [html('p.muted', 'Covered only on other backends'), chips(names(elsewhere), 'chip.gap')],
+  ];
+}
+
+function detailView(result) {
+  const {subject, backend, suite, status, findings = [], notes = [], fixed = []} = result;
+  const peers = report.results.filter(other => other.suite === suite && other.subject === subject);
+  const tabs = peers.map(peer => html(`a.state.${peer.status}`,
+      {href: `#r${report.results.indexOf(peer)}`, 'aria-current': peer === result, 'aria-label': `${peer.backend}: ${peer.status}`},
+      peer.backend));
+  const close = html('button', {type: 'button', autofocus: ''}, 'Close');
+  close.onclick = () => dialog.close();
+  return html('div.panel',
+      html('header', html('h2', {id: 'detail-title'}, subject, html('span.muted', ` on ${backend} `),
+                          html(`span.state.${status}`, status)), close),
+      peers.length > 1 && html('nav', {'aria-label': 'Other backends'}, tabs),
+      MEANINGS[status] && html('p', MEANINGS[status]),
+      result.message && html('p.message', result.message),
+      measures(result),
+      fixed.map(({kind, traits}) => html('p', html('span.state.pass', 'fixed'), ` ${kind} ${traits.join(', ')}`)),
+      [...findings].sort((a, b) => Boolean(a.known) - Boolean(b.known)).map(findingView),
+      result.details && detailsView(result.details),
+      partialSupport(result),
+      notes.length > 0 && [
+        html('h3', 'Portability notes'),
+        html('p.muted', 'Differences that the op or the numeric model leaves open. They are not failures.'),
+        notes.map(noteView),
+      ],
+      traitsView(result, peers));
+}
+
+function show(address) {
+  const result = report.results[address.match(/^#r(\d+)$/)?.[1]];
+  if (!result) return dialog.close();
+  dialog.replaceChildren(detailView(result));
+  if (dialog.open) dialog.querySelector('[aria-current=true]')?.focus();
+  else dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+function setAddress(address) {
+  try {
+    history.replaceState(null, '', address || location.href.split('#')[0]);
+  } catch {
+    // A sandboxed viewer forbids it; the panel works without.
+  }
+}
+
+addEventListener('click', event => {
+  const address = event.target.closest('a[href^="#r"]')?.getAttribute('href');
+  if (address && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    setAddress(address);
+    show(address);
+  } else if (event.target === dialog) {
+    dialog.close();  // its backdrop
+  }
+});
+dialog.addEventListener('close', () => !dialog.open && location.hash.startsWith('#r') && setAddress(''));
+addEventListener('hashchange', () => show(location.hash));
+show(location.hash);

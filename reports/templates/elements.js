@@ -1,0 +1,42 @@
+// The report's scripts are joined into one module. They build nodes and never parse HTML, so that
+// names and messages from models and backends stay text.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat(Infinity).filter(child => child || child === 0));
+  return node;
+}
+
+/** `html('p.muted', 'text')`, or with attributes: `html('a', {href}, 'text')`. */
+function html(selector, ...children) {
+  const [tag, ...classes] = selector.split('.');
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  if (classes.length) attributes.class = classes.join(' ');
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
+}
+
+const whole = number => Number(number).toLocaleString('en');
+const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? '' : 's'}`;
+const chips = (names, sort = 'chip') => html('p.chips', names.map(name => html(`span.${sort}`, name)));
+
+/** Three digits of a number, which results.json may give as "inf" or "nan". */
+function brief(number) {
+  if (typeof number !== 'number') return String(number);
+  const plain = number === 0 || (Math.abs(number) >= 1e-3 && Math.abs(number) < 1e6);
+  return plain ? Number(number.toPrecision(3)).toLocaleString('en', {maximumFractionDigits: 6}) : number.toExponential(1);
+}
+
+function facts(pairs) {
+  const shown = pairs.filter(pair => pair && pair[1] != null);
+  return html('dl.facts', shown.map(([name, value]) => html('div', html('dt', name), html('dd', value))));
+}
+
+function meter(share) {
+  const bar = html('i');
+  bar.style.width = `${100 * Math.min(share, 1)}%`;
+  return html('span.meter', {'aria-hidden': true}, bar);
+}

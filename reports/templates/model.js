@@ -1,0 +1,67 @@
+// A model's warm-up times, and its error along the graph.
+
+const TIMES = {load: 'Load', first_run: 'First run', steady: 'Steady run'};
+const DECADES = [-3, 3];  // the chart's range of error over bound, as powers of ten
+
+function timesView(times) {
+  const entries = Object.entries(times).filter(([, ms]) => typeof ms === 'number');
+  const longest = Math.max(...entries.map(([, ms]) => ms)) || 1;
+  return [html('h3', 'Warm-up'), html('table.times', entries.map(([name, ms]) => html('tr',
+      html('th', {scope: 'row'}, TIMES[name] ?? name), html('td', meter(ms / longest)),
+      html('td', `${brief(ms)} ms`))))];
+}
+
+function errorChart(nodes) {
+  const [left, top, width, height] = [52, 10, Math.min(innerWidth, 720) - 110, 150];
+  const [low, high] = DECADES;
+  const y = decade => top + height * (high - Math.min(Math.max(decade, low), high)) / (high - low);
+  const step = width / nodes.length;
+  const grid = [[high, '≥1000×'], [0, 'bound'], [low, '≤0.001×']].map(([decade, label]) => [
+    svg('line', {x1: left, x2: left + width, y1: y(decade), y2: y(decade), class: decade ? 'grid' : 'bound'}),
+    svg('text', {x: left - 6, y: y(decade) + 4, 'text-anchor': 'end'}, label),
+  ]);
+  const bars = nodes.map(({name, op, worst, ok}, i) => {
+    const decade = typeof worst === 'number' ? Math.log10(worst) : -Infinity;
+    const peak = y(ok === false && !(decade > 0) ? high : decade) - 2;
+    const [x, thickness] = [left + i * step, Math.max(Math.min(step - 1, 24), ok === false ? 2 : 0.6)];
+    const title = svg('title', {}, `${name} (${op}): ${worst == null ? 'not measured' : `${brief(worst)} × its bound`}`);
+    return [
+      svg('rect', {x, y: peak, width: thickness, height: y(low) - peak, class: ok === false ? 'bad' : 'node'}, title),
+      ok === false && svg('circle', {cx: x + thickness / 2, cy: peak, r: 4, class: 'bad'}),
+    ];
+  });
+  const label = `The error of each of ${plural(nodes.length, 'node')} over its bound, in the order they ran`;
+  const box = `0 0 ${left + width + 6} ${top + height + 8}`;
+  return html('figure', svg('svg', {viewBox: box, role: 'img', 'aria-label': label}, grid, bars),
+              html('figcaption', label));
+}
+
+function graphView(nodes) {
+  const size = node => typeof node.worst === 'number' ? node.worst : node.ok === false ? 1e308 : 0;
+  const ranked = [...nodes].sort((a, b) => (b.ok === false) - (a.ok === false) || size(b) - size(a));
+  const bad = nodes.filter(node => node.ok === false).length;
+  const rows = ranked.slice(0, Math.min(Math.max(bad, 5), 30)).map(({name, op, worst, ok}) => html('tr',
+      html('td', html(`span.state.${ok === false ? 'fail' : 'pass'}`, ok === false ? 'fail' : 'pass')),
+      html('td', String(name)), html('td', String(op)), html('td', worst == null ? '' : `${brief(worst)}×`)));
+  const heads = ['', 'Worst nodes', 'Op', 'Error / bound'].map(text => html('th', {scope: 'col'}, text));
+  return [html('h3', 'Error along the graph'), errorChart(nodes), html('table.nodes', html('tr', heads), rows)];
+}
+
+/** Whatever a suite put in `details`; keys that have no view of their own are listed as text. */
+function detailsView({times_ms: times, nodes, end_to_end: whole, compiles, peak_buffers: peak, traceback, ...rest}) {
+  const measured = Array.isArray(nodes) ? nodes.filter(node => node?.constructor === Object) : [];
+  const text = value => typeof value === 'object' ? JSON.stringify(value) : String(value);
+  const others = Object.entries(rest).filter(([, value]) => value != null);
+  return [
+    times && timesView(times),
+    facts([
+      ['Programs compiled', compiles], ['Peak buffers', peak],
+      whole?.worst != null && ['End-to-end error / tolerance', `${brief(whole.worst)}×`],
+      whole?.tolerance != null && ['End-to-end tolerance (empirical)', typeof whole.tolerance === 'number' ? brief(whole.tolerance) : text(whole.tolerance)],
+    ]),
+    measured.length > 0 && graphView(measured),
+    others.length > 0 && html('table.tensors', others.map(([name, value]) => html('tr',
+        html('th', {scope: 'row'}, name.replaceAll('_', ' ')), html('td.values', text(value).slice(0, 2000))))),
+    traceback && html('pre', String(traceback)),
+  ];
+}
