@@ -139,6 +139,8 @@ def _rotation_traits(case: Case) -> Iterator[str]:
         yield "beyond-rgba"
     if np.any(np.mod(case.attrs["fillValue"], 1)):
         yield "fractional-fill"
+    if not np.any(case.attrs["fillValue"]):
+        yield "zero-fill"  # stray memory is often zero too, so shrinking should lead away from it
 
 
 def _all_fill(case: Case) -> Iterator[Case]:

@@ -264,7 +264,18 @@ def softmax_along(fp: Arithmetic, x: Array, axis: int) -> Bounded:
     return result.leave_open("softmax with an infinite maximum", no_finite_maximum)
 
 
-@op("Softmax", _softmax_calls, bound="inherited from exp(x − max) / Σ exp(x − max)")
+def _softmax_traits(case: Case) -> Iterator[str]:
+    # The public op counts from the front. As a trait, shrinking never leads to the other way.
+    if case.attrs["dim"] < 0:
+        yield "dim<0"
+
+
+@op(
+    "Softmax",
+    _softmax_calls,
+    bound="inherited from exp(x − max) / Σ exp(x − max)",
+    traits=_softmax_traits,
+)
 def softmax(fp: Arithmetic, logits: Array, *, dim: Axis = -1) -> Bounded:
     last = logits.ndim - 1
     require(normal_axes(dim, logits.ndim, "dim") == (last,), "attrs.dim: must be the last axis")
