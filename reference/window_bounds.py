@@ -158,9 +158,21 @@ def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
     return result.leave_open("a window of nothing but −∞", maxima == -np.inf)
 
 
+def open_subnormal_ties(result: Bounded, x: Array, maxima: Array, windows: Windows) -> Bounded:
+    """A processor may compare subnormals as zeros, yet hand the one it picks on unchanged."""
+    if x.dtype.kind != "f":
+        return result
+    tiny = np.finfo(x.dtype).smallest_normal
+    if not (subnormal := (x != 0) & (np.abs(x) < tiny)).any():
+        return result
+    tied = patches(subnormal, windows, False).any(-2) & (np.abs(maxima) < tiny)
+    return result.leave_open("the order of subnormals", tied)
+
+
 def max_pool(x: Array, windows: Windows) -> Bounded:
     maxima = patches(x, windows, lowest(x)).max(-2)
-    return open_maxima(Bounded.exact(maxima), maxima, windows)
+    result = open_maxima(Bounded.exact(maxima), maxima, windows)
+    return open_subnormal_ties(result, x, maxima, windows)
 
 
 def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:

@@ -13,7 +13,7 @@ from ..bounded import Bounded
 from ..draw import Call, Draw
 from ..op import NUMERIC, require
 from ..registry import op
-from ..window_bounds import average_pool, lowest, max_pool, open_maxima
+from ..window_bounds import average_pool, lowest, max_pool, open_maxima, open_subnormal_ties
 from ..windows import Windows, patches, sources
 from .window_calls import (
     EVERY_PAD,
@@ -153,4 +153,9 @@ def max_pool_with_argmax(
         return np.asarray((winners & (flat == got[1][..., None, :])).any(-2))
 
     outputs = Bounded.exact(maxima), Bounded.exact(first.astype(np.int32)).accepting(wins)
-    return [open_maxima(output, maxima, windows) for output in outputs]
+    pooled, indices = (
+        open_subnormal_ties(open_maxima(output, maxima, windows), x, maxima, windows)
+        for output in outputs
+    )
+    # TensorFlow refuses an empty input.
+    return [pooled.leave_open("the indices of no elements", not x.size, may_raise=True), indices]

@@ -55,11 +55,6 @@ def _back(y, layout):
     return tf.transpose(y, [0, 3, 1, 2]) if layout == "NCHW" else y
 
 
-def _needs_elements(*tensors):
-    if any(0 in x.shape for x in tensors):
-        raise NoAnswer("several of these kernels abort the process on an empty tensor")
-
-
 def _settings(image, weights, strides, pad, dilations=1, dimRoundingMode=None, dataFormat="NHWC"):
     rank = len(image) - 2
     settings = {"strides": _framed(strides, rank), "dilations": _framed(dilations, rank)}
@@ -88,7 +83,6 @@ def _undilated(weights, dilations):
 
 def _convolution(kernel):
     def call(x, filter, strides, pad, dataFormat, dilations, dimRoundingMode=None, **fusion):
-        _needs_elements(x)
         x, steps = _last(x, dataFormat), _each(dilations, x.ndim - 2)
         if kernel is not raw.Conv2D and max(steps) > 1:
             if not tf.reduce_all(tf.math.is_finite(x)):
@@ -121,11 +115,15 @@ def _any_strides(kernel):
     return call
 
 
+def _needs_elements(dy):
+    if 0 in dy.shape:
+        raise NoAnswer("a convolution's gradient crashes the process on an empty tensor")
+
+
 def _input_gradient(kernel):
     def call(dy, filter, inputShape, dataFormat="NHWC", **attrs):
-        image = tf.zeros(inputShape)
-        _needs_elements(dy, image)
-        image = _last(image, dataFormat)
+        _needs_elements(dy)
+        image = _last(tf.zeros(inputShape), dataFormat)
         settings = _settings(list(image.shape), list(filter.shape), dataFormat=dataFormat, **attrs)
         with tf.GradientTape() as tape:
             tape.watch(image)
@@ -137,7 +135,7 @@ def _input_gradient(kernel):
 
 def _filter_gradient(kernel):
     def call(x, dy, filterShape, dataFormat="NHWC", **attrs):
-        _needs_elements(x, dy)
+        _needs_elements(dy)
         x, weights = _last(x, dataFormat), tf.zeros(filterShape)
         settings = _settings(list(x.shape), filterShape, dataFormat=dataFormat, **attrs)
         with tf.GradientTape() as tape:
@@ -150,11 +148,8 @@ def _filter_gradient(kernel):
 
 def _pool(kind):
     def call(x, filterSize, strides, pad, dimRoundingMode=None, dataFormat=None):
-        _needs_elements(x)
         rank = x.ndim - 2
         taps = _each(filterSize, rank)
-        if pad == "valid" and any(n > size for n, size in zip(taps, x.shape[1:-1], strict=True)):
-            raise NoAnswer("several of these kernels abort the process on an empty result")
         if kind == "Avg" and rank == 3 and np.any(np.isnan(x) | np.equal(x, x.dtype.min)):
             raise NoAnswer("it takes NaN and the lowest float for padding")
         kernel = getattr(raw, f"{kind}Pool{'3D' if rank == 3 else ''}")
@@ -179,8 +174,10 @@ def _pool_gradient(kind):
     def call(dy, input, output=None, **attrs):
         taps = _each(attrs["filterSize"], input.ndim - 2)
         overhangs = any(n > size for n, size in zip(taps, input.shape[1:-1], strict=True))
-        if kind == "Avg" and attrs["pad"] == "same" and overhangs:
+        if (kind == "Avg" or input.ndim == 5) and attrs["pad"] == "same" and overhangs:
             raise NoAnswer("it miscounts a window longer than the input, unlike its forward pass")
+        if kind == "Max" and 0 in dy.shape:
+            raise NoAnswer("it leaves the gradient of an empty result unwritten")
         gaps = np.diff(np.unique(input))
         if kind == "Max" and input.ndim == 5 and ((gaps < 1e-5).any() or np.isinf(input).any()):
             raise NoAnswer("it finds the maximum as |x − max| < 1e-5")
@@ -195,7 +192,6 @@ def _pool_gradient(kind):
 def _pool_with_argmax(x, filterSize, strides, pad, includeBatchInIndex):
     if not isinstance(pad, str):
         raise NoAnswer("no explicit padding")
-    _pool("Max")(x, filterSize, strides, pad)
     maxima, indices = raw.MaxPoolWithArgmax(
         input=x,
         ksize=_framed(filterSize, 2),
@@ -209,7 +205,6 @@ def _pool_with_argmax(x, filterSize, strides, pad, includeBatchInIndex):
 def _dilation(kernel):
     def call(x, filter, strides, pad, dilations, dy=None):
         gradient = {} if dy is None else {"out_backprop": dy}
-        _needs_elements(x, *gradient.values())
         settings = {"strides": _framed(strides, 2), "rates": _framed(dilations, 2)}
         return kernel(input=x, filter=filter, padding=pad.upper(), **settings, **gradient)
 
