@@ -91,6 +91,10 @@ def progression(fp: Arithmetic, start: Bounded, step: Bounded, count: int) -> Bo
     return fp.sums(lambda step: places * step, step, terms=places + 1, bias=start)
 
 
+def _whole(*numbers: float) -> bool:
+    return all(number % 1 == 0 for number in numbers)
+
+
 def _range_calls(draw: Draw) -> Call:
     dtype, (count,) = draw.pick("float32", "int32"), draw.sizes(1, limit=5000)
     start: float = draw.pick(0, 0, 1, -3, 7, -100, 70_001)
@@ -103,7 +107,7 @@ def _range_calls(draw: Draw) -> Call:
     # The stop is exactly one step past the last element, or nearer.
     short = draw.pick(0, 0, step / 2 if dtype == "float32" else int(step / 2)) if count else 0
     stop = start + count * step - short
-    if abs(step) >= 1 and draw.one_in(5):
+    if _whole(start, stop, step) and draw.one_in(4):
         step = -step  # against the direction, where TensorFlow.js has rules of its own
     return Call({}, {"start": start, "stop": stop, "step": step, "dtype": dtype})
 
@@ -137,7 +141,9 @@ def range_of(
     given = {"start": start, "stop": stop, "step": step}
     stored = [constant(number, dtype, name) for name, number in given.items()]
     require(np.isfinite(stored).all() and stored[2], "attrs: must be finite, and step not zero")
-    require(stop >= start or not 0 < step < 1, "attrs.step: leads away from the stop")
+    # TensorFlow.js documents its rules for the wrong direction only for integers.
+    leads_there = (stop - start) * step >= 0
+    require(leads_there or _whole(start, stop, step), "attrs.step: leads away from the stop")
     step = -1 if stop < start and step == 1 else step
     count = max(math.ceil((stop - start) / step), 0)
     require_shape([count], "attrs.stop")
