@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .backends.base import Backend as Backend
     from .backends.base import Device as Device
+    from .backends.base import LoadedModel as LoadedModel
+    from .checking import check as check
     from .core.errors import KernelproofError as KernelproofError
     from .core.errors import Unavailable as Unavailable
     from .core.errors import Unsupported as Unsupported
     from .core.errors import UsageError as UsageError
     from .core.numerics import Accuracy as Accuracy
     from .core.numerics import NumericModel as NumericModel
+    from .models.source import ModelSource as ModelSource
     from .reference.registry import evaluate as evaluate
 
 __version__ = "0.1.0"
@@ -22,10 +25,13 @@ _HOMES = {
     "Backend": "backends.base",
     "Device": "backends.base",
     "KernelproofError": "core.errors",
+    "LoadedModel": "backends.base",
+    "ModelSource": "models.source",
     "NumericModel": "core.numerics",
     "Unavailable": "core.errors",
     "Unsupported": "core.errors",
     "UsageError": "core.errors",
+    "check": "checking",
     "evaluate": "reference.registry",
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.numerics import LIBRARY, NumericModel
 from ..core.tensors import Array
+from ..models.source import ModelSource
 
 INTERFACE_VERSION = 1
 
@@ -21,6 +22,38 @@ class Device:
     details: Mapping[str, Any] = field(default_factory=dict)  # limits and flags, as JSON values
 
 
+@dataclass(frozen=True)
+class ModelSupport:
+    """What a backend can do for one model."""
+
+    missing: frozenset[str] = frozenset()  # ops that the model needs and it lacks
+    native: bool = False  # `load_model` takes it; otherwise it runs op by op
+    outside_kernels: frozenset[str] = frozenset()  # ops that its own loader computes without one
+    node_by_node: bool = True  # False: `run` can't take the registry's calls
+    remark: str = ""  # why less is checked than usual
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of a loaded model. None is unknown."""
+
+    milliseconds: float | None = None  # of its last load or run, without the adapter's overhead
+    compiles: int | None = None  # since it was loaded
+    peak_buffers: int | None = None
+
+
+class LoadedModel:
+    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        """The outputs, in the order of `ModelSource.outputs`."""
+        raise NotImplementedError
+
+    def usage(self) -> Usage:
+        return Usage()
+
+    def dispose(self) -> None:
+        """Release what loading and running took."""
+
+
 class Backend:
     """Subclass this and define `ops` and `run`; the rest is optional.
 
@@ -33,6 +66,7 @@ class Backend:
     interface_version: int = INTERFACE_VERSION
     numeric_model: NumericModel | str = LIBRARY
     default_examples: int = 400  # cases per op; fewer suit a backend that compiles per shape
+    model_formats: AbstractSet[str] = frozenset()  # that `load_model` takes
 
     def ops(self) -> AbstractSet[str]:
         """The names of the ops that it has kernels for."""
@@ -54,6 +88,14 @@ class Backend:
     def live_buffers(self) -> int | None:
         """How many buffers are allocated, if it can count them."""
         return None
+
+    def model_support(self, model_format: str, ops: AbstractSet[str]) -> ModelSupport:
+        """`ops` are those that the model needs."""
+        return ModelSupport(frozenset(ops) - set(self.ops()), model_format in self.model_formats)
+
+    def load_model(self, source: ModelSource) -> LoadedModel:
+        """Load a model with the runtime's own loader and default settings, as an app does."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Release what the backend holds."""

@@ -1,0 +1,94 @@
+"""`kernelproof.check`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .core.errors import Exit
+from .core.results import Finding, Result, Run, Status
+from .core.settings import Settings
+from .harness.models.subjects import check_everywhere, prepare
+from .harness.session import Session
+from .reports.findings import describe_finding
+from .reports.folder import check_writable, write_report
+from .reports.models import render_verdicts
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class ModelReport:
+    """True if something ran and nothing new failed. It prints as the command's summary."""
+
+    run: Run
+
+    @property
+    def ok(self) -> bool:
+        return self.run.exit_status is Exit.OK
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        return self.run.results
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for result in self.results for finding in result.findings]
+
+    @property
+    def passed(self) -> list[str]:
+        """The backends on which the model passed every check."""
+        others = {result.backend for result in self.results if result.status is not Status.PASS}
+        return list(dict.fromkeys(r.backend for r in self.results if r.backend not in others))
+
+    @property
+    def avoid(self) -> list[str]:
+        """The backends on which it failed, in a known way or a new one."""
+        bad = (Status.FAIL, Status.KNOWN, Status.BLOCKED)
+        return list(dict.fromkeys(r.backend for r in self.results if r.status in bad))
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        found = [describe_finding(r, finding) for r in self.results for finding in r.findings]
+        return "\n\n".join([*found, render_verdicts(self.run) or "No backend ran the model."])
+
+
+def check(
+    model: PathLike,
+    backends: Sequence[str] | str = (),
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    warmup_budget: float | None = None,
+    seed: int = 0,
+    timeout: float = Settings.timeout,
+    baseline: PathLike | None = None,
+    tfjs: PathLike | None = None,
+    profile: str | None = None,
+    out: PathLike | None = None,
+) -> ModelReport:
+    """Load, warm up and judge a model on each backend; by default on all that are available.
+
+    `inputs` holds arrays or paths, by name. A report is written only if `out` is given. Bad input
+    raises `UsageError`; a backend's failure is in the report.
+    """
+    settings = Settings(
+        backends=(backends,) if isinstance(backends, str) else tuple(backends or ()),
+        seed=seed,
+        timeout=timeout,
+        baseline=None if baseline is None else os.fspath(baseline),
+        tfjs=None if tfjs is None else os.fspath(tfjs),
+        profile=profile,
+        warmup_budget=warmup_budget,
+    )
+    with Session(settings) as session:
+        case = prepare(os.fspath(model), seed, shapes, inputs)
+        if out is not None:
+            check_writable(Path(out))
+        run = check_everywhere(session, case)
+    if not run.complete:
+        raise KeyboardInterrupt
+    return ModelReport(run if out is None else write_report(run, Path(out)))

@@ -1,0 +1,59 @@
+"""Driving a model's phases in a worker, so that a hang or an error names its phase and node."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ...core.mismatch import Mismatch
+from ...core.results import Finding
+from ...models.model import Tensors
+from ..runner import Runner
+from ..worker import WorkerLost
+from . import tasks
+from .case import ModelCase
+from .tasks import Failed, Finished, Progress
+
+# A runtime's own executor reports no progress, so its whole run gets a deadline for each so many.
+CALLS_PER_DEADLINE = 100
+
+
+@dataclass
+class Exercise:
+    finished: list[Finished] = field(default_factory=list)
+    failure: Finding | None = None
+    failed_in: str = ""
+    declined: bool = False
+
+    def first(self, phase: str) -> Finished | None:
+        return next((event for event in self.finished if event.phase == phase), None)
+
+    def outputs(self, phase: str) -> Tensors | None:
+        return event.outputs if (event := self.first(phase)) else None
+
+
+def exercise(
+    runner: Runner, case: ModelCase, runs: Mapping[str, Tensors], *, native: bool, reloads: int = 0
+) -> Exercise:
+    result, progress, failed = Exercise(), Progress(tasks.LOAD), None
+    model = case.model.source if native else case.model
+    deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if native else 1
+    try:
+        for event in runner.stream(
+            tasks.exercise, model, runs, reloads, timeout=runner.timeout * deadlines
+        ):
+            match event:
+                case Progress():
+                    progress = event
+                case Finished():
+                    result.finished.append(event)
+                case Failed():
+                    failed = event
+    except WorkerLost as lost:
+        failed = failed or Failed(Mismatch(lost.kind, str(lost)))
+    if failed:
+        runner.reset()  # whatever went wrong may have left the runtime unfit for the next check
+        op = (failed.op or case.trace.op_of(progress.node)) if progress.node else None
+        message = f"during {progress.phase}: {failed.mismatch.message}"
+        result.failure = Finding(failed.mismatch.kind, op, message, progress.node)
+        result.failed_in, result.declined = progress.phase, failed.declined
+    return result

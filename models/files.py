@@ -1,0 +1,46 @@
+"""Recognising what was saved in place of a model's file."""
+
+import re
+from pathlib import Path
+
+from ..core.errors import UsageError
+
+_HEAD_BYTES = 512
+_CONVERT = "convert it with tensorflowjs_converter"
+_FORMATS = (
+    (rb".{4}TFL3", f"a TensorFlow Lite model; take the model that it came from and {_CONVERT}"),
+    (rb"\x89HDF", f"a Keras HDF5 file; {_CONVERT}"),
+    (rb"PK\x03\x04", "a zip archive (as Keras and PyTorch files are); unpack or convert it"),
+    (rb"\x1f\x8b", "a gzip archive; unpack it"),
+    (rb"GGUF", "a GGUF model, which kernelproof doesn't read"),
+)
+
+
+def head_of(path: Path) -> bytes:
+    """The first bytes of a regular file."""
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path}: not a regular file")
+        with path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read it ({error.strerror}); check the path") from None
+
+
+def refuse_stand_in(path: Path, head: bytes) -> None:
+    """A failed download or checkout leaves one of these under the file's name."""
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if text.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path}: a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if re.match(rb"<(!doctype|html|head|body|\?xml|!--|h1|title)", text):
+        raise UsageError(
+            f"{path}: an HTML or XML page, probably a server's error page; download the file again"
+        )
+
+
+def refuse_other_format(path: Path, head: bytes) -> None:
+    for magic, what in _FORMATS:
+        if re.match(magic, head, re.DOTALL):
+            raise UsageError(f"{path}: {what}")
+    if path.suffix == ".pb":
+        raise UsageError(f"{path}: a TensorFlow SavedModel or frozen graph; {_CONVERT}")

@@ -1,0 +1,12 @@
+"""A model as a runtime's own loader takes it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    format: str  # such as "tfjs-graph" or "tfjs-layers"
+    description: str  # JSON, in the formats that have one
+    data: bytes  # the weights, or the whole file
+    outputs: tuple[str, ...]
+    dynamic: bool = False  # it has control flow, or shapes that depend on values

@@ -1,0 +1,58 @@
+"""Reading a TensorFlow.js model.json and its weights."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import UsageError, one_line
+from ...core.files import read_json
+from ..model import Model
+from .graph import GraphModel
+from .weights import decode_weights, read_shards
+
+MAX_JSON_BYTES = 128 * 2**20
+_LOADED = ("modelTopology", "signature", "userDefinedMetadata")
+
+
+def read(path: Path) -> Model:
+    document = read_json(path, MAX_JSON_BYTES)
+    if not isinstance(document, dict) or not isinstance(document.get("modelTopology"), dict):
+        raise UsageError(
+            f'{path}: JSON, but not a TensorFlow.js model (it has no "modelTopology"); '
+            "give the model.json that tensorflowjs_converter wrote"
+        )
+    with _well_formed(str(path)):
+        specs, data = read_shards(path, document.get("weightsManifest") or [])
+    return assemble(str(path), document, specs, data)
+
+
+def assemble(label: str, document: dict[str, Any], specs: list[Any], data: bytes) -> Model:
+    """`specs` describe the weights that lie end to end in `data`."""
+    artifacts = {key: document[key] for key in _LOADED if document.get(key) is not None}
+    with _well_formed(label):
+        try:
+            weights = decode_weights(specs, data)
+            description = json.dumps(artifacts | {"weightSpecs": specs})
+            if "node" in document["modelTopology"]:
+                return GraphModel(label, document, weights, description, data)
+            raise UsageError("a layers model, which kernelproof does not read yet")
+        except UsageError as error:
+            raise UsageError(f"{label}: {error}") from None
+
+
+@contextmanager
+def _well_formed(label: str) -> Iterator[None]:
+    """The format has hundreds of fields; one of the wrong type shows as one of these errors."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = (
+            f"it lacks the field {error}" if isinstance(error, KeyError) else one_line(error, 99)
+        )
+        raise UsageError(f"{label}: malformed model ({cause}); export it again") from None
+    except RecursionError:
+        raise UsageError(f"{label}: nested too deeply to read") from None

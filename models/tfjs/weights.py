@@ -1,0 +1,128 @@
+"""The weights manifest, its shards and their encodings."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import UsageError
+from ...core.tensors import DTYPES, MAX_RANK, Array, to_text
+from ..files import head_of, refuse_stand_in
+from ..model import MAX_WEIGHT_BYTES
+
+_PLAIN = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
+_QUANTISED = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
+_LENGTH_BYTES = 4  # before each string
+_LIMIT = f"the limit of {MAX_WEIGHT_BYTES // 2**20} MiB"
+
+
+def read_shards(model: Path, manifest: list[Any]) -> tuple[list[Any], bytes]:
+    """The entries of every group, and their bytes end to end."""
+    specs = [spec for group in manifest for spec in group["weights"]]
+    for spec in specs:
+        _check_spec(model, spec)
+    if sum(4 * math.prod(spec["shape"]) for spec in specs) > MAX_WEIGHT_BYTES:
+        raise UsageError(f"{model}: its manifest lists weights past {_LIMIT}")
+    groups = [[_shard(model, name) for name in group["paths"]] for group in manifest]
+    if sum(shard.stat().st_size for shards in groups for shard in shards) > MAX_WEIGHT_BYTES:
+        raise UsageError(f"{model}: its shards are past {_LIMIT}")
+    for group, shards in zip(manifest, groups, strict=True):
+        _check_sizes(model, shards, group["weights"])
+    try:
+        return specs, b"".join(shard.read_bytes() for shards in groups for shard in shards)
+    except OSError as error:
+        raise UsageError(f"{error.filename}: cannot read it ({error.strerror})") from None
+
+
+def _check_spec(model: Path, spec: Any) -> None:
+    where, shape = f"{model}: the weight {spec['name']!r}", spec["shape"]
+    sizes = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
+    if not sizes or len(shape) > MAX_RANK:
+        raise UsageError(f"{where} has the shape {shape!r:.60}, which no tensor can have")
+    if spec["dtype"] not in (*_PLAIN, "string"):
+        raise UsageError(f"{where} has the dtype {spec['dtype']!r}, which TensorFlow.js lacks")
+    if quantization := spec.get("quantization"):
+        if (stored := quantization["dtype"]) not in _QUANTISED:
+            raise UsageError(f"{where} is quantised to {stored!r}, not {', '.join(_QUANTISED)}")
+        if stored != "float16" and not {"min", "scale"} <= quantization.keys():
+            raise UsageError(f'{where} is quantised to {stored}, but lacks "min" or "scale"')
+
+
+def _shard(model: Path, name: str) -> Path:
+    advice = "keep the shards beside it, under relative paths"
+    if re.match(r"[a-zA-Z][\w+.-]+:|//", name):
+        raise UsageError(f"{model}: the shard {name!r} is a URL; {advice}")
+    path = model.parent / name.replace("\\", "/")
+    # A cache may make links of all of a model's files, into one other folder.
+    homes = (model.parent.resolve(), model.resolve().parent)
+    climbs = os.path.normpath(name.replace("\\", "/")).split("/")[0] in ("..", "")
+    if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
+        raise UsageError(f"{model}: the shard {name!r} is outside the model's folder; {advice}")
+    if not os.path.exists(path):
+        raise UsageError(f"{path}: this shard of {model.name} is missing; copy it there")
+    refuse_stand_in(path, head_of(path))
+    return path
+
+
+def _stored(spec: Any) -> np.dtype[Any]:
+    quantization = spec.get("quantization")
+    return np.dtype(_QUANTISED[quantization["dtype"]] if quantization else _PLAIN[spec["dtype"]])
+
+
+def _check_sizes(model: Path, shards: list[Path], specs: list[Any]) -> None:
+    if any(spec["dtype"] == "string" for spec in specs):
+        return  # their sizes are in the data, and decoding checks them
+    needed = sum(math.prod(spec["shape"]) * _stored(spec).itemsize for spec in specs)
+    sizes = [shard.stat().st_size for shard in shards]
+    if sum(sizes) == needed:
+        return
+    if not shards:
+        raise UsageError(f"{model}: its manifest lists weights but no shards; export it again")
+    # The converter cuts every shard but the last to one size.
+    short = (shard for shard, size in zip(shards, sizes, strict=True) if size < max(sizes))
+    cause = "truncated, or the manifest disagrees with it"
+    if sum(sizes) > needed:
+        cause = "larger than its manifest says, so the two disagree"
+    raise UsageError(
+        f"{next(short, shards[-1])}: {cause} ({model.name} lists {needed:,} bytes of weights "
+        f"and there are {sum(sizes):,}); download or export both again"
+    )
+
+
+def decode_weights(specs: list[Any], data: bytes) -> dict[str, Array]:
+    weights, offset = {}, 0
+    for spec in specs:
+        decode = _strings if spec["dtype"] == "string" else _numbers
+        values, offset = decode(spec, data, offset)
+        weights[spec["name"]] = values.reshape(spec["shape"])
+    return weights
+
+
+def _require_bytes(spec: Any, data: bytes, end: int) -> None:
+    if end > len(data):
+        raise UsageError(f"its shards are truncated, within the weight {spec['name']!r}")
+
+
+def _numbers(spec: Any, data: bytes, offset: int) -> tuple[Array, int]:
+    count, stored = math.prod(spec["shape"]), _stored(spec)
+    _require_bytes(spec, data, end := offset + count * stored.itemsize)
+    values = np.frombuffer(data, stored, count, offset)
+    if stored.kind == "u" and (quantization := spec.get("quantization")):
+        values = values * float(quantization["scale"]) + float(quantization["min"])
+        if spec["dtype"] == "int32":
+            values = np.floor(values + 0.5)  # as JavaScript rounds
+    with np.errstate(all="ignore"):
+        return np.require(values.astype(DTYPES[spec["dtype"]], copy=False), requirements="A"), end
+
+
+def _strings(spec: Any, data: bytes, offset: int) -> tuple[Array, int]:
+    texts = []
+    for _ in range(math.prod(spec["shape"])):
+        start = offset + _LENGTH_BYTES
+        offset = start + int.from_bytes(data[offset:start], "little")
+        _require_bytes(spec, data, offset)
+        texts.append(to_text(data[start:offset]))
+    return np.array(texts, dtype=object), offset
