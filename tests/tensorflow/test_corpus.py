@@ -10,9 +10,11 @@ from helpers import ROOT, tfjs
 from tensorflow_oracle import NoAnswer, all_calls, answer
 
 from kernelproof.core.numerics import GLSL, LIBRARY, WGSL
+from kernelproof.core.settings import Settings
 from kernelproof.core.tensors import DTYPES
 from kernelproof.harness.judge import judge
-from kernelproof.harness.replay import load_case
+from kernelproof.harness.replay import load_case, replay_case
+from kernelproof.harness.session import Session
 
 FILES = sorted((ROOT / "suites" / "corpus" / "tfjs").glob("*.json"))
 CALLS = all_calls()
@@ -41,14 +43,16 @@ def in_node(folder, backend, case):
         const tf = require('@tensorflow/tfjs-core');
         const report = seen => console.log(JSON.stringify(seen));
         require('@tensorflow/tfjs-backend-{backend}');
+        require('@tensorflow/tfjs-layers');  // which registers the gradients
         {SCRIPT}
         publicCall(tf, '{backend}', {json.dumps(case)}).then(report);"""
     try:
         done = subprocess.run(
-            ["node", "-"], input=program, cwd=folder, capture_output=True, text=True, timeout=30
+            ["node", "-e", program], cwd=folder, capture_output=True, text=True, timeout=30
         )
     except subprocess.TimeoutExpired:
         return {"error": "it hangs"}
+    assert done.stdout, done.stderr[-600:]
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -66,7 +70,7 @@ def in_browser(browser, folder, backend, case):
     with browser.new_page() as page:
         page.route("**/*", lambda route: route.fulfill(content_type="text/html", body=""))
         page.goto("http://localhost/")  # WebGPU needs a secure context
-        for name in ("core", f"backend-{backend}"):
+        for name in ("core", "backend-cpu", f"backend-{backend}", "layers"):
             page.add_script_tag(
                 path=folder / f"node_modules/@tensorflow/tfjs-{name}/dist/tf-{name}.js"
             )
@@ -93,6 +97,13 @@ def shows_a_fault(seen, prepared, model):
     return bool(judge(prepared.op, prepared.case, model, prepared.expected(model), got).mismatch)
 
 
+def kernel_fails_hard(path, case, backend):
+    folder = str(tfjs(case["fails_on"]["version"]))
+    with Session(Settings(backends=(f"tfjs-{backend}",), tfjs=folder)) as session:
+        result = replay_case(session, session.runners[0], load_case(path))
+    return any(finding.kind in ("error", "crash", "timeout") for finding in result.findings)
+
+
 def public_call_fails(request, path, case, backend):
     folder, prepared = tfjs(case["fails_on"]["version"]), load_case(path).prepared
     model = {"webgl": GLSL, "webgpu": WGSL}.get(backend, LIBRARY)
@@ -101,7 +112,8 @@ def public_call_fails(request, path, case, backend):
     else:
         seen = in_browser(request.getfixturevalue("browser"), folder, backend, case)
     assert "unavailable" not in seen
-    assert not seen.get("error", "").startswith(("ReferenceError", "SyntaxError")), seen
+    if "error" in seen:  # it must be the kernel's, and not a slip in the call
+        assert kernel_fails_hard(path, case, backend), seen
     return shows_a_fault(seen, prepared, model)
 
 
