@@ -98,8 +98,9 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     normal = size >= tiny
     shares = np.where(right & normal & (error > 0), distance / error, 0.0)
     verdict.worst = max(verdict.worst, float(np.fmax.reduce(shares, axis=None)))
-    if not normal.all():
-        flushed = (have == 0) & (size < tiny) & (value.astype(have.dtype) != 0)
+    may_underflow = size - error < tiny
+    if may_underflow.any():
+        flushed = (have == 0) & may_underflow & (value.astype(have.dtype) != 0)
         if (flushed & (error <= 2 * tiny)).any():
             verdict.notes.add(FLUSHED)
         right = right | flushed
@@ -153,11 +154,19 @@ def _excuses(
             continue
         if other.value.shape == want.value.shape:
             excused = _agrees(other, got[index], got, Verdict())
+            if reason == FLUSHED:
+                # A comparison may flush its operands, and still select one of them as it was.
+                seen = [_flushed(array) if array.dtype.kind == "f" else array for array in got]
+                excused = excused | _agrees(other, seen[index], seen, Verdict())
             for part in other.open:
                 excused = excused | part.where
             if is_float and not model.has_nan:
                 excused = excused | np.isnan(other.value)
             yield reason, excused
+
+
+def _flushed(array: Array) -> Array:
+    return np.where(np.abs(array) < np.finfo(array.dtype).smallest_normal, array * 0, array)
 
 
 def _lookalikes(
