@@ -46,7 +46,7 @@ def _output_count(op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
 
 
 def _attribute(declared: defs.OpSchema.Attribute, value: Any) -> onnx.AttributeProto:
-    kind: Any = declared.type.value
+    kind = declared.type.value  # type: ignore[attr-defined]
     if kind == onnx.AttributeProto.FLOAT:
         value = float(value)
     elif kind == onnx.AttributeProto.TENSOR:

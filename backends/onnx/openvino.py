@@ -2,7 +2,7 @@
 
 from collections.abc import Set as AbstractSet
 
-from ...core.errors import Unavailable
+from ...core.errors import HarnessError, Unavailable
 from ...core.numerics import LIBRARY
 from ...core.tensors import Array
 from ..base import Device
@@ -47,12 +47,10 @@ class OpenVino(OneNodeBackend):
         graph = self.core.read_model(model.SerializeToString())
         compiled = self.core.compile_model(graph, self.target, config)
         request = compiled.create_infer_request()
-        ports = {name: index for index, port in enumerate(compiled.inputs) for name in port.names}
+        names = _input_names(model, compiled)
 
         def session(inputs: dict[str, Array]) -> list[Array]:
-            # An input that the op doesn't read has no port.
-            fed = {ports[name]: x for name, x in inputs.items() if name in ports}
-            return list(request.infer(fed).to_tuple())
+            return list(request.infer([inputs[name] for name in names]).to_tuple())
 
         return session
 
@@ -63,3 +61,11 @@ class OpenVino(OneNodeBackend):
             {"openvino": openvino.__version__.partition("-")[0], "onnx": onnx.__version__},
             details={"device": self.target, "precision": self.precision, "weights": self.weights},
         )
+
+
+def _input_names(model: onnx.ModelProto, compiled: openvino.CompiledModel) -> list[str]:
+    """Ports go by position, since an input that is passed straight on takes the output's name."""
+    declared = [port.name for port in model.graph.input]
+    if len(declared) != len(compiled.inputs):
+        raise HarnessError(f"OpenVINO has {len(compiled.inputs)} ports for the inputs {declared}")
+    return declared

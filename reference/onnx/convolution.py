@@ -119,7 +119,8 @@ def conv(
 def _transposed_calls(draw: Draw) -> Call:
     geometry = draw_geometry(draw)
     groups, channels, filters = _draw_groups(draw, geometry)
-    attrs, rank = geometry.attrs | {"group": groups}, len(geometry.taps)
+    attrs: dict[str, Any] = geometry.attrs | {"group": groups}
+    rank = len(geometry.taps)
     strides, dilations = per_axis(attrs, "strides", rank, 1), per_axis(attrs, "dilations", rank, 1)
     taps, sizes = (
         list(geometry.taps),

@@ -153,4 +153,4 @@ def one_hot(indices: Indices, depth: Indices, values: Array, *, axis: int = -1) 
     (axis,) = counted("attrs.axis", [axis], indices.ndim + 1)
     whole = indices.astype(np.int64)[..., None]
     on = whole + classes * (whole < 0) == np.arange(classes)
-    return np.moveaxis(np.where(on, values[1], values[0]), -1, axis)
+    return np.asarray(np.moveaxis(np.where(on, values[1], values[0]), -1, axis))

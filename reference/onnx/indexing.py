@@ -84,7 +84,7 @@ def _element_places(data: Array, indices: Array, axis: int) -> Array:
     require(indices.ndim == data.ndim, "inputs.indices: must have the rank of data")
     pairs = zip(with_size(indices.shape, axis, 0), data.shape, strict=True)
     require(all(own <= size for own, size in pairs), "inputs.indices: is larger than data")
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = _in_range(indices, data.shape[axis], "int32")
     return flat_indices(np.stack(np.broadcast_arrays(*coordinates), -1), data.shape)
 

@@ -72,7 +72,7 @@ def top_k(
         have, places = (np.moveaxis(output, axis, -1) for output in got)
         named = np.take_along_axis(rows, places.clip(0, size - 1), -1) == have
         right = (named & (np.sort(places) == np.sort(indices.value))).all(-1, keepdims=True)
-        return np.moveaxis(right, -1, axis)
+        return np.moveaxis(np.asarray(right), -1, axis)
 
     accepts = None if sorted else in_another_order
     outputs = (replace(output, accepts=accepts) for output in (values, indices))

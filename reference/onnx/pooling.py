@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..op import require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
 from ..registry import op
-from ..window_bounds import average_pool, lowest, open_maxima
+from ..window_bounds import average_pool, lowest, open_maxima, window_counts
 from ..windows import Windows, patches, sources
 from .common import BYTES, FLOATS, OUTPUTS, Flag, draw_flag
 from .window_calls import (
@@ -54,6 +55,13 @@ def _pool_windows(x: Array, attrs: Mapping[str, Any]) -> Windows:
     return windows
 
 
+def _finished(result: Bounded, windows: Windows, auto_pad: str) -> Bounded:
+    """With a stride longer than its window, the formula for SAME padding goes below zero."""
+    negative = any((w.outputs - 1) * w.stride + w.span < w.size for w in windows)
+    unsettled = negative and auto_pad.startswith("SAME")
+    return channels_first(result).leave_open("negative SAME padding", unsettled, may_raise=True)
+
+
 def _pool_traits(case: Case) -> Iterator[str]:
     return window_traits(_pool_windows(case.inputs["X"], case.attrs))
 
@@ -70,7 +78,7 @@ def _argmax(x: Array, winners: Array, windows: Windows, column_major: bool) -> B
 
     def wins(got: Sequence[Array]) -> Array:
         named = places == channels_last(got[1])[..., None, :]
-        return np.moveaxis((winners & named).any(-2), -1, 1)
+        return np.moveaxis(np.asarray((winners & named).any(-2)), -1, 1)
 
     return Bounded.exact(first.astype(np.int64)).accepting(wins)
 
@@ -103,7 +111,9 @@ def max_pool(
     results = [Bounded.exact(maxima)]
     if outputs == 2:
         results.append(_argmax(X, seen == maxima[..., None, :], windows, bool(storage_order)))
-    return [channels_first(open_maxima(result, maxima, windows)) for result in results]
+    return [
+        _finished(open_maxima(result, maxima, windows), windows, auto_pad) for result in results
+    ]
 
 
 @op(
@@ -128,7 +138,13 @@ def mean_pool(
 ) -> Bounded:
     attrs = window_attrs(auto_pad, dilations, kernel_shape, pads, strides, ceil_mode=ceil_mode)
     windows, padding = _pool_windows(X, attrs), bool(count_include_pad)
-    return channels_first(average_pool(fp, channels_last(X), windows, count_padding=padding))
+    reaching = [replace(axis, after=max(axis.after, axis.overhang)) for axis in windows]
+    result = average_pool(fp, channels_last(X), reaching, count_padding=padding)
+    if padding:
+        # ONNX's node tests count what ceil_mode adds past the pads. Its text doesn't say to.
+        beyond = window_counts(windows, count_padding=True) < math.prod(kernel_shape)
+        result = result.leave_open("whether cells past the pads count", beyond)
+    return _finished(result, windows, auto_pad)
 
 
 def _global_calls(draw: Draw) -> Call:

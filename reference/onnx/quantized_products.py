@@ -79,7 +79,7 @@ def _integer_inputs(draw: Draw, names: str, operands: list[Tensor]) -> dict[str,
 
 
 def _linear_inputs(draw: Draw, names: str, operands: list[Tensor], terms: int) -> dict[str, Tensor]:
-    inputs = {}
+    inputs: dict[str, Tensor] = {}
     for name, tensor, zero in zip(names, operands[::2], operands[1::2], strict=True):
         scale = Tensor("float32", zero.shape, scales(2**-3))
         inputs |= {name: tensor, f"{name}_scale": scale, f"{name}_zero_point": zero}

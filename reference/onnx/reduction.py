@@ -98,7 +98,12 @@ def _count(x: Array, axes: tuple[int, ...]) -> int:
 
 @_reduction("Sum", WIDE, bound="a sum of n terms")
 def _sum(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
-    return contraction(fp, lambda x: x.sum(axes, keepdims=keep), x, terms=_count(x, axes))
+    total = contraction(fp, lambda x: x.sum(axes, keepdims=keep), x, terms=_count(x, axes))
+    if x.dtype != np.int64:
+        return total
+    # float64 can't tell a sum just past int64's range from one just inside it.
+    reach = np.abs(x.astype(np.float64)).sum(axes, keepdims=keep)
+    return total.leave_open("integer overflow", reach >= 2.0**63)
 
 
 @_reduction("SumSquare", WIDE, bound="a sum of n products")
@@ -174,6 +179,8 @@ def _log_sum_exp(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) ->
         fp.add(top, logarithm), replace(plain, error=np.where(in_range, plain.error, 0))
     )
     result = choose(np.isinf(top), fp.of(top), result)
+    # ONNX's function body takes exp x itself, in float64.
+    result = result.leave_open("exp beyond float64's range", np.isfinite(top) & (np.abs(top) > 700))
     return result if keep else result.moved(lambda y: y.squeeze(axes))
 
 

@@ -98,21 +98,20 @@ def _coordinates(
         float(1 / axis.scale),
         axis.size - 1,
     )
-    width = float(axis.scale * axis.size)
+    gaps = axis.length - 1
     if how == CROP:
         start, end = crop
-        share = places / (width - 1) if width > 1 else places + 0.5
+        share = places / gaps if gaps else places + 0.5
         at = (start + share * (end - start)) * last
-        # The first of several outputs is one product, and exact if that is zero.
         size = (abs(start) + share * (abs(start) + abs(end))) * last
         return Coordinates(at, 2 * coordinate_error(fp) * size)
     if how == "align_corners":
-        return scaled(fp, places, last / (width - 1) if width > 1 else 0.0)
+        return scaled(fp, places, last / gaps if gaps else 0.0)
     if how == "asymmetric":
         return scaled(fp, places, step)
-    if how == "pytorch_half_pixel" and axis.length <= 1:
+    if how == "pytorch_half_pixel" and not gaps:
         return scaled(fp, places, 0.0)
-    centred = scaled(fp, places + 0.5, step, -0.5)
+    centred, width = scaled(fp, places + 0.5, step, -0.5), float(axis.scale * axis.size)
     if how != "half_pixel_symmetric" or (width == axis.length and not centred.slack.any()):
         return centred
     offset = axis.size / 2 * (1 - axis.length / width)
@@ -192,8 +191,8 @@ def _in_dtype_of(x: Array, result: Bounded) -> Bounded:
     if x.dtype.kind == "f":
         return result
     # Either neighbour of a value that is within the error.
-    value = np.rint(result.value).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return Bounded(value.astype(x.dtype), dtype_name(x), result.error + 1)
+    whole = Bounded(np.rint(result.value).astype(x.dtype), dtype_name(x), result.error + 1)
+    return whole.leave_open("integer overflow", np.abs(result.value) + result.error >= 2**31)
 
 
 def _extrapolated(result: Bounded, x: Array, axes: dict[int, Coordinates], value: float) -> Bounded:
@@ -211,11 +210,13 @@ def _extrapolated(result: Bounded, x: Array, axes: dict[int, Coordinates], value
 def _open_where_unsettled(
     result: Bounded, stretches: list[_Stretch], how: str, policy: str, by_scales: bool
 ) -> Bounded:
-    """Where the specification's text and its node tests give different answers."""
-    fractional = any(axis.scale * axis.size != axis.length for axis in stretches)
-    unsettled = fractional and (how in ("align_corners", CROP) or policy != "stretch")
-    unsettled |= (
-        how == "pytorch_half_pixel" and fractional and any(a.length == 1 for a in stretches)
+    """The text takes the ratio of the whole lengths as the scale, and the node tests the given one.
+
+    The tests decide, but for what none of them covers.
+    """
+    unsettled = any(
+        axis.scale * axis.size != axis.length and (axis.length == axis.size or policy != "stretch")
+        for axis in stretches
     )
     result = result.leave_open("a scale that gives a fractional length", unsettled)
     in_doubt = any(axis.in_doubt for axis in stretches) or (how == CROP and by_scales)

@@ -31,7 +31,7 @@ def _rotary_calls(draw: Draw) -> Call:
     return Call(inputs, attrs)
 
 
-@op("onnx.RotaryEmbedding", _rotary_calls, FLOATS, bound="inherited from x·cos ± x′·sin")
+@op("onnx.RotaryEmbedding", _rotary_calls, FLOATS, bound="inherited from x·cos ± its partner·sin")
 def rotary_embedding(
     fp: Arithmetic,
     X: Array,

@@ -144,10 +144,11 @@ def expand(input: Array, shape: Indices) -> Array:
 
 
 def _tile_calls(draw: Draw) -> Call:
-    shape, repeats = draw.shape(1, limit=1100), []
+    shape = draw.shape(1, limit=1100)
+    repeats: list[int] = []
     for _ in shape:
         times = 0 if draw.one_in(24) else draw.pick(1, 1, 2, 2, 3, 5)
-        repeats.append(times if math.prod((*shape, *repeats, times)) < 8000 else 1)
+        repeats.append(times if math.prod(shape) * math.prod(repeats) * times < 8000 else 1)
     return Call({"input": draw.tensor(shape), "repeats": fixed(repeats)})
 
 

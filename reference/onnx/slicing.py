@@ -155,6 +155,10 @@ def _pad_calls(draw: Draw) -> Call:
     return Call(inputs, {"mode": mode})
 
 
+def _cropped(x: Array, cut: Array) -> Array:
+    return x[tuple(slice(a, max(size - b, 0)) for (a, b), size in zip(cut, x.shape, strict=True))]
+
+
 @op("onnx.Pad", _pad_calls, EVERY, fills=2, shrinks=without_unit_axes("pads"))
 def pad(
     data: Array,
@@ -171,12 +175,12 @@ def pad(
     pairs = np.zeros((data.ndim, 2), np.int64)
     pairs[counted("inputs.axes", named, data.ndim)] = pads.reshape(2, -1).T
     added, cut = np.maximum(pairs, 0), np.maximum(-pairs, 0)
-    require((cut.sum(1) <= data.shape).all(), "inputs.pads: removes more than there is")
     require_shape((pairs.sum(1) + data.shape).tolist(), "inputs.pads")
-    kept = data[tuple(slice(a, size - b) for (a, b), size in zip(cut, data.shape, strict=True))]
+    require_shape((added.sum(1) + data.shape).tolist(), "inputs.pads")
     if mode == "constant":
         value = 0 if constant_value is None else single("constant_value", constant_value)
-        return Bounded.exact(np.pad(kept, added, constant_values=value))
+        return Bounded.exact(_cropped(np.pad(data, added, constant_values=value), cut))
+    kept = _cropped(data, cut)
     require(kept.size, f"inputs.data: must keep an element in mode {mode}")
     result = Bounded.exact(np.pad(kept, added, mode))
     both = mode != "edge" and (added.any(1) & cut.any(1)).any()
