@@ -32,17 +32,25 @@ def update_baseline(path: Path, run: Run) -> Update:
         or (entry.witness and _lacks_op(rows.get((entry.backend, entry.op))))
     ]
     kept = [entry for index, entry in enumerate(old.known) if index not in dropped]
+    gone = [old.known[index] for index in dropped]
     added: list[Known] = []
     # The ops suite's findings first: they are shrunk, so they cover those of other suites.
     for result in sorted(run.results, key=lambda result: not _is_op(result)):
         for finding in result.findings:
-            others = added if _is_op(result) else kept + added
-            new = not finding.known and not any(e.accounts_for(result, finding) for e in others)
+            if _is_op(result):
+                new = not finding.known and not _accounted(added, result, finding)
+            else:  # it may have been known through an entry that is now dropped
+                new = not finding.known or _accounted(gone, result, finding)
+                new = new and not _accounted(kept + added, result, finding)
             if new and (entry := _entry(result, finding)):
                 added.append(entry)
     file.write(dropped, added, _covered(old, list(rows.values())))
     results = tuple(_accepted(result, Baseline(tuple(kept + added))) for result in run.results)
-    return Update(replace(run, results=results), tuple(added), tuple(old.known[i] for i in dropped))
+    return Update(replace(run, results=results), tuple(added), tuple(gone))
+
+
+def _accounted(entries: list[Known], result: Result, finding: Finding) -> bool:
+    return any(entry.accounts_for(result, finding) for entry in entries)
 
 
 def _is_op(result: Result) -> bool:

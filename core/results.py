@@ -73,8 +73,8 @@ class Finding:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         given = checked_fields(cls, data, defaults={"op": None})
-        witness = CaseFile.from_json(data["witness"]) if data.get("witness") else None
-        return cls(**given | {"witness": witness})
+        given["witness"] = CaseFile.from_json(data["witness"]) if data.get("witness") else None
+        return cls(**given)
 
 
 @dataclass(frozen=True)
@@ -217,4 +217,5 @@ class Run:
             backends.setdefault(results[-1].backend, BackendInfo(available=True))
         if not isinstance(given.get("settings", {}).get("suites") or [], list):
             raise UsageError('"suites" must be a list')
-        return cls(**given | {"backends": backends, "results": tuple(results)})
+        given.update(backends=backends, results=tuple(results))
+        return cls(**given)

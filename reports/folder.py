@@ -47,7 +47,7 @@ def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
             return finding
         stem = _stem(result.backend, finding.witness)
         write_text(out / f"{stem}.json", _lines(finding.witness.to_json()))
-        if finding.script in scripts:
+        if finding.script and finding.script in scripts:
             script = (Path(finding.script).suffix, scripts[finding.script])
         elif is_note or not (made := standalone_script(run, result, finding)):
             return replace(finding, case=f"{stem}.json", script=None)

@@ -1,10 +1,13 @@
 """A run as one HTML page that works offline."""
 
+import base64
+import gzip
 import json
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import Exit, one_line
 from ..core.results import BackendInfo, Result, Run, Status
@@ -13,6 +16,7 @@ from .page_data import page_data
 from .summary import NOT_RUN, Fault, faults, not_run, qualifiers, verdict
 from .templating import TEMPLATES, render
 
+_PACKED_ABOVE = 300_000  # bytes of data; a smaller report stays searchable as text
 _SUITES = {
     "ops": ("Ops", "Op"),
     "models": ("Models", "Model"),
@@ -63,7 +67,6 @@ class Matrix:
 
 
 def render_html(run: Run, out: Path) -> str:
-    data = json.dumps(page_data(run, out), separators=(",", ":"))
     return render(
         "index.html.jinja",
         run=run,
@@ -81,8 +84,16 @@ def render_html(run: Run, out: Path) -> str:
         qualifiers=qualifiers,
         one_line=one_line,
         asset=lambda name: (TEMPLATES / name).read_text("utf-8"),
-        data=data.replace("<", "\\u003c"),  # so that no text in it can end its element
+        data=_embedded(page_data(run, out)),
     )
+
+
+def _embedded(data: dict[str, Any]) -> str:
+    """JSON that can't end its element: an object, or a string that holds it packed."""
+    text = json.dumps(data, separators=(",", ":"))
+    if len(text) <= _PACKED_ABOVE:
+        return text.replace("<", "\\u003c")
+    return json.dumps(base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode())
 
 
 def _key(result: Result) -> tuple[str, str, str]:

@@ -24,7 +24,18 @@ def merge(runs: Mapping[str, Run]) -> Run:
             sharded.setdefault(key, {})[source] = run
         else:
             wholes.append(run)
-    return _union([_whole(shards, len(sharded) > 1) for shards in sharded.values()] + wholes)
+    groups = [group for shards in sharded.values() for group in _by_backends(shards)]
+    return _union([_whole(shards, len(sharded) > 1) for shards in groups] + wholes)
+
+
+def _by_backends(shards: dict[str, Run]) -> list[dict[str, Run]]:
+    """Jobs that choose their backend with `pytest -k` have the same settings."""
+    if len({str(run.settings["shard"]) for run in shards.values()}) == len(shards):
+        return [shards]
+    groups: dict[frozenset[str], dict[str, Run]] = {}
+    for source, run in shards.items():
+        groups.setdefault(frozenset(run.backends), {})[source] = run
+    return list(groups.values())
 
 
 def _shard(source: str, run: Run) -> tuple[int, int]:

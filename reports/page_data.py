@@ -78,20 +78,18 @@ def _output(
     expected: Array | None, got: Array | None, judged: Output | None, shown: int
 ) -> dict[str, Any]:
     wrong = judged.wrong if judged else None
-    if wrong is None or not wrong.any():  # in a note, any difference is the point
-        both = expected is not None and got is not None and comparable(expected, got)
-        unbounded = both and judged is None
-        wrong = distance(expected, got) > 0 if unbounded else None  # type: ignore[arg-type]
+    if not judged and expected is not None and got is not None and comparable(expected, got):
+        wrong = distance(expected, got) > 0  # in a note, any difference is the point
     places = np.flatnonzero(wrong) if wrong is not None else np.array([], int)
     start = int(places[0]) - shown // 4 if places.size and places[0] >= shown else 0
-    data = {
+    data: dict[str, Any] = {
         "expected": expected is not None and _tensor(expected, start, shown),
         "got": got is not None and _tensor(got, start, shown),
         "start": start,
         "marked": [int(place) - start for place in places[:shown] if place < start + shown],
         "wrong": int(places.size),
     }
-    if judged and wrong is not None and wrong.size > 1:
+    if judged and wrong is not None and wrong.size > 1 and places.size:
         data["picture"] = _picture(wrong)
     return _lean(data)
 

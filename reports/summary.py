@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..core.baseline import with_implied
 from ..core.errors import Exit
 from ..core.results import Finding, Result, Run, Status
 
@@ -101,6 +102,7 @@ class Fault:
 
     members: tuple[tuple[Result, Finding], ...]
     cause: str = ""  # what the members share
+    saved_cases: tuple[str, ...] = ()  # case files that fail in the same way
 
     @property
     def subjects(self) -> list[str]:
@@ -109,22 +111,39 @@ class Fault:
 
 def faults(run: Run, *, known: bool) -> list[Fault]:
     """By backend, the backend-wide ones first."""
+    pairs = list(findings_of(run, known=known))
+    generated: dict[tuple[str, str | None, str], list[Finding]] = {}
+    for result, finding in pairs:
+        if result.suite == "ops":
+            generated.setdefault((result.backend, finding.op, finding.kind), []).append(finding)
+    echoes: dict[int, list[str]] = {}
     alike: dict[tuple[str, str, str], list[tuple[Result, Finding]]] = {}
-    for result, finding in findings_of(run, known=known):
-        alike.setdefault((result.backend, finding.kind, _cause(result, finding)), []).append(
-            (result, finding)
-        )
+    for result, finding in pairs:
+        candidates = generated.get((result.backend, finding.op, finding.kind), [])
+        if result.suite == "regressions" and (same := _covering(candidates, finding)):
+            echoes.setdefault(id(same), []).append(result.subject)
+        else:
+            key = (result.backend, finding.kind, _cause(result, finding))
+            alike.setdefault(key, []).append((result, finding))
+
+    def fault(members: list[tuple[Result, Finding]], cause: str = "") -> Fault:
+        members.sort(key=lambda m: m[1].witness.case.size if m[1].witness else 0)
+        saved = [name for _, finding in members for name in echoes.get(id(finding), ())]
+        return Fault(tuple(members), cause, tuple(saved))
+
     found = []
     for (_, _, cause), members in alike.items():
-        if cause and len({finding.op for _, finding in members}) >= _WIDE_OPS:
-            members.sort(key=lambda m: m[1].witness.case.size if m[1].witness else 0)
-            found.append(Fault(tuple(members), cause))
-        else:
-            found += [Fault((member,)) for member in members]
+        wide = cause and len({finding.op for _, finding in members}) >= _WIDE_OPS
+        found += [fault(members, cause)] if wide else [fault([member]) for member in members]
     places = {id(result): place for place, result in enumerate(run.results)}
     return sorted(
         found, key=lambda f: (f.members[0][0].backend, not f.cause, places[id(f.members[0][0])])
     )
+
+
+def _covering(candidates: list[Finding], finding: Finding) -> Finding | None:
+    traits = with_implied(finding.traits)
+    return next((other for other in candidates if traits.issuperset(other.traits)), None)
 
 
 def _cause(result: Result, finding: Finding) -> str:

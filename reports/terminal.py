@@ -49,6 +49,8 @@ def _new_findings(run: Run, out: Path | None, settings: Settings | None) -> Iter
         if fault.cause:
             ops = f"{len(fault.subjects)} ops fail {one_line(fault.cause)}"
             more.append(("alike", f"{ops}: {', '.join(fault.subjects)}"))
+        if fault.saved_cases:
+            more.append(("also in", ", ".join(fault.saved_cases)))
         yield describe_finding(result, finding, more)
 
 

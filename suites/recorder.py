@@ -57,7 +57,7 @@ class PytestRecorder(Recorder):
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         out = Path(self.settings.out)
-        if self.suites == {"contract"}:  # chosen by path or with -k
+        if self.suites == {"contract"} and not self.settings.shard:  # chosen by path or with -k
             self.settings = replace(self.settings, suites=("contract",))
         try:
             run = write_report(self.run(complete=finished and not session.shouldfail), out)

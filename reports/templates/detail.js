@@ -1,6 +1,12 @@
 // The panel that a cell opens. The address names it (#r12), so that it can be linked to.
 
-const report = JSON.parse(document.getElementById('data').textContent);
+function unpack(data) {
+  if (typeof data !== 'string') return data;
+  const bytes = Uint8Array.from(atob(data), character => character.charCodeAt(0));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream('gzip'))).json();
+}
+
+const report = await unpack(JSON.parse(document.getElementById('data').textContent));
 const dialog = document.getElementById('detail');
 
 const MEANINGS = {

@@ -3,7 +3,7 @@
 function tensorRow(label, [dtype, shape, values], {start = 0, marked = []} = {}) {
   const size = shape.reduce((a, b) => a * b, 1);
   const items = values.map((value, i) => [html(marked.includes(i) ? 'mark' : 'span', value), ' ']);
-  return html('tr',
+  return html(label.startsWith('got') ? 'tr.got' : 'tr',
       html('th', {scope: 'row'}, label, html('small', `${dtype} [${shape.join(', ')}]`)),
       html('td.values', start > 0 && `… from element ${start}: `, size ? items : 'empty',
            start + values.length < size && '…'));
@@ -12,7 +12,7 @@ function tensorRow(label, [dtype, shape, values], {start = 0, marked = []} = {})
 function picture({picture: {rows, block}, wrong, expected: [, shape]}) {
   const side = Math.max(8, Math.min(22, Math.floor(520 / rows[0].length)));
   const [width, height] = [rows[0].length * side, rows.length * side];
-  const caption = `${whole(wrong)} of ${plural(shape.reduce((a, b) => a * b), 'element')} out of bounds`;
+  const caption = `${whole(wrong)} of ${plural(shape.reduce((a, b) => a * b), 'element')} wrong`;
   const squares = rows.map((row, y) => [...row].map((cell, x) => {
     const [left, top, inner] = [x * side, y * side, side - 2];
     const square = svg('rect', {x: left, y: top, width: inner, height: inner, rx: 2, class: +cell ? 'bad' : 'good'});
@@ -48,7 +48,7 @@ function evidence({inputs = [], attrs, outputs = []}) {
     outputs.map((output, i) => ['expected', 'got'].map(
         side => output[side] && tensorRow(numbered(side, i), output[side], output))),
   ].flat(2).filter(Boolean);
-  return [rows.length > 0 && html('table.tensors', rows), outputs.filter(o => o.picture).map(picture)];
+  return [outputs.filter(o => o.picture).map(picture), rows.length > 0 && html('table.tensors', rows)];
 }
 
 function findingBody(finding) {

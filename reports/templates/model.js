@@ -3,6 +3,8 @@
 const TIMES = {load: 'Load', first_run: 'First run', steady: 'Steady run'};
 const DECADES = [-3, 3];  // the chart's range of error over bound, as powers of ten
 
+const overBound = worst => worst == null ? '' : typeof worst === 'number' ? `${brief(worst)}×` : 'unbounded';
+
 function timesView(times) {
   const entries = Object.entries(times).filter(([, ms]) => typeof ms === 'number');
   const longest = Math.max(...entries.map(([, ms]) => ms)) || 1;
@@ -12,7 +14,7 @@ function timesView(times) {
 }
 
 function errorChart(nodes) {
-  const [left, top, width, height] = [52, 10, Math.min(innerWidth, 720) - 110, 150];
+  const [left, top, width, height] = [62, 10, Math.min(innerWidth, 720) - 110, 150];
   const [low, high] = DECADES;
   const y = decade => top + height * (high - Math.min(Math.max(decade, low), high)) / (high - low);
   const step = width / nodes.length;
@@ -42,13 +44,13 @@ function graphView(nodes) {
   const bad = nodes.filter(node => node.ok === false).length;
   const rows = ranked.slice(0, Math.min(Math.max(bad, 5), 30)).map(({name, op, worst, ok}) => html('tr',
       html('td', html(`span.state.${ok === false ? 'fail' : 'pass'}`, ok === false ? 'fail' : 'pass')),
-      html('td', String(name)), html('td', String(op)), html('td', worst == null ? '' : `${brief(worst)}×`)));
+      html('td', String(name)), html('td', String(op)), html('td', overBound(worst))));
   const heads = ['', 'Worst nodes', 'Op', 'Error / bound'].map(text => html('th', {scope: 'col'}, text));
   return [html('h3', 'Error along the graph'), errorChart(nodes), html('table.nodes', html('tr', heads), rows)];
 }
 
 /** Whatever a suite put in `details`; keys that have no view of their own are listed as text. */
-function detailsView({times_ms: times, nodes, end_to_end: whole, compiles, peak_buffers: peak, traceback, ...rest}) {
+function detailsView({times_ms: times, nodes, end_to_end: overall, compiles, peak_buffers: peak, traceback, ...rest}) {
   const measured = Array.isArray(nodes) ? nodes.filter(node => node?.constructor === Object) : [];
   const text = value => typeof value === 'object' ? JSON.stringify(value) : String(value);
   const others = Object.entries(rest).filter(([, value]) => value != null);
@@ -56,8 +58,8 @@ function detailsView({times_ms: times, nodes, end_to_end: whole, compiles, peak_
     times && timesView(times),
     facts([
       ['Programs compiled', compiles], ['Peak buffers', peak],
-      whole?.worst != null && ['End-to-end error / tolerance', `${brief(whole.worst)}×`],
-      whole?.tolerance != null && ['End-to-end tolerance (empirical)', typeof whole.tolerance === 'number' ? brief(whole.tolerance) : text(whole.tolerance)],
+      overall?.worst != null && ['End-to-end error / tolerance', overBound(overall.worst)],
+      overall?.tolerance != null && ['End-to-end tolerance (empirical)', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : text(overall.tolerance)],
     ]),
     measured.length > 0 && graphView(measured),
     others.length > 0 && html('table.tensors', others.map(([name, value]) => html('tr',
