@@ -1,0 +1,1 @@
+"""Weak and failing devices, emulated on the real API calls below a backend."""
