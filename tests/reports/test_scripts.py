@@ -16,7 +16,7 @@ from kernelproof.core.results import BackendInfo, Finding, Run
 from kernelproof.reports.folder import write_report
 
 # For an interpreter with no site-packages: adds the one folder that holds NumPy.
-BARE = "import sys, runpy; sys.path.append(sys.argv.pop(1)); del sys.argv[0]; runpy.run_path(sys.argv[0])"
+BARE = "import sys, runpy; sys.path.append(sys.argv.pop(1)); runpy.run_path(sys.argv.pop(1))"
 
 
 def script_for(folder, backend, finding, packages=()):

@@ -90,7 +90,8 @@ def test_comments_and_what_did_not_run_are_left_alone(tmp_path):
 )
 def test_findings_of_every_suite_can_be_known(tmp_path, failing):
     assert Baseline().mark(failing).status == "fail"
-    assert len(update(path := tmp_path / "known.toml", failing).added) == 1
+    path = tmp_path / "known.toml"
+    assert len(update(path, failing).added) == 1
     baseline = Baseline.read(path)
     assert baseline.mark(failing).status == "known" and not baseline.mark(failing).fixed
     assert not baseline.expects("mine", "OneHot")
