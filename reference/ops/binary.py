@@ -179,8 +179,8 @@ def floor_mod(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     result = Bounded(value, fp.dtype, error, quotient.open).unjudged(lost)
     # Only a division that isn't exact can land on the wrong side of a whole quotient.
     on_edge = (least < greatest) & ((value != 0) | (not fp.model.full_range))
-    # A remainder that rounds to b has left its range, and may be reduced once more.
-    on_edge |= size - np.abs(value) <= fp.u * size
+    # A remainder within a rounding or an underflow of b may be reduced once more.
+    on_edge |= size - np.abs(value) <= fp.u * size + fp.tiny
     other_side = np.where(2 * np.abs(value) > size, value - b, value + b)
     result = result.leave_open("the remainder by an infinity", np.isinf(b))
     return result.accepting(lambda got: on_edge & (np.abs(got[0] - other_side) <= error))

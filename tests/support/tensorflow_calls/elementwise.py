@@ -5,8 +5,8 @@ from tensorflow_oracle import NoAnswer
 raw = tf.raw_ops
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsFinite
-    IsInf IsNan Log Log1p LogicalNot Neg Reciprocal Round Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan
-    Tanh"""
+    IsInf IsNan Log Log1p LogicalNot Neg Reciprocal Round Rsqrt Sigmoid Sign Sin Sinh Sqrt Square
+    Tan Tanh"""
 _BINARY = """BitwiseAnd Equal FloorDiv Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
     Maximum Minimum NotEqual Pow RealDiv SquaredDifference Sub"""
 _RENAMED = {"Add": "AddV2", "Multiply": "Mul", "Mod": "FloorMod"}
