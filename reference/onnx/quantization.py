@@ -8,7 +8,7 @@ import numpy as np
 from ...core.case import Case
 from ...core.tensors import Array, Shape, dtype_name
 from ..arithmetic import Arithmetic
-from ..bounded import Bounded
+from ..bounded import Bounded, widen
 from ..draw import Call, Draw, Tensor
 from ..op import FLOAT, require
 from ..ops.shaping import with_size
@@ -54,7 +54,7 @@ def _reachable(got: Array, quotient: Bounded, zero: Any) -> Array:
 
 def quantised(quotient: Bounded, zero: Any, dtype: str) -> Bounded:
     """saturate(round(quotient) + zero)."""
-    result = Bounded.exact(_level(quotient.value, zero, dtype).astype(dtype))
+    result = Bounded.exact(_level(widen(quotient.rounded()), zero, dtype).astype(dtype))
     result = result.accepting(lambda got: _reachable(got[0], quotient, zero))
     result = result.unjudged(np.isinf(quotient.error))
     return result.leave_open("quantising NaN", np.isnan(quotient.value))
@@ -184,7 +184,10 @@ def dynamic_quantize(fp: Arithmetic, x: Array) -> list[Bounded]:
     require(np.isfinite(x).all(), "inputs.x: must be finite")
     low, high = x.min(initial=0), x.max(initial=0)
     scale = fp.div(fp.sub(high, low), 255.0) if high > low else fp.of(1.0)
-    offset, quotient = fp.div(-low, scale), fp.div(x, scale)
+    # Dividing by the scale as it is stored decides the halves as ONNX's own tests do.
+    nearest = widen(scale.rounded())
+    stored = Bounded(nearest, fp.dtype, scale.error + np.abs(nearest - scale.value))
+    offset, quotient = fp.div(-low, stored), fp.div(x, stored)
     zero = quantised(offset, 0, "uint8").accepting(lambda got: _reachable(got[2], offset, 0))
     y = quantised(quotient, zero.value, "uint8")
     outputs = [y.accepting(lambda got: _reachable(got[0], quotient, got[2])), scale, zero]
