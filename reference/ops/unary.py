@@ -186,7 +186,8 @@ def cast(
     fp: Arithmetic, x: Array, *, dtype: Literal["float32", "int32", "bool", "complex64"] = "float32"
 ) -> Bounded:
     if x.dtype.kind == "c" and dtype != "complex64":
-        return converted(fp, x.real, dtype)
+        subnormal = (x.real != 0) & (np.abs(x.real) < fp.tiny)  # whatever the other part is
+        return converted(fp, x.real, dtype).leave_open("subnormal flushed to zero", subnormal)
     if x.dtype.kind != "c" and dtype == "complex64":
         real = converted(fp, x, "float32")
         return Bounded(real.value.astype(np.complex128), dtype, real.error)

@@ -17,7 +17,14 @@ def _activation(kernel):
 
 
 def _binary(kernel):
-    return lambda a, b: kernel(x=a, y=b)
+    def call(a, b):
+        try:
+            return kernel(x=a, y=b)
+        except tf.errors.UnimplementedError:  # it broadcasts over five groups of axes at most
+            x, y = np.broadcast_arrays(a.numpy(), b.numpy())
+            return kernel(x=x, y=y)
+
+    return call
 
 
 def _without_subnormals(call):
@@ -46,7 +53,7 @@ CALLS |= {
 }
 CALLS |= {
     "AddN": lambda *tensors: raw.AddN(inputs=tensors),
-    "Atan2": _without_subnormals(lambda a, b: raw.Atan2(y=a, x=b)),
+    "Atan2": _without_subnormals(_binary(lambda x, y: raw.Atan2(y=x, x=y))),
     "Cast": lambda x, dtype: raw.Cast(x=x, DstT=dtype),
     "ClipByValue": lambda x, clipValueMin, clipValueMax: raw.ClipByValue(
         t=x, clip_value_min=clipValueMin, clip_value_max=clipValueMax
@@ -54,6 +61,6 @@ CALLS |= {
     "EluGrad": lambda dy, y: raw.EluGrad(gradients=dy, outputs=y),
     "Log": _without_subnormals(raw.Log),
     "Reciprocal": _reciprocal,
-    "LogicalXor": lambda a, b: tf.math.logical_xor(a, b),
+    "LogicalXor": _binary(tf.math.logical_xor),
     "Select": lambda condition, t, e: raw.SelectV2(condition=condition, t=t, e=e),
 }
