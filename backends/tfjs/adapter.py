@@ -30,6 +30,7 @@ class TfjsBackend(TfjsModels):
         self.packages = packages_to_load(self.folder, self.tfjs_name, tfjs_load)
         releases = [release_of(package.core) for package in self.packages if package.in_lockstep]
         self._release = max(releases, default=KERNEL_REGISTRY)
+        self._legacy = self._release < KERNEL_REGISTRY
         self._ran_on_host = False
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
@@ -42,14 +43,14 @@ class TfjsBackend(TfjsModels):
         if "crashed" in reply:
             raise Crashed(reply["crashed"])
         if "error" in reply:
-            raise (Unsupported if is_refusal(reply["error"]) else TfjsError)(reply["error"])
+            refused = is_refusal(reply["error"], of_public_op=self._legacy and command == "run")
+            raise (Unsupported if refused else TfjsError)(reply["error"])
         return reply["result"]
 
     def start(self, **arguments: Any) -> None:
-        legacy = self._release < KERNEL_REGISTRY
         try:
             self._description = self.call(
-                "start", backend=self.tfjs_name, legacy=legacy, **arguments
+                "start", backend=self.tfjs_name, legacy=self._legacy, **arguments
             )
         except (TfjsError, Unsupported, Crashed) as error:
             if not describe_conflict(self.folder, self.packages):

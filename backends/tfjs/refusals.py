@@ -22,6 +22,7 @@ _REFUSALS = (
     r"Unsupported \d+D shape",
     r"\w+ only supports rank-1 bias",
     r"Broadcasting along outer dims is not yet supported",
+    r"Error in (fused )?matMul: the input batch dimensions must either be the same",
     # attributes
     r"wasm backend (\w+ )?does not support dataFormat",
     r"Only NHWC dataFormat supported on CPU for depthToSpace",
@@ -33,8 +34,19 @@ _REFUSALS = (
     r"Using both ellipsisMask and \w+ is not yet supported",
     r"Unsupported partition type",
 )
+# Before 3.0 a case goes through the public op, which turns away what later releases added.
+_OF_PUBLIC_OPS = (
+    r"Argument '\S+' passed to '\w+' must be numeric tensor, but got string tensor",
+    r"Error in [\w ]+: pad must be an integer when using,? dimRoundingMode",
+    r"The output # of \w+ \(\S+\) must be an integer",
+    r"Error in (fused )?matMul: (inputs must have the same rank|outer dimensions)",
+    r"The sum of sizes must match the size of the axis dimension",  # a size of -1
+    r"ellipsis mask is not yet supported",
+    r"Un?known (data type|dtype) complex64",
+)
 _REFUSAL = re.compile("|".join(_REFUSALS))
+_PUBLIC_REFUSAL = re.compile("|".join(_OF_PUBLIC_OPS))
 
 
-def is_refusal(message: str) -> bool:
-    return bool(_REFUSAL.match(message))
+def is_refusal(message: str, *, of_public_op: bool = False) -> bool:
+    return bool(_REFUSAL.match(message) or (of_public_op and _PUBLIC_REFUSAL.match(message)))

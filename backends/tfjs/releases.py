@@ -32,7 +32,22 @@ class Addition:
 
 _FUSED = ("FusedConv2D", "FusedDepthwiseConv2D", "_FusedMatMul")
 _RESIZES = ("ResizeBilinear", "ResizeNearestNeighbor")
+_CONVOLUTIONS = ("Conv2D", "FusedConv2D")
+_DEPTHWISE = ("DepthwiseConv2dNative", "FusedDepthwiseConv2D")
+_POOLS = ("AvgPool", "MaxPool", "AvgPoolGrad", "MaxPoolGrad")
+
+
+def _pads_by_side(call: Mapping[str, Any]) -> bool:
+    return isinstance(call["pad"], list)
+
+
 _ADDITIONS = (
+    Addition(_CONVOLUTIONS, "a pad for each side", (2, 1), _pads_by_side),
+    Addition(_DEPTHWISE, "a pad for each side", (3, 5), _pads_by_side),
+    Addition(_POOLS, "a pad for each side", (3, 8), _pads_by_side),
+    Addition(_FUSED, "sigmoid", (3, 5), lambda call: call["activation"] == "sigmoid"),
+    Addition(("FusedConv2D",), "NCHW", (3, 18), lambda call: call["dataFormat"] == "NCHW"),
+    Addition(("SparseToDense",), "strings", (3, 17), lambda c: c["sparseValues"].dtype == object),
     Addition(_RESIZES, "halfPixelCenters", (2, 8), lambda call: call["halfPixelCenters"]),
     Addition(("GatherV2",), "batchDims", (2, 8), lambda call: call["batchDims"]),
     Addition(_FUSED, "leakyrelu", (2, 8), lambda call: call["activation"] == "leakyrelu"),

@@ -31,7 +31,7 @@ export function encode(message) {
     const {dtype = null, values} = value;
     const shape = Array.from(value.shape);
     if (dtype === 'string') {
-      return {dtype, shape, $strings: Array.from(values, s => s == null ? null : Array.from(s))};
+      return {dtype, shape, $strings: Array.from(values, s => ArrayBuffer.isView(s) ? Array.from(s) : null)};
     }
     const stored = STORED[values.constructor.name];
     const typed = stored ? values : Float64Array.from(values);
