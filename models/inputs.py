@@ -35,8 +35,13 @@ def make_inputs(
         if spec.name not in feeds:
             shape = chosen.get(spec, _default_shape(spec))
             _check_shape(model, spec, shape, "the shape")
-            feeds[spec.name] = _seeded(np.random.default_rng([abs(seed), index]), spec.dtype, shape)
-    return feeds
+            rng = np.random.default_rng([abs(seed), index])
+            feeds[spec.name] = (
+                np.asarray(rng.integers(spec.categories, size=shape), spec.dtype)
+                if spec.categories
+                else _seeded(rng, spec.dtype, shape)
+            )
+    return {spec.name: feeds[spec.name] for spec in model.inputs}
 
 
 def zeros_like(feeds: Tensors) -> dict[str, Array]:

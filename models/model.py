@@ -60,6 +60,7 @@ class InputSpec:
     shape: tuple[int | None, ...] | None  # None: any size, or any rank
     suggested: tuple[int | None, ...] | None = None  # what the file proposes for free sizes
     aliases: tuple[str, ...] = ()
+    categories: int | None = None  # set if it holds indices, such as tokens
 
 
 Tensors: TypeAlias = Mapping[str, Array]

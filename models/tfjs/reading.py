@@ -10,6 +10,7 @@ from ...core.errors import UsageError, one_line
 from ...core.files import read_json
 from ..model import Model
 from .graph import GraphModel
+from .layers import LayersModel
 from .weights import decode_weights, read_shards
 
 MAX_JSON_BYTES = 128 * 2**20
@@ -37,7 +38,7 @@ def assemble(label: str, document: dict[str, Any], specs: list[Any], data: bytes
             description = json.dumps(artifacts | {"weightSpecs": specs})
             if "node" in document["modelTopology"]:
                 return GraphModel(label, document, weights, description, data)
-            raise UsageError("a layers model, which kernelproof does not read yet")
+            return LayersModel(label, document, weights, description, data)
         except UsageError as error:
             raise UsageError(f"{label}: {error}") from None
 

@@ -76,7 +76,11 @@ class Loaded {
 
   execute(feeds) {
     const {model} = this;
-    if (this.format === 'tfjs-layers') return model.predict(feeds.map(([, tensor]) => tensor));
+    if (this.format === 'tfjs-layers') {
+      if (model.stateful) model.resetStates();  // what it remembers on purpose is no fault
+      const tensors = feeds.map(([, tensor]) => tensor);
+      return model.predict(tensors, {batchSize: tensors[0].shape[0]});
+    }
     return model[this.dynamic ? 'executeAsync' : 'execute'](Object.fromEntries(feeds), this.outputs);
   }
 
