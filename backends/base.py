@@ -40,6 +40,9 @@ class Usage:
     milliseconds: float | None = None  # of its last load or run, without the adapter's overhead
     compiles: int | None = None  # since it was loaded
     peak_buffers: int | None = None
+    # Live buffers that the runtime's own model code still refers to. If those grow, the leak is
+    # the same on any of its backends.
+    referenced_buffers: int | None = None
 
 
 class LoadedModel:

@@ -55,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     from ..harness.models.subjects import check_everywhere, prepare
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
-    from ..reports.models import render_verdicts
+    from ..reports.models import condensed, render_verdicts
     from ..reports.terminal import render_run
 
     settings = settings_from(arguments)
@@ -68,7 +68,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         case = prepare(arguments.model, settings.seed, shapes, inputs)
         check_writable(out)
         run = write_report(check_everywhere(session, case, _announce), out)
-    print("", render_run(run, out, settings), "", render_verdicts(run), sep="\n")
+    print("", render_run(condensed(run), out, settings), "", render_verdicts(run), sep="\n")
     sys.stdout.flush()
     if not run.complete:
         raise KeyboardInterrupt

@@ -15,7 +15,7 @@ from ..core.errors import UsageError, one_line
 from ..core.tensors import Array, as_tensor
 from .files import head_of, refuse_stand_in
 
-MAX_INPUT_ELEMENTS = 2**26
+MAX_INPUT_ELEMENTS = 2**25
 _LIMIT = f"past the limit of {MAX_INPUT_ELEMENTS:,} elements"
 _DAMAGED = (OSError, ValueError, EOFError, SyntaxError, RuntimeError, TokenError, zlib.error)
 

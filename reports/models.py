@@ -1,6 +1,7 @@
 """How `kernelproof check` ends: which backends passed, on which device, and which to avoid."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tabulate import tabulate
@@ -10,6 +11,22 @@ from ..core.results import Finding, Result, Run, Status
 
 _COLUMNS = ("backend", "load ms", "first run ms", "steady ms", "compiles", "peak buffers", "nodes")
 _CAUSES = 3
+
+
+def condensed(run: Run) -> Run:
+    """For the terminal: one finding for all the nodes that share a case file."""
+
+    def grouped(findings: Sequence[Finding]) -> Iterator[Finding]:
+        groups: dict[object, list[Finding]] = {}
+        for index, finding in enumerate(findings):
+            groups.setdefault((finding.kind, finding.case or index), []).append(finding)
+        for first, *others in groups.values():
+            more = f" and {len(others)} more node{'s' * (len(others) > 1)}"
+            yield replace(first, node=f"{first.node}{more}") if others else first
+
+    return replace(
+        run, results=tuple(replace(r, findings=tuple(grouped(r.findings))) for r in run.results)
+    )
 
 
 def render_verdicts(run: Run) -> str:

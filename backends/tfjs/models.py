@@ -66,7 +66,8 @@ class _TfjsModel(LoadedModel):
         return outputs
 
     def usage(self) -> Usage:
-        return Usage(*map(self._usage.get, ("milliseconds", "compiles", "peakBuffers")))
+        keys = ("milliseconds", "compiles", "peakBuffers", "referenced")
+        return Usage(*map(self._usage.get, keys))
 
     def dispose(self) -> None:
-        self._backend.call("disposeModel")
+        self._usage = self._backend.call("disposeModel")

@@ -16,7 +16,7 @@ from .envelope import RUNS, Envelope, Perturbed
 
 # What a graph that makes no sense raises, in a lowering or in the reference.
 NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-MAX_TENSOR_ELEMENTS = 2**27
+MAX_TENSOR_ELEMENTS = 2**26
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,10 @@ class ModelCase:
                 f"check the model, and --shape (the inputs were {given or 'none'})"
             ) from None
         assert outputs is not None
+        reached = {node for nodes in machine.needs.values() for node in nodes}
         for node, op in self.model.conditional_ops():
-            machine.needs.setdefault(op, {})[node] = None
+            if node not in reached:
+                machine.needs.setdefault(op, {})[node] = None
         return Trace(
             outputs, {op: list(nodes) for op, nodes in machine.needs.items()}, machine.calls
         )

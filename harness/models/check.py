@@ -59,7 +59,7 @@ class ModelCheck:
         if comparison and comparison.mismatch:
             findings.append(_end_to_end(comparison.mismatch))
         judged = bool(comparison and comparison.judged)
-        return self._row("warmup", warm, findings, [], comparison, judged=judged)
+        return self._row("warmup", warm, findings, warmup.leaks(warm)[1], comparison, judged=judged)
 
     def warmup(self) -> Result:
         if refused := self._preflight("warmup", reported=False):
@@ -69,7 +69,7 @@ class ModelCheck:
         causes = {f.kind: f for f in self._judged.findings if f.node} if self._judged else {}
         if self._judged and self._judged.status is Status.KNOWN:
             findings = [_known_as(f, causes.get(f.kind)) for f in findings]
-        return self._row("warmup", warm, findings, [], None)
+        return self._row("warmup", warm, findings, warmup.leaks(warm)[1], None)
 
     def judge(self) -> Result:
         if refused := self._preflight("models", reported=True):
@@ -181,7 +181,7 @@ class ModelCheck:
         findings = [
             *warmup.state_findings(self._case, self._runner.model, warm, cold),
             *warmup.slowness(warm, budget),
-            *warmup.leaks(warm),
+            *warmup.leaks(warm)[0],
         ]
         if warm.failure and (self._case.shipped or not warm.declined):
             findings.insert(0, warm.failure)

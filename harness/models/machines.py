@@ -63,6 +63,10 @@ class _DeviceMachine(_BackendMachine):
         self._releases: dict[int, Any] = {}
         self._weights = {id(x): self._held(x) for x in model.weights() if x.dtype.kind in "fib"}
 
+    def steps(self, feeds: Tensors) -> Steps:
+        held: Any = {n: self._held(x) if x.dtype.kind in "fib" else x for n, x in feeds.items()}
+        return super().steps(held)
+
     def _hold(self, tensor: DeviceTensor) -> _Held:
         held = _Held(tensor)
         self._releases[id(held)] = weakref.finalize(held, self._device.release, tensor)

@@ -74,7 +74,7 @@ def exercise(
             yield Progress(DISPOSE)
             finished, loaded = loaded, None
             finished.dispose()
-            yield Finished(DISPOSE, 0, Usage(), backend.live_buffers())
+            yield Finished(DISPOSE, 0, finished.usage(), backend.live_buffers())
     except (Exception, SystemExit) as error:
         op = loaded.op if loaded else None
         if isinstance(error, Unsupported):

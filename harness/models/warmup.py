@@ -54,13 +54,26 @@ def slowness(warm: Exercise, budget: float | None) -> Iterator[Finding]:
         yield Finding("slow", None, message)
 
 
-def leaks(warm: Exercise) -> Iterator[Finding]:
-    """What the first time keeps may be a cache. A leak grows every time."""
+def leaks(warm: Exercise) -> tuple[list[Finding], list[Finding]]:
+    """The backend's own, and as notes those of the model code above it."""
+    findings, notes = [], []
     for phases, when in (((ZEROS, REAL, SECOND), "run"), ((DISPOSE,), "load and disposal")):
-        counts = [e.live_buffers or 0 for e in warm.finished if e.phase in phases]
-        growth = [after - before for before, after in pairwise(counts)]
-        if len(growth) > 1 and (lost := min(growth)) > 0:
-            yield Finding("leak", None, f"it leaks {lost} buffer{'s' * (lost > 1)} per {when}")
+        events = [event for event in warm.finished if event.phase in phases]
+        live = _growth([event.live_buffers for event in events])
+        above = _growth([event.usage.referenced_buffers for event in events])
+        if (lost := live - above) > 0:
+            message = f"it leaks {lost} buffer{'s' * (lost > 1)} per {when}"
+            findings.append(Finding("leak", None, message))
+        if above:
+            kept = f"{above} buffer{'s' * (above > 1)} per {when}"
+            notes.append(Finding("leak", None, f"the runtime keeps {kept}, on any backend"))
+    return findings, notes
+
+
+def _growth(counts: list[int | None]) -> int:
+    """What the first time keeps may be a cache. A leak grows every time."""
+    steps = [(after or 0) - (before or 0) for before, after in pairwise(counts)]
+    return max(min(steps), 0) if len(steps) > 1 else 0
 
 
 def measurements(ran: Exercise) -> dict[str, Any]:

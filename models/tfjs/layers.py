@@ -16,9 +16,9 @@ from .schedule import needed_nodes, schedule
 
 _CONTAINERS = ("Sequential", "Model", "Functional")
 _WRAPPERS = ("Bidirectional", "TimeDistributed")
-_KEEP_MASK = """Activation Add AlphaDropout Average BatchNormalization Bidirectional Dense Dropout GRU
-GaussianDropout GaussianNoise LSTM LayerNormalization Maximum Minimum Multiply PReLU ReLU SimpleRNN
-SpatialDropout1D TimeDistributed"""
+_KEEP_MASK = """Activation Add AlphaDropout Average BatchNormalization Bidirectional Dense Dropout
+GRU GaussianDropout GaussianNoise LSTM LayerNormalization Maximum Minimum Multiply PReLU ReLU
+SimpleRNN SpatialDropout1D TimeDistributed"""
 
 
 class _Value(NamedTuple):

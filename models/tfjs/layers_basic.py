@@ -141,11 +141,10 @@ def _along(ops: Ops, x: Tensor, axes: list[int], weights: Tensor | None) -> Tens
 def _normalised(ops: Ops, layer: Layer, x: Tensor, *moments: Tensor | None) -> Tensor:
     affine = layer.optional("beta", "center"), layer.optional("gamma", "scale")
     statistics = (*moments, *(_along(ops, x, _axes(layer, x), each) for each in affine))
-    # Kernels take a statistic for each channel or for each element.
-    spread = (
-        s if s is None or len(s.shape) == 1 else ops.broadcast(s, x.shape) for s in statistics
-    )
-    return ops.batch_norm(x, *spread, epsilon=layer.get("epsilon", 1e-3))
+    if any(each is not None and len(each.shape) > 1 for each in statistics):
+        # Kernels take a statistic for each channel or for each element.
+        statistics = tuple(s if s is None else ops.broadcast(s, x.shape) for s in statistics)
+    return ops.batch_norm(x, *statistics, epsilon=layer.get("epsilon", 1e-3))
 
 
 def _axes(layer: Layer, x: Tensor) -> list[int]:

@@ -118,16 +118,8 @@ def crop(ops: Ops, layer: Layer, x: Tensor) -> Tensor:
     return ops("Slice", x, begin=[margin[0] for margin in margins], size=sizes)
 
 
-@_spatial("UpSampling2D Resizing")
-def resize(ops: Ops, layer: Layer, x: Tensor) -> Tensor:
-    if layer.kind == "Resizing":
-        size, method = [layer.get("height"), layer.get("width")], "bilinear"
-        corners = not layer.get("crop_to_aspect_ratio")
-    else:
-        size = [
-            n * factor for n, factor in zip(x.shape[1:3], layer.sizes("size", 2, 2), strict=True)
-        ]
-        method, corners = "nearest", False
-    nearest = layer.get("interpolation", method) == "nearest"
-    op = "ResizeNearestNeighbor" if nearest else "ResizeBilinear"
-    return ops(op, x, size=size, alignCorners=corners)
+@_spatial("UpSampling2D")
+def upsample(ops: Ops, layer: Layer, x: Tensor) -> Tensor:
+    size = [n * factor for n, factor in zip(x.shape[1:3], layer.sizes("size", 2, 2), strict=True)]
+    nearest = layer.get("interpolation", "nearest") == "nearest"
+    return ops("ResizeNearestNeighbor" if nearest else "ResizeBilinear", x, size=size)

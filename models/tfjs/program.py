@@ -13,7 +13,7 @@ from .nodes import Edge, Node
 from .ops import Ops
 from .schedule import Frame, needed_nodes, schedule
 
-MAX_STEPS = 1_000_000
+MAX_STEPS = 200_000
 
 _WHILE = ("While", "StatelessWhile")
 _IF = ("If", "StatelessIf")

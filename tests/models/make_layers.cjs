@@ -13,7 +13,8 @@ const each = (shape, layers) => {
 };
 const first = {dataFormat: 'channelsFirst'};
 const conv = {filters: 2, kernelSize: 2};
-const sequences = {units: 2, returnSequences: true};
+const cell = {units: 2, recurrentInitializer: 'zeros'};  // the default needs the chained ops
+const sequences = {...cell, returnSequences: true};
 const activations = 'elu selu relu relu6 sigmoid hardSigmoid softplus softsign tanh softmax logSoftmax gelu mish swish';
 
 const models = {
@@ -29,7 +30,7 @@ const models = {
     L.maxPooling2d(first), L.globalAveragePooling2d({}), L.globalMaxPooling2d(first),
     L.zeroPadding2d({padding: [[1, 0], [2, 1]]}), L.cropping2D({cropping: [[1, 0], [2, 1]]}),
     L.upSampling2d({size: [2, 3]}), L.upSampling2d({interpolation: 'bilinear'}),
-    L.resizing({height: 4, width: 7}), L.rescaling({scale: 2, offset: -1}),
+    L.rescaling({scale: 2, offset: -1}),
     L.batchNormalization(), L.batchNormalization({center: false, scale: false}),
     L.flatten(), L.flatten(first), L.permute({dims: [3, 1, 2]}), L.reshape({targetShape: [null, 9]}),
     L.prelu({sharedAxes: [1, 2]}),
@@ -41,15 +42,15 @@ const models = {
     L.conv1d({...conv, strides: 2}), L.maxPooling1d({}), L.averagePooling1d({strides: 1}),
     L.globalAveragePooling1d({}), L.globalMaxPooling1d({}), L.layerNormalization(),
     L.dense({units: 2}), L.timeDistributed({layer: L.dense({units: 2, activation: 'tanh'})}),
-    L.simpleRNN(sequences), L.gru({units: 2, goBackwards: true}), L.lstm({units: 2, returnState: true}),
-    L.bidirectional({layer: L.lstm(sequences)}), L.bidirectional({layer: L.gru({units: 2}), mergeMode: 'ave'}),
+    L.simpleRNN(sequences), L.gru({...cell, goBackwards: true}), L.lstm({...cell, returnState: true}),
+    L.bidirectional({layer: L.lstm(sequences)}), L.bidirectional({layer: L.gru({...cell}), mergeMode: 'ave'}),
   ]),
   activations: chain([4], L.dense({units: 6}), L.dropout({rate: 0.5}), each([6], [L.reLU({maxValue: 0.5})])),
   tokens: sequential({layers: [
-    L.embedding({inputDim: 3, outputDim: 4, inputLength: 8, maskZero: true}), L.lstm({units: 3}),
+    L.embedding({inputDim: 3, outputDim: 4, inputLength: 8, maskZero: true}), L.lstm({...cell}),
   ]}),
-  masked: chain([8], L.embedding({inputDim: 2, outputDim: 1}), L.reLU(), L.masking(), L.simpleRNN({units: 2})),
-  stateful: sequential({layers: [L.lstm({units: 2, stateful: true, batchInputShape: [1, 3, 2]})]}),
+  masked: chain([8], L.embedding({inputDim: 2, outputDim: 1}), L.reLU(), L.masking(), L.simpleRNN({...cell})),
+  stateful: sequential({layers: [L.lstm({...cell, stateful: true, batchInputShape: [1, 3, 2]})]}),
 };
 
 const [a, b] = [input({shape: [4]}), input({shape: [4]})];

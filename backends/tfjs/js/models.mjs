@@ -21,6 +21,8 @@ async function modelSupport(runtime, {format, ops}) {
   return {old, missing, absent};
 }
 
+const referenced = tf => tf.engine().state.numDataBuffers;
+
 class Loaded {
   peakBuffers = 0;
 
@@ -61,7 +63,7 @@ class Loaded {
     if (gpu?.loss) throw new Error(gpu.loss);
     const milliseconds = performance.now() - start;
     const compiles = this.compiled() - this.compiledBefore;  // NaN goes as null
-    return {...result, milliseconds, compiles, peakBuffers: this.peakBuffers};
+    return {...result, milliseconds, compiles, peakBuffers: this.peakBuffers, referenced: referenced(tf)};
   }
 
   async load({format, description, words, size, outputs, dynamic}) {
@@ -109,7 +111,8 @@ export function modelCommands(runtime) {
     runModel: request => loaded.run(request),
     disposeModel: () => {
       loaded.model.dispose();
-      return loaded = null;
+      loaded = null;
+      return {referenced: referenced(runtime.tf)};
     },
   };
 }
