@@ -121,7 +121,10 @@ def test_the_rarer_ops_agree_with_tfjs(tmp_path, agrees_with_tfjs):
     add, image, x = graph.add, graph.input("image", [1, 4, 4, 4]), graph.input("x", [3, 5])
     rng = np.random.default_rng(0)
     window = {"strides": [1, 2, 1, 1], "padding": "SAME"}
-    volume, volume_window = add("ExpandDims", image, -1), {"strides": [1] * 5, "padding": "VALID"}
+    volume, volume_window = (
+        add("ExpandDims", image, -1),
+        {"strides": [1] * 5, "padding": "VALID", "data_format": "NDHWC"},
+    )
     positive = add("Greater", x, 0.5)
     for op in ("Softplus", "Erf", "Log1p", "OnesLike", "LogSoftmax", "Rank", "IsFinite", "Sign"):
         add(op, x)
@@ -129,7 +132,7 @@ def test_the_rarer_ops_agree_with_tfjs(tmp_path, agrees_with_tfjs):
         add(op, x, [-1], keep_dims=True)
     add("Any", positive, 0)
     add("ArgMin", x, -1)
-    add("Cumsum", x, -1, exclusive=True, reverse=True)
+    add("Cumsum", x, 1, exclusive=True, reverse=True)
     add("ClipByValue", x, 0.2, 0.7)
     add("DivNoNan", x, [0.0, 1, 2, 0, 3])
     add("SelectV2", positive, x, 7.0)
