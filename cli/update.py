@@ -1,5 +1,6 @@
 """`kernelproof run --update-baseline`: a search deep enough to hold on other seeds."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from ..core.results import Result, Run, Status, status_of
 from ..core.settings import Settings
 
 DEPTH = 5  # times the usual cases, for every op
-_FURTHER_PASSES = 6  # at most, over the ops that keep giving new findings
+_FURTHER_PASSES = 12  # at most, over the ops that keep giving new findings
 _SEED_STRIDE = 1_000_003  # away from the seeds that people pick
 
 
@@ -42,21 +43,30 @@ class BaselineUpdate:
         run = self._record(run_suites(self.settings))
         if run.complete and self._added and any(r.status is Status.BLOCKED for r in run.results):
             run = self._record(run_suites(self.settings))  # a known breach may no longer block
-        latest, seen = run, 0
+        return self._search_further(run, run_suites, deep=deep)
+
+    def _search_further(
+        self, run: Run, run_suites: Callable[[Settings], Run], *, deep: bool
+    ) -> Run:
+        """An op that keeps failing in new ways has rare ones left, so a find earns more seeds."""
+        finds: Counter[tuple[str, str]] = Counter()
+        last_pass: dict[tuple[str, str], int] = {}
+        seen = 0
         for number in range(1, _FURTHER_PASSES + 1):
-            fresh = {(entry.backend, entry.op) for entry in self._added[seen:]}
+            for key in {(entry.backend, entry.op) for entry in self._added[seen:]}:
+                finds[key] += 1
+                last_pass[key] = number + (2 * (finds[key] - 1) if deep else 0)
             seen = len(self._added)
             again = [
                 result
-                for result in latest.results
+                for result in run.results
                 if result.suite == "ops"
-                and (result.backend, result.subject) in fresh
+                and last_pass.get((result.backend, result.subject), 0) >= number
                 and (deep or result.status is Status.FAIL)  # failures were left unexamined
             ]
-            if not again or not latest.complete:
+            if not again or not run.complete:
                 break
-            latest = self._record(run_suites(self._narrowed(run, again, number)))
-            run = _joined(run, latest)
+            run = _joined(run, self._record(run_suites(self._narrowed(run, again, number))))
         return run
 
     def _narrowed(self, run: Run, again: list[Result], number: int) -> Settings:
