@@ -10,7 +10,7 @@ from .outcome import Outcome, attempt
 from .runner import Runner
 from .shrink import Budget, Shrinker
 
-_HANG_SECONDS = 2.0  # while shrinking a hang; the result is confirmed under the full deadline
+HANG_SECONDS = 1.0  # for a case that is expected to hang; a new hang is confirmed in full
 _HISTORY_TRIES = 14
 
 
@@ -44,7 +44,7 @@ def investigate(runner: Runner, failure: Outcome, history: Sequence[Case] = ()) 
     assert mismatch
     if diagnosis := _shrink_and_confirm(runner, failure, mismatch):
         return diagnosis
-    if mismatch.like((alone := _fresh(runner, failure)).mismatch):
+    if mismatch.like((alone := attempt_afresh(runner, failure)).mismatch):
         # Shrinking was misled, perhaps by what earlier cases had left in the worker.
         unshrunk = Diagnosis(mismatch.kind, mismatch.message, alone.traits, alone.witness())
         return _shrink_and_confirm(runner, alone, mismatch) or unshrunk
@@ -57,7 +57,7 @@ def investigate(runner: Runner, failure: Outcome, history: Sequence[Case] = ()) 
     return Diagnosis("flaky", message, frozenset(), failure.witness())
 
 
-def _fresh(runner: Runner, failure: Outcome, before: Sequence[Case] = ()) -> Outcome:
+def attempt_afresh(runner: Runner, failure: Outcome, before: Sequence[Case] = ()) -> Outcome:
     runner.reset()
     return attempt(runner, failure.prepared, before)
 
@@ -65,12 +65,12 @@ def _fresh(runner: Runner, failure: Outcome, before: Sequence[Case] = ()) -> Out
 def _shrink_and_confirm(runner: Runner, failure: Outcome, mismatch: Mismatch) -> Diagnosis | None:
     budget = Budget()
     if mismatch.kind == "timeout":
-        budget = Budget(workers=6, timeout=min(runner.timeout, _HANG_SECONDS))
+        budget = Budget(workers=6, timeout=min(runner.timeout, HANG_SECONDS))
     shrinker = Shrinker(runner, failure, lambda outcome: mismatch.like(outcome.mismatch), budget)
     runner.expect_reset()
     smallest = shrinker.shrink()
     traits = shrinker.essential_traits()
-    confirmed = _fresh(runner, smallest)
+    confirmed = attempt_afresh(runner, smallest)
     runner.expect_reset()  # where there is one fault there are usually more
     if not confirmed.mismatch or not mismatch.like(confirmed.mismatch):
         return None
@@ -83,7 +83,7 @@ def _needed_history(
     """As few of the earlier cases as a few tries can find; none if they aren't the cause."""
 
     def recurs(before: list[Case]) -> bool:
-        return mismatch.like(_fresh(runner, failure, before).mismatch)
+        return mismatch.like(attempt_afresh(runner, failure, before).mismatch)
 
     if not history or not recurs(history):
         return []

@@ -9,7 +9,7 @@ import numpy as np
 from ..core.case import Case
 from ..core.mismatch import Mismatch
 from ..core.numerics import NumericModel
-from ..core.tensors import DTYPES, Array, dtype_name
+from ..core.tensors import DTYPES, Array, dtype_name, identical
 from ..reference.bounded import Bounded
 from ..reference.op import Op
 
@@ -166,6 +166,9 @@ def _excuses(
 
 
 def _flushed(array: Array) -> Array:
+    if array.dtype.kind == "c":
+        parts = np.stack([_flushed(array.real), _flushed(array.imag)], -1)
+        return parts.view(array.dtype)[..., 0]
     return np.where(np.abs(array) < np.finfo(array.dtype).smallest_normal, array * 0, array)
 
 
@@ -175,9 +178,8 @@ def _lookalikes(
     """Inputs that a backend may take these ones for."""
     flushed = {}
     for name, array in floats.items():
-        subnormal = (array != 0) & (np.abs(array) < np.finfo(array.dtype).smallest_normal)
-        if subnormal.any():
-            flushed[name] = np.where(subnormal, array * 0, array)
+        if not identical(without := _flushed(array), array):
+            flushed[name] = without
     if flushed:
         yield FLUSHED, flushed
     if len(flushed) > 1:

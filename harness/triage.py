@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary, WeakSet
 
 from ..core.baseline import Known
 from ..core.case import Case
 from ..core.mismatch import CHANGES_INPUT, Mismatch
 from ..core.results import Finding
 from ..reference.op import Op
-from .investigate import Diagnosis, investigate
+from .investigate import HANG_SECONDS, Diagnosis, attempt_afresh, investigate
 from .outcome import Outcome, Prepared, attempt
 from .runner import Runner
 from .shrink import vetted
@@ -18,6 +19,7 @@ MAX_INVESTIGATIONS = 24
 _MAX_PENDING = 200
 _MAX_ESCAPES = 60
 _UNREPEATABLE_TRIES = 2
+_FAILED: WeakKeyDictionary[Runner, WeakSet[Case]] = WeakKeyDictionary()  # may have done damage
 
 
 @dataclass
@@ -27,6 +29,7 @@ class _Group:
     entry: Known | None = None
     count: int = 0
     fatal: bool = False
+    earlier_failures: frozenset[str] = frozenset()  # ops that had failed in the same worker
 
     def covers(self, mismatch: Mismatch, traits: frozenset[str]) -> bool:
         own = self.diagnosis
@@ -45,9 +48,11 @@ class _Pending:
 class Triage:
     def __init__(self, runner: Runner, op: Op, known: Sequence[Known]) -> None:
         self.fixed: list[Finding] = []
+        self.aftermath: list[Finding] = []  # notes: failures that an earlier failure explains
         self.unexamined = 0  # failures left over when the investigations ran out
         self._runner = runner
         self._op = op
+        self._failed = _FAILED.setdefault(runner, WeakSet())
         self._groups: list[_Group] = []
         self._pending: dict[tuple[str, str, frozenset[str]], _Pending] = {}
         self._investigations = self._escapes = self._unrepeatable = 0
@@ -56,11 +61,20 @@ class Triage:
             if entry.witness and entry not in self._occasional:
                 self._revisit(entry, entry.witness.case)
 
+    def _attempt(self, prepared: Prepared, timeout: float | None = None) -> Outcome:
+        outcome = attempt(self._runner, prepared, timeout=timeout)
+        if outcome.mismatch:
+            self._failed.add(outcome.case)
+        return outcome
+
     def _revisit(self, entry: Known, witness: Case) -> None:
         """An entry holds for as long as its witness fails."""
         if not (prepared := vetted(self._op, witness, self._runner)):
             return
-        outcome = attempt(self._runner, prepared)
+        hangs = entry.kind == "timeout"
+        outcome = self._attempt(
+            prepared, min(self._runner.timeout, HANG_SECONDS) if hangs else None
+        )
         if outcome.mismatch and outcome.mismatch.kind == entry.kind:
             found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
             self._groups.append(_Group(found, entry=entry, fatal=outcome.answer.fatal))
@@ -76,6 +90,7 @@ class Triage:
     def add(self, outcome: Outcome) -> None:
         """Keep the smallest failure of each sort, to be settled later."""
         assert outcome.mismatch
+        self._failed.add(outcome.case)
         key = (outcome.mismatch.kind, outcome.mismatch.symptom, outcome.traits)
         earlier = self._pending.get(key)
         if earlier and earlier.outcome.case.size <= outcome.case.size:
@@ -104,20 +119,32 @@ class Triage:
             if not (escaped := self._escape(outcome, group)):
                 return
             item = _Pending(escaped, tuple(self._runner.history), 0)
-        if self._unrepeatable >= _UNREPEATABLE_TRIES:
-            # Each further failure would cost a dozen workers to say the same.
-            for group in self._groups:
-                if (
-                    not group.diagnosis.repeatable
-                    and group.first
-                    and group.first.like(outcome.mismatch)
-                ):
-                    group.count += item.count
-                    return
+        if self._absorbed(item):
+            return
         if self._investigations >= MAX_INVESTIGATIONS:
             self.unexamined += item.count
             return
-        self._record(investigate(self._runner, item.outcome, item.history), item)
+        sound = [case for case in item.history if case not in self._failed]
+        diagnosis = investigate(self._runner, item.outcome, sound)
+        self._failed.add(diagnosis.witness.case)
+        self._record(diagnosis, item)
+
+    def _absorbed(self, item: _Pending) -> bool:
+        """Whether it is more of an unrepeatable fault, which costs a dozen workers to explain."""
+        alike = (
+            group
+            for group in self._groups
+            if not group.diagnosis.repeatable and group.first
+            if group.first.like(item.outcome.mismatch)
+        )
+        if self._unrepeatable < _UNREPEATABLE_TRIES or not (group := next(alike, None)):
+            return False
+        if self._investigations < MAX_INVESTIGATIONS // 2:
+            self._investigations += 1
+            if attempt_afresh(self._runner, item.outcome).mismatch:
+                return False
+        group.count += item.count
+        return True
 
     def _escape(self, outcome: Outcome, group: _Group) -> Outcome | None:
         """A failure that remains once the values that explain it are gone: another fault."""
@@ -127,7 +154,7 @@ class Triage:
                 continue
             self._escapes += 1
             if prepared := vetted(self._op, case, self._runner):
-                other = attempt(self._runner, prepared)
+                other = self._attempt(prepared)
                 if other.mismatch:
                     covering = self._group_of(other)
                     if found := self._escape(other, covering) if covering else other:
@@ -141,6 +168,7 @@ class Triage:
         self._unrepeatable += not diagnosis.repeatable
         fatal = item.outcome.answer.fatal and diagnosis.repeatable
         new = _Group(diagnosis, mismatch, count=item.count, fatal=fatal)
+        new.earlier_failures = frozenset(case.op for case in item.history if case in self._failed)
         for group in self._groups:
             again = not diagnosis.repeatable and group.diagnosis.kind == diagnosis.kind
             if again or (diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)):
@@ -154,11 +182,23 @@ class Triage:
                 self._groups.remove(group)
         self._groups.append(new)
 
+    def _is_aftermath(self, group: _Group) -> bool:
+        """One bad call can corrupt a runtime. What follows is that call's fault, already found."""
+        culprits = set(group.earlier_failures)
+        if not any(other.diagnosis.repeatable for other in self._groups):
+            culprits.discard(self._op.name)
+        return group.diagnosis.kind == "flaky" and bool(culprits)
+
     def findings(self) -> tuple[Finding, ...]:
         self.settle()
         found = []
         for group in self._groups:
             finding = group.diagnosis.finding(max(group.count, 1))
+            if self._is_aftermath(group):
+                after = ", ".join(sorted(group.earlier_failures))
+                message = f"after {after} had failed in the same worker, {finding.message}"
+                self.aftermath.append(replace(finding, message=message))
+                continue
             if entry := group.entry:
                 finding = replace(finding, known=True, reason=entry.reason, link=entry.link)
             found.append(finding)

@@ -94,6 +94,16 @@ def test_a_fault_that_does_not_recur_is_flaky(check, tmp_path):
     assert "glitch" in finding.message
 
 
+def test_damage_done_by_a_failing_call_is_not_a_second_finding(check):
+    body = """
+if np.isnan(a).any():
+    self.damaged = True
+    raise OSError("NaN")
+return [a - b if self.damaged else a + b]"""
+    result = check(body, more="damaged = False", examples=60)
+    assert [finding.kind for finding in result.findings] == ["error"]
+
+
 @pytest.mark.parametrize(("growth", "status"), [("self.live + 1", "fail"), ("1", "pass")])
 def test_a_leak_is_a_finding_and_a_cache_is_not(check, growth, status):
     more = "live = 0\ndef live_buffers(self): return self.live"

@@ -9,7 +9,7 @@ async function publicCall(tf, backend, corpusCase) {
     return dtype === 'complex64' ? tf.complex(part((_, i) => i % 2 === 0), part((_, i) => i % 2)) : part(() => true);
   };
   // An app's heap has been used before.
-  if (backend === 'wasm') tf.dispose(Array.from({length: 600}, (_, i) => tf.fill([1 + i % 200], 1.3e36)));
+  if (backend === 'wasm') tf.dispose(Array.from({length: 600}, (_, i) => tf.fill([1 + i % 200], 1.3e36, 'float32')));
   const tensors = Object.entries(corpusCase.inputs).map(([name, tensor]) => [name, make(tensor)]);
   const named = tensors.filter(([name]) => isNaN(name));
   const listed = tensors.filter(([name]) => !isNaN(name)).map(([, tensor]) => tensor);

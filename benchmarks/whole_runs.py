@@ -1,0 +1,100 @@
+"""How long whole commands take, how busy they keep two cores, and how they scale.
+
+python benchmarks/whole_runs.py [latency] [scaling] [parallel] [BACKEND ...]
+
+Run it on an idle machine. Each backend is run with no baseline, so that shrinking is included.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from kernelproof.backends.tfjs.install import DEFAULT_VERSION
+
+TFJS = Path(__file__).parents[1] / ".tfjs" / DEFAULT_VERSION
+DEFAULT = ["latency", "scaling", "parallel", "opencl", "opengl", "tfjs-cpu", "tfjs-wasm"]
+DEFAULT += ["onnxruntime"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    busy: float  # the share of all cores
+    megabytes: float  # the peak of the whole process tree
+    results: list[Any]
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.busy:.0%} busy, {self.megabytes:.0f} MB"
+
+
+def _resident(process: psutil.Process) -> int:
+    try:
+        return sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
+    except psutil.Error:
+        return 0
+
+
+def measure(*words: str) -> Measured:
+    with tempfile.TemporaryDirectory() as folder:
+        psutil.cpu_percent()
+        start, peak = time.perf_counter(), 0
+        command = [sys.executable, "-P", "-m", "kernelproof", *words]
+        process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        tick = 0
+        while process.poll() is None:
+            time.sleep(0.01)
+            tick += 1
+            peak = max(peak, _resident(process)) if tick % 25 == 0 else peak
+        seconds, busy = time.perf_counter() - start, psutil.cpu_percent() / 100
+        assert process.returncode in (0, 1), f"{words} exited with {process.returncode}"
+        report = Path(folder, "kernelproof-report", "results.json")
+        results = json.loads(report.read_text())["results"] if report.exists() else []
+    return Measured(seconds, busy, peak / 2**20, results)
+
+
+def run(*backends: str, more: tuple[str, ...] = ()) -> Measured:
+    chosen = [f"--backend={backend}" for backend in backends]
+    return measure("run", "--suite=ops", f"--tfjs={TFJS}", *chosen, *more)
+
+
+def latency() -> None:
+    print(f"--help: {min(measure('--help').seconds for _ in range(5)):.2f} s")
+    for backend in ("opencl", "opengl", "tfjs-cpu", "tfjs-wasm", "onnxruntime"):
+        words = ("run", f"--tfjs={TFJS}", f"--backend={backend}", "--op=Add", "--op=onnx.Add")
+        print(
+            f"Add on {backend}, all suites: {min(measure(*words).seconds for _ in range(2)):.2f} s"
+        )
+
+
+def scaling() -> None:
+    ops = ("--op=Add", "--op=Conv2D", "--op=Sum")
+    for examples in (1000, 10_000):
+        print(f"{examples} examples:", run("opencl", more=(*ops, f"--examples={examples}")))
+
+
+def parallel() -> None:
+    ops = ("--op=[A-C]*",)
+    one, two = (run("tfjs-cpu", "opencl", more=(*ops, "-n", n)) for n in ("1", "2"))
+    print(f"-n 1: {one}\n-n 2: {two}\nthe same results: {one.results == two.results}")
+    alone = [run(backend, more=ops).seconds for backend in ("tfjs-cpu", "opencl")]
+    print(f"alone: {alone[0]:.2f} s and {alone[1]:.2f} s; together: {one.seconds:.2f} s")
+
+
+def whole(backend: str) -> None:
+    measured = run(backend)
+    cases = sum(row["cases"] for row in measured.results)
+    findings = sum(len(row["findings"]) for row in measured.results)
+    print(f"{backend}: {measured}, {cases} cases, {findings} findings")
+
+
+if __name__ == "__main__":
+    parts = {"latency": latency, "scaling": scaling, "parallel": parallel}
+    for name in sys.argv[1:] or DEFAULT:
+        parts[name]() if name in parts else whole(name)
