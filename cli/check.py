@@ -1,6 +1,7 @@
 """`kernelproof check`."""
 
 import argparse
+import os
 import re
 import sys
 from pathlib import Path
@@ -52,6 +53,8 @@ def _announce(backend: str) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
+    # Idle BLAS threads spin, on the cores where the backend is being timed.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from ..harness.models.subjects import check_everywhere, prepare
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report

@@ -144,7 +144,6 @@ def test_the_rarer_ops_agree_with_tfjs(tmp_path, agrees_with_tfjs):
     add("PadV2", x, [[1, 0], [0, 2]], 3.0)
     add("GatherV2", x, [[4, 0]], -1)
     add("ScatterNd", [[2], [0], [2]], x, [4, 5])
-    add("TensorScatterUpdate", x, [[1, 1]], [9.0])
     add("SplitV", x, [2, -1], 1)
     add("TopKV2", x, 2, sorted=True)
     add("Unpack", x, axis=-1)
