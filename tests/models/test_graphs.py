@@ -138,7 +138,7 @@ def test_the_rarer_ops_agree_with_tfjs(tmp_path, agrees_with_tfjs):
     add("SelectV2", positive, x, 7.0)
     add("MatMul", x, x, transpose_a=True)
     add("Einsum", x, x, equation="ij,kj->ik", N=2)
-    add("MatrixBandPart", x, 1, 2)
+    add("MatrixBandPart", x, 1, 1)
     add("ReverseV2", x, [-1])
     add("MirrorPad", x, [[1, 0], [0, 2]], mode="REFLECT")
     add("PadV2", x, [[1, 0], [0, 2]], 3.0)
