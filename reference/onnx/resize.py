@@ -73,7 +73,8 @@ def _stretches(
         ]
     assert asked is not None
     lengths = listed("sizes", asked)
-    require(len(lengths) == len(sizes), "inputs.sizes: needs a size for each axis")
+    valid = len(lengths) == len(sizes) and min(lengths) > 0
+    require(valid, "inputs.sizes: needs a positive size for each axis")
     ratios = [Fraction(length, size) for length, size in zip(lengths, sizes, strict=True)]
     if policy == "stretch":
         return list(map(_Stretch, sizes, ratios, lengths))
@@ -174,6 +175,9 @@ def resize(
         kernel: Kernel = cubic_kernel(cubic_coeff_a) if mode == "cubic" else triangle
         widths = {a: max(float(1 / s.scale), 1) if antialias else 1 for a, (s, _) in moving.items()}
         result = filtered(fp, X, coordinates, kernel, widths, bool(exclude_outside))
+    if mode != "nearest" and X.dtype.kind == "f":
+        still = [axis for axis in range(X.ndim) if axis not in moving]
+        result = _open_across(result, still, 2 if mode == "cubic" else 1)
     if how == CROP:
         result = _extrapolated(result, X, coordinates, extrapolation_value)
     return _open_where_unsettled(result, stretches, how, policy, scales is not None)
@@ -193,6 +197,21 @@ def _in_dtype_of(x: Array, result: Bounded) -> Bounded:
     # Either neighbour of a value that is within the error.
     whole = Bounded(np.rint(result.value).astype(x.dtype), dtype_name(x), result.error + 1)
     return whole.leave_open("integer overflow", np.abs(result.value) + result.error >= 2**31)
+
+
+def _open_across(result: Bounded, axes: list[int], reach: int) -> Bounded:
+    """A kernel may interpolate along axes that keep their size too, with weights of zero."""
+    own = ~np.isfinite(result.value + result.error)
+    for part in result.open:
+        own = own | part.where
+    near = own
+    for axis in axes if own.any() else ():
+        places = np.arange(own.shape[axis])[:, None] + np.arange(-reach, reach + 1)
+        near = np.asarray(near.take(places, axis, mode="clip").any(axis + 1))
+    # Beside another special value, an infinity may turn into NaN; a NaN stays one.
+    return result.leave_open(
+        "interpolation beside an infinity or NaN", near & ~np.isnan(result.value)
+    )
 
 
 def _extrapolated(result: Bounded, x: Array, axes: dict[int, Coordinates], value: float) -> Bounded:
