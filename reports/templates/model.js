@@ -25,7 +25,8 @@ function errorChart(nodes) {
   const bars = nodes.map(({name, op, worst, ok}, i) => {
     const decade = typeof worst === 'number' ? Math.log10(worst) : -Infinity;
     const peak = y(ok === false && !(decade > 0) ? high : decade) - 2;
-    const [x, thickness] = [left + i * step, Math.max(Math.min(step - 1, 24), ok === false ? 2 : 0.6)];
+    const thickness = Math.max(Math.min(step - 1, 24), ok === false ? 2 : 0.6);
+    const x = left + (i + 0.5) * step - thickness / 2;
     const title = svg('title', {}, `${name} (${op}): ${worst == null ? 'not measured' : `${brief(worst)} × its bound`}`);
     return [
       svg('rect', {x, y: peak, width: thickness, height: y(low) - peak, class: ok === false ? 'bad' : 'node'}, title),
@@ -59,7 +60,7 @@ function detailsView({times_ms: times, nodes, end_to_end: overall, compiles, pea
     facts([
       ['Programs compiled', compiles], ['Peak buffers', peak],
       overall?.worst != null && ['End-to-end error / tolerance', overBound(overall.worst)],
-      overall?.tolerance != null && ['End-to-end tolerance (empirical)', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : text(overall.tolerance)],
+      overall?.tolerance != null && ['End-to-end tolerance', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : text(overall.tolerance)],
     ]),
     measured.length > 0 && graphView(measured),
     others.length > 0 && html('table.tensors', others.map(([name, value]) => html('tr',

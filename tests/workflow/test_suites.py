@@ -13,6 +13,7 @@ SETTINGS = """\
 [tool.kernelproof]
 backend = "mine.py:Mine"
 op = ["Neg", "Abs"]
+suite = ["contract", "ops", "regressions"]
 examples = 12
 cases = "saved"
 """
