@@ -1,0 +1,96 @@
+"""A model's tensors: their sizes, their external data and their values."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from ...core.errors import UsageError
+from ...core.tensors import DTYPES, MAX_RANK, Array, as_tensor
+from ..files import head_of, refuse_stand_in
+from ..model import MAX_WEIGHT_BYTES
+
+
+def dtype_of(code: int) -> str:
+    """The name of a TensorProto.DataType, which need not be one of DTYPES."""
+    if code not in helper.get_all_tensor_dtypes():
+        return f"number {code}"
+    return "string" if code == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code).name
+
+
+def _size(tensor: TensorProto) -> int:
+    return math.prod(tensor.dims) * DTYPES[dtype_of(tensor.data_type)].itemsize
+
+
+def check_sizes(tensors: Sequence[TensorProto]) -> None:
+    """From the declared shapes alone, before anything is allocated."""
+    for tensor in tensors:
+        where = f"the tensor {tensor.name!r}"
+        if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:
+            raise UsageError(f"{where} has the shape {tensor.dims!s:.60}, which none can have")
+        if (dtype := dtype_of(tensor.data_type)) not in DTYPES:
+            raise UsageError(f"{where} has the dtype {dtype}; export the model in float32")
+    if sum(map(_size, tensors)) > MAX_WEIGHT_BYTES:
+        raise UsageError(f"its weights are past the limit of {MAX_WEIGHT_BYTES // 2**20} MiB")
+
+
+def load_external(tensors: Sequence[TensorProto], model: Path | None) -> None:
+    """Bring external data into the tensors, once all of it is known to be there."""
+    external = [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
+    places = [_place(tensor, model) for tensor in external]
+    for tensor, (path, offset) in zip(external, places, strict=True):
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(_size(tensor))
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+def _place(tensor: TensorProto, model: Path | None) -> tuple[Path, int]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    if model is None or not entries.get("location"):
+        raise UsageError(f"the tensor {tensor.name!r} names no file for its data; export it again")
+    path, needed = _data_file(model, entries["location"]), _size(tensor)
+    offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
+    if offset < 0 or length != needed:
+        raise UsageError(
+            f"the tensor {tensor.name!r} needs {needed:,} bytes, and its external data is "
+            f"{length:,} bytes at {offset:,}; export it again"
+        )
+    if (size := path.stat().st_size) < offset + length:
+        raise UsageError(
+            f"its external data {path} is truncated ({size:,} bytes, and the tensor "
+            f"{tensor.name!r} ends at {offset + length:,}); download it again"
+        )
+    return path, offset
+
+
+def _data_file(model: Path, location: str) -> Path:
+    advice = "keep it beside the model, under a relative path"
+    if re.match(r"[a-zA-Z][\w+.-]+:|//", location):
+        raise UsageError(f"its external data {location!r} is a URL; {advice}")
+    relative = location.replace("\\", "/")
+    path = model.parent / relative
+    # A cache may make links of all of a model's files, into one other folder.
+    homes = (model.parent.resolve(), model.resolve().parent)
+    climbs = re.match("[a-zA-Z]:", relative) or os.path.normpath(relative).split("/")[0] in ("..", "")
+    if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
+        raise UsageError(f"its external data {location!r} is outside the model's folder; {advice}")
+    if not os.path.exists(path):
+        raise UsageError(f"its external data {path} is missing; copy it there")
+    refuse_stand_in(path, head_of(path))
+    return path
+
+
+def values_of(tensor: TensorProto, name: str) -> Array:
+    try:
+        return np.require(as_tensor(numpy_helper.to_array(tensor)), requirements="A")
+    except ValueError:
+        raise UsageError(
+            f"the data of the tensor {name!r} disagrees with its shape {list(tensor.dims)}; "
+            "export it again"
+        ) from None
