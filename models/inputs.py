@@ -11,6 +11,7 @@ from ..core.errors import UsageError, unknown
 from ..core.tensors import DTYPES, MAX_RANK, Array, Shape, as_tensor
 from .input_files import MAX_INPUT_ELEMENTS, is_image, read_arrays, read_image
 from .model import InputSpec, Model, Tensors
+from .onnx.inputs import tied_shapes
 
 IMAGE_SIDE = 128  # for an image of any size
 FREE_SIZE = 8  # for any other free axis but the first
@@ -29,6 +30,11 @@ def make_inputs(
     feeds: dict[str, Array] = {}
     for name, value in (given or {}).items():
         feeds |= _own_inputs(model, name, value, chosen)
+    stated = {s.name: shape for s, shape in chosen.items()} | {n: x.shape for n, x in feeds.items()}
+    for port, shape in tied_shapes(model, stated, _default_shape).items():
+        _check_shape(model, port, chosen.setdefault(port, shape), "the shape")
+        if port.is_mask and port.name not in feeds:
+            feeds[port.name] = port.mask(shape)
     for index, spec in enumerate(model.inputs):
         if spec.dtype not in DTYPES:
             raise UsageError(f"{model.label}: the input {spec.name!r} has the dtype {spec.dtype}")

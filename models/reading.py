@@ -1,6 +1,7 @@
 """From a path to a model. The one place that picks a reader."""
 
 import codecs
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -34,7 +35,15 @@ def _is_tfjs(path: Path) -> bool:
     return path.name == "model.json" or '"modelTopology"' in read_text(path)
 
 
-READERS = (Reader("a TensorFlow.js model.json", ".tfjs.reading", _is_json, _is_tfjs),)
+def _is_onnx(path: Path, head: bytes = b"") -> bool:
+    """The file has no magic number. It starts with its version, then another of its fields."""
+    return path.suffix.lower() == ".onnx" or bool(re.match(rb"\x08[\x03-\x20][\x12-\x3a]", head))
+
+
+READERS = (
+    Reader("a TensorFlow.js model.json", ".tfjs.reading", _is_json, _is_tfjs),
+    Reader("a .onnx file", ".onnx.reading", _is_onnx, _is_onnx),
+)
 
 
 def read_model(location: str | Path) -> Model:

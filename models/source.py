@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# After a format's name: the same model, to be loaded with graph optimisation off.
+UNOPTIMIZED = "-unoptimized"
+
 
 @dataclass(frozen=True)
 class ModelSource:
@@ -10,3 +13,4 @@ class ModelSource:
     data: bytes  # the weights, or the whole file
     outputs: tuple[str, ...]
     dynamic: bool = False  # it has control flow, or shapes that depend on values
+    path: str = ""  # in place of `data`, where the loader opens the file itself

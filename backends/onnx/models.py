@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import onnx
+from onnx import external_data_helper as external
 
 from ...core.errors import Unsupported, one_line
 from ...core.tensors import Array
 from ...models.source import ModelSource
 from ..base import LoadedModel
-
-Session = Callable[[dict[str, Array]], Sequence[Array]]
+from .one_node import Session
 
 
 def file_or_bytes(source: ModelSource) -> str | bytes:
@@ -19,9 +20,19 @@ def file_or_bytes(source: ModelSource) -> str | bytes:
 
 
 def proto_of(source: ModelSource) -> onnx.ModelProto:
-    if source.path:
-        return onnx.load_model(source.path, format="protobuf")
-    return onnx.load_model_from_string(source.data)
+    """With its external data, whose locations the reader has checked."""
+    if not source.path:
+        return onnx.load_model_from_string(source.data)
+    folder = Path(source.path).parent
+    model = onnx.load_model(source.path, format="protobuf", load_external_data=False)
+    for tensor in filter(external.uses_external_data, model.graph.initializer):
+        # onnx refuses links, which is how a download cache holds its files.
+        location = next(entry for entry in tensor.external_data if entry.key == "location")
+        file = (folder / location.value).resolve()
+        location.value = file.name
+        external.load_external_data_for_tensor(tensor, str(file.parent))
+    external.load_external_data_for_model(model, str(folder))
+    return model
 
 
 class LoadedOnnx(LoadedModel):

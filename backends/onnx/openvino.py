@@ -5,7 +5,8 @@ from collections.abc import Set as AbstractSet
 from ...core.errors import HarnessError, Unavailable
 from ...core.numerics import LIBRARY
 from ...core.tensors import Array
-from ..base import Device
+from ...models.source import ModelSource
+from ..base import Device, LoadedModel
 from .numerics import WIDENING
 from .packages import importing
 from .refusals import OPENVINO
@@ -14,6 +15,7 @@ with importing("onnx", "openvino"):
     import onnx
     import openvino
 
+    from .models import LoadedOnnx, file_or_bytes
     from .one_node import OneNodeBackend, Session, choice, schemas
 
 
@@ -23,6 +25,7 @@ class OpenVino(OneNodeBackend):
     name = "openvino"
     default_examples = 60
     refusals = OPENVINO
+    model_formats = frozenset({"onnx"})
 
     def __init__(self, device: str = "CPU", precision: str = "f32", weights: str = "fed") -> None:
         super().__init__(weights)
@@ -53,6 +56,15 @@ class OpenVino(OneNodeBackend):
             return list(request.infer([inputs[name] for name in names]).to_tuple())
 
         return session
+
+    def load_model(self, source: ModelSource) -> LoadedModel:
+        def load() -> Session:
+            graph = self.core.read_model(file_or_bytes(source))
+            config = {"INFERENCE_PRECISION_HINT": self.precision}
+            request = self.core.compile_model(graph, self.target, config).create_infer_request()
+            return lambda inputs: list(request.infer(list(inputs.values())).to_tuple())
+
+        return LoadedOnnx(load, self.refusal)
 
     def device(self) -> Device:
         hardware = str(self.core.get_property(self.target, "FULL_DEVICE_NAME")).strip()

@@ -6,7 +6,8 @@ from functools import partial
 
 from ...core.errors import Unavailable
 from ...core.numerics import LIBRARY
-from ..base import Device
+from ...models.source import UNOPTIMIZED, ModelSource
+from ..base import Device, LoadedModel
 from .numerics import WIDENING
 from .packages import importing
 from .refusals import ONNXRUNTIME
@@ -16,6 +17,7 @@ with importing("onnx", "onnxruntime"):
     import onnxruntime
     from onnxruntime.capi import _pybind_state as native
 
+    from .models import LoadedOnnx, file_or_bytes
     from .one_node import OneNodeBackend, Session, choice, schemas
 
 CPU = "CPUExecutionProvider"
@@ -25,6 +27,7 @@ _FATAL_ONLY = 4  # errors reach the caller as exceptions
 class OnnxRuntime(OneNodeBackend):
     name = "onnxruntime"
     refusals = ONNXRUNTIME
+    model_formats = frozenset({"onnx", "onnx" + UNOPTIMIZED})
 
     def __init__(self, provider: str = CPU, optimize: str = "on", weights: str = "fed") -> None:
         super().__init__(weights)
@@ -74,6 +77,19 @@ class OnnxRuntime(OneNodeBackend):
             model.SerializeToString(), options, [self.provider], enable_fallback=False
         )
         return partial(session.run, None)
+
+    def load_model(self, source: ModelSource) -> LoadedModel:
+        def load() -> Session:
+            options = self.session_options()
+            if source.format.endswith(UNOPTIMIZED):
+                options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
+            session = onnxruntime.InferenceSession(
+                file_or_bytes(source), options, [self.provider], enable_fallback=False
+            )
+            return partial(session.run, list(source.outputs))
+
+        return LoadedOnnx(load, self.refusal)
 
     def device(self) -> Device:
         return Device(

@@ -9,7 +9,9 @@ import onnx
 
 from ...core.errors import Unavailable, Unsupported, one_line
 from ...core.tensors import Array
-from ..base import Device
+from ...models.source import ModelSource
+from ..base import Device, LoadedModel
+from .models import LoadedOnnx, proto_of
 from .one_node import OneNodeBackend, Session, schemas
 from .refusals import ONNXRUNTIME, OPENVINO
 
@@ -18,6 +20,7 @@ class StandardBackend(OneNodeBackend):
     """That interface has no list of ops, so one that a runtime lacks is uncovered, not missing."""
 
     refusals = (*ONNXRUNTIME, *OPENVINO)  # many such backends wrap one of these
+    model_formats = frozenset({"onnx"})
 
     def __init__(self, implementation: Any, device: str = "CPU", weights: str = "fed") -> None:
         super().__init__(weights)
@@ -43,14 +46,19 @@ class StandardBackend(OneNodeBackend):
         return super().refusal(error)
 
     def prepare(self, model: onnx.ModelProto) -> Session:
-        model = _with_output_types(model)
+        return self._session(_with_output_types(model))
+
+    def load_model(self, source: ModelSource) -> LoadedModel:
+        return LoadedOnnx(lambda: self._session(proto_of(source)), self.refusal)
+
+    def _session(self, model: onnx.ModelProto) -> Session:
         if not self._asks("is_compatible", model, self._device):
             raise Unsupported("is_compatible says no")
         prepared = self._implementation.prepare(model, self._device)
         names = [port.name for port in model.graph.input]
 
         def session(inputs: dict[str, Array]) -> list[Array]:
-            outputs = prepared.run([inputs[name] for name in names])
+            outputs = prepared.run([inputs[name] for name in names if name in inputs])
             if not isinstance(outputs, list | tuple):
                 raise TypeError(f"run must return a tuple of arrays, not {type(outputs).__name__}")
             return list(outputs)

@@ -26,7 +26,7 @@ class Port(InputSpec):
 def tied_shapes(
     model: Model, given: Mapping[str, Shape], default: Callable[[InputSpec], Shape]
 ) -> dict[Port, Shape]:
-    """The shapes of the ports that `given` lacks, with the sizes that it sets by name."""
+    """The shape of each port. One that `given` lacks takes the sizes that it sets by name."""
     ports = [spec for spec in model.inputs if isinstance(spec, Port)]
     sizes: dict[str, int] = {}
     setters: dict[str, str] = {}
@@ -38,8 +38,8 @@ def tied_shapes(
                     f"{setters[name]!r} and {size} in {port.name!r}; give it one size"
                 )
             setters.setdefault(name, port.name)
-    rest = {port: default(port) for port in ports if port.name not in given}
-    for port, shape in rest.items():
+    shapes = {port: given.get(port.name) or default(port) for port in ports}
+    for port, shape in shapes.items():
         for name, size in zip(port.axis_names, shape, strict=False):
             if name and "+" not in name:
                 sizes.setdefault(name, size)
@@ -50,4 +50,4 @@ def tied_shapes(
         parts = [int(term[:9]) if term.isdecimal() else sizes.get(term, 0) for term in terms]
         return sizes.get(name) or (sum(parts) if all(parts) else otherwise)
 
-    return {port: tuple(map(size_of, port.axis_names, shape)) for port, shape in rest.items()}
+    return {port: tuple(map(size_of, port.axis_names, shape)) for port, shape in shapes.items()}

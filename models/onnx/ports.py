@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from ...core.errors import UsageError
+from ...core.tensors import DTYPES
 from .inputs import Port
 from .program import Program, Step
 from .weights import dtype_of
@@ -19,6 +20,7 @@ _MOVING = frozenset(
     )
 )
 _SAME_SHAPE = ("onnx.Identity", "onnx.Cast", "onnx.DequantizeLinear")
+_MASK_DTYPES = DTYPES.keys() - {"string"}
 _Sizes = tuple[int | None, ...]
 
 
@@ -42,7 +44,7 @@ def input_specs(graph: onnx.GraphProto, program: Program) -> list[Port]:
                 _sizes(port),
                 categories=limit,
                 axis_names=tuple(_axis_name(size) for size in port.type.tensor_type.shape.dim),
-                is_mask=not limit and dtype != "string" and "mask" in port.name.lower(),
+                is_mask=not limit and dtype in _MASK_DTYPES and "mask" in port.name.lower(),
             )
         )
     return specs
