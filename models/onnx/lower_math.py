@@ -156,6 +156,8 @@ _REDUCTIONS = {
 def _reduce(name: str, ops: CoreOps, attrs: Attrs, x: Tensor, axes: Tensor | None) -> Tensor:
     before, kernel, after = _REDUCTIONS[name]
     only_if(kernel != "Mean" or x.dtype.kind == "f")
+    # The extreme of no integers depends on their width.
+    only_if(kernel not in ("Max", "Min") or x.dtype.kind != "i" or all(x.shape))
     named = [] if axes is None else ops.vector(axes)
     x = ops(before, x) if before else x
     if x.shape and (named or not attrs["noop_with_empty_axes"]):

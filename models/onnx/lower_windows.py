@@ -145,7 +145,7 @@ def _resize(
 ) -> Tensor:
     scales, sizes = ([] if part is None else ops.vector(part) for part in targets)
     only_if(len(x.shape) in (3, 4) and attrs["keep_aspect_ratio_policy"] == "stretch")
-    shape = list(x.shape)
+    shape: list[int | Fraction] = list(x.shape)
     for index, axis in enumerate(attrs["axes"] or range(len(shape))):
         shape[axis] = sizes[index] if sizes else Fraction(scales[index]) * shape[axis]
     only_if(all(size % 1 == 0 for size in shape) and tuple(shape[:2]) == x.shape[:2])
