@@ -82,7 +82,9 @@ class OnnxRuntime(OneNodeBackend):
         def load() -> Session:
             options = self.session_options()
             if source.format.endswith(UNOPTIMIZED):
-                options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+                options.graph_optimization_level = (
+                    onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+                )
             # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
             session = onnxruntime.InferenceSession(
                 file_or_bytes(source), options, [self.provider], enable_fallback=False

@@ -132,7 +132,9 @@ def _gelu(ops: CoreOps, attrs: Attrs, x: Tensor) -> Tensor:
 
 
 @lowers("DequantizeLinear")
-def _dequantize(ops: CoreOps, attrs: Attrs, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def _dequantize(
+    ops: CoreOps, attrs: Attrs, x: Tensor, scale: Tensor, zero: Tensor | None
+) -> Tensor:
     only_if(not attrs["block_size"] and attrs["output_dtype"] in (0, 1))
     along = (-1, *[1] * (len(x.shape[attrs["axis"] :]) - 1)) if math.prod(scale.shape) != 1 else ()
     centred = x if zero is None else ops("Sub", x, ops.view(zero, *along))
@@ -209,7 +211,9 @@ def _log_softmax(ops: CoreOps, attrs: Attrs, x: Tensor) -> Tensor:
     return ops.log_softmax(x, attrs["axis"])
 
 
-def _normalised(ops: CoreOps, x: Tensor, rows: int, epsilon: float, *, centre: bool = True) -> Tensor:
+def _normalised(
+    ops: CoreOps, x: Tensor, rows: int, epsilon: float, *, centre: bool = True
+) -> Tensor:
     """`x` as so many rows, each divided by its root mean square."""
     flat = ops.view(x, rows, -1)
     if centre:
@@ -220,7 +224,9 @@ def _normalised(ops: CoreOps, x: Tensor, rows: int, epsilon: float, *, centre: b
 
 
 @lowers("LayerNormalization")
-def _layer_norm(ops: CoreOps, attrs: Attrs, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+def _layer_norm(
+    ops: CoreOps, attrs: Attrs, x: Tensor, scale: Tensor, bias: Tensor | None
+) -> Tensor:
     only_if(attrs["outputs"] == 1)
     rows = math.prod(x.shape[: attrs["axis"]])
     y = ops("Multiply", _normalised(ops, x, rows, attrs["epsilon"]), scale)

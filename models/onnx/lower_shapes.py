@@ -77,7 +77,9 @@ def _slice(ops: CoreOps, attrs: Attrs, x: Tensor, *lists: Tensor | None) -> Tens
     strides = [places.step if len(places) > 1 else 1 for places in taken]
     if set(strides) == {1}:
         return ops("Slice", x, begin=begin, size=sizes)
-    end = [places[-1] + (1 if step > 0 else -1) for places, step in zip(taken, strides, strict=True)]
+    end = [
+        places[-1] + (1 if step > 0 else -1) for places, step in zip(taken, strides, strict=True)
+    ]
     to_the_front = sum(1 << axis for axis, place in enumerate(end) if place < 0)
     return ops("StridedSlice", x, begin=begin, end=end, strides=strides, endMask=to_the_front)
 
@@ -111,7 +113,9 @@ def _pad(
     ops: CoreOps, attrs: Attrs, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None
 ) -> Tensor:
     pairs = np.zeros((len(x.shape), 2), np.int64)
-    pairs[slice(None) if axes is None else ops.vector(axes)] = np.reshape(ops.vector(pads), (2, -1)).T
+    pairs[slice(None) if axes is None else ops.vector(axes)] = np.reshape(
+        ops.vector(pads), (2, -1)
+    ).T
     added, cut = np.maximum(pairs, 0), np.maximum(-pairs, 0)
     if cut.any():
         only_if((sizes := x.shape - cut.sum(1)).min() >= 0)
@@ -176,4 +180,6 @@ def _space_to_depth(ops: CoreOps, attrs: Attrs, x: Tensor) -> Tensor:
     (batch, channels, height, width), side = x.shape, attrs["blocksize"]
     rows, columns = height // side, width // side
     blocks = ops.view(x, batch, channels, rows, side, columns, side)
-    return ops.view(ops.transpose(blocks, (0, 3, 5, 1, 2, 4)), batch, channels * side**2, rows, columns)
+    return ops.view(
+        ops.transpose(blocks, (0, 3, 5, 1, 2, 4)), batch, channels * side**2, rows, columns
+    )

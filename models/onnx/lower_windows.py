@@ -57,7 +57,9 @@ def _conv(ops: CoreOps, attrs: Attrs, x: Tensor, weights: Tensor, bias: Tensor |
         filters = ops.view(filters, *filters.shape[:2], groups, -1)
         return _restored(ops, convolve("FusedDepthwiseConv2D", image, filters, bias), x)
     if len(windows) == 3:
-        image = ops("PadV2", image, paddings=_paddings(windows)) if reads_padding(windows) else image
+        image = (
+            ops("PadV2", image, paddings=_paddings(windows)) if reads_padding(windows) else image
+        )
         convolve = partial(convolve, pad="valid")
     last = len(image.shape) - 1
     images, banks = (
@@ -76,7 +78,9 @@ def _conv_transpose(
     only_if(rank <= 2 and attrs["group"] == 1 and max(attrs["dilations"] or [1]) == 1)
     only_if(not attrs["output_shape"] and not attrs["auto_pad"].startswith("SAME"))
     strides, extra = per_axis(attrs, "strides", rank, 1), per_axis(attrs, "output_padding", rank, 0)
-    axes = zip(x.shape[2:], weights.shape[2:], strides, extra, explicit_pads(attrs, rank), strict=True)
+    axes = zip(
+        x.shape[2:], weights.shape[2:], strides, extra, explicit_pads(attrs, rank), strict=True
+    )
     windows = _planar(
         [
             window((size - 1) * stride + taps + more - sum(pair), taps, stride, 1, pair)

@@ -94,7 +94,9 @@ class LoweredExecution(Execution):
             attrs["taps_first"] = inputs["W"].taps_first
         if call.op.startswith("onnx.Cast"):
             attrs["to"] = dtype
-        names = list(case.inputs) if op.signature.variadic else [p.name for p in op.signature.inputs]
+        names = (
+            list(case.inputs) if op.signature.variadic else [p.name for p in op.signature.inputs]
+        )
         ops = CoreOps(self.machine, (value.tensor for value in inputs.values() if value.known))
         result = LOWERINGS[call.op](ops, attrs, *map(given.get, names))
         outputs = result if isinstance(result, list) else [result]

@@ -31,7 +31,9 @@ def parse(label: str, data: bytes, path: Path | None = None) -> OnnxModel:
         check_sizes(tensors)
         load_external(tensors, path)
         proto = inlined(proto)
-        versions = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
+        versions = [
+            entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")
+        ]
         program = read_graph(proto.graph, max(versions, default=0))
         location = str(path.absolute()) if path else ""
         source = ModelSource("onnx", "", b"" if path else data, program.outputs, path=location)

@@ -77,7 +77,10 @@ def _data_file(model: Path, location: str) -> Path:
     path = model.parent / relative
     # A cache may make links of all of a model's files, into one other folder.
     homes = (model.parent.resolve(), model.resolve().parent)
-    climbs = re.match("[a-zA-Z]:", relative) or os.path.normpath(relative).split("/")[0] in ("..", "")
+    climbs = re.match("[a-zA-Z]:", relative) or os.path.normpath(relative).split("/")[0] in (
+        "..",
+        "",
+    )
     if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
         raise UsageError(f"its external data {location!r} is outside the model's folder; {advice}")
     if not os.path.exists(path):
