@@ -29,6 +29,7 @@ _ROUNDOFF = 2.0**-24
 _FLOOR = 2.0**-20  # of an output's largest element
 _JUMP = 0.05  # an output that moves by this share of its largest element had a decision flip
 _SHAPE_SIZE = 8
+_DENSE_SIZE = 16
 
 
 class Perturbed(Machine):
@@ -83,6 +84,9 @@ class Envelope:
             name: _tolerance(value, [other and other[name] for other in others])
             for name, value in outputs.items()
         }
+        runs = [outputs, *others]
+        # No flipped decision blanks these, as a lost context does.
+        self._dense = {name for name in outputs if all(r and _is_dense(r[name]) for r in runs)}
 
     def compare(self, got: Tensors, against: Tensors | None = None) -> Comparison:
         """With the reference's outputs, unless others are given."""
@@ -91,6 +95,8 @@ class Envelope:
             have, tolerance, problem = got[name], self.tolerances[name], None
             if have.dtype != want.dtype:
                 problem = "dtype", f"{dtype_name(have)}, expected {dtype_name(want)}"
+            elif tolerance is None and name in self._dense and _is_blank(have) != _is_blank(want):
+                problem = "value", "it holds only zeros or values that aren't finite"
             elif tolerance is None:
                 comparison.inconclusive.append(name)
                 continue
@@ -105,6 +111,25 @@ class Envelope:
                 message = f"wrong {problem[0]} in the output {name}: {problem[1]}"
                 comparison.mismatch = Mismatch(problem[0], message)
         return comparison
+
+    def tells_apart(self, first: Tensors, second: Tensors) -> bool:
+        """Whether no correct backend could give one and the same answer for both."""
+        if (comparison := self.compare(first, second)).mismatch:
+            return True
+        pairs = ((first[n], second[n]) for n in comparison.inconclusive if n in self._dense)
+        return any(a.shape == b.shape and np.isclose(a, b, _JUMP).mean() < 0.5 for a, b in pairs)
+
+
+def _filled(x: Array) -> Array:
+    return np.asarray(np.isfinite(x) & (x != 0))
+
+
+def _is_dense(x: Array) -> bool:
+    return x.dtype.kind == "f" and x.size >= _DENSE_SIZE and bool(_filled(x).mean() > 0.5)
+
+
+def _is_blank(x: Array) -> bool:
+    return not _filled(x).any()
 
 
 def _tolerance(value: Array, others: Sequence[object]) -> float | None:

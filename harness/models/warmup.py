@@ -43,7 +43,7 @@ def state_findings(
         if unwarmed and _same(unwarmed, second) and earlier == ZEROS:
             return  # it gives that answer with no history too, which is for the models suite
         due = [case.reference(feeds[phase]) for phase in (earlier, later)]
-        if due[0] and due[1] and case.envelope(numerics).compare(due[0], due[1]).mismatch:
+        if due[0] and due[1] and case.envelope(numerics).tells_apart(due[0], due[1]):
             yield Finding("state", None, f"{later} returned the result of {earlier}")
             return
 

@@ -31,3 +31,15 @@ def test_a_decision_that_rounding_flips_is_inconclusive(tmp_path):
     right = compare({"tied": np.int32([7]), "clear": np.int32([49])})
     assert (right.mismatch, right.inconclusive) == (None, ["tied"])
     assert compare({"tied": np.int32([0]), "clear": np.int32([48])}).mismatch
+
+
+def test_an_inconclusive_output_may_be_reordered_but_not_blank(tmp_path):
+    graph = GraphBuilder()
+    order = graph.add("TopKV2", graph.add("Exp", graph.input("x", [32])), 32)
+    graph.add("GatherV2", np.arange(1.0, 33), f"{order}:1", 0, name="y")
+    case = prepare(graph.save(tmp_path), inputs={"x": [0.3] * 32})
+    envelope, y = case.envelope(LIBRARY), case.trace.outputs["y"]
+    assert envelope.compare({"y": y[::-1]}).inconclusive == ["y"]
+    assert envelope.compare({"y": y * 0}).mismatch
+    assert envelope.tells_apart({"y": y}, {"y": y * 2})
+    assert not envelope.tells_apart({"y": y}, {"y": y})
