@@ -88,7 +88,7 @@ class ModelCheck:
         findings, notes = list(nodes.findings.values()), list(nodes.notes.values())
         remarks = []
         if cold.declined and nodes.declined and self._case.shipped:
-            findings += nodes.declined.values()
+            findings += nodes.refusals()
         elif cold.failure and not _explained(cold.failure, findings):
             findings += [] if cold.declined and not self._case.shipped else [cold.failure]
         if got and comparison and (mismatch := comparison.mismatch):

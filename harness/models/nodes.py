@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from ...core.baseline import Baseline
-from ...core.case import Case
+from ...core.case import Case, CaseFile
 from ...core.mismatch import Mismatch
 from ...core.results import Finding
 from ...models.model import Machine, Tensor
@@ -16,7 +16,7 @@ from .. import moves
 from ..investigate import Diagnosis, explain_note, investigate
 from ..outcome import Outcome, Prepared, attempt
 from ..runner import Runner
-from ..shrink import vetted
+from ..shrink import Budget, Shrinker, vetted
 
 _SMALL = 256  # elements; below this the shrinker's own moves are cheap
 _TOO_LARGE_TO_SHRINK = 2**18
@@ -51,6 +51,7 @@ class NodeJudge(Machine):
         self._skipped = set(skipped)
         self._ran_natively = ran_natively
         self._faults: dict[str, list[_Fault]] = {}
+        self._refused: dict[tuple[str | None, str], Outcome] = {}
 
     @property
     def given_up(self) -> bool:
@@ -77,6 +78,7 @@ class NodeJudge(Machine):
         if answer.declined:
             message = f"it declines: {answer.declined}"
             self.declined[self.node] = Finding("error", op, message, self.node)
+            self._refused.setdefault((op, message), outcome)
             return None
         if (mismatch := outcome.mismatch) and mismatch.kind == "error" and self._ran_natively:
             # The runtime's own executor got past this node, so it makes another call there.
@@ -94,6 +96,11 @@ class NodeJudge(Machine):
         for reason in sorted(verdict.notes):
             self._note(outcome, reason)
         return answer.outputs
+
+    def refusals(self) -> list[Finding]:
+        """The declined nodes, each with a shrunk case."""
+        cases = {key: _shrunk_refusal(self._runner, first) for key, first in self._refused.items()}
+        return [replace(f, witness=cases[f.op, f.message]) for f in self.declined.values()]
 
     def _record(self, outcome: Outcome) -> None:
         """A node that makes several calls gets one row: that of the last, or of a bad one."""
@@ -136,6 +143,14 @@ class NodeJudge(Machine):
             if small.case.size <= _TOO_LARGE_TO_SHRINK:
                 note = explain_note(self._runner, small, reason, 1)
             self.notes[key] = replace(note, node=self.node)
+
+
+def _shrunk_refusal(runner: Runner, start: Outcome) -> CaseFile:
+    def persists(other: Outcome) -> bool:
+        return other.answer.declined == start.answer.declined
+
+    small = _cut_down(runner, start, persists)
+    return Shrinker(runner, small, persists, Budget(60, 400, workers=1)).shrink().witness()
 
 
 def _diagnose(

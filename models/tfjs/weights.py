@@ -39,6 +39,8 @@ def read_shards(model: Path, manifest: list[Any]) -> tuple[list[Any], bytes]:
 
 def _check_spec(model: Path, spec: Any) -> None:
     where, shape = f"{model}: the weight {spec['name']!r}", spec["shape"]
+    if isinstance(shape, list):  # to JavaScript, 4.0 is 4
+        shape[:] = [int(n) if isinstance(n, float) and n.is_integer() else n for n in shape]
     sizes = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not sizes or len(shape) > MAX_RANK:
         raise UsageError(f"{where} has the shape {shape!r:.60}, which no tensor can have")

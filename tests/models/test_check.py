@@ -87,6 +87,7 @@ def test_a_refusal_fails_the_check(model, tmp_path):
     backend = numpy_backend(tmp_path, "if op == 'Exp': raise kernelproof.Unsupported('too hard')")
     judged, warmed = checked(model, backend)
     assert summary(judged) == summary(warmed) == [("error", "Exp", "y")]
+    assert judged.findings[0].witness.case.size == 1
 
 
 def test_a_hang_names_its_phase_and_node(model, tmp_path):
