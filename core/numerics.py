@@ -42,6 +42,7 @@ class NumericModel:
     has_signed_zero: bool = True
     full_range: bool = True  # False: shaders' limits on divisors, pow and atan2 apply
     fast_convolution: bool = False  # Winograd or FFT, which the sum bound doesn't cover
+    convolution_offset: float = 0  # a constant that each sum starts from and subtracts at its end
 
 
 def _ulps(**ulps: float) -> dict[str, Accuracy]:

@@ -25,8 +25,6 @@ class BrowserBackend(TfjsBackend):
     Options in capitals are flags of TensorFlow.js, as in `tfjs-webgl:WEBGL_PACK=false`.
     """
 
-    default_examples = 48
-
     def __init__(
         self,
         tfjs: str | None = None,
@@ -130,10 +128,13 @@ def _bundle(package: Package) -> Path:
 class TfjsWebgl(BrowserBackend):
     name = "tfjs-webgl"
     tfjs_name = "webgl"
-    numeric_model = GLSL
+    # Its packed convolution shaders start from 1e-15, to work around a driver's fault.
+    numeric_model = replace(GLSL, convolution_offset=1e-15)
+    default_examples = 48
 
 
 class TfjsWebgpu(BrowserBackend):
     name = "tfjs-webgpu"
     tfjs_name = "webgpu"
     numeric_model = WGSL
+    default_examples = 64

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from ...core.case import Case
@@ -135,9 +136,12 @@ def _convolved(
     x = channels_last(x, attrs["dataFormat"])
     weights, groups = (as_grouped(weights), x.shape[-1]) if depthwise else (weights, 1)
     require_operand("bias", bias, (len(x), *output_sizes(windows), weights.shape[-1]))
-    return open_if_cropped(
-        convolution(fp, x, weights, windows, groups, bias), windows, attrs["pad"]
-    )
+    sums = convolution(fp, x, weights, windows, groups, bias)
+    if offset := fp.model.convolution_offset:
+        # Adding c to a float and taking it away each round by at most c, and between the two c
+        # is one more term of the sum, whose share of the rounding is less than c.
+        sums = replace(sums, error=sums.error + 3 * offset)
+    return open_if_cropped(sums, windows, attrs["pad"])
 
 
 @op("Conv2D", lambda draw: _conv2d_call(draw, depthwise=False), differs=OWN_PADDING, **_DETAILS)

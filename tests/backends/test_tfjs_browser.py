@@ -14,7 +14,11 @@ from helpers import kernelproof, tfjs
 from kernelproof.backends.tfjs import chromium
 from kernelproof.backends.tfjs.browser import TfjsWebgl, TfjsWebgpu
 from kernelproof.backends.tfjs.loopback import Loopback
+from kernelproof.core.case import Case
 from kernelproof.core.errors import Crashed, UsageError
+from kernelproof.core.numerics import GLSL
+from kernelproof.harness.judge import judge
+from kernelproof.reference.registry import get_op
 
 X = np.float32([[1, -2, 3]])
 
@@ -132,3 +136,19 @@ def test_the_server_gives_only_its_files(tmp_path):
                 get(server.url + name)
     finally:
         server.close()
+
+
+@pytest.mark.parametrize(
+    ("model", "got", "passes"),
+    [
+        (TfjsWebgl.numeric_model, -1e-15, True),
+        (TfjsWebgl.numeric_model, -1e-14, False),
+        (GLSL, -1e-15, False),
+    ],
+)
+def test_only_the_declared_offset_of_a_convolution_is_allowed(model, got, passes):
+    op = get_op("DepthwiseConv2dNative")
+    inputs = {"x": np.float32([-5, 5]).reshape(1, 1, 2, 1), "filter": np.ones((1, 2, 1, 1), "f")}
+    case = op.complete(Case(op.name, inputs, {"strides": 1, "pad": "valid"}))
+    verdict = judge(op, case, model, op.expect(case, model), [np.full((1, 1, 1, 1), got, "f")])
+    assert (verdict.mismatch is None) == passes

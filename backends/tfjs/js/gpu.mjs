@@ -118,6 +118,8 @@ class WebGpu extends Gpu {
   /** WebGPU drops invalid work without throwing, and its outputs keep whatever they held. */
   async watch(work) {
     const backend = this.tf.backend();
+    if (Object.keys(backend.pipelineCache).length > MAX_PROGRAMS) backend.pipelineCache = {};
+    const cached = Object.keys(backend.pipelineCache).length;
     let result, invalid;
     this.device.pushErrorScope('validation');
     try {
@@ -127,8 +129,8 @@ class WebGpu extends Gpu {
       if (backend.commandEncoder) backend.submitQueue();  // or the next call would be blamed
       invalid = await this.device.popErrorScope();
       // A failure that stayed in the cache would recur without its cause.
-      const crowded = Object.keys(backend.pipelineCache).length > MAX_PROGRAMS;
-      if (invalid || crowded) backend.pipelineCache = {};
+      const compiled = Object.keys(backend.pipelineCache).slice(cached);
+      if (invalid) for (const key of compiled) delete backend.pipelineCache[key];
     }
     if (invalid && result.outputs.some(output => output.values.length)) {
       throw new Error(`WebGPU rejected its work: ${invalid.message.split('\n')[0].replace(/ :\d+:\d+ error:/, '')}`);
