@@ -1,0 +1,1 @@
+"""The static folder that checks a model on a visitor's device."""

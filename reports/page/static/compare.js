@@ -1,0 +1,54 @@
+// In the worker: a model's outputs against the reference's, by the rules of `kernelproof check`.
+
+const ARRAYS = {float32: Float32Array, complex64: Float32Array, int32: Int32Array, bool: Uint8Array};
+
+function storedValues({dtype, strings, start, end}, store) {
+  return strings ?? new ARRAYS[dtype](store.slice(start, end));
+}
+
+/** The error of element `i`, as a share of the tolerance. */
+function shareOfTolerance(got, want, i, width, tolerance) {
+  if (!tolerance) return got[i] === want[i] ? 0 : Infinity;
+  let squares = 0;
+  for (let at = i * width; at < (i + 1) * width; at++) {
+    if (!Number.isFinite(want[at])) return 0;  // shaders need not have NaN or infinity
+    squares += (got[at] - want[at]) ** 2;
+  }
+  return Number.isNaN(squares) ? Infinity : Math.sqrt(squares) / tolerance;
+}
+
+function compareValues(got, want, width, tolerance) {
+  const size = want.length / width;
+  let worst = 0, place = 0, wrong = 0;
+  for (let i = 0; i < size; i++) {
+    const share = shareOfTolerance(got, want, i, width, tolerance);
+    if (share > 1) wrong++;
+    if (share > worst) [worst, place] = [share, i];
+  }
+  if (!wrong) return {worst};
+  const brief = value => tolerance ? Number(value.toPrecision(7)) : value;
+  const show = values => Array.from(values.slice(place * width, (place + 1) * width), brief).join();
+  const bound = tolerance ? ` ± ${tolerance.toPrecision(2)} (an empirical tolerance)` : '';
+  const zeros = got.every(value => value === 0) ? 'all zeros; ' : '';
+  const told = `${zeros}got ${show(got)} at element ${place}, expected ${show(want)}${bound}, ` +
+      `in ${wrong} of ${size} elements`;
+  return {worst, told};
+}
+
+/** A tolerance is null where rounding changes the output, and 0 where it must be exact. */
+function compareOutputs(outputs, specs, store, tolerances) {
+  const comparison = {worst: 0, inconclusive: []};
+  specs.forEach((spec, index) => {
+    const {dtype, shape, values} = outputs[index], tolerance = tolerances[index];
+    const wrong = (kind, told) =>
+        comparison.mismatch ??= {kind, message: `wrong ${kind} in the output ${spec.name}: ${told}`};
+    if (dtype !== spec.dtype) return wrong('dtype', `${dtype}, expected ${spec.dtype}`);
+    if (tolerance === null) return comparison.inconclusive.push(spec.name);
+    if (`${shape}` !== `${spec.shape}`) return wrong('shape', `[${shape}], expected [${spec.shape}]`);
+    const width = dtype === 'complex64' ? 2 : 1;
+    const {worst, told} = compareValues(values, storedValues(spec, store), width, tolerance);
+    comparison.worst = Math.max(comparison.worst, Math.min(worst, 1e9));
+    if (told) wrong('value', told);
+  });
+  return comparison;
+}

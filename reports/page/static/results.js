@@ -1,0 +1,48 @@
+// Trials as a results.json, for `kernelproof merge` and `--profile`.
+
+function backendInfo(manifest, {backend, status, reason, device = '', software = false, details}) {
+  const {versions, numericModel} = manifest.backends[backend];
+  const available = status !== 'unavailable';
+  return {
+    available,
+    device,
+    software,
+    reason: available ? '' : reason,
+    versions: {...versions, browser: navigator.userAgent},
+    numeric_model: numericModel,
+    argument: `tfjs-${backend}`,
+    details: {max_texture_size: null, flags: {}, ...details},
+  };
+}
+
+function row(manifest, {backend, status, kind, reason = '', times, worst, inconclusive}) {
+  const failed = status === 'fail';
+  const details = {
+    times_ms: times,
+    inputs: Object.fromEntries(manifest.model.inputs.map(({name, shape}) => [name, shape])),
+  };
+  if (inconclusive) details.end_to_end = {tolerance: manifest.tolerance, worst, inconclusive};
+  return {
+    suite: 'warmup',
+    backend: `tfjs-${backend}`,
+    subject: manifest.subject,
+    status,
+    cases: ['first_run', 'steady'].filter(run => run in times).length,
+    findings: failed ? [{kind, op: null, node: null, message: reason, case: null}] : [],
+    notes: [],
+    message: failed ? '' : reason,
+    details,
+  };
+}
+
+export function toResults(manifest, trials) {
+  return {
+    format: manifest.format,
+    seed: manifest.seed,
+    complete: trials.length === Object.keys(manifest.backends).length,
+    versions: {kernelproof: manifest.kernelproof},
+    backends: Object.fromEntries(trials.map(t => [`tfjs-${t.backend}`, backendInfo(manifest, t)])),
+    // As in a run with no --backend, one that the device doesn't have is no failure.
+    results: trials.filter(t => t.status !== 'unavailable').map(t => row(manifest, t)),
+  };
+}

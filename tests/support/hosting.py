@@ -1,0 +1,52 @@
+"""A static host on loopback, and a visitor whose device may have a fault."""
+
+import json
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from helpers import ROOT
+
+PHONE = {"width": 360, "height": 740}
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        for name, value in self.server.extra_headers.items():
+            self.send_header(name, value)
+        super().end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def host(folder, headers=None):
+    """Yields the folder's address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
+        server.extra_headers = headers or {}
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+def webgl_fault(**faults):
+    wrappers = (ROOT / "backends" / "faults" / "webgl.js").read_text()
+    return f"globalThis.WEBGL_FAULTS = {json.dumps(faults)};\n{wrappers}"
+
+
+def run_first_in_workers(page, script):
+    worker = (ROOT / "reports" / "page" / "static" / "worker.js").read_text()
+    body = f"{script};\n{worker}"
+    page.unroute("**/worker.js")
+    page.route("**/worker.js", lambda r: r.fulfill(body=body, content_type="text/javascript"))
+
+
+def verdict(page):
+    """Waits for the page to finish, and gives its headline."""
+    unfinished = "[data-state=loading], [data-state=running]"
+    page.wait_for_selector(f"#verdict:not({unfinished})", timeout=240_000)
+    return page.inner_text("#headline")
