@@ -8,7 +8,15 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from helpers import ROOT
 
+from kernelproof.cli.main import main
+
 PHONE = {"width": 360, "height": 740}
+HOSTILE = "</script><img src=x onerror=alert(1)>'\"`${x}" + "é" * 60
+WITHOUT_WEBGPU = "delete WorkerNavigator.prototype.gpu;"
+
+
+def write_page(model, out, project, *options):
+    return main(["page", *map(str, (model, "--out", out, "--tfjs", project, *options))])
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -50,3 +58,8 @@ def verdict(page):
     unfinished = "[data-state=loading], [data-state=running]"
     page.wait_for_selector(f"#verdict:not({unfinished})", timeout=240_000)
     return page.inner_text("#headline")
+
+
+def results(page):
+    """The rows that the page offers, by backend."""
+    return {row["backend"]: row for row in json.loads(page.input_value("#results"))["results"]}
