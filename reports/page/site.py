@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import __version__
 from ...backends.tfjs.releases import required_methods
 from ...core.numerics import GLSL, LIBRARY, WGSL
 from ...core.results import FORMAT
 from ...core.tensors import Array, dtype_name
+from ...harness.guard import library_versions
 from ...harness.models.case import ModelCase
 from ...harness.models.envelope import DESCRIPTION, Envelope
 from ...models.inputs import zeros_like
@@ -62,7 +62,7 @@ def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
     data = {"topology": source.description.encode(), "weights": source.data, "tensors": tensors}
     manifest = {
         "format": FORMAT,
-        "kernelproof": __version__,
+        "versions": library_versions(),
         "tfjs": bundles.release,
         "subject": case.subject,
         "seed": case.seed,

@@ -40,7 +40,7 @@ export function toResults(manifest, trials) {
     format: manifest.format,
     seed: manifest.seed,
     complete: trials.length === Object.keys(manifest.backends).length,
-    versions: {kernelproof: manifest.kernelproof},
+    versions: manifest.versions,
     backends: Object.fromEntries(trials.map(t => [`tfjs-${t.backend}`, backendInfo(manifest, t)])),
     // As in a run with no --backend, one that the device doesn't have is no failure.
     results: trials.filter(t => t.status !== 'unavailable').map(t => row(manifest, t)),
