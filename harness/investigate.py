@@ -69,7 +69,8 @@ def _shrink_and_confirm(runner: Runner, failure: Outcome, mismatch: Mismatch) ->
     shrinker = Shrinker(runner, failure, lambda outcome: mismatch.like(outcome.mismatch), budget)
     runner.expect_reset()
     smallest = shrinker.shrink()
-    traits = shrinker.essential_traits()
+    # A choice that shrinking changed fails both ways, so the finding must not depend on it.
+    traits = shrinker.essential_traits() & failure.traits
     confirmed = attempt_afresh(runner, smallest)
     runner.expect_reset()  # where there is one fault there are usually more
     if not confirmed.mismatch or not mismatch.like(confirmed.mismatch):
