@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Literal
 
 from .errors import unknown
@@ -43,6 +44,7 @@ class NumericModel:
     full_range: bool = True  # False: shaders' limits on divisors, pow and atan2 apply
     fast_convolution: bool = False  # Winograd or FFT, which the sum bound doesn't cover
     convolution_offset: float = 0  # a constant that each sum starts from and subtracts at its end
+    storage: Literal["float16"] | None = None  # of float32 tensors, between one pass and the next
 
 
 def _ulps(**ulps: float) -> dict[str, Accuracy]:
@@ -94,6 +96,14 @@ GLSL = NumericModel(
 )
 
 MODELS = {model.name: model for model in (LIBRARY, OPENCL, GLSL, WGSL)}
+
+
+@cache
+def in_half_floats(model: NumericModel) -> NumericModel:
+    """The same arithmetic on a device that can only store float16."""
+    if model.storage:
+        return model
+    return replace(model, name=f"{model.name}, stored as float16", storage="float16")
 
 
 def numeric_model(model: NumericModel | str) -> NumericModel:

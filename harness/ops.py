@@ -9,6 +9,7 @@ from ..core.results import Finding, Result, Status, status_of
 from ..reference.op import Op
 from ..reference.registry import get_op
 from ..reference.traits import traits_of
+from .faults import sweep_case, telling
 from .investigate import explain_note
 from .outcome import Outcome, Prepared, conclude
 from .runner import Runner
@@ -27,7 +28,11 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
         return None
     if name not in runner.description.ops:
         return _missing(session, runner, name)
-    return _OpCheck(session, runner, op).run(session.cases(op, runner))
+    check = _OpCheck(session, runner, op)
+    result = check.run(session.cases(op, runner))
+    if check.to_sweep:
+        return session.baseline.excuse(sweep_case(runner, check.to_sweep.prepared).add_to(result))
+    return result
 
 
 def _missing(session: Session, runner: Runner, name: str) -> Result:
@@ -53,6 +58,7 @@ class _OpCheck:
         self._notes: dict[str, Outcome] = {}
         self._traits: set[str] = set()
         self._worst = 0.0
+        self.to_sweep: Outcome | None = None  # a case that passed, to run under the faults
 
     def run(self, cases: Iterable[Prepared]) -> Result:
         source = iter(cases)
@@ -127,6 +133,8 @@ class _OpCheck:
             self._triage.add(outcome)
             return
         self._worst = max(self._worst, verdict.worst)
+        if self._runner.faults and outcome.judged:
+            self.to_sweep = min(self.to_sweep or outcome, outcome, key=telling)
         for reason in verdict.notes:
             self._noted[reason] += 1
             if reason not in self._notes or outcome.case.size < self._notes[reason].case.size:

@@ -8,6 +8,7 @@ from ..core.case import Case, CaseFile
 from ..core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ..core.numerics import NumericModel
 from ..reference.bounded import Bounded
+from ..reference.half import as_stored
 from ..reference.op import Op
 from ..reference.traits import traits_of
 from .judge import Verdict, judge, refusal_note
@@ -29,12 +30,12 @@ class Prepared:
 
     def expected(self, model: NumericModel) -> list[Bounded]:
         if model not in self._expected:
-            self._expected[model] = self.op.expect(self.case, model)
+            self._expected[model] = as_stored(self.op, model).expect(self.case, model)
         return self._expected[model]
 
     def vet(self, model: NumericModel) -> None:
         """For a case that no strategy made. Raises InvalidCall."""
-        self._expected[model] = self.op.expect_unvetted(self.case, model)
+        self._expected[model] = as_stored(self.op, model).expect_unvetted(self.case, model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,8 @@ class Outcome:
 def conclude(prepared: Prepared, model: NumericModel, answer: Answer) -> Outcome:
     expected = prepared.expected(model)
     if answer.outputs is not None:
-        verdict = judge(prepared.op, prepared.case, model, expected, answer.outputs)
+        op = as_stored(prepared.op, model)
+        verdict = judge(op, prepared.case, model, expected, answer.outputs)
         if answer.leaked and not verdict.mismatch:
             plural = "s" * (answer.leaked > 1)
             verdict.mismatch = Mismatch("leak", f"it leaks {answer.leaked} buffer{plural} per call")

@@ -9,6 +9,7 @@ from ..core.numerics import LIBRARY, MODELS
 from ..core.results import Finding, Result, Status, status_of
 from ..core.tensors import dtype_name
 from ..reference.registry import get_op
+from .faults import sweep_case
 from .investigate import Diagnosis
 from .judge import judge
 from .outcome import Prepared, attempt
@@ -81,7 +82,7 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
                 finding = replace(finding, known=True, reason=entry.reason, link=entry.link)
         findings = (finding,)
     notes = [Diagnosis("value", note, outcome.traits, witness) for note in sorted(verdict.notes)]
-    return replace(
+    result = replace(
         result,
         status=status_of(findings, judged=outcome.judged),
         cases=1,
@@ -93,3 +94,6 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
         unjudged=verdict.unjudged,
         worst=round(verdict.worst, 4),
     )
+    if runner.faults and result.status is Status.PASS:
+        return session.baseline.excuse(sweep_case(runner, saved.prepared).add_to(result))
+    return result

@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ..backends.catalog import BUILT_IN, BackendSpec
+from ..backends.faults.loading import load_under_profile, unload
 from ..core.case import Case
 from ..core.errors import Unavailable
 from ..core.mismatch import Mismatch
-from ..core.numerics import MODELS, NumericModel
+from ..core.numerics import MODELS, NumericModel, in_half_floats
+from ..core.profile import Point
 from ..core.results import BackendInfo
 from ..core.settings import Settings
+from ..reference.half import uploaded
 from ..reference.op import family_of
 from ..reference.registry import all_ops
 from . import tasks
@@ -21,6 +24,17 @@ from .worker import InProcessWorker, Worker, WorkerLost
 T = TypeVar("T")
 
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
+
+
+class _InProcessUnderProfile(InProcessWorker):
+    def __init__(self, spec: BackendSpec) -> None:
+        self._backend = load_under_profile(spec)
+
+    def close(self) -> None:
+        super().close()
+        unload(self._backend)
+
+    finish = close
 
 
 class Runner:
@@ -54,7 +68,17 @@ class Runner:
     def model(self) -> NumericModel:
         """The shared object where there is one, so that backends share their bounds."""
         own = self.description.model
-        return next((model for model in MODELS.values() if vars(model) == vars(own)), own)
+        shared = (*MODELS.values(), *map(in_half_floats, MODELS.values()))
+        return next((model for model in shared if vars(model) == vars(own)), own)
+
+    @property
+    def faults(self) -> dict[str, Point]:
+        """Those of the profile that reach this backend."""
+        return emulated.faults if (emulated := self.description.emulated) else {}
+
+    def as_sent(self, case: Case) -> Case:
+        """A device may round an upload either way, so it is sent what needs no rounding."""
+        return uploaded(case) if self.model.storage else case
 
     @cached_property
     def info(self) -> BackendInfo:
@@ -62,15 +86,18 @@ class Runner:
             device = self.description.device
         except Unavailable as reason:
             return BackendInfo(False, reason=str(reason), argument=self.spec.argument)
+        emulated = self.description.emulated
         return BackendInfo(
             True,
-            device.name,
+            emulated.describe(device.name) if emulated else device.name,
             device.versions,
             software=device.software,
             numeric_model=self.model.name,
             argument=self.spec.argument,
             untested=tuple(sorted(self.description.ops - all_ops().keys())),
-            details=device.details,
+            details={**device.details, "profile": emulated.to_json()}
+            if emulated
+            else device.details,
         )
 
     @cached_property
@@ -85,7 +112,7 @@ class Runner:
             self.history.clear()
             try:
                 self._worker = (
-                    InProcessWorker(self.spec)
+                    _InProcessUnderProfile(self.spec)
                     if self._in_process
                     else self._spare or Worker(self.spec, self._memory_cap)
                 )
@@ -110,7 +137,8 @@ class Runner:
         """One answer per case, ending early after one that cost the worker."""
         done = 0
         try:
-            for answer in self.stream(tasks.answer_all, cases, timeout=timeout):
+            sent = [self.as_sent(case) for case in cases]
+            for answer in self.stream(tasks.answer_all, sent, timeout=timeout):
                 yield answer
                 self.history.append(cases[done])
                 done += 1

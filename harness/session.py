@@ -7,6 +7,7 @@ from typing import Self
 from ..backends.catalog import select_backends
 from ..core.baseline import Baseline
 from ..core.errors import unknown
+from ..core.profile_file import read_profile
 from ..core.settings import SUITES, Settings
 from ..reference.op import Op
 from ..reference.registry import select_ops
@@ -23,6 +24,8 @@ class Session:
         for suite in settings.suites:
             if suite not in SUITES:
                 raise unknown("suite", suite, SUITES)
+        if settings.profile is not None:
+            read_profile(settings.profile)
         self.settings = settings
         self.ops = select_ops(settings.ops)
         self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()

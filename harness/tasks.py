@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..backends.base import Backend, Device
+from ..backends.faults.loading import emulator_of
 from ..backends.loading import failed_to_start
 from ..core.case import Case
 from ..core.errors import (
@@ -21,7 +22,8 @@ from ..core.errors import (
     one_line,
 )
 from ..core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
-from ..core.numerics import NumericModel, numeric_model
+from ..core.numerics import NumericModel, in_half_floats, numeric_model
+from ..core.profile import Emulated
 from ..core.tensors import Array, as_tensor, identical
 
 
@@ -32,6 +34,7 @@ class Description:
     model: NumericModel
     device: Device
     default_examples: int
+    emulated: Emulated | None = None  # None: no profile was asked for
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,14 @@ def describe(backend: Backend) -> Iterator[Description]:
         details = json.loads(json.dumps(dict(device.details), default=str))
         device = Device(str(device.name), versions, bool(device.software), details)
         model = numeric_model(backend.numeric_model)
+        emulated = emulator.emulated if (emulator := emulator_of(backend)) else None
     except KernelproofError:
         raise
     except Exception as error:
         raise Unavailable(failed_to_start(error)) from None
-    yield Description(str(name), ops, model, device, backend.default_examples)
+    if emulated and "half_float" in emulated.applied:
+        model = in_half_floats(model)
+    yield Description(str(name), ops, model, device, backend.default_examples, emulated)
 
 
 def dirty_heap(backend: Backend) -> Iterator[None]:
@@ -76,15 +82,22 @@ def answer_all(backend: Backend, cases: Iterable[Case]) -> Iterator[Answer]:
         yield answer(backend, case)
 
 
-def answer(backend: Backend, case: Case) -> Answer:
+def answer(backend: Backend, case: Case, fault: str | None = None, point: int = 0) -> Answer:
+    """Under a profile, a clear error that the device caused counts as declining the case."""
+    emulator = emulator_of(backend)
     try:
+        if emulator:
+            emulator.arm(fault, point)
         first = _attempt(backend, case)
         # What a first call keeps may be a cache. A leak grows again.
         return replace(first, leaked=_attempt(backend, case).leaked) if first.leaked else first
     except Unsupported as reason:
         return Answer(declined=one_line(reason, 160) or "no reason given")
     except (Exception, SystemExit) as error:
-        return Answer(mismatch=mismatch_of(error))
+        mismatch = mismatch_of(error)
+        if emulator and emulator.explains(mismatch):
+            return Answer(declined=one_line(error, 160))
+        return Answer(mismatch=mismatch)
 
 
 def mismatch_of(error: BaseException) -> Mismatch:

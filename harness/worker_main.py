@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from ..backends.loading import load_backend
+from ..backends.faults.loading import load_under_profile
 from ..core.errors import HarnessError, KernelproofError
 from .channel import DONE, ITEM, LENGTH, RAISED, frame
 
@@ -23,7 +23,7 @@ def _requests(channel: socket.socket) -> Iterator[Any]:
 def serve(channel: socket.socket) -> None:
     requests = _requests(channel)
     try:
-        backend = load_backend(next(requests))
+        backend = load_under_profile(next(requests))
     except KernelproofError as error:
         channel.sendall(frame((RAISED, _portable(error))))
         return

@@ -5,6 +5,8 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...core.errors import InputChanged, Unsupported
 from ...core.tensors import Array, identical
 from ..base import Backend, Device
@@ -17,7 +19,7 @@ from .plans import PLANS
 
 @dataclass(frozen=True)
 class Statistics:
-    """Counted since the backend started. Bytes are those of the elements, without padding."""
+    """Peaks count from the last `reset_peaks`. Bytes are those of the elements, without padding."""
 
     programs_compiled: int
     live_buffers: int
@@ -25,7 +27,11 @@ class Statistics:
     peak_buffers: int
     peak_bytes: int
     largest_buffer_bytes: int
-    largest_texture_side: int | None  # None where the device has no textures
+    largest_texture: tuple[int, int] | None  # None where the device has no textures
+
+    @property
+    def largest_texture_side(self) -> int | None:
+        return max(self.largest_texture) if self.largest_texture else None
 
 
 class DeviceBackend(Backend):
@@ -45,9 +51,11 @@ class DeviceBackend(Backend):
         return self.driver.describe()
 
     def upload(self, array: Array) -> Tensor:
+        self._recover()
         return self._memory.upload(array)
 
     def download(self, tensor: Tensor) -> Array:
+        self._recover()
         return self._memory.download(tensor)
 
     def retain(self, tensor: Tensor) -> None:
@@ -62,8 +70,9 @@ class DeviceBackend(Backend):
         """The op's outputs, on the device. One that moves no element aliases its input."""
         if op not in PLANS:
             raise Unsupported(f"{self.name} has no kernel for {op}")
+        self._recover()
         for tensor in inputs.values():
-            self._memory.require_live(tensor.buffer)
+            self._memory.require_intact(tensor.buffer)
         plan, job = PLANS[op], Job(self._memory, self._programs)
         self._ran_on_host = plan.on_host
         try:
@@ -85,12 +94,33 @@ class DeviceBackend(Backend):
             outputs = self.execute(op, tensors, attrs)
             results = [self.download(output) for output in outputs]
             for name, array in inputs.items():
-                if not identical(self.download(tensors[name]), array):
+                if not identical(self.download(tensors[name]), self._as_stored(array)):
                     raise InputChanged(name)
             return results
         finally:
             for tensor in (*tensors.values(), *outputs):
                 self.release(tensor)
+
+    def _as_stored(self, array: Array) -> Array:
+        if self.driver.half_floats and array.dtype == np.float32:
+            with np.errstate(over="ignore"):
+                return array.astype(np.float16).astype(np.float32)
+        return array
+
+    def _recover(self) -> None:
+        if self.driver.lost:
+            self._memory.abandon()
+            self._programs.clear()
+            self.driver.restart()
+
+    def forget_programs(self) -> None:
+        """Each is compiled again when it is next needed."""
+        self._recover()
+        self._programs.clear()
+        self.driver.drop_programs()
+
+    def reset_peaks(self) -> None:
+        self._memory.reset_peaks()
 
     def ran_on_host(self) -> bool:
         return self._ran_on_host
@@ -107,7 +137,7 @@ class DeviceBackend(Backend):
             peak_buffers=memory.peak_buffers,
             peak_bytes=memory.peak_bytes,
             largest_buffer_bytes=memory.largest_buffer_bytes,
-            largest_texture_side=memory.largest_texture_side,
+            largest_texture=memory.largest_texture,
         )
 
     def close(self) -> None:

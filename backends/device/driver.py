@@ -20,6 +20,8 @@ class Driver(ABC):
 
     # How many terms one element may loop over in one launch. Longer loops take several passes.
     terms_per_pass: int
+    half_floats = False  # it stores float32 tensors as float16
+    lost = False  # the last failure took the context, with every buffer and program
 
     @abstractmethod
     def describe(self) -> Device: ...
@@ -41,7 +43,14 @@ class Driver(ABC):
 
     @abstractmethod
     def compile(self, kernel: Kernel, scalar: Scalar) -> Any:
-        """A program for `launch`, with T as `scalar`. It lasts until `close`."""
+        """A program for `launch`, with T as `scalar`. It lasts until `drop_programs`."""
+
+    @abstractmethod
+    def drop_programs(self) -> None: ...
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Replace a lost context. Its handles are gone, and must not be freed."""
 
     @abstractmethod
     def launch(
@@ -52,6 +61,6 @@ class Driver(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def texture_side(self, handle: Any) -> int | None:
-        """The longer side of the handle's texture, where it is one."""
+    def texture_size(self, handle: Any) -> tuple[int, int] | None:
+        """The width and height of the handle's texture, where it is one."""
         return None

@@ -21,6 +21,7 @@ class Job:
     def __init__(self, memory: Memory, programs: dict[tuple[Kernel, Scalar], Any]) -> None:
         self._memory = memory
         self._driver = memory.driver
+        self.half_floats = memory.driver.half_floats
         self._programs = programs
         self._owned: set[Buffer] = set()
 

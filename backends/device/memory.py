@@ -19,8 +19,9 @@ MAX_ELEMENTS = 2**30
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    handle: Any
+    handle: Any  # None once it is lost with its context
     count: int
+    size: int  # in bytes
     references: int = 1
 
 
@@ -58,10 +59,13 @@ class Memory:
         self.driver = driver
         self.live: set[Buffer] = set()
         self.live_bytes = 0
-        self.peak_buffers = 0
-        self.peak_bytes = 0
+        self.reset_peaks()
+
+    def reset_peaks(self) -> None:
+        self.peak_buffers = len(self.live)
+        self.peak_bytes = self.live_bytes
         self.largest_buffer_bytes = 0
-        self.largest_texture_side: int | None = None
+        self.largest_texture: tuple[int, int] | None = None
 
     def allocate(self, shape: Shape, dtype: str, values: Array | None = None) -> Tensor:
         count = math.prod(shape)
@@ -69,14 +73,16 @@ class Memory:
             raise ValueError(f"a tensor cannot have the shape {list(shape)}")
         if count > MAX_ELEMENTS:
             raise DeviceError(f"a tensor of shape {list(shape)} exceeds {MAX_ELEMENTS} elements")
-        buffer = Buffer(self.driver.allocate(max(count, 1), scalar_of(dtype), values), count)
+        handle = self.driver.allocate(max(count, 1), scalar_of(dtype), values)
+        halved = self.driver.half_floats and dtype == "float32"
+        buffer = Buffer(handle, count, count * (2 if halved else ELEMENT_BYTES))
         self.live.add(buffer)
-        self.live_bytes += count * ELEMENT_BYTES
+        self.live_bytes += buffer.size
         self.peak_buffers = max(self.peak_buffers, len(self.live))
         self.peak_bytes = max(self.peak_bytes, self.live_bytes)
-        self.largest_buffer_bytes = max(self.largest_buffer_bytes, count * ELEMENT_BYTES)
-        if side := self.driver.texture_side(buffer.handle):
-            self.largest_texture_side = max(self.largest_texture_side or 0, side)
+        self.largest_buffer_bytes = max(self.largest_buffer_bytes, buffer.size)
+        if size := self.driver.texture_size(handle):
+            self.largest_texture = max(self.largest_texture or size, size, key=math.prod)
         return Tensor(buffer, shape, dtype)
 
     def upload(self, array: Array) -> Tensor:
@@ -85,7 +91,7 @@ class Memory:
         return self.allocate(array.shape, dtype, values if array.size else None)
 
     def download(self, tensor: Tensor) -> Array:
-        self.require_live(tensor.buffer)
+        self.require_intact(tensor.buffer)
         if not tensor.size:
             return np.empty(tensor.shape, DTYPES[tensor.dtype])
         values = self.driver.read(tensor.buffer.handle, tensor.size, SCALARS[tensor.dtype])
@@ -105,11 +111,22 @@ class Memory:
         if buffer not in self.live:
             raise ValueError("the tensor has been released, or belongs to another backend")
 
+    def require_intact(self, buffer: Buffer) -> None:
+        self.require_live(buffer)
+        if buffer.handle is None:
+            raise DeviceError("the tensor was lost with the device's context; upload it again")
+
+    def abandon(self) -> None:
+        """The context is gone. Its tensors can still be released, and nothing else."""
+        for buffer in self.live:
+            buffer.handle = None
+
     def clear(self) -> None:
         for buffer in list(self.live):
             self._free(buffer)
 
     def _free(self, buffer: Buffer) -> None:
         self.live.remove(buffer)
-        self.live_bytes -= buffer.count * ELEMENT_BYTES
-        self.driver.free(buffer.handle)
+        self.live_bytes -= buffer.size
+        if buffer.handle is not None:
+            self.driver.free(buffer.handle)

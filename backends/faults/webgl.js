@@ -16,7 +16,8 @@
 //   lose_context       the context is lost just before this draw
 //
 // `webglFaults.arm({fail_link: 2})` replaces the last three keys and counts afresh.
-// `webglFaults.report()` gives the counts since then, and how often a call was made to fail.
+// `webglFaults.report()` gives the counts since then, how often a call was made to fail, and the
+// peaks of memory since `webglFaults.measure()`.
 
 (() => {
   const limits = globalThis.WEBGL_FAULTS ?? {};
@@ -29,11 +30,15 @@
 
   const storage = new WeakMap();  // of each texture
   const errors = new WeakMap();  // of each context, until getError is called
-  let faults, counts, liveBytes = 0;
+  let faults, counts, peaks, liveBytes = 0;
 
   function arm(chosen) {
     faults = chosen;
-    counts = {allocations: 0, links: 0, draws: 0, struck: 0, peak_bytes: liveBytes, largest_side: 0};
+    counts = {allocations: 0, links: 0, draws: 0, struck: 0};
+  }
+
+  function measure() {
+    peaks = {peak_bytes: liveBytes, largest_bytes: 0, largest_texture: [0, 0]};
   }
 
   function strikes(counter, fault) {
@@ -70,8 +75,10 @@
     if (total > (limits.memory_bytes ?? Infinity)) return refuse(gl, gl.OUT_OF_MEMORY);
     storage.set(texture, {bytes, float32});
     liveBytes = total;
-    counts.peak_bytes = Math.max(counts.peak_bytes, total);
-    counts.largest_side = Math.max(counts.largest_side, side);
+    peaks.peak_bytes = Math.max(peaks.peak_bytes, total);
+    peaks.largest_bytes = Math.max(peaks.largest_bytes, bytes);
+    const [widest, highest] = peaks.largest_texture;
+    if (width * height > widest * highest) peaks.largest_texture = [width, height];
     return call();
   }
 
@@ -141,5 +148,6 @@
   });
 
   arm(limits);
-  globalThis.webglFaults = {arm, report: () => ({...counts})};
+  measure();
+  globalThis.webglFaults = {arm, measure, report: () => ({...counts, ...peaks})};
 })();

@@ -35,10 +35,24 @@ class OpenCLDriver(Driver):
         self._cl = cl
         self._device = device
         self._max_buffer_bytes = device.max_mem_alloc_size
-        self._context = cl.Context([device])
-        self._queue = cl.CommandQueue(self._context)
         # A build costs the same for one kernel as for sixty, so a whole file is built at once.
         self._modules: dict[tuple[str, Scalar], Any] = {}
+        self._connect()
+
+    def _connect(self) -> None:
+        self._context = self._cl.Context([self._device])
+        self._queue = self._cl.CommandQueue(self._context)
+
+    def restart(self) -> None:
+        self.drop_programs()
+        try:
+            self._connect()
+        except self._cl.Error as error:
+            raise self._failure("replace its lost context", error) from error
+        self.lost = False
+
+    def drop_programs(self) -> None:
+        self._modules.clear()
 
     def describe(self) -> Device:
         device = self._device
@@ -66,7 +80,7 @@ class OpenCLDriver(Driver):
             return self._cl.Buffer(self._context, flags, size, values)
         except self._cl.Error as error:
             limit = f"the device's largest is {self._max_buffer_bytes}"
-            raise _failure(f"allocate a buffer of {size} bytes ({limit})", error) from error
+            raise self._failure(f"allocate a buffer of {size} bytes ({limit})", error) from error
 
     def free(self, handle: Any) -> None:
         handle.release()
@@ -76,7 +90,7 @@ class OpenCLDriver(Driver):
         try:
             self._cl.enqueue_copy(self._queue, values, handle)
         except self._cl.Error as error:
-            raise _failure("read a buffer", error) from error
+            raise self._failure("read a buffer", error) from error
         return values
 
     def compile(self, kernel: Kernel, scalar: Scalar) -> Program:
@@ -90,7 +104,7 @@ class OpenCLDriver(Driver):
                 cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device
             )
         except cl.Error as error:
-            raise _failure(f"compile the kernel {kernel.name}", error) from error
+            raise self._failure(f"compile the kernel {kernel.name}", error) from error
         return Program(entry, min(_GROUP_SIZE, most))
 
     def launch(
@@ -103,11 +117,20 @@ class OpenCLDriver(Driver):
             items = -(-count // group) * group
             self._cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,))
         except self._cl.Error as error:
-            raise _failure(f"launch the kernel {kernel.function_name}", error) from error
+            raise self._failure(f"launch the kernel {kernel.function_name}", error) from error
 
     def close(self) -> None:
-        self._modules.clear()
-        self._queue.finish()
+        self.drop_programs()
+        if not self.lost:
+            self._queue.finish()
+
+    def _failure(self, action: str, error: Exception) -> DeviceError:
+        try:
+            self._queue.finish()
+        except self._cl.Error:  # no status says so, but only a lost context fails an empty call
+            self.lost = True
+        lost = "its context is lost: " * self.lost
+        return DeviceError(f"OpenCL could not {action}: {lost}{one_line(error, 800)}")
 
 
 def _source(module: str, scalar: Scalar) -> str:
@@ -124,7 +147,3 @@ def _entry(kernel: Kernel, scalar: Scalar) -> str:
     return _ENTRY.substitute(
         name=kernel.name, result=result, tensors=tensors, call=kernel.call(scalar)
     )
-
-
-def _failure(action: str, error: Exception) -> DeviceError:
-    return DeviceError(f"OpenCL could not {action}: {one_line(error, 800)}")

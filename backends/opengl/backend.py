@@ -1,10 +1,11 @@
 """The `opengl` backend: fragment shaders over textures, as WebGL computes, with no display."""
 
 import sys
+from functools import partial
 from typing import Any
 
 from ...core.errors import Unavailable, UsageError, one_line
-from ...core.numerics import GLSL
+from ...core.numerics import GLSL, in_half_floats
 from ..device.backend import DeviceBackend
 from .driver import GL_VERSION, OpenGLDriver
 
@@ -17,6 +18,8 @@ class OpenGL(DeviceBackend):
         if options:
             raise UsageError(f"opengl takes no options; remove {next(iter(options))!r}")
         super().__init__(open_driver())
+        if self.driver.half_floats:
+            self.numeric_model = in_half_floats(GLSL)
 
 
 def open_driver() -> OpenGLDriver:
@@ -28,12 +31,12 @@ def open_driver() -> OpenGLDriver:
         ) from error
     # macOS and Windows have no EGL, and need none to draw without a window.
     settings: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
+    connect = partial(moderngl.create_standalone_context, require=GL_VERSION, **settings)
     try:
-        context = moderngl.create_standalone_context(require=GL_VERSION, **settings)
+        return OpenGLDriver(moderngl, connect)
     except Exception as error:  # glcontext raises the base class
         fix = "run: sudo apt-get install libegl1 libgl1 libgl1-mesa-dri"
         raise Unavailable(
             f"no OpenGL 3.3 context ({one_line(error)}); "
             + (fix if settings else "install the graphics card's driver")
         ) from error
-    return OpenGLDriver(moderngl, context)

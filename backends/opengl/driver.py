@@ -1,6 +1,6 @@
 """The calls to OpenGL, through moderngl. A tensor is a texture, and a launch draws into one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
@@ -21,7 +21,6 @@ _VERSION = f"#version {GL_VERSION} core\n"
 _PRELUDE = (files(__package__) / "prelude.glsl").read_text("utf-8")
 _VERTEX = (files(__package__) / "vertex.glsl").read_text("utf-8")
 _ENTRY = Template((files(__package__) / "entry.glsl").read_text("utf-8"))
-_FORMATS = {"float": "f4", "int": "i4"}
 _SAMPLERS = {"float": "Floats", "int": "Ints"}
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "software")
 
@@ -52,17 +51,50 @@ class OpenGLDriver(Driver):
 
     _current: ClassVar["OpenGLDriver | None"] = None
 
-    def __init__(self, moderngl: Any, context: Any) -> None:
+    def __init__(self, moderngl: Any, connect: Callable[[], Any]) -> None:
         self._gl = moderngl
-        self._context = context
-        self._info = context.info
+        self._connect = connect
+        self._open()
+        self._info = self._context.info
         self.max_texture_size: int = min(
             self._info["GL_MAX_TEXTURE_SIZE"], *self._info["GL_MAX_VIEWPORT_DIMS"]
         )
+        self.half_floats = not self._renders_to("f4")
+        self._formats = {"float": "f2" if self.half_floats else "f4", "int": "i4"}
+
+    def _open(self) -> None:
+        self._context: Any = self._connect()
+        self._programs: list[Program] = []
         # Bound between draws: releasing the bound framebuffer makes a later call fail.
-        self._idle = context.simple_framebuffer((1, 1))
+        self._idle = self._context.simple_framebuffer((1, 1))
         self._idle.use()
         OpenGLDriver._current = self
+
+    def _renders_to(self, dtype: str) -> bool:
+        texture = self._context.texture((1, 1), 1, dtype=dtype)
+        try:
+            self._context.framebuffer([texture]).release()
+        except self._gl.Error:
+            return False
+        finally:
+            texture.release()
+        return True
+
+    def restart(self) -> None:
+        self.close()
+        try:
+            self._open()
+        except Exception as error:  # glcontext raises the base class
+            message = f"OpenGL could not replace its lost context: {one_line(error)}"
+            raise DeviceError(message) from error
+        self.lost = False
+
+    def drop_programs(self) -> None:
+        self._make_current()
+        while self._programs:
+            triangle = self._programs.pop().triangle
+            triangle.program.release()
+            triangle.release()
 
     def describe(self) -> Device:
         renderer = self._info["GL_RENDERER"]
@@ -74,6 +106,7 @@ class OpenGLDriver(Driver):
                 "vendor": self._info["GL_VENDOR"],
                 "max_texture_size": self.max_texture_size,
                 "max_buffer_bytes": self.max_texture_size**2 * ELEMENT_BYTES,
+                "float_textures": "float16" if self.half_floats else "float32",
             },
         )
 
@@ -85,10 +118,13 @@ class OpenGLDriver(Driver):
         )
         if height > self.max_texture_size:
             raise DeviceError(f"OpenGL could not {action}")
+        dtype = self._formats[scalar]
         if values is not None:
-            values = np.concatenate([values, np.zeros(width * height - count, values.dtype)])
+            padding = np.zeros(width * height - count, dtype)
+            with np.errstate(all="ignore"):
+                values = np.concatenate([values, padding], dtype=dtype)
         try:
-            texture = self._context.texture((width, height), 1, values, dtype=_FORMATS[scalar])
+            texture = self._context.texture((width, height), 1, values, dtype=dtype)
         except self._gl.Error as error:
             raise self._failure(action, error) from error
         texture.filter = (self._gl.NEAREST, self._gl.NEAREST)
@@ -103,18 +139,18 @@ class OpenGLDriver(Driver):
         self._make_current()
         handle.release()
 
-    def texture_side(self, handle: Any) -> int:
-        return int(max(handle.size))
+    def texture_size(self, handle: Any) -> tuple[int, int]:
+        return handle.width, handle.height
 
     def read(self, handle: Any, count: int, scalar: Scalar) -> Array:
         self._make_current()
-        padded = np.empty(handle.width * handle.height, STORAGE[scalar])
+        padded = np.empty(handle.width * handle.height, self._formats[scalar])
         try:
             handle.read_into(padded)
         except self._gl.Error as error:
             raise self._failure("read a texture", error) from error
         self._check("read a texture")
-        return padded[:count]
+        return padded[:count].astype(STORAGE[scalar], copy=False)
 
     def compile(self, kernel: Kernel, scalar: Scalar) -> Program:
         self._make_current()
@@ -133,7 +169,9 @@ class OpenGLDriver(Driver):
             triangle.release()
             shaders.release()
             raise
-        return Program(kernel.name, triangle, shaders["parameters"], shaders["output_width"])
+        program = Program(kernel.name, triangle, shaders["parameters"], shaders["output_width"])
+        self._programs.append(program)
+        return program
 
     def launch(
         self, program: Program, output: Any, count: int, inputs: Sequence[Any], parameters: bytes
@@ -159,9 +197,10 @@ class OpenGLDriver(Driver):
         self._check(action)
 
     def close(self) -> None:
-        self._make_current()
-        self._context.release()
-        OpenGLDriver._current = None
+        if self._context:  # a failed restart leaves none
+            self._make_current()
+            self._context.release()
+        self._context = OpenGLDriver._current = None
 
     def _make_current(self) -> None:
         """Calls go to the current context, which may be another backend's."""
@@ -179,7 +218,10 @@ class OpenGLDriver(Driver):
         for _ in range(8):
             if self._context.error == "GL_NO_ERROR":
                 break
-        return DeviceError(f"OpenGL could not {action}: {one_line(cause, 800)}")
+        self._idle.use()  # only a lost context fails this call
+        self.lost = self._context.error != "GL_NO_ERROR"
+        cause = "its context is lost" if self.lost else one_line(cause, 800)
+        return DeviceError(f"OpenGL could not {action}: {cause}")
 
 
 def _fragment_source(kernel: Kernel, scalar: Scalar) -> str:

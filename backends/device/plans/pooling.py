@@ -24,7 +24,8 @@ def _winners(
     job: Job, x: Tensor, best: Tensor, windows: Windows, lifts: Tensor | None = None
 ) -> Tensor:
     lifting = {"lifted": bool(lifts), "lifts": lifts or x}
-    return _fold(job, "winning_tap", windows, "Minimum", x=x, best=best, **lifting)
+    slack = 2**-10 if lifts and job.half_floats else 0.0
+    return _fold(job, "winning_tap", windows, "Minimum", x=x, best=best, slack=slack, **lifting)
 
 
 def _per_cell(job: Job, x: Tensor, windows: Windows) -> Tensor:
