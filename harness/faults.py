@@ -12,6 +12,7 @@ from ..backends.base import Backend
 from ..backends.faults.emulator import Emulator, Tally
 from ..backends.faults.loading import emulator_of
 from ..core.case import Case
+from ..core.errors import one_line
 from ..core.mismatch import Mismatch
 from ..core.profile import SWEEP
 from ..core.results import Finding, Result, status_of
@@ -61,8 +62,9 @@ def never_struck(fault: str, point: int) -> str:
     return f"not tested {when(fault, point)}, as it makes no such call"
 
 
-def leak_of(count: int) -> Mismatch:
-    return Mismatch("leak", f"it leaks {count} buffer{'s' * (count > 1)}")
+def leak_of(count: int, error: str | None) -> Mismatch:
+    after = f" after the error `{one_line(error, 160)}`" if error else ""
+    return Mismatch("leak", f"it leaks {count} buffer{'s' * (count > 1)}{after}")
 
 
 def cooled(backend: Backend, fault: str | None) -> tuple[Emulator, int | None]:
@@ -144,4 +146,6 @@ def _try_point(
     again = attempt(runner, prepared)
     if problem := again.answer.declined or (again.mismatch and again.mismatch.message):
         breaches.append(Mismatch("state", f"it does not work again afterwards: {problem}"))
-    return outcome, [*breaches, leak_of(after.leaked)] if after.leaked else breaches
+    if after.leaked:
+        breaches.append(leak_of(after.leaked, given.declined))
+    return outcome, breaches

@@ -28,7 +28,7 @@ self.run = run
 def check(tmp_path):
     def checked(backend, profile, op="Add", **settings):
         (path := tmp_path / "device.toml").write_text(profile)
-        settings = Settings(backends=(backend,), profile=str(path), examples=8, **settings)
+        settings = Settings(backends=(backend,), profile=str(path), examples=24, **settings)
         with Session(settings) as session:
             (runner,) = session.runners
             return check_op(session, runner, op), runner.info
