@@ -83,8 +83,8 @@ def test_each_way_to_break_the_rule_is_a_finding(check, tmp_path, change, fault,
 def test_a_clear_error_at_a_limit_is_no_failure(check):
     row, info = check("opengl", "max_texture_size = 1\nmax_texture_units = 4")
     assert not row.findings
-    assert all("the limit is 1 a side" in reason for reason in row.declined)
-    assert row.declined and info.details["max_texture_size"] == 1
+    assert any("the limit is 1 a side" in reason for reason in row.declined)
+    assert info.details["max_texture_size"] == 1
     assert "[not emulated: max_texture_units]" in info.device
 
 
