@@ -47,7 +47,8 @@ def _fits(array: Array) -> bool:
 
 
 def narrowed(array: Array, *, known: bool = False) -> Value:
-    narrow = array.dtype.kind in "iu" and _fits(array)
+    """An input that a device holds already is left as it is."""
+    narrow = array.dtype.kind in "iu" and array.dtype != np.int32 and _fits(array)
     return Value(array.astype(np.int32, copy=False) if narrow else array, dtype_name(array), known)
 
 

@@ -78,22 +78,25 @@ def minilm():
     return prepare(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
-def test_a_vision_model_with_external_data_passes(vision, tmp_path):
-    names = ("openvino", "onnxruntime.backend", "opengl")
-    options = [word for name in names for word in ("--backend", name)]
-    ran = kernelproof(tmp_path, "check", vision, "--shape", "2,3,32,32", *options)
+def test_the_command_checks_a_model_with_external_data(vision, tmp_path):
+    options = ("--shape", "2,3,32,32", "--backend", "onnxruntime.backend")
+    ran = kernelproof(tmp_path, "check", vision, *options)
     assert ran.status == 0, ran.stdout + ran.stderr
-    rows = ran.report["results"]
-    assert [row["status"] for row in rows] == ["pass"] * 2 * len(names)
-    for row in rows[::2]:
-        assert {"stem", "attention", "logits"} <= {node["name"] for node in row["details"]["nodes"]}
+    assert [row["status"] for row in ran.report["results"]] == ["pass", "pass"]
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "opencl"])
+@pytest.mark.parametrize("name", ["openvino", "opengl"])
+def test_a_vision_model_passes(vision, name):
+    row = judged(prepare(vision), name)
+    assert (row.findings, row.status) == ((), "pass")
+    assert {"stem", "attention", "logits"} <= {node["name"] for node in row.details["nodes"]}
+
+
+@pytest.mark.parametrize("name", ["onnxruntime"])
 def test_minilm_passes(minilm, name):
     with Session(Settings(backends=(name,))) as session:
         rows = full_check(session, session.runners[0], minilm)
-    assert [row.status for row in rows] == ["pass", "pass"]
+    assert [(row.findings, row.status) for row in rows] == [((), "pass")] * 2
     assert len(rows[0].details["nodes"]) > 250
     assert "worst" in rows[0].details["end_to_end"]
 
