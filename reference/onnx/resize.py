@@ -73,8 +73,8 @@ def _stretches(
         ]
     assert asked is not None
     lengths = listed("sizes", asked)
-    valid = len(lengths) == len(sizes) and min(lengths) > 0
-    require(valid, "inputs.sizes: needs a positive size for each axis")
+    fits = len(lengths) == len(sizes) and min(lengths) > 0
+    require(fits, "inputs.sizes: needs a positive size for each axis")
     ratios = [Fraction(length, size) for length, size in zip(lengths, sizes, strict=True)]
     if policy == "stretch":
         return list(map(_Stretch, sizes, ratios, lengths))
