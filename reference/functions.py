@@ -49,6 +49,9 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
     if accuracy is None and name in _SHADER_BUILTINS:
         return _inheriting(value, _SHADER_BUILTINS[name](fp, x))
     direct = _within(fp, accuracy or APPROXIMATE, value, _carried(name, x, value), x)
+    if name == "log" and not fp.model.full_range:
+        # GLSL, "Exponential Functions": log is undefined for x <= 0. WGSL may assume no infinity.
+        return direct.leave_open("the logarithm of zero in a shader", np.abs(x.value) < fp.tiny)
     if accuracy is None and name in _COMPOSITES:
         # No specification has it, so a backend may approximate it or use the formula.
         composed = _COMPOSITES[name](fp, x)
@@ -64,7 +67,7 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
         # Shaders inherit pow from exp2(y·log2 x), and define it for a positive base only.
         size = replace(base, value=np.asarray(np.abs(base.value)))
         formula = function(fp, "exp", fp.mul(exponent, function(fp, "log", size)))
-        undefined = (base.value < 0) | ((base.value == 0) & (exponent.value <= 0))
+        undefined = base.value <= 0
         undefined |= np.isinf(base.value) | np.isinf(exponent.value)
         reason = "pow of a negative, zero or infinite number in a shader"
         return _inheriting(value, formula).leave_open(reason, undefined)

@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Crashed, Unavailable, UsageError, unknown
+from ...core.errors import Crashed, Unavailable, Unsupported, UsageError, unknown
 from ...core.files import read_text
 from ...core.numerics import GLSL, WGSL
+from ...core.tensors import Array
 from ..base import Device
 from . import wire
 from .adapter import SCRIPTS, TfjsBackend
@@ -16,6 +18,7 @@ from .chromium import HARDWARE, SOFTWARE, Page, find_browser, may_have_gpu
 from .packages import UNION, Package
 
 _OPTIONS = ("browser", "gpu", "init_script", "tfjs", "tfjs_load")
+_SOFTWARE_ITERATIONS = 2**25
 _SOFTWARE_RENDERER = re.compile(r"swiftshader|llvmpipe|lavapipe|basic render", re.IGNORECASE)
 
 
@@ -92,6 +95,19 @@ class BrowserBackend(TfjsBackend):
         if "crashed" in reply:  # a page whose GPU is lost may never get another
             self.close()
         return reply
+
+    def run(
+        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
+    ) -> Sequence[Array]:
+        # LRNGrad loops over the depth twice for each element. A GPU copes; on a software
+        # renderer a right answer would take minutes, and be reported as a hang.
+        if op == "LRNGrad" and self.device().software:
+            x = inputs["x"]
+            if x.size * x.shape[-1] ** 2 > _SOFTWARE_ITERATIONS:
+                raise Unsupported(
+                    "LRNGrad over so many channels is too slow on a software renderer"
+                )
+        return super().run(op, inputs, attrs)
 
     def device(self) -> Device:
         device = super().device()
