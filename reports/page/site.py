@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...backends.tfjs.releases import required_methods
-from ...core.numerics import GLSL, LIBRARY, WGSL
+from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel
 from ...core.results import FORMAT
 from ...core.tensors import Array, dtype_name
 from ...harness.guard import library_versions
 from ...harness.models.case import ModelCase
-from ...harness.models.envelope import DESCRIPTION, Envelope
+from ...harness.models.envelope import DESCRIPTION
 from ...models.inputs import zeros_like
 from .bundles import BACKENDS, Bundles
 from .folder import digest
@@ -29,7 +29,7 @@ _NUMERICS = {"webgpu": WGSL, "webgl": GLSL, "wasm": LIBRARY, "cpu": LIBRARY}
 @dataclass(frozen=True)
 class Site:
     files: Mapping[str, bytes]  # the manifest comes last, after all that it names
-    blind: tuple[str, ...]  # backends on which outputs of zeros would be within the tolerance
+    blind: tuple[str, ...]  # backends whose answers these inputs cannot confirm
 
 
 def code_files() -> dict[str, bytes]:
@@ -73,24 +73,27 @@ def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
         "backends": backends,
     }
     files[MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
-    return Site(files, tuple(name for name, entry in backends.items() if entry["blind"]))
+    return Site(files, tuple(name for name in backends if backends[name]["standard"]["blind"]))
 
 
 def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
-    envelope = case.envelope(_NUMERICS[name])
     return {
         "scripts": list(bundles.scripts(name)),
         "binaries": list(bundles.binaries(name)),
         "versions": {package.name: package.version for package in bundles.packages[name]},
-        "numericModel": _NUMERICS[name].name,
-        "tolerances": [envelope.tolerances[output] for output in case.model.source.outputs],
-        "blind": _accepts_zeros(envelope),
+        "standard": _standard(case, _NUMERICS[name]),
     }
 
 
-def _accepts_zeros(envelope: Envelope) -> bool:
-    zeros = {name: np.zeros_like(value) for name, value in envelope.outputs.items()}
-    return envelope.compare(zeros).mismatch is None
+def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
+    """What the outputs are held to."""
+    envelope, rules = case.envelope(numerics), []
+    for name in case.model.source.outputs:
+        want = envelope.outputs[name]
+        blank = envelope.compare({name: np.zeros_like(want)}, {name: want})
+        rules.append({"tolerance": envelope.tolerances[name], "blankFails": bool(blank.mismatch)})
+    confirms = any(rule["blankFails"] and rule["tolerance"] is not None for rule in rules)
+    return {"numericModel": numerics.name, "rules": rules, "blind": not confirms}
 
 
 def _tensor(name: str, array: Array, store: bytearray) -> dict[str, Any]:

@@ -111,12 +111,13 @@ def test_the_comparison(page, address):
     page.goto(address + "app.html")
     page.add_script_tag(url=address + CHECK + "compare.js")
 
-    def kind(got, want, tolerance, dtype="float32", **differently):
+    def kind(got, want, tolerance, dtype="float32", blank_fails=False, **differently):
         store = np.array(want, dtype)
         spec = {"name": "y", "dtype": dtype, "shape": list(store.shape), "start": 0}
         output = json.dumps(spec | {"values": got} | differently)
         stored = f"Uint8Array.from({list(store.tobytes())}).buffer"
-        arguments = f"[{output}], [{json.dumps(spec)}], {stored}, {json.dumps([tolerance])}"
+        rule = json.dumps({"tolerance": tolerance, "blankFails": blank_fails})
+        arguments = f"[{output}], [{json.dumps(spec)}], {stored}, [{rule}]"
         return page.evaluate(f"compareOutputs({arguments}).mismatch?.kind")
 
     assert kind([1.09, 2], [1, 2], 0.1) is None
@@ -126,6 +127,8 @@ def test_the_comparison(page, address):
     assert kind([1, 2], [1, 2], 0, "int32") is None
     assert kind([1, 3], [1, 2], 0, "int32") == "value"
     assert kind([1, 3], [1, 2], None, "int32") is None
+    assert kind([0, 9], [1, 2], None, blank_fails=True) is None
+    assert kind([0, np.nan], [1, 2], None, blank_fails=True) == "value"
     assert kind([1.06, 2.06], [1 + 2j], 0.1, "complex64") is None
     assert kind([1.08, 2.08], [1 + 2j], 0.1, "complex64") == "value"
     assert kind([1, 2], [1, 2], 0.1, shape=[1, 2]) == "shape"

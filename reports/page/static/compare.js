@@ -36,13 +36,16 @@ function compareValues(got, want, width, tolerance) {
 }
 
 /** A tolerance is null where rounding changes the output, and 0 where it must be exact. */
-function compareOutputs(outputs, specs, store, tolerances) {
+function compareOutputs(outputs, specs, store, rules) {
   const comparison = {worst: 0, inconclusive: []};
   specs.forEach((spec, index) => {
-    const {dtype, shape, values} = outputs[index], tolerance = tolerances[index];
+    const {dtype, shape, values} = outputs[index], {tolerance, blankFails} = rules[index];
     const wrong = (kind, told) =>
         comparison.mismatch ??= {kind, message: `wrong ${kind} in the output ${spec.name}: ${told}`};
     if (dtype !== spec.dtype) return wrong('dtype', `${dtype}, expected ${spec.dtype}`);
+    if (tolerance === null && blankFails && values.every(x => x === 0 || !Number.isFinite(x))) {
+      return wrong('value', "it holds only zeros or values that aren't finite");
+    }
     if (tolerance === null) return comparison.inconclusive.push(spec.name);
     if (`${shape}` !== `${spec.shape}`) return wrong('shape', `[${shape}], expected [${spec.shape}]`);
     const width = dtype === 'complex64' ? 2 : 1;

@@ -1,7 +1,8 @@
 // Trials as a results.json, for `kernelproof merge` and `--profile`.
 
-function backendInfo(manifest, {backend, status, reason, device = '', software = false, details}) {
-  const {versions, numericModel} = manifest.backends[backend];
+function backendInfo(manifest, trial) {
+  const {versions, standard} = manifest.backends[trial.backend];
+  const {backend, status, reason, device = '', software = false, details} = trial;
   const available = status !== 'unavailable';
   return {
     available,
@@ -9,7 +10,7 @@ function backendInfo(manifest, {backend, status, reason, device = '', software =
     software,
     reason: available ? '' : reason,
     versions: {...versions, browser: navigator.userAgent},
-    numeric_model: numericModel,
+    numeric_model: trial.numericModel ?? standard.numericModel,
     argument: `tfjs-${backend}`,
     details: {max_texture_size: null, flags: {}, ...details},
   };
