@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.tfjs.releases import required_methods
-from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel
+from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
 from ...core.results import FORMAT
 from ...core.tensors import Array, dtype_name
 from ...harness.guard import library_versions
@@ -82,6 +82,7 @@ def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
         "binaries": list(bundles.binaries(name)),
         "versions": {package.name: package.version for package in bundles.packages[name]},
         "standard": _standard(case, _NUMERICS[name]),
+        "halfStandard": _standard(case, in_half_floats(GLSL)) if name == "webgl" else None,
     }
 
 

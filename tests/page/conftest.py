@@ -34,21 +34,25 @@ def address(www):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab(address):
     with sync_playwright() as playwright:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(
+        browser = playwright.chromium.launch(
             executable_path=find_browser(None), args=[*SOFTWARE, "--enable-unsafe-webgpu", offline]
         )
+        page, problems = browser.new_page(viewport=PHONE), []
+        page.set_default_timeout(120_000)
+        own = (address, f"blob:{address}", "file:")
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda r: r.url.startswith(own) or problems.append(r.url))
+        yield page, problems
 
 
 @pytest.fixture
-def page(browser, address):
-    page, problems = browser.new_page(viewport=PHONE), []
-    page.set_default_timeout(120_000)
-    own = (address, f"blob:{address}", "file:")
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
+def page(tab):
+    """No test may raise an error in the page, or make an outside request."""
+    page, problems = tab
+    problems.clear()
     yield page
-    page.close()
+    page.unroute_all()
     assert not problems

@@ -15,6 +15,7 @@ from hosting import (
 )
 from tfjs_projects import first_release
 
+from kernelproof.core.profile_file import read_profile
 from kernelproof.core.results import Run
 from kernelproof.models.tfjs.builder import GraphBuilder
 
@@ -47,7 +48,7 @@ def test_a_healthy_device_and_one_that_loses_its_context(page, address, tmp_path
     lost = download(page, tmp_path / "lost.json")
     (finding,) = lost.results[0].findings
     assert "during the warm-up: the WebGL context was lost" in finding.message
-    assert lost.backends["tfjs-webgl"].details["max_texture_size"] == 2048
+    assert read_profile(str(tmp_path / "lost.json")).max_texture_size == 2048
 
     merged = kernelproof(tmp_path, "merge", "healthy.json", "lost.json", "--out", "both")
     assert merged.status == 1, merged.stderr

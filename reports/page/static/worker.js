@@ -77,7 +77,7 @@ async function checkAlive() {
   }
 }
 
-async function trial({backend, scripts, binaries, standard, model, data, flags}) {
+async function trial({backend, scripts, binaries, standard, halfStandard, model, data, flags}) {
   importScripts('device.js', 'compare.js', ...scripts);
   for (const [name, value] of Object.entries(flags)) {
     if (name in tf.env().flagRegistry) tf.env().set(name, value);
@@ -96,7 +96,8 @@ async function trial({backend, scripts, binaries, standard, model, data, flags})
   const loaded = await step('the load', () => load({load: async () => artifacts}), 'load');
   await step('the warm-up', () => run(loaded, model, store, true), 'first_run');
   const outputs = await step('the run after the warm-up', () => run(loaded, model, store, false), 'steady');
-  const {rules, blind, numericModel} = standard;
+  const inHalves = halfStandard && !tf.env().getBool('WEBGL_RENDER_FLOAT32_ENABLED');
+  const {rules, blind, numericModel} = inHalves ? halfStandard : standard;
   const {mismatch, ...measured} = compareOutputs(outputs, model.outputs, store, rules);
   postMessage({...measured, numericModel});
   if (mismatch) throw new Wrong(mismatch.kind, mismatch.message);
