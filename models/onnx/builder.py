@@ -28,7 +28,7 @@ class OnnxBuilder:
         return name
 
     def add(self, op: str, *inputs: Any, name: str = "", **attrs: Any) -> str:
-        """An input is a tensor's name, or the values of a weight. The output has the node's name."""
+        """An input is a tensor's name or a weight's values. The output has the node's name."""
         name = name or f"{op}{len(self.graph.node)}"
         sources = [x if isinstance(x, str) else self.weight(x) for x in inputs]
         self.graph.node.append(helper.make_node(op, sources, [name], name, **attrs))

@@ -10,9 +10,9 @@ from .lowering import Attrs, CoreOps, lowers, only_if
 
 
 @lowers("Identity Dropout")
-def _identity(ops: CoreOps, attrs: Attrs, x: Tensor, *settings: Tensor | None) -> Tensor:
-    only_if(attrs.get("outputs", 1) == 1)
-    return x
+def _identity(ops: CoreOps, attrs: Attrs, x: Tensor, *settings: Tensor | None) -> list[Tensor]:
+    """Older exporters list Dropout's mask, which is all true outside training."""
+    return [x, np.ones(x.shape, bool)] if attrs.get("outputs") == 2 else [x]
 
 
 @lowers("Reshape")
