@@ -37,6 +37,7 @@ class Measured:
 
 def measure(model: Path, backend: str, out: Path) -> Measured:
     arguments = ["check", model, "--backend", backend, "--tfjs", tfjs(), "--out", out]
+    arguments += ["--timeout", "600"]  # a busy machine should show in the times, not the verdicts
     start, peak, cpu = time.monotonic(), 0, {}
     process = psutil.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL)
     while process.poll() is None:
