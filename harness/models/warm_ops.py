@@ -20,6 +20,7 @@ from ..session import Session
 from ..shrink import vetted
 
 _LOOKED_AT = 40  # boundary cases, which cost no call of Hypothesis
+_MAX_SHAPES = 5  # some may be declined, or plainly wrong
 _SIZES = range(2, 2049)
 _RESTARTED: WeakSet[Runner] = WeakSet()
 
@@ -36,6 +37,8 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
         _RESTARTED.add(runner)
         runner.reset()
     cases = passed = 0
+    # A backend that asks for fewer examples compiles for each shape.
+    wanted = 1 if runner.description.default_examples < Backend.default_examples else 2
     for sequence in _sequences(op, runner):
         outcomes: list[Outcome] = []
         for prepared in sequence:
@@ -43,10 +46,12 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
             if outcomes[-1].answer.fatal:
                 break
         cases += len(outcomes)
-        passed += sum(outcome.judged and not outcome.mismatch for outcome in outcomes)
+        passed += any(outcome.judged and not outcome.mismatch for outcome in outcomes)
         if diagnosis := _order_dependence(runner, outcomes):
             findings = (diagnosis.finding(),)
             return replace(row, status=status_of(findings), cases=cases, findings=findings)
+        if passed == wanted or outcomes[-1].answer.fatal:
+            break
     message = "" if passed else "it answered none of these cases rightly; see the ops suite"
     return replace(row, status=status_of((), judged=passed > 0), cases=cases, message=message)
 
@@ -57,15 +62,13 @@ def _sequences(op: Op, runner: Runner) -> Iterator[list[Prepared]]:
     groups = (list(group) for _, group in groupby(drawn, _structure))
     usable = [found for group in groups if (found := [case for case in group if _is_plain(case)])]
     usable.sort(key=lambda group: (group[0].size not in _SIZES, len(group) == 1))
-    # A backend that asks for fewer examples compiles for each shape.
-    count = 1 if runner.description.default_examples < Backend.default_examples else 2
-    for index, group in enumerate(usable[:count]):
+    for index, group in enumerate(usable[:_MAX_SHAPES]):
         first, last = group[0], group[-1]
         data = {
             n: x for n, x in first.inputs.items() if n not in op.index_inputs and x.dtype != object
         }
         zeros = first.with_inputs({name: np.zeros_like(x) for name, x in data.items()})
-        order = (zeros, last, first) if index else (first, zeros, last, first)
+        order = (zeros, last, first) if index % 2 else (first, zeros, last, first)
         yield list(filter(None, (vetted(op, case, runner) for case in order)))
 
 

@@ -168,6 +168,7 @@ def test_the_rarer_ops_agree_with_tfjs(tmp_path, agrees_with_tfjs):
 def test_every_kind_of_layer_agrees_with_tfjs(tmp_path, agrees_with_tfjs):
     script = Path(__file__).with_name("make_layers.cjs")
     subprocess.run(["node", script, tfjs(), tmp_path], check=True, capture_output=True)
-    assert len(models := sorted(tmp_path.glob("*.json"))) == 8
+    models = sorted(tmp_path.glob("*.json"))
+    assert len(models) == 8
     for path in models:
         agrees_with_tfjs(path)
