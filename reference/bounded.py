@@ -106,4 +106,6 @@ def integer_result(formula: Callable[..., Any], *operands: Array, dtype: str = "
     wide = np.uint64 if dtype == "uint64" else np.int64
     value = np.asarray(formula(*(operand.astype(wide) for operand in operands)))
     overflows = ~((estimate >= limits.min) & (estimate < float(limits.max + 1)))
+    if dtype == "int64":  # float64 rounds what lies just below the range up to its end
+        overflows = overflows | ((estimate == limits.min) & (value > 0))
     return Bounded(value.astype(DTYPES[dtype]), dtype).leave_open("integer overflow", overflows)
