@@ -13,6 +13,7 @@ from ...core.case import Case
 from ...core.tensors import DTYPES, Array, Shape, as_tensor
 from ...models.model import Machine, Model, Steps, Tensor, Tensors
 from ...models.source import ModelSource
+from ...reference.op import ANY
 
 
 class _BackendMachine(Machine):
@@ -64,7 +65,8 @@ class _DeviceMachine(_BackendMachine):
         self._weights = {id(x): self._held(x) for x in model.weights() if x.dtype.kind in "fib"}
 
     def steps(self, feeds: Tensors) -> Steps:
-        held: Any = {n: self._held(x) if x.dtype.kind in "fib" else x for n, x in feeds.items()}
+        # A model narrows an input of another dtype, such as ONNX's int64, before any op gets it.
+        held: Any = {n: self._held(x) if x.dtype.name in ANY else x for n, x in feeds.items()}
         return super().steps(held)
 
     def _hold(self, tensor: DeviceTensor) -> _Held:

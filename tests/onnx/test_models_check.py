@@ -92,7 +92,7 @@ def test_a_vision_model_passes(vision, name):
     assert {"stem", "attention", "logits"} <= {node["name"] for node in row.details["nodes"]}
 
 
-@pytest.mark.parametrize("name", ["onnxruntime"])
+@pytest.mark.parametrize("name", ["onnxruntime", "opencl"])
 def test_minilm_passes(minilm, name):
     with Session(Settings(backends=(name,))) as session:
         rows = full_check(session, session.runners[0], minilm)
