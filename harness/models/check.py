@@ -11,6 +11,7 @@ from ...core.mismatch import Mismatch
 from ...core.results import Finding, Result, Status, status_of
 from ...models.inputs import another, zeros_like
 from ...models.model import Tensors
+from ...models.source import UNOPTIMIZED
 from ..runner import Runner
 from ..session import Session
 from ..worker import WorkerLost
@@ -99,6 +100,15 @@ class ModelCheck:
                 notes.append(replace(_end_to_end(mismatch), message=_SENSITIVE + mismatch.message))
             else:
                 findings.append(_end_to_end(mismatch))
+        if (
+            findings
+            and stepwise
+            and not nodes.findings
+            and not cold.declined
+            and self._is_right_unoptimized()
+        ):
+            findings = [replace(f, message=_OPTIMIZED + f.message) for f in findings]
+            remarks.append("it passes with graph optimisation off")
         if self._support.node_by_node and stepwise is None:
             remarks.append("some nodes were not reached")
         judged = bool(comparison and (comparison.judged or (stepwise and nodes.rows)))
@@ -117,9 +127,23 @@ class ModelCheck:
         )
         return self._judged
 
+    def _is_right_unoptimized(self) -> bool:
+        """End to end, on a backend that can load the model with graph optimisation off."""
+        case, source = self._case, self._case.model.source
+        source = replace(source, format=source.format + UNOPTIMIZED)
+        if isinstance(asked := self._ask(source.format), tasks.Failed) or not asked.native:
+            return False
+        self._runner.reset()
+        ran = exercise(self._runner, case, {COLD: case.feeds}, native=True, source=source)
+        comparison = self._compare(ran.outputs(COLD))
+        return bool(comparison and comparison.judged and not (comparison.mismatch or ran.failure))
+
     @cached_property
     def _asked(self) -> ModelSupport | tasks.Failed:
-        needs, model_format = frozenset(self._case.trace.needs), self._case.model.source.format
+        return self._ask(self._case.model.source.format)
+
+    def _ask(self, model_format: str) -> ModelSupport | tasks.Failed:
+        needs = frozenset(self._case.trace.needs)
         try:
             (answer,) = self._runner.stream(tasks.support, model_format, needs)
         except WorkerLost as lost:
@@ -240,6 +264,7 @@ class ModelCheck:
         return self._session.baseline.excuse(row)
 
 
+_OPTIMIZED = "only under graph optimisation: "
 _SENSITIVE = "every node is within its bound, but the model amplifies their differences: "
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...core.mismatch import Mismatch
 from ...core.results import Finding
 from ...models.model import Tensors
+from ...models.source import ModelSource
 from ..runner import Runner
 from ..worker import WorkerLost
 from . import tasks
@@ -32,10 +33,17 @@ class Exercise:
 
 
 def exercise(
-    runner: Runner, case: ModelCase, runs: Mapping[str, Tensors], *, native: bool, reloads: int = 0
+    runner: Runner,
+    case: ModelCase,
+    runs: Mapping[str, Tensors],
+    *,
+    native: bool,
+    reloads: int = 0,
+    source: ModelSource | None = None,
 ) -> Exercise:
+    """`source` is for the runtime's own loader, in place of the model's."""
     result, progress, failed = Exercise(), Progress(tasks.LOAD), None
-    model = case.model.source if native else case.model
+    model = (source or case.model.source) if native else case.model
     deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if native else 1
     try:
         for event in runner.stream(

@@ -114,9 +114,11 @@ def test_a_wrong_core_op_is_blamed_on_the_onnx_nodes(vision, tmp_path):
     assert [f.node for f in row.findings] == ["stem", "pointwise"]
 
 
-def test_a_fault_of_the_optimiser_blames_no_node(vision, tmp_path):
-    row = judged(prepare(vision), backend(tmp_path, WRONG_OPTIMISER.format(formats={"onnx"})))
+@pytest.mark.parametrize("formats", [["onnx"], ["onnx", "onnx-unoptimized"]])
+def test_a_fault_is_the_optimisers_only_if_it_goes_with_that_off(vision, tmp_path, formats):
+    row = judged(prepare(vision), backend(tmp_path, WRONG_OPTIMISER.format(formats=formats)))
     (finding,) = row.findings
+    assert finding.message.startswith("only under graph optimisation") == (formats == ["onnx"])
     assert (finding.kind, finding.node) == ("value", None)
     assert all(node["ok"] for node in row.details["nodes"])
 
