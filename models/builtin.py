@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .model import Model
 from .tfjs.builder import GraphBuilder
 
 PREFIX = "built-in:"
+_ONNX = "onnx-classifier"
 _FLOAT = np.dtype("float32")
 
 
@@ -115,5 +117,17 @@ def build(name: str, seed: int = 0) -> GraphBuilder:
     return network
 
 
+def built_in_families() -> dict[str, str]:
+    """The family of ops of each model that the installed packages can build."""
+    return dict.fromkeys(BUILT_IN, "core") | ({_ONNX: "onnx"} if find_spec("onnx") else {})
+
+
 def built_in(name: str, seed: int = 0) -> Model:
+    if name not in built_in_families():
+        raise unknown("built-in model", name, built_in_families())
+    if name == _ONNX:
+        from .onnx.builtin import classifier
+        from .onnx.parsing import parse
+
+        return parse(PREFIX + name, classifier(seed).proto().SerializeToString())
     return build(name, seed).model(PREFIX + name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.results import BackendInfo, Result, Run
-from ...models.builtin import BUILT_IN, PREFIX, built_in
+from ...models.builtin import PREFIX, built_in, built_in_families
 from ...models.inputs import make_inputs
 from ...models.reading import read_model
 from ..guard import guarded, library_versions
@@ -49,20 +49,27 @@ class SuiteModel:
 
 def suite_models(session: Session) -> Iterator[SuiteModel]:
     settings = session.settings
-    for name in () if settings.ops else BUILT_IN:
-        yield SuiteModel(name, settings.seed, "core", shipped=False)
+    for name, family in () if settings.ops else built_in_families().items():
+        yield SuiteModel(name, settings.seed, family, shipped=False)
     for location in dict.fromkeys(settings.models):
         read_model(location)  # a bad file stops the run before it starts
         yield SuiteModel(location, settings.seed, None, shipped=True)
 
 
+def _suite_check(session: Session, runner: Runner, model: SuiteModel) -> ModelCheck | None:
+    """Each family of ops has built-in models of its own, so none of those is lowered."""
+    if model.family and model.family not in runner.families:
+        return None
+    return ModelCheck.of(session, runner, model.case())
+
+
 def judge_model(session: Session, runner: Runner, model: SuiteModel) -> Result | None:
-    check = ModelCheck.of(session, runner, model.case())
+    check = _suite_check(session, runner, model)
     return check.judge() if check else None
 
 
 def warm_up_model(session: Session, runner: Runner, model: SuiteModel) -> Result | None:
-    check = ModelCheck.of(session, runner, model.case())
+    check = _suite_check(session, runner, model)
     return check.warmup() if check else None
 
 

@@ -123,6 +123,11 @@ def test_a_fault_is_the_optimisers_only_if_it_goes_with_that_off(vision, tmp_pat
     assert all(node["ok"] for node in row.details["nodes"])
 
 
+def test_the_models_suite_has_a_model_for_onnx_backends(tmp_path):
+    ran = kernelproof(tmp_path, "run", "--suite", "models", "--backend", "onnxruntime")
+    assert ran.row("onnx-classifier")["status"] == "pass"
+
+
 def test_what_has_no_lowering_is_missing_with_its_nodes(tmp_path):
     net = OnnxBuilder()
     first = net.add("Hardmax", net.input("x", [2, 3]), name="first")
