@@ -46,7 +46,7 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
             if outcomes[-1].answer.fatal:
                 break
         cases += len(outcomes)
-        passed += any(outcome.judged and not outcome.mismatch for outcome in outcomes)
+        passed += any(o.judged and o.verdict.elements and not o.mismatch for o in outcomes)
         if diagnosis := _order_dependence(runner, outcomes):
             findings = (diagnosis.finding(),)
             return replace(row, status=status_of(findings), cases=cases, findings=findings)
