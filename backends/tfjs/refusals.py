@@ -13,6 +13,7 @@ _REFUSALS = (
     r"\w+ only supports float32 and int32",
     r"(ones|zeros)Like is not supported (for string tensors|under string dtype)",
     r"unaryKernelFunc does not support string input",
+    r"type string is not supported",
     # ranks
     r"(GPU|Slicing|Tile|Where|Transpose|Packed transpose) for rank \d+ is not yet supported",
     r"Cumulative \S+ for rank \d+ is not yet supported",

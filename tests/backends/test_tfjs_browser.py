@@ -103,7 +103,7 @@ def test_a_page_that_hangs_is_a_finding_and_leaves_no_process(tmp_path):
 
 
 def test_a_browser_without_a_context_is_unavailable(tmp_path):
-    none = "HTMLCanvasElement.prototype.getContext = OffscreenCanvas.prototype.getContext = () => null;"
+    none = "for (const c of [HTMLCanvasElement, OffscreenCanvas]) c.prototype.getContext = () => 0"
     ran = run_with_script(tmp_path, none, "tfjs-webgl")
     ran.assert_refused("no WebGL context", status=3)
     assert ran.row("LogicalNot")["status"] == "unavailable"
