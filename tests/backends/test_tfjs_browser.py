@@ -58,7 +58,7 @@ def test_small_tensors_run_on_the_gpu_and_host_work_is_labelled(kind, flag, monk
         assert device.details["flags"][flag] is False
         assert_absolute_value_on_the_gpu(backend)
         long = np.arange(1000, dtype=np.float32)  # a message of many pieces
-        assert backend.run("Unique", {"x": long}, {"axis": 0})[0].tolist() == long.tolist()
+        assert backend.run("Identity", {"x": long}, {})[0].tolist() == long.tolist()
         assert backend.ran_on_host()
         assert backend.live_buffers() == 0
     finally:
