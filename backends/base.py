@@ -69,6 +69,8 @@ class Backend:
     interface_version: int = INTERFACE_VERSION
     numeric_model: NumericModel | str = LIBRARY
     default_examples: int = 400  # cases per op; fewer suit a backend that compiles per shape
+    # "complex64" and "string": without them it is spared such cases of ops that take numbers too.
+    extra_dtypes: AbstractSet[str] = frozenset()
     model_formats: AbstractSet[str] = frozenset()  # that `load_model` takes
 
     def ops(self) -> AbstractSet[str]:

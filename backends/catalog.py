@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -49,6 +48,8 @@ class BackendSpec:
 
 @cache
 def catalog() -> dict[str, Entry]:
+    from importlib.metadata import entry_points  # slow to import, and no worker needs it
+
     return BUILT_IN | {
         point.name: Entry(point.value)
         for point in entry_points(group=ENTRY_POINT)

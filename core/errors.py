@@ -55,6 +55,12 @@ class Crashed(Exception):
 class Malformed(Exception):
     """An output holds what its dtype or shape cannot, such as a bool of 254."""
 
+    kind = "value"
+
+
+class MalformedShape(Malformed):
+    kind = "shape"
+
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that isn't in `known`, with the nearest matches."""

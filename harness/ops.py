@@ -82,7 +82,7 @@ class _OpCheck:
             status,
             counts["cases"],
             findings,
-            notes,
+            (*notes, *self._triage.aftermath),
             tuple(self._triage.fixed),
             message=self._message(status),
             declined=dict(self._declined.most_common(8)),

@@ -10,7 +10,7 @@ from ..core.results import Finding, Result, Status, status_of
 from ..core.tensors import dtype_name
 from ..reference.registry import get_op
 from .faults import sweep_case
-from .investigate import Diagnosis
+from .investigate import HANG_SECONDS, Diagnosis
 from .judge import judge
 from .outcome import Prepared, attempt
 from .runner import Runner
@@ -71,13 +71,15 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
     if saved.before:
         runner.reset()
     before = [case for case in saved.before if case.op in runner.description.ops]
-    outcome = attempt(runner, saved.prepared, before)
+    entries = session.baseline.entries(runner.name, op.name)
+    hangs = any(entry.covers("timeout", saved.prepared.traits) for entry in entries)
+    outcome = attempt(runner, saved.prepared, before, HANG_SECONDS if hangs else None)
     witness, verdict = outcome.witness(before), outcome.verdict
     findings: tuple[Finding, ...] = ()
     if mismatch := outcome.mismatch:
         kind = "state" if before else mismatch.kind
         finding = Diagnosis(kind, mismatch.message, outcome.traits, witness).finding()
-        for entry in session.baseline.entries(runner.name, op.name):
+        for entry in entries:
             if entry.covers(kind, outcome.traits):
                 finding = replace(finding, known=True, reason=entry.reason, link=entry.link)
         findings = (finding,)

@@ -15,14 +15,16 @@ from ..core.profile import Point
 from ..core.results import BackendInfo
 from ..core.settings import Settings
 from ..reference.half import uploaded
+from ..core.tensors import dtype_name
 from ..reference.op import family_of
-from ..reference.registry import all_ops
+from ..reference.registry import all_ops, get_op
 from . import tasks
 from .tasks import Answer, Description
 from .worker import InProcessWorker, Worker, WorkerLost
 
 T = TypeVar("T")
 
+_EXTRA_DTYPES = frozenset({"complex64", "string"})
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
 
 
@@ -133,11 +135,19 @@ class Runner:
         """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
         return self._live_worker().stream(task, *args, timeout=timeout or self.timeout)
 
+    def _spared(self, case: Case) -> Answer | None:
+        """A backend of numbers is not at fault for what it makes of a string."""
+        dtypes = {*map(dtype_name, case.inputs.values()), str(case.attrs.get("dtype"))}
+        for dtype in sorted(dtypes & _EXTRA_DTYPES - self.description.extra_dtypes):
+            if get_op(case.op).dtypes[0] != dtype:
+                return Answer(declined=f"{dtype} is not among its extra_dtypes")
+        return None
+
     def answers(self, cases: Sequence[Case], timeout: float | None = None) -> Iterator[Answer]:
         """One answer per case, ending early after one that cost the worker."""
         done = 0
         try:
-            sent = [self.as_sent(case) for case in cases]
+            sent = [self._spared(case) or self.as_sent(case) for case in cases]
             for answer in self.stream(tasks.answer_all, sent, timeout=timeout):
                 yield answer
                 self.history.append(cases[done])

@@ -34,6 +34,7 @@ class Description:
     model: NumericModel
     device: Device
     default_examples: int
+    extra_dtypes: frozenset[str]
     emulated: Emulated | None = None  # None: no profile was asked for
 
 
@@ -65,7 +66,8 @@ def describe(backend: Backend) -> Iterator[Description]:
         raise Unavailable(failed_to_start(error)) from None
     if emulated and "half_float" in emulated.applied:
         model = in_half_floats(model)
-    yield Description(str(name), ops, model, device, backend.default_examples, emulated)
+    extra = frozenset(backend.extra_dtypes)
+    yield Description(str(name), ops, model, device, backend.default_examples, extra, emulated)
 
 
 def dirty_heap(backend: Backend) -> Iterator[None]:
@@ -77,9 +79,10 @@ def dirty_heap(backend: Backend) -> Iterator[None]:
     yield None
 
 
-def answer_all(backend: Backend, cases: Iterable[Case]) -> Iterator[Answer]:
+def answer_all(backend: Backend, cases: Iterable[Case | Answer]) -> Iterator[Answer]:
+    """An answer among the cases is one that the harness already has, and keeps its place."""
     for case in cases:
-        yield answer(backend, case)
+        yield case if isinstance(case, Answer) else answer(backend, case)
 
 
 def answer(backend: Backend, case: Case, fault: str | None = None, point: int = 0) -> Answer:
@@ -105,7 +108,7 @@ def mismatch_of(error: BaseException) -> Mismatch:
     if isinstance(error, InputChanged):
         return Mismatch("value", f"it overwrote its input {error}", CHANGES_INPUT)
     if isinstance(error, Malformed):
-        return Mismatch("value", one_line(error), MALFORMED)
+        return Mismatch(error.kind, one_line(error), MALFORMED)
     if isinstance(error, Crashed):
         return Mismatch("crash", one_line(error))
     message = one_line(f"{type(error).__name__}: {error}")

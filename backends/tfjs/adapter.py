@@ -24,6 +24,7 @@ class TfjsBackend(TfjsModels):
     """A subclass supplies `exchange`, and calls `start` once its JavaScript side is up."""
 
     tfjs_name: str  # as `tf.setBackend` knows it
+    extra_dtypes = frozenset({"complex64", "string"})
 
     def __init__(self, tfjs: str | None, tfjs_load: str | None) -> None:
         self.folder = find_install(tfjs)
@@ -79,8 +80,12 @@ class TfjsBackend(TfjsModels):
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
         require_interface(self._release, op, inputs, attrs)
+        before = self._live_buffers or 0
         result = self.call("run", op=op, inputs=dict(inputs), attrs=_given(attrs))
         self._ran_on_host = result["onHost"]
+        # A kernel that frees its input in place of a temporary is reported for the leak.
+        if result["freed"] and (self._live_buffers or 0) <= before:
+            raise TfjsError(f"it freed its input {result['freed'][0]}")
         if result["changed"]:
             raise InputChanged(result["changed"][0])
         return [_well_formed(output) for output in result["outputs"]]

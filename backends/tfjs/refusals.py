@@ -4,6 +4,7 @@ import re
 
 _REFUSALS = (
     # dtypes
+    r"Unknown dtype complex64",  # wasm has no complex tensors
     r"\w+ does not support complex64 tensors( in the \w+ backend)?",
     r"this backend does not support complex64",  # from js/kernels.mjs: it has no Complex kernel
     r"GPGPUProgram does not support complex64 input",
@@ -24,6 +25,7 @@ _REFUSALS = (
     r"\w+ only supports rank-1 bias",
     r"Broadcasting along outer dims is not yet supported",
     r"Error in (fused )?matMul: the input batch dimensions must either be the same",
+    r"Fused(Depthwise)?Conv2D bias shape \(\d*\) does not match the number of output channels",
     # attributes
     r"wasm backend (\w+ )?does not support dataFormat",
     r"Only NHWC dataFormat supported on CPU for depthToSpace",

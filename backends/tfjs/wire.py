@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Malformed
+from ...core.errors import Malformed, MalformedShape
 from ...core.tensors import DTYPES, Array, dtype_name, to_bytes, to_text
 
 LENGTHS = struct.Struct("<II")
@@ -58,14 +58,14 @@ def _checked(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
     """TensorFlow.js keeps values in any typed array. Converting must not hide a wrong one."""
     dtype, shape = tensor["dtype"], tensor["shape"]
     if dtype not in DTYPES or not all(type(size) is int and size >= 0 for size in shape):
-        return Malformed(f"an output has dtype {dtype} and shape {shape}")
+        return MalformedShape(f"an output has dtype {dtype} and shape {shape}")
     with np.errstate(all="ignore"):
         if dtype == "complex64":
             converted = values.astype(np.float32)[: values.size // 2 * 2].view(np.complex64)
         else:
             converted = values.astype(DTYPES[dtype])
     if converted.size != math.prod(shape):
-        return Malformed(f"an output of shape {shape} holds {converted.size} values")
+        return MalformedShape(f"an output of shape {shape} holds {converted.size} values")
     if dtype == "string" and None in values:
         return Malformed("a string output has an element that is not a string")
     if dtype in ("int32", "bool") and (changed := converted != values).any():

@@ -12,10 +12,7 @@ from kernelproof.harness.ops import check_op
 from kernelproof.harness.session import Session
 from kernelproof.reference import registry
 
-OPERANDS = """
-a, b = inputs["a"], inputs["b"]
-if a.dtype.kind == "c": raise kernelproof.Unsupported("not today")
-"""
+OPERANDS = 'a, b = inputs["a"], inputs["b"]\n'
 
 
 @pytest.fixture
@@ -102,6 +99,7 @@ if np.isnan(a).any():
 return [a - b if self.damaged else a + b]"""
     result = check(body, more="damaged = False", examples=60)
     assert [finding.kind for finding in result.findings] == ["error"]
+    assert any("after Add had failed" in note.message for note in result.notes)
 
 
 @pytest.mark.parametrize(("growth", "status"), [("self.live + 1", "fail"), ("1", "pass")])
@@ -113,8 +111,15 @@ def test_a_leak_is_a_finding_and_a_cache_is_not(check, growth, status):
 
 
 def test_declining_is_uncovered_and_never_a_pass(check):
-    result = check("raise kernelproof.Unsupported('not today')", examples=8)
+    more = "extra_dtypes = {'complex64'}"
+    result = check("raise kernelproof.Unsupported('not today')", more=more, examples=8)
     assert (result.status, result.declined, result.traits) == ("uncovered", {"not today": 8}, ())
+
+
+@pytest.mark.parametrize(("declared", "status"), [("set()", "pass"), ("{'complex64'}", "fail")])
+def test_only_a_backend_that_declares_complex_is_held_to_it(check, declared, status):
+    more = f"extra_dtypes = {declared}"
+    assert check("return [(a + b).real]", more=more, examples=40).status == status
 
 
 def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):

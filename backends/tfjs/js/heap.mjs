@@ -12,20 +12,23 @@ export class CheckedHeap {
     this.overrun = false;
     wasm._free(wasm._malloc(1));  // until their first call, both are stubs that replace themselves
     const {_malloc: malloc, _free: free} = wasm;
-    const ends = new Map();
+    const guards = new Map();
     wasm._malloc = size => {
       if (!this.enabled) return malloc(size);
       const start = malloc(size + GUARD_BYTES) >>> 0;
       if (start) {
-        wasm.HEAPU8.fill(POISON, start, start + size + GUARD_BYTES);
-        ends.set(start, start + size);
+        // Guards differ, or a kernel that copies past the end of both would go unseen.
+        const guard = POISON - 1 - guards.size % 8;
+        wasm.HEAPU8.fill(POISON, start, start + size);
+        wasm.HEAPU8.fill(guard, start + size, start + size + GUARD_BYTES);
+        guards.set(start, {end: start + size, guard});
       }
       return start;
     };
     wasm._free = start => {
-      const end = ends.get(start >>> 0);
-      if (ends.delete(start >>> 0)) {
-        this.overrun ||= wasm.HEAPU8.subarray(end, end + GUARD_BYTES).some(b => b !== POISON);
+      const {end, guard} = guards.get(start >>> 0) ?? {};
+      if (guards.delete(start >>> 0)) {
+        this.overrun ||= wasm.HEAPU8.subarray(end, end + GUARD_BYTES).some(b => b !== guard);
       }
       if (!this.overrun) free(start);  // the allocator's own records may be gone
     };

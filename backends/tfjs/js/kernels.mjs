@@ -48,9 +48,9 @@ export function execute({tf, gpu, legacy}, op, tensors, attrs) {
   return gpu ? gpu.withoutForwarding(work) : work();
 }
 
-const store = tf => tf.backend().texData ?? tf.backend().tensorMap;
+const store = tf => tf.backend().texData ?? tf.backend().tensorMap ?? tf.backend().dataIdMap ?? tf.backend().data;
 
-/** Returns the outputs, and the names of any inputs that the kernel overwrote. */
+/** Returns the outputs, and the names of any inputs that the kernel overwrote or freed. */
 export async function runKernel(runtime, {op, inputs, attrs}) {
   const {tf, gpu} = runtime;
   const tensors = {}, arrays = {};
@@ -66,13 +66,16 @@ export async function runKernel(runtime, {op, inputs, attrs}) {
     results = execute(runtime, op, tensors, attrs);
     const onHost = Boolean(gpu) && gpu.programsRun === programsBefore;
     const outputs = await Promise.all(results.map(result => download(result, gpu)));
-    const changed = [];
+    const changed = [], freed = [];
     for (const [name, tensor] of Object.entries(tensors)) {
-      if (gpu && !store(tf).has(tensor.dataId)) throw new Error(`it freed its input ${name}`);
+      if (store(tf) && !store(tf).has(tensor.dataId)) {
+        freed.push(name);
+        continue;
+      }
       const values = gpu ? arrays[name] : (await download(tensor)).values;
       if (values && !same(inputs[name].values, values)) changed.push(name);
     }
-    return {outputs, changed, onHost};
+    return {outputs, changed, freed, onHost};
   } finally {
     tf.dispose([...Object.values(tensors), ...results]);
   }
