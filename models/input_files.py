@@ -69,7 +69,7 @@ def read_image(path: Path, height: int | None, width: int | None, channels: int)
         from PIL import Image, ImageOps
     except ImportError:
         raise UsageError(
-            f"{path}: reading pictures needs Pillow; run `pip install 'kernelproof[images]'`"
+            f"{path}: reading pictures needs Pillow; run `pip install pillow`"
         ) from None
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:

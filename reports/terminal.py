@@ -92,7 +92,7 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
         if not info.available:
             continue
         yield one_line(f"{name}: on {info.device}{' (software)' * info.software}")
-        if info.untested:
+        if info.untested and any(result.suite == "ops" for result in run.results):
             yield one_line(f"{name}: untested, for want of a reference: {', '.join(info.untested)}")
     if not run.complete:
         yield "The run did not finish; these results are partial."

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from helpers import ROOT
 
 from kernelproof.core.case import Case
 from kernelproof.core.numerics import MODELS
@@ -42,3 +43,9 @@ def test_cases_survive_a_case_file(op):
     for case in generate(op, 6, seed=2):
         text = json.dumps(case.to_json(), allow_nan=False)
         assert op.complete(Case.from_json(json.loads(text))).digest() == case.digest()
+
+
+def test_every_kernel_of_tensorflow_js_has_a_reference():
+    registered = json.loads((ROOT / "tests" / "support" / "tfjs-kernels.json").read_text())
+    kernels = set().union(*registered.values()) - {"Draw", "FromPixels"}
+    assert kernels == {name for name, op in all_ops().items() if op.family == "core"}

@@ -104,7 +104,7 @@ class Page:
         try:
             from playwright.sync_api import Error, sync_playwright
         except ImportError:
-            fix = "pip install 'kernelproof[browser]'"
+            fix = "pip install playwright"
             raise Unavailable(f"Playwright is not installed; run `{fix}`") from None
         with contextlib.ExitStack() as stack:
             server = Loopback(files)

@@ -1,40 +1,16 @@
 """Mixed and old releases of the real TensorFlow.js packages."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
-from helpers import ROOT, kernelproof, tfjs
+from helpers import kernelproof, tfjs
+from tfjs_projects import CORE, CPU, UNION, first_release, two_cpu_backends, two_unions
 
 from kernelproof.backends.tfjs.node import TfjsCpu, TfjsWasm
 from kernelproof.backends.tfjs.packages import describe_conflict, installed_packages
 from kernelproof.backends.tfjs.refusals import is_refusal
 from kernelproof.core.errors import Unavailable, Unsupported
-
-CORE, CPU, UNION = "@tensorflow/tfjs-core", "@tensorflow/tfjs-backend-cpu", "@tensorflow/tfjs"
-
-
-def project(name, *packages):
-    folder = ROOT / ".tfjs" / name
-    if not (folder / "node_modules" / ".package-lock.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "package.json").write_text("{}")
-        flags = ["--save-exact", "--ignore-scripts", "--legacy-peer-deps", "--no-audit"]
-        subprocess.run(["npm", "install", *flags, *packages], cwd=folder, check=True)
-    return folder
-
-
-def two_cpu_backends():
-    return project("two-cpus", f"{CORE}@3.0.0", f"{CPU}@3.0.0", f"cpu-old@npm:{CPU}@2.3.0")
-
-
-def two_unions():
-    return project("two-unions", f"{UNION}@3.20.0", f"tfjs-old@npm:{UNION}@2.3.0")
-
-
-def first_release():
-    return project("union-1.7.0", f"{UNION}@1.7.0", f"{UNION}-backend-wasm@1.7.0")
 
 
 def run(cwd, folder, backend, *options):

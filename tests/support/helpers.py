@@ -1,9 +1,11 @@
 """What the project's tests share."""
 
+import fcntl
 import json
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +15,21 @@ ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "kernelproof"]
 
 
+@contextmanager
+def installing(folder):
+    """Whether npm has yet to run there. Tests in other processes wait meanwhile."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield not (folder / "node_modules" / ".package-lock.json").exists()
+
+
 def tfjs(version=DEFAULT_VERSION):
     """A folder with that release of TensorFlow.js, installed on first use."""
     folder = ROOT / ".tfjs" / version
-    if not (folder / "node_modules" / ".package-lock.json").exists():
-        install(version, folder)
+    with installing(folder) as needed:
+        if needed:
+            install(version, folder)
     return folder
 
 

@@ -2,18 +2,19 @@
 
 import subprocess
 
-from helpers import ROOT
+from helpers import ROOT, installing
 
 CORE, CPU, UNION = "@tensorflow/tfjs-core", "@tensorflow/tfjs-backend-cpu", "@tensorflow/tfjs"
 
 
 def project(name, *packages):
     folder = ROOT / ".tfjs" / name
-    if not (folder / "node_modules" / ".package-lock.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "package.json").write_text("{}")
-        flags = ["--save-exact", "--ignore-scripts", "--legacy-peer-deps", "--no-audit"]
-        subprocess.run(["npm", "install", *flags, *packages], cwd=folder, check=True)
+    with installing(folder) as needed:
+        if needed:
+            folder.mkdir(exist_ok=True)
+            (folder / "package.json").write_text("{}")
+            flags = ["--save-exact", "--ignore-scripts", "--legacy-peer-deps", "--no-audit"]
+            subprocess.run(["npm", "install", *flags, *packages], cwd=folder, check=True)
     return folder
 
 
