@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .core.numerics import NumericModel as NumericModel
     from .models.source import ModelSource as ModelSource
     from .reference.registry import evaluate as evaluate
+    from .selecting import NoBackendWorks as NoBackendWorks
+    from .selecting import select_backend as select_backend
 
 __version__ = "0.1.0"
 
@@ -27,12 +29,14 @@ _HOMES = {
     "KernelproofError": "core.errors",
     "LoadedModel": "backends.base",
     "ModelSource": "models.source",
+    "NoBackendWorks": "selecting",
     "NumericModel": "core.numerics",
     "Unavailable": "core.errors",
     "Unsupported": "core.errors",
     "UsageError": "core.errors",
     "check": "checking",
     "evaluate": "reference.registry",
+    "select_backend": "selecting",
 }
 
 

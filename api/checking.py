@@ -67,7 +67,7 @@ def check(
     timeout: float = Settings.timeout,
     baseline: PathLike | None = None,
     tfjs: PathLike | None = None,
-    profile: str | None = None,
+    profile: PathLike | None = None,
     out: PathLike | None = None,
 ) -> ModelReport:
     """Load, warm up and judge a model on each backend; by default on all that are available.
@@ -81,7 +81,7 @@ def check(
         timeout=timeout,
         baseline=None if baseline is None else os.fspath(baseline),
         tfjs=None if tfjs is None else os.fspath(tfjs),
-        profile=profile,
+        profile=None if profile is None else os.fspath(profile),
         warmup_budget=warmup_budget,
     )
     with Session(settings) as session:

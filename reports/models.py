@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from ..core.errors import one_line
 from ..core.results import Finding, Result, Run, Status
+from .needs import faults_table, needs_table
 
 _COLUMNS = ("backend", "load ms", "first run ms", "steady ms", "compiles", "peak buffers", "nodes")
 _CAUSES = 3
@@ -45,8 +46,8 @@ def render_verdicts(run: Run) -> str:
     ]
     verdicts = sorted(_verdicts(run, rows), key=lambda line: not line.startswith("Passed"))
     blocks = ([*_legend(run), *dict.fromkeys(remarks)], verdicts)
-    texts = ("\n".join(one_line(line, 600) for line in block) for block in blocks)
-    return "\n\n".join(filter(None, (table, *texts)))
+    texts = ("\n".join(one_line(line, 1200) for line in block) for block in blocks)
+    return "\n\n".join(filter(None, (table, needs_table(run), faults_table(run), *texts)))
 
 
 def _details(results: Sequence[Result]) -> dict[str, Any]:

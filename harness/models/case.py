@@ -1,5 +1,6 @@
 """A model with its inputs, and what the reference makes of them. Backends share one."""
 
+import weakref
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
@@ -10,9 +11,11 @@ import numpy as np
 from ...core.case import Case
 from ...core.errors import InvalidCall, UsageError, one_line
 from ...core.numerics import NumericModel
+from ...core.tensors import Array
 from ...models.model import Machine, Model, Tensor, Tensors
 from ...reference.registry import get_op
 from .envelope import RUNS, Envelope, Perturbed
+from .half import StoredAsHalf
 
 # What a graph that makes no sense raises, in a lowering or in the reference.
 NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -26,6 +29,8 @@ class Trace:
     outputs: Tensors
     needs: dict[str, list[str]]  # the nodes that need each op, on any branch
     calls: int
+    peak_bytes: int  # of the weights and the tensors that are live together
+    largest_bytes: int
 
     def op_of(self, node: str | None) -> str | None:
         return next((op for op, nodes in self.needs.items() if node in nodes), None)
@@ -34,13 +39,23 @@ class Trace:
 class _Reference(Machine):
     def __init__(self) -> None:
         self.needs: dict[str, dict[str, None]] = {}
-        self.calls = 0
+        self.calls = self.live_bytes = self.peak_bytes = self.largest_bytes = 0
+
+    def hold(self, array: Array) -> Array:
+        self._count(array.nbytes)
+        self.largest_bytes = max(self.largest_bytes, array.nbytes)
+        weakref.finalize(array, self._count, -array.nbytes)
+        return array
+
+    def _count(self, size: int) -> None:
+        self.live_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
 
     def run(self, case: Case) -> Sequence[Tensor]:
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
         refuse_vast(case)
-        return [output.rounded() for output in get_op(case.op).expect_unvetted(case)]
+        return [self.hold(out.rounded()) for out in get_op(case.op).expect_unvetted(case)]
 
 
 @dataclass(eq=False)
@@ -52,6 +67,7 @@ class ModelCase:
     # One that a user ships must run. For a built-in one a missing op is coverage, and a new
     # instance in a worker that is already up counts as cold.
     shipped: bool = True
+    strict: bool = True  # a clear error under a profile fails it, as in `check` but not in `run`
 
     def __post_init__(self) -> None:
         self._envelopes: dict[NumericModel, Envelope] = {}
@@ -69,6 +85,8 @@ class ModelCase:
     def trace(self) -> Trace:
         """Raises UsageError if the model cannot run on these inputs."""
         machine = _Reference()
+        for array in (*self.model.weights(), *self.feeds.values()):
+            machine.hold(array)
         try:
             outputs = self.model.evaluate(machine, self.feeds)
         except (*NONSENSE, MemoryError) as error:
@@ -83,9 +101,8 @@ class ModelCase:
         for node, op in self.model.conditional_ops():
             if node not in reached:
                 machine.needs.setdefault(op, {})[node] = None
-        return Trace(
-            outputs, {op: list(nodes) for op, nodes in machine.needs.items()}, machine.calls
-        )
+        needs = {op: list(nodes) for op, nodes in machine.needs.items()}
+        return Trace(outputs, needs, machine.calls, machine.peak_bytes, machine.largest_bytes)
 
     def reference(self, feeds: Tensors) -> Tensors | None:
         """The outputs for other inputs. None if the model doesn't take them."""
@@ -93,9 +110,10 @@ class ModelCase:
 
     def envelope(self, numerics: NumericModel) -> Envelope:
         if numerics not in self._envelopes:
+            sources = (np.random.default_rng([abs(self.seed), run]) for run in range(RUNS))
             machines = (
-                Perturbed(numerics, np.random.default_rng([abs(self.seed), run]))
-                for run in range(RUNS)
+                StoredAsHalf(numerics, rng, run) if numerics.storage else Perturbed(numerics, rng)
+                for run, rng in enumerate(sources)
             )
             others = [self._outputs(machine, self.feeds) for machine in machines]
             self._envelopes[numerics] = Envelope(self.trace.outputs, others)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from weakref import WeakSet
 
 from ...backends.base import ModelSupport
@@ -39,7 +39,7 @@ class ModelCheck:
         self._judged: Result | None = None
 
     @classmethod
-    def of(cls, session: Session, runner: Runner, case: ModelCase) -> "ModelCheck | None":
+    def of(cls, session: Session, runner: Runner, case: ModelCase) -> Self | None:
         """None if the model has no form in ops that the backend speaks."""
         spoken = case.for_families(runner.families)
         return cls(session, runner, spoken) if spoken else None
@@ -88,10 +88,10 @@ class ModelCheck:
         stepwise = self._node_by_node(nodes) if self._support.node_by_node else None
         findings, notes = list(nodes.findings.values()), list(nodes.notes.values())
         remarks = []
-        if cold.declined and nodes.declined and self._case.shipped:
+        if cold.declined and nodes.declined and not self._may_decline(cold):
             findings += nodes.refusals()
         elif cold.failure and not _explained(cold.failure, findings):
-            findings += [] if cold.declined and not self._case.shipped else [cold.failure]
+            findings += [] if self._may_decline(cold) else [cold.failure]
         if got and comparison and (mismatch := comparison.mismatch):
             if any(finding.kind != "leak" for finding in findings):
                 remarks.append(f"end to end: {mismatch.message}")
@@ -183,6 +183,10 @@ class ModelCheck:
                 self._warm = self._exercise(runs, reloads)
         return self._warm
 
+    def _may_decline(self, ran: Exercise) -> bool:
+        case = self._case
+        return ran.declined and (not case.shipped or (ran.by_profile and not case.strict))
+
     def _valid(self, feeds: Tensors) -> bool:
         return feeds is self._case.feeds or self._case.reference(feeds) is not None
 
@@ -207,7 +211,7 @@ class ModelCheck:
             *warmup.slowness(warm, budget),
             *warmup.leaks(warm)[0],
         ]
-        if warm.failure and (self._case.shipped or not warm.declined):
+        if warm.failure and not self._may_decline(warm):
             findings.insert(0, warm.failure)
         return findings
 

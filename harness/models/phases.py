@@ -24,12 +24,18 @@ class Exercise:
     failure: Finding | None = None
     failed_in: str = ""
     declined: bool = False
+    by_profile: bool = False
 
     def first(self, phase: str) -> Finished | None:
         return next((event for event in self.finished if event.phase == phase), None)
 
     def outputs(self, phase: str) -> Tensors | None:
         return event.outputs if (event := self.first(phase)) else None
+
+
+def deadline_of(runner: Runner, case: ModelCase, *, native: bool) -> float:
+    deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if native else 1
+    return runner.timeout * deadlines
 
 
 def exercise(
@@ -44,11 +50,9 @@ def exercise(
     """`source` is for the runtime's own loader, in place of the model's."""
     result, progress, failed = Exercise(), Progress(tasks.LOAD), None
     model = (source or case.model.source) if native else case.model
-    deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if native else 1
+    timeout = deadline_of(runner, case, native=native)
     try:
-        for event in runner.stream(
-            tasks.exercise, model, runs, reloads, timeout=runner.timeout * deadlines
-        ):
+        for event in runner.stream(tasks.exercise, model, runs, reloads, timeout=timeout):
             match event:
                 case Progress():
                     progress = event
@@ -64,4 +68,5 @@ def exercise(
         message = f"during {progress.phase}: {failed.mismatch.message}"
         result.failure = Finding(failed.mismatch.kind, op, message, progress.node)
         result.failed_in, result.declined = progress.phase, failed.declined
+        result.by_profile = failed.by_profile
     return result

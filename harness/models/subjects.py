@@ -14,7 +14,7 @@ from ..guard import guarded, library_versions
 from ..runner import Runner
 from ..session import Session
 from .case import ModelCase
-from .check import ModelCheck
+from .profiled import ProfiledCheck
 
 
 def prepare(
@@ -42,9 +42,12 @@ class SuiteModel:
     @lru_cache(maxsize=2)  # noqa: B019 - the backends of one model come in a row
     def case(self) -> ModelCase:
         if self.shipped:
-            return prepare(self.name, self.seed)
+            case = prepare(self.name, self.seed)
+            case.strict = False
+            return case
         model = built_in(self.name.removeprefix(PREFIX), self.seed)
-        return ModelCase(self.name, model, make_inputs(model, self.seed), self.seed, shipped=False)
+        feeds = make_inputs(model, self.seed)
+        return ModelCase(self.name, model, feeds, self.seed, shipped=False, strict=False)
 
 
 def suite_models(session: Session) -> Iterator[SuiteModel]:
@@ -56,11 +59,11 @@ def suite_models(session: Session) -> Iterator[SuiteModel]:
         yield SuiteModel(location, settings.seed, None, shipped=True)
 
 
-def _suite_check(session: Session, runner: Runner, model: SuiteModel) -> ModelCheck | None:
+def _suite_check(session: Session, runner: Runner, model: SuiteModel) -> ProfiledCheck | None:
     """Each family of ops has built-in models of its own, so none of those is lowered."""
     if model.family and model.family not in runner.families:
         return None
-    return ModelCheck.of(session, runner, model.case())
+    return ProfiledCheck.of(session, runner, model.case())
 
 
 def judge_model(session: Session, runner: Runner, model: SuiteModel) -> Result | None:
@@ -77,7 +80,7 @@ def quick_check(session: Session, runner: Runner, case: ModelCase) -> Result | N
     """Load, warm up and judge end to end. None as for `guarded`."""
 
     def check() -> Result | None:
-        found = ModelCheck.of(session, runner, case)
+        found = ProfiledCheck.of(session, runner, case)
         return found.quick() if found else None
 
     return guarded(session, runner, "warmup", case.subject, check)
@@ -88,7 +91,7 @@ def full_check(session: Session, runner: Runner, case: ModelCase) -> list[Result
     rest: list[Result] = []
 
     def check() -> Result | None:
-        if not (found := ModelCheck.of(session, runner, case)):
+        if not (found := ProfiledCheck.of(session, runner, case)):
             return None
         judged, warmed = found.both()
         rest.append(warmed)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...backends.base import Backend, ModelSupport, Usage
+from ...backends.faults.loading import emulator_of
+from ...backends.faults.needs import Needs, measured_needs, start_measuring
 from ...core.errors import Unsupported, one_line
 from ...core.mismatch import Mismatch
 from ...core.tensors import Array
@@ -33,6 +35,7 @@ class Finished:
     usage: Usage
     live_buffers: int | None
     outputs: Tensors | None = None
+    needs: Needs | None = None  # so far
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Failed:
     mismatch: Mismatch
     declined: bool = False
     op: str | None = None
+    by_profile: bool = False  # a clear error, caused by an emulated limit or fault
 
 
 Event = Progress | Finished | Failed
@@ -55,11 +59,20 @@ def support(
 
 
 def exercise(
-    backend: Backend, model: Model | ModelSource, runs: Mapping[str, Tensors], reloads: int
+    backend: Backend,
+    model: Model | ModelSource,
+    runs: Mapping[str, Tensors],
+    reloads: int,
+    fault: str | None = None,
+    point: int = 0,
 ) -> Iterator[Event]:
     """Load, do each run by its phase's name, and dispose; then only load and dispose again."""
     loaded: Loaded | None = None
+    emulator = emulator_of(backend)
     try:
+        if emulator:
+            emulator.arm(fault, point)
+        start_measuring(backend)
         for cycle in range(1 + reloads):
             yield Progress(LOAD)
             start = time.perf_counter()
@@ -80,7 +93,9 @@ def exercise(
         if isinstance(error, Unsupported):
             yield Failed(Mismatch("error", f"it declines: {one_line(error, 200)}"), True, op)
         else:
-            yield Failed(mismatch_of(error), False, op)
+            mismatch = mismatch_of(error)
+            by_profile = bool(emulator and emulator.explains(mismatch))
+            yield Failed(mismatch, by_profile, op, by_profile)
         with contextlib.suppress(Exception):
             if loaded:
                 loaded.dispose()
@@ -99,4 +114,5 @@ def _finished(
     backend: Backend, phase: str, start: float, usage: Usage, outputs: Tensors | None = None
 ) -> Finished:
     milliseconds = usage.milliseconds or (time.perf_counter() - start) * 1000
-    return Finished(phase, milliseconds, usage, backend.live_buffers(), outputs)
+    needs = measured_needs(backend) if outputs else None
+    return Finished(phase, milliseconds, usage, backend.live_buffers(), outputs, needs)

@@ -53,6 +53,8 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
         if passed == wanted or outcomes[-1].answer.fatal:
             break
     message = "" if passed else "it answered none of these cases rightly; see the ops suite"
+    if passed and runner.faults:
+        message = "no fault is injected here; see the ops suite"
     return replace(row, status=status_of((), judged=passed > 0), cases=cases, message=message)
 
 

@@ -1,0 +1,84 @@
+"""`kernelproof.select_backend`."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .checking import PathLike
+from .core.errors import Unavailable, UsageError
+from .core.settings import Settings
+from .harness.models.select import objection
+from .harness.models.subjects import prepare
+from .harness.session import Session
+
+_GPU_FIRST = (
+    *("opencl", "opengl", "tfjs-webgpu", "tfjs-webgl"),
+    *("onnxruntime", "openvino", "tfjs-wasm", "tfjs-cpu"),
+)
+_log = logging.getLogger("kernelproof")
+
+
+class Selection(str):
+    """The chosen backend, as it was written in `prefer`."""
+
+    device: str
+    passed_over: dict[str, str]  # why, for each that came before it
+
+    @property
+    def backend(self) -> str:
+        return str(self)
+
+
+class NoBackendWorks(Unavailable):
+    def __init__(self, message: str, passed_over: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.passed_over = dict(passed_over or {})
+
+
+def select_backend(
+    model: PathLike,
+    prefer: Sequence[str] | str = _GPU_FIRST,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    timeout: float = Settings.timeout,
+    warmup_budget: float | None = None,
+    profile: PathLike | None = None,
+    tfjs: PathLike | None = None,
+    seed: int = 0,
+) -> Selection:
+    """The first backend in `prefer` on which the model loads, warms up and answers rightly.
+
+    Each is tried in a worker, which is ended if a step takes more than `timeout` seconds. Why one
+    was passed over is logged as a warning, and kept in the result. Raises `NoBackendWorks`, or
+    `UsageError` for bad input.
+    """
+    backends = (prefer,) if isinstance(prefer, str) else tuple(prefer)
+    if not backends:
+        raise UsageError('prefer: it is empty; name a backend, as in prefer=["opengl", "opencl"]')
+    settings = Settings(
+        backends=backends,
+        seed=seed,
+        timeout=timeout,
+        warmup_budget=warmup_budget,
+        profile=None if profile is None else os.fspath(profile),
+        tfjs=None if tfjs is None else os.fspath(tfjs),
+    )
+    passed_over: dict[str, str] = {}
+    with Session(settings) as session:
+        case = prepare(os.fspath(model), seed, shapes, inputs)
+        for runner in session.runners:
+            name = runner.spec.argument
+            if (reason := objection(session, runner, case)) is None:
+                chosen = Selection(name)
+                chosen.device, chosen.passed_over = runner.info.device, passed_over
+                return chosen
+            runner.close()
+            passed_over[name] = reason
+            _log.warning("kernelproof passed over %s: %s", name, reason)
+    reasons = "".join(f"\n  {name}: {reason}" for name, reason in passed_over.items())
+    raise NoBackendWorks(
+        f"no backend runs {os.fspath(model)}; add another to `prefer`, or mend one:{reasons}",
+        passed_over,
+    )
