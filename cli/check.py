@@ -1,27 +1,13 @@
 """`kernelproof check`."""
 
 import argparse
-import os
-import re
 import sys
 from pathlib import Path
 
 from ..core.errors import Exit, UsageError, one_line
 from ..core.settings import positive
 from .common import conclude, declare_backend_options, settings_from
-
-
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, sizes = text.rpartition("=")
-    words = [word for word in re.split(r"[,x×\s]+", sizes.strip("[]() ")) if word]
-    if not all(word.isdecimal() and len(word) < 19 for word in words):
-        raise argparse.ArgumentTypeError(f"write it as NAME=1,256,256,3, not {text!r}")
-    return name, tuple(map(int, words))
-
-
-def _input(text: str) -> tuple[str, str]:
-    name, named, file = text.partition("=")
-    return (name, file) if named and not Path(text).is_file() else ("", text)
+from .model_options import named_file, named_shape
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--shape",
         dest="shapes",
         action="append",
-        type=_shape,
+        type=named_shape,
         metavar="NAME=1,256,256,3",
         help="the shape of an input whose sizes are free; repeatable",
     )
@@ -39,7 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--input",
         dest="inputs",
         action="append",
-        type=_input,
+        type=named_file,
         metavar="NAME=FILE",
         help="an input from a .npy, .npz, PNG or JPEG file; repeatable (default: seeded values)",
     )
@@ -53,8 +39,6 @@ def _announce(backend: str) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    # Idle BLAS threads spin, on the cores where the backend is being timed.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from ..harness.models.subjects import check_everywhere, prepare
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report

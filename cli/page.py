@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..core.errors import Exit, UsageError, one_line
 from ..core.settings import Settings, positive
-from .check import _input, _shape
 from .common import settings_from
+from .model_options import named_file, named_shape
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a TensorFlow.js model.json, or its folder")
     add("--out", required=True, metavar="DIR", help="the folder to host")
     for flag, convert, metavar, purpose in (
-        ("shape", _shape, "NAME=1,256,256,3", "the shape of an input whose sizes are free"),
-        ("input", _input, "NAME=FILE", "an input from a file, which the page then publishes"),
+        ("shape", named_shape, "NAME=1,256,256,3", "the shape of an input whose sizes are free"),
+        ("input", named_file, "NAME=FILE", "an input from a file, which the page then publishes"),
     ):
         add(f"--{flag}", action="append", default=[], type=convert, metavar=metavar, help=purpose)
     add("--seed", type=int, metavar="N", help="the seed of the default inputs (default: 0)")

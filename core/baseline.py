@@ -87,6 +87,7 @@ class Baseline:
             for entry in self.known
             if entry.belongs_to(result)
             and entry.kind not in OCCASIONAL
+            and (result.suite != "contract" or entry.traits <= set(result.traits))  # it was tried
             and not any(entry.accounts_for(result, finding) for finding in result.findings)
         )
         return replace(self.excuse(result), fixed=tuple(dict.fromkeys(result.fixed + fixed)))

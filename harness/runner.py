@@ -14,8 +14,8 @@ from ..core.numerics import MODELS, NumericModel, in_half_floats
 from ..core.profile import Point
 from ..core.results import BackendInfo
 from ..core.settings import Settings
-from ..reference.half import uploaded
 from ..core.tensors import dtype_name
+from ..reference.half import uploaded
 from ..reference.op import family_of
 from ..reference.registry import all_ops, get_op
 from . import tasks

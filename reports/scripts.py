@@ -31,6 +31,8 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
     witness, info = finding.witness, run.backends.get(result.backend, BackendInfo(available=True))
     if not witness or sum(case.size for case in (*witness.before, witness.case)) > _MAX_ELEMENTS:
         return None
+    if run.settings.get("profile"):  # a script would run on the device as it really is
+        return None
     calls = [call for case in (*witness.before, witness.case) if (call := completed(case))]
     outputs = judged_outputs(finding, info)
     if len(calls) <= len(witness.before) or not outputs:

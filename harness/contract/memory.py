@@ -20,6 +20,11 @@ SAMPLES: dict[str, Array] = {
     "complex64": np.array([[0, 1j, -2.5], [1 + 2j, -3 - 0.5j, 4]], np.complex64),
     "string": np.array([["", "a", "é"], ["two words", "字", "\n"]], object),
 }
+# For a device that stores float16.
+NARROW_SAMPLES = SAMPLES | {
+    "float32": np.array([[0, 1, -2.5], [1 + 2**-10, 2.0**15, -(2.0**-14)]], np.float32),
+    "int32": np.array([[0, 1, -1], [256, 2047, -2047]], np.int32),
+}
 ALIASING: dict[str, dict[str, Any]] = {"Identity": {}, "Reshape": {"shape": [3, 2]}}
 
 
@@ -54,7 +59,7 @@ def round_trip(backend: Backend, sent: Array, identity: Case | None) -> Iterator
 def outlive_source(backend: Backend, holder: str) -> Iterator[str | None]:
     """A second reference keeps the data, and releasing it too frees the buffer."""
     assert isinstance(backend, DeviceMemory)
-    sent = SAMPLES["float32"]
+    sent = NARROW_SAMPLES["float32"]
     what = "a retained tensor" if holder == "retain" else f"the output of {holder}"
     try:
         before = backend.live_buffers()

@@ -42,7 +42,8 @@ class Probes:
         identity = self._identity()
         if not self.inspection.has_device_memory and not identity:
             return
-        for dtype, sent in memory.SAMPLES.items():
+        samples = memory.NARROW_SAMPLES if self.runner.model.storage else memory.SAMPLES
+        for dtype, sent in samples.items():
             case = None
             if identity and not self.inspection.has_device_memory:
                 if dtype not in identity.dtypes:

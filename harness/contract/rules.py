@@ -73,7 +73,8 @@ def check_rule(session: Session, runner: Runner, rule: str) -> Result | None:
         return None
     findings = tuple(_finding(session, runner, trial) for trial in trials if trial.problem)
     result = Result(SUITE, runner.name, rule, status_of(findings), len(trials), findings)
-    return session.baseline.excuse(result)
+    tried = tuple(sorted({trial.trait for trial in trials if trial.trait}))
+    return session.baseline.excuse(replace(result, traits=tried))
 
 
 def _finding(session: Session, runner: Runner, trial: Trial) -> Finding:

@@ -51,6 +51,11 @@ def test_it_passes_over_a_failing_gpu(app, fault, kind, words):
     assert passed["reason"].startswith("during the warm-up") and words in passed["reason"]
 
 
+def test_a_half_float_gpu_is_held_to_its_own_precision(app):
+    run_first_in_workers(app, webgl_fault(half_float=True))
+    assert app.evaluate(SELECT, {"prefer": ["webgl", "cpu"]})["backend"] == "webgl"
+
+
 def test_a_driver_that_never_returns_meets_the_deadline(app):
     run_first_in_workers(app, "OffscreenCanvas.prototype.getContext = () => { for (;;); }")
     with app.expect_worker():
