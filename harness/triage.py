@@ -75,6 +75,10 @@ class Triage:
         outcome = self._attempt(
             prepared, min(self._runner.timeout, HANG_SECONDS) if hangs else None
         )
+        if outcome.judged and not outcome.mismatch:
+            # Unwritten memory may hold the right answer by luck, which a dirtied heap won't.
+            self._runner.reset()
+            outcome = self._attempt(prepared)
         if outcome.mismatch and outcome.mismatch.kind == entry.kind:
             found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
             self._groups.append(_Group(found, entry=entry, fatal=outcome.answer.fatal))

@@ -68,7 +68,7 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
         size = replace(base, value=np.asarray(np.abs(base.value)))
         formula = function(fp, "exp", fp.mul(exponent, function(fp, "log", size)))
         undefined = base.value <= 0
-        undefined |= np.isinf(base.value) | np.isinf(exponent.value)
+        undefined = undefined | np.isinf(base.value) | np.isinf(exponent.value)
         reason = "pow of a negative, zero or infinite number in a shader"
         return _inheriting(value, formula).leave_open(reason, undefined)
     carried: Any = 0.0

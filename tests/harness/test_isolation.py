@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 import uuid
+from functools import partial
 
 import psutil
 import pytest
@@ -107,8 +108,10 @@ def start_stuck_run(tmp_path, env, *more):
     backend = write_backend(tmp_path, body, ops=["Abs", "Add"], more=SPAWN)
     words = ["run", "--backend", backend, "--op", "Abs", *QUICK, "--timeout", "300", *more]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell starts a background job with Ctrl-C ignored, and its children inherit that.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     run = subprocess.Popen(
-        [*COMMAND, *words], cwd=tmp_path, env=env, start_new_session=True, **pipes
+        [*COMMAND, *words], cwd=tmp_path, env=env, process_group=0, preexec_fn=listen, **pipes
     )
     wait_for((tmp_path / "stuck").exists)
     return run
