@@ -80,7 +80,8 @@ def _entry(result: Result, finding: Finding) -> Known | None:
     reason = one_line(finding.message.encode(errors="replace").decode(), 160)
     entry = Known(result.backend, key, finding.kind, frozenset(finding.traits), reason=reason)
     if witness and witness.case.op == key and (_is_op(result) or witness.case.size <= _MAX_WITNESS):
-        return replace(entry, witness=CaseFile(witness.case, before=witness.before))
+        brief = sum(case.size for case in witness.before) <= _MAX_WITNESS
+        return replace(entry, witness=CaseFile(witness.case, before=witness.before * brief))
     if _is_op(result):
         return None  # a lost op, or failures that were left unexamined
     return replace(entry, suite=result.suite, subject=result.subject * (result.subject != key))

@@ -21,6 +21,7 @@ export function upload(tf, {dtype, shape, values}) {
 export async function download(tensor, gpu) {
   const read = () => gpu?.read ? gpu.read(tensor) : tensor.data();
   const values = await (tensor.dtype === 'string' ? tensor.bytes() : read());
+  if (!values) throw new Error('a tensor has no data to read');
   return new HostTensor(tensor.dtype, tensor.shape, values);
 }
 
