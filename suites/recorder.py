@@ -1,18 +1,30 @@
 """The controller's side of a run: gathers the results from pytest's reports."""
 
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from kernelproof.core.errors import Exit, UsageError, one_line
-from kernelproof.core.results import BackendInfo, Result, Run, in_order
+from kernelproof.core.results import BackendInfo, Result, Run, Status, in_order
 from kernelproof.core.settings import Settings
 from kernelproof.harness.guard import library_versions
 from kernelproof.reports.folder import write_report
 from kernelproof.reports.summary import NOTHING_RAN
 from kernelproof.reports.terminal import render_run
+
+
+def _cause_told_once(results: Sequence[Result]) -> Iterator[Result]:
+    """Each xdist worker gives the cause of a block on a row of its own choosing."""
+    causes = {r.backend: r.findings for r in results if r.status is Status.BLOCKED and r.findings}
+    for result in results:
+        if result.suite == "contract" and result.status is Status.FAIL:
+            causes.pop(result.backend, None)
+    for result in results:
+        blocked = result.status is Status.BLOCKED
+        yield replace(result, findings=causes.pop(result.backend, ())) if blocked else result
 
 
 class Recorder:
@@ -43,7 +55,7 @@ class Recorder:
             self.settings.seed,
             complete and not self.faults and not self.usage_errors,
             dict(sorted(self.backends.items())),
-            in_order(self.results),
+            tuple(_cause_told_once(in_order(self.results))),
             library_versions(),
             self.settings.recorded(),
         )

@@ -1,6 +1,5 @@
 """The contract as a gate: what a check yields instead of running on a broken backend."""
 
-import os
 from dataclasses import replace
 from weakref import WeakSet
 
@@ -33,13 +32,7 @@ def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> Non
         raise Blocked(None)
     message = f"it breaks the contract ({cause.subject}): {cause.findings[0].message}"
     result = Result(suite, runner.name, subject, Status.BLOCKED, message=one_line(message, 200))
-    if runner not in _explained and _speaks_for_the_run(session):
+    if runner not in _explained:
         _explained.add(runner)
         result = replace(result, findings=cause.findings)
     raise Blocked(result)
-
-
-def _speaks_for_the_run(session: Session) -> bool:
-    """Under xdist no process sees the others' rows, so the first speaks, if the suite won't."""
-    worker = os.environ.get("PYTEST_XDIST_WORKER")
-    return not worker or (worker == "gw0" and SUITE not in (session.settings.suites or [SUITE]))
