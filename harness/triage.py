@@ -120,7 +120,8 @@ class Triage:
         outcome = item.outcome
         if group := self._group_of(outcome):
             group.count += item.count
-            if not (escaped := self._escape(outcome, group)):
+            # Searching on from a known failure would make it new on some seeds.
+            if group.entry or not (escaped := self._escape(outcome, group)):
                 return
             item = _Pending(escaped, tuple(self._runner.history), 0)
         if self._absorbed(item):
