@@ -19,6 +19,7 @@ from .triage import Triage
 _BATCH = 50
 # After so many lost workers the op's remaining cases are skipped: each would take as long.
 _MAX_LOSSES = {"timeout": 2, "crash": 8}
+_DAMAGING = ("crash", "timeout", "state", "flaky")
 
 
 def check_op(session: Session, runner: Runner, name: str) -> Result | None:
@@ -73,6 +74,8 @@ class _OpCheck:
             explain_note(self._runner, outcome, reason, self._noted[reason])
             for reason, outcome in sorted(self._notes.items())
         )
+        if any(finding.kind in _DAMAGING for finding in findings):
+            self._runner.reset()  # or the next op's verdict would depend on the order of ops
         counts = self._counts
         status = status_of(findings, judged=counts["judged"] > 0)
         return Result(
