@@ -175,6 +175,8 @@ def _handed_back(fp: Arithmetic, dy: Array, rows: Bounded, columns: Bounded) -> 
     finite = np.isfinite(dy)
     terms = spread(np.ones(dy.shape), *read)
     result = fp.sums(spread, np.where(finite, dy, 0), rows, columns, terms=terms)
+    # A backend may sum along one axis before it applies the other's weights, which are at most 1.
+    result = result.unjudged(spread(np.where(finite, np.abs(dy), 0.0), *read) > fp.largest)
     return result.leave_open("gradient beside an infinity or NaN", spread(~finite, *read) > 0)
 
 
