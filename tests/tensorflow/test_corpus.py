@@ -101,7 +101,8 @@ def kernel_fails_hard(path, case, backend):
     folder = str(tfjs(case["fails_on"]["version"]))
     with Session(Settings(backends=(f"tfjs-{backend}",), tfjs=folder)) as session:
         result = replay_case(session, session.runners[0], load_case(path))
-    return any(finding.kind in ("error", "crash", "timeout") for finding in result.findings)
+    # A wrong shape or a freed input makes the code around the kernel throw.
+    return any(finding.kind != "value" for finding in result.findings)
 
 
 def public_call_fails(request, path, case, backend):
