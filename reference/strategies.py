@@ -1,5 +1,6 @@
 """An op's strategy as a Hypothesis strategy, and reproducible samples from it."""
 
+import gc
 import random
 from collections.abc import Hashable
 from typing import Any, ClassVar, NoReturn
@@ -85,5 +86,8 @@ def sample_calls(op: Op, total: int, seed: int) -> list[Call]:
         drawn.append(call)
 
     _UniformProvider.source.seed(seed)
+    callbacks = list(gc.callbacks)
     collect()
+    # Hypothesis adds one to time its deadlines, and a Ctrl-C that lands in it is swallowed.
+    gc.callbacks[:] = callbacks
     return drawn
