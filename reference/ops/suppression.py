@@ -58,7 +58,8 @@ class _Contest:
             self._starts, self._starts[box]
         )
         shared = np.maximum(sides, 0).prod(axis=1)
-        return np.where(shared > 0, shared / (self.areas + self.areas[box] - shared), 0.0)
+        with np.errstate(all="ignore"):
+            return np.where(shared > 0, shared / (self.areas + self.areas[box] - shared), 0.0)
 
     def take(self, box: int) -> None:
         fp, overlaps = self.rules.fp, self._overlaps(box)
