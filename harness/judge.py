@@ -96,11 +96,11 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     tiny, largest = float(limits.smallest_normal), float(limits.max)
     size = np.abs(value)
     normal = size >= tiny
-    shares = np.where(right & normal & (error > 0), distance / error, 0.0)
-    verdict.worst = max(verdict.worst, float(np.fmax.reduce(shares, axis=None)))
-    may_underflow = size - error < tiny
-    if may_underflow.any():
-        flushed = (have == 0) & may_underflow & (value.astype(have.dtype) != 0)
+    # Where the bound is zero this is 0/0, which fmax passes over.
+    worst = np.fmax.reduce(distance / error, axis=None, where=right & normal, initial=0.0)
+    verdict.worst = max(verdict.worst, float(worst))
+    if not have.all():
+        flushed = (have == 0) & (size - error < tiny) & (value.astype(have.dtype) != 0)
         if (flushed & (error <= 2 * tiny)).any():
             verdict.notes.add(FLUSHED)
         right = right | flushed

@@ -25,6 +25,7 @@ class Arithmetic:
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
         self.model = model
         self.dtype = dtype
+        self._stored = np.dtype(dtype)
         limits = np.finfo(dtype)
         roundoff = 0.5 if model.rounding == "nearest" else 1.0
         self.u = roundoff * float(limits.eps)
@@ -42,7 +43,7 @@ class Arithmetic:
                 return operand.unjudged(overflows & np.isfinite(operand.value))
             return operand
         value = np.asarray(operand, dtype=np.float64)
-        stored = getattr(operand, "dtype", None) == self.dtype
+        stored = isinstance(operand, np.ndarray | np.generic) and operand.dtype == self._stored
         if stored or (value.astype(self.dtype) == value).all():
             return Bounded(value, self.dtype)
         return self.result(value, 0.0)
@@ -103,6 +104,8 @@ class Arithmetic:
 
         Higham, Accuracy and Stability of Numerical Algorithms, lemma 3.1.
         """
+        if isinstance(roundings, int) and (share := roundings * self.accumulator_u) < 1:
+            return np.float64(share / (1 - share))
         total = np.asarray(roundings) * self.accumulator_u
         return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
 
@@ -137,20 +140,21 @@ class Arithmetic:
         value = np.asarray(total(*(part.value for part in parts)))
         sizes = [_finite_magnitude(part.value) for part in parts]
         magnitude = np.asarray(total(*sizes))
-        exact_parts = not any(np.any(part.error) for part in parts)
-        reach = magnitude
+        exact_parts = all(part.is_exact for part in parts)
+        reach, carried = magnitude, 0.0
         if not exact_parts:
             reach = np.asarray(total(*(s + p.error for s, p in zip(sizes, parts, strict=True))))
+            carried = reach - magnitude
         roundings = terms + max(len(factors) - 2, 0)
-        error = (reach - magnitude) + self.gamma(roundings) * reach + terms * self.tiny
+        error = carried + self.gamma(roundings) * reach + terms * self.tiny
         if exact_parts and all((size == np.floor(size)).all() for size in sizes):
             # Every partial sum is then an integer that the accumulator holds, in any order.
             error = np.where(magnitude <= 2.0 ** (self.accumulator.nmant + 1), 0.0, error)
         if self.accumulator_u < self.u:
             error = error + self.u * (np.abs(_finite_magnitude(value)) + error)
         # Some order overflows, or a term has no bound.
-        unbounded = ~(reach + error <= float(self.accumulator.max))
-        result = Bounded(value, self.dtype, np.where(unbounded, np.inf, error))
+        bounded = reach + error <= float(self.accumulator.max)
+        result = Bounded(value, self.dtype, np.where(bounded, error, np.inf))
         return _reached(result, total, parts)
 
     def products(self, formula: Callable[[Array], Any], x: Array, terms: int | Array) -> Bounded:

@@ -40,8 +40,14 @@ class Bounded:
         return cls(widen(array), dtype_name(array))
 
     @property
+    def is_exact(self) -> bool:
+        return not (self.error if isinstance(self.error, float) else np.any(self.error))
+
+    @property
     def errors(self) -> Array:
         """The error in the value's shape."""
+        if isinstance(self.error, np.ndarray) and self.error.shape == self.value.shape:
+            return self.error
         return np.broadcast_to(self.error, self.value.shape)
 
     def rounded(self) -> Array:
@@ -60,6 +66,8 @@ class Bounded:
         return replace(self, error=np.where(where, np.inf, self.error))
 
     def widened(self, extra: Any) -> Self:
+        if isinstance(extra, float) and not extra:
+            return self
         return replace(self, error=self.error + extra)
 
     def accepting(self, accepts: Callable[[Sequence[Array]], Array]) -> Self:

@@ -5,7 +5,7 @@ its shapes towards one kind of boundary, so that a strategy gets all of them wit
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
@@ -71,8 +71,8 @@ class Call:
 
 
 class Source(Protocol):
-    def __call__(self, count: int, site: Hashable, /) -> int:
-        """A number below `count`. `site` is the same whenever the same choice is made."""
+    def __call__(self, count: int, site: object, /) -> int:
+        """A number below `count`. `site` prints alike whenever the same choice is made."""
 
 
 class Draw:
@@ -83,7 +83,7 @@ class Draw:
 
     def pick(self, *options: T) -> T:
         """One of `options`. Repeat an option to make it likelier."""
-        return options[self._source(len(options), repr(options))] if options[1:] else options[0]
+        return options[self._source(len(options), list(options))] if options[1:] else options[0]
 
     def integer(self, low: int, high: int) -> int:
         """From `low` to `high`, both included."""

@@ -4,8 +4,9 @@ Hypothesis draws the structures and NumPy fills each several ways, since drawing
 """
 
 import random
+import re
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from itertools import count, cycle, islice
 from typing import Any
 
@@ -20,6 +21,7 @@ from .values import Filler, Palette
 
 BOUNDARY_CASES = 200
 _BLOCK = 500  # structures drawn at a time, so that memory doesn't grow with the run
+_ADDRESS = re.compile(r" at 0x\w+")  # of a function among the options; it varies from run to run
 
 
 def generate(op: Op, examples: int, seed: int) -> Iterator[Case]:
@@ -47,13 +49,13 @@ class _Decks:
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
-        self._decks: dict[Hashable, list[int]] = {}
+        self._decks: dict[str, list[int]] = {}
 
-    def __call__(self, size: int, site: Hashable, /) -> int:
+    def __call__(self, size: int, site: object, /) -> int:
         if size > 64:
             return self._random.randrange(size)
         # With one copy of each card, two flags drawn in a row would always differ.
-        deck = self._decks.setdefault(site, [])
+        deck = self._decks.setdefault(_ADDRESS.sub("", repr(site)), [])
         if not deck:
             deck += list(range(size)) * (6 if size <= 4 else 1)
             self._random.shuffle(deck)

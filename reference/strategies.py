@@ -1,8 +1,8 @@
 """An op's strategy as a Hypothesis strategy, and reproducible samples from it."""
 
 import gc
+import math
 import random
-from collections.abc import Hashable
 from typing import Any, ClassVar, NoReturn
 
 import hypothesis
@@ -15,6 +15,7 @@ from .op import Op
 THEMES = (*Theme, Theme.SMALL, Theme.SMALL, Theme.WIDTHS)
 _SPAN = 2**126
 _WORDS = st.integers(0, _SPAN - 1)
+_PER_EXAMPLE = 25  # structures; starting an example costs more than drawing one
 
 
 def calls(op: Op) -> st.SearchStrategy[Call]:
@@ -24,10 +25,14 @@ def calls(op: Op) -> st.SearchStrategy[Call]:
 
 @st.composite
 def _calls(draw: st.DrawFn, op: Op) -> Call:
+    return _draw_call(draw, op)
+
+
+def _draw_call(draw: st.DrawFn, op: Op) -> Call:
     # A draw costs more than running a case, so each one is a word that many choices are cut from.
     word, span = 0, 1
 
-    def source(size: int, site: Hashable, /) -> int:
+    def source(size: int, site: object, /) -> int:
         nonlocal word, span
         if span < size << 16:  # the spare bits keep every choice uniform
             word, span = draw(_WORDS), _SPAN
@@ -71,19 +76,25 @@ AVAILABLE_PROVIDERS["kernelproof"] = _UniformProvider
 def sample_calls(op: Op, total: int, seed: int) -> list[Call]:
     drawn: list[Call] = []
 
+    @st.composite
+    def several(draw: st.DrawFn) -> list[Call]:
+        # Hypothesis begins with the simplest example, of which one is enough.
+        count = min(_PER_EXAMPLE, total - len(drawn)) if drawn else 1
+        return [_draw_call(draw, op) for _ in range(count)]
+
     @hypothesis.seed(seed)
     @hypothesis.settings(
         hypothesis.settings.get_profile("default"),
         backend="kernelproof",
-        max_examples=total,
+        max_examples=1 + math.ceil((total - 1) / _PER_EXAMPLE),
         phases=[hypothesis.Phase.generate],
         database=None,
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(calls(op))
-    def collect(call: Call) -> None:
-        drawn.append(call)
+    @hypothesis.given(several())
+    def collect(example: list[Call]) -> None:
+        drawn.extend(example)
 
     _UniformProvider.source.seed(seed)
     callbacks = list(gc.callbacks)

@@ -102,7 +102,10 @@ def _unfold(padded: Array, windows: Windows) -> Array:
     between = [step * axis.stride for step, axis in zip(steps, windows, strict=True)]
     within = [step * axis.dilation for step, axis in zip(steps, windows, strict=True)]
     shape = (len(padded), *output_sizes(windows), *tap_counts(windows), padded.shape[-1])
-    return as_strided(padded, shape, (batch, *between, *within, channel))
+    strides = (batch, *between, *within, channel)
+    if padded.size and padded.flags.c_contiguous and 0 not in shape:
+        return np.ndarray(shape, padded.dtype, padded, 0, strides)  # several times quicker
+    return as_strided(padded, shape, strides)
 
 
 def _patch_view(x: Array, windows: Windows, fill: Any) -> Array:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import hypothesis
 
@@ -32,6 +33,17 @@ def test_a_local_module_full_of_constants_changes_nothing(tmp_path):
         text=True,
     )
     assert printed.stdout.strip() == str(digests(3))
+
+
+def test_a_choice_among_functions_does_not_depend_on_where_they_lie_in_memory():
+    op, held = get_op("ScatterNd"), []
+
+    def leaking(draw):
+        held.append(call := op.strategy(draw))  # so that no address is used twice
+        return call
+
+    plain, moved = (generate(each, 200, 0) for each in (op, replace(op, strategy=leaking)))
+    assert [case.digest() for case in plain] == [case.digest() for case in moved]
 
 
 def test_boundary_cases_come_first_and_the_rest_follow_the_seed():

@@ -68,24 +68,39 @@ def one_node_model(
         while names and not names[-1]:
             names.pop()
     outputs = [f"output_{index}" for index in range(_output_count(op, inputs, attrs))]
-    node = helper.make_node(schema.name, names, outputs, name="node")
-    for name, declared in schema.attributes.items():
+    # Filled in place: onnx.helper would copy each part at every level.
+    model = onnx.ModelProto()
+    model.CopyFrom(_empty_model(op))
+    graph = model.graph
+    node = graph.node.add(op_type=schema.name, input=names, output=outputs, name="node")
+    for name, declared in _declared_attributes(op).items():
         if attrs.get(name) is not None:
             node.attribute.append(_attribute(declared, attrs[name]))
-    graph = helper.make_graph(
-        [node],
-        schema.name,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in inputs.items()
-            if name not in constant
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in outputs],
-        [numpy_helper.from_array(inputs[name], name) for name in constant],
-    )
+    for name, x in inputs.items():
+        if name not in constant:
+            tensor = graph.input.add(name=name).type.tensor_type
+            tensor.elem_type = helper.np_dtype_to_tensor_dtype(x.dtype)
+            tensor.shape.SetInParent()  # a scalar has a shape too
+            for size in x.shape:
+                tensor.shape.dim.add(dim_value=size)
+    for name in outputs:
+        graph.output.add(name=name)
+    graph.initializer.extend(numpy_helper.from_array(inputs[name], name) for name in constant)
+    return model
+
+
+@cache
+def _declared_attributes(op: str) -> Mapping[str, defs.OpSchema.Attribute]:
+    return schemas()[op].attributes
+
+
+@cache
+def _empty_model(op: str) -> onnx.ModelProto:
+    schema = schemas()[op]
     # The oldest opset with this version of the op, which the most runtimes can load.
     opsets = [helper.make_opsetid("", max(schema.since_version, _OLDEST_OPSET))]
     ir_version = helper.find_min_ir_version_for(opsets)
+    graph = helper.make_graph([], schema.name, [], [])
     return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 
 

@@ -22,11 +22,11 @@ _PER_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "output_s
 
 
 def channels_last(image: Array) -> Array:
-    return np.moveaxis(image, 1, -1)
+    return image.transpose(0, *range(2, image.ndim), 1)
 
 
 def channels_first(result: Bounded) -> Bounded:
-    return result.moved(lambda image: np.moveaxis(image, -1, 1))
+    return result.moved(lambda image: image.transpose(0, -1, *range(1, image.ndim - 1)))
 
 
 def window_attrs(
