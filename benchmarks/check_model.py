@@ -2,6 +2,7 @@
 
 python benchmarks/check_model.py            faceres on opencl and tfjs-wasm, against the targets
 python benchmarks/check_model.py --all      every model of the npm package, on tfjs-wasm
+python benchmarks/check_model.py --scaling  a dense network, and one ten times as large
 """
 
 import argparse
@@ -14,8 +15,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 from tabulate import tabulate
+
+from kernelproof.models.tfjs.builder import GraphBuilder
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from helpers import COMMAND, tfjs
@@ -60,22 +64,36 @@ def _verdict(status: int, out: Path) -> str:
     return f"fail: {', '.join(sorted(causes))}" if causes else "pass"
 
 
+def dense_network(layers: int, folder: Path) -> Path:
+    """Each layer has 4 MB of weights."""
+    graph, rng = GraphBuilder(), np.random.default_rng(0)
+    x = graph.input("x", [1, 1000])
+    for _ in range(layers):
+        x = graph.add("Relu", graph.add("MatMul", x, rng.normal(0, 500**-0.5, (1000, 1000))))
+    return graph.save(folder).rename(folder / f"dense-{4 * layers}-MB.json")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=["faceres"], help="names in the package")
     parser.add_argument("--all", action="store_true", help="every model of the package")
+    parser.add_argument("--scaling", action="store_true", help="20 MB and 200 MB of weights")
     parser.add_argument("--backend", action="append")
     parser.add_argument("--out", type=Path, help="keep the reports here")
     options = parser.parse_args()
-    folder = human_models()
-    names = sorted(path.stem for path in folder.glob("*.json")) if options.all else options.models
     backends = options.backend or (["tfjs-wasm"] if options.all else ["opencl", "tfjs-wasm"])
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        for name in names:
+        if options.scaling:
+            models = [dense_network(layers, Path(scratch, str(layers))) for layers in (5, 50)]
+        elif options.all:
+            models = sorted(human_models().glob("*.json"))
+        else:
+            models = [human_models() / f"{name}.json" for name in options.models]
+        for model in models:
             for backend in backends:
-                out = (options.out or Path(scratch)) / f"{name}-{backend}"
-                rows.append(measure(folder / f"{name}.json", backend, out))
+                out = (options.out or Path(scratch)) / f"{model.stem}-{backend}"
+                rows.append(measure(model, backend, out))
                 print(rows[-1], file=sys.stderr, flush=True)
     print(tabulate(rows, "keys", floatfmt=".1f"))
     missed = [

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from ..core.baseline import Known
 from ..core.baseline_file import BaselineFile
-from ..core.baseline_update import update_baseline
+from ..core.baseline_update import identity, update_baseline
 from ..core.errors import UsageError, one_line
 from ..core.files import write_text
 from ..core.results import Result, Run, Status, status_of
 from ..core.settings import Settings
 
 DEPTH = 5  # times the usual cases, for every op
-_FURTHER_PASSES = 12  # at most, over the ops that keep giving new findings
+_FURTHER_PASSES = 40  # at most, over the ops that keep giving new findings
+_QUIET_PASSES = 12  # at most so many must give nothing new before an op is left
+_SHALLOW_PASSES = 12  # at most, under --examples
 _SEED_STRIDE = 1_000_003  # away from the seeds that people pick
 
 
@@ -28,6 +30,7 @@ class BaselineUpdate:
         probe.unlink(missing_ok=True)
         deep = settings.examples is None and settings.depth == 1
         self._settings = replace(settings, depth=DEPTH) if deep else settings
+        self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []
         self._dropped: list[Known] = []
         self._written = False
@@ -48,15 +51,14 @@ class BaselineUpdate:
     def _search_further(
         self, run: Run, run_suites: Callable[[Settings], Run], *, deep: bool
     ) -> Run:
-        """An op that keeps failing in new ways has rare ones left, so a find earns more seeds."""
-        finds: Counter[tuple[str, str]] = Counter()
+        """An op that has failed in many ways has rare ones left, so each earns it more seeds."""
         last_pass: dict[tuple[str, str], int] = {}
         seen = 0
-        for number in range(1, _FURTHER_PASSES + 1):
-            for key in {(entry.backend, entry.op) for entry in self._added[seen:]}:
-                finds[key] += 1
-                last_pass[key] = number + (2 * (finds[key] - 1) if deep else 0)
-            seen = len(self._added)
+        for number in range(1, (_FURTHER_PASSES if deep else _SHALLOW_PASSES) + 1):
+            ways = Counter((entry.backend, entry.op) for entry in self._finds)
+            for key in {(entry.backend, entry.op) for entry in self._finds[seen:]}:
+                last_pass[key] = number + (min(ways[key], _QUIET_PASSES) - 1 if deep else 0)
+            seen = len(self._finds)
             again = [
                 result
                 for result in run.results
@@ -83,9 +85,11 @@ class BaselineUpdate:
     def _record(self, run: Run) -> Run:
         if not run.complete or not any(result.status.judged for result in run.results):
             return run
-        update = update_baseline(self._path, run)
-        self._added += update.added
-        self._dropped += update.dropped
+        update = update_baseline(self._path, run, self._added)
+        ours, gone = set(map(identity, self._added)), set(map(identity, update.dropped))
+        self._finds += update.added
+        self._added = [*(e for e in self._added if identity(e) not in gone), *update.added]
+        self._dropped += [entry for entry in update.dropped if identity(entry) not in ours]
         self._written = True
         return update.run
 

@@ -1,5 +1,6 @@
 """What a run changes in a baseline."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,8 +20,11 @@ class Update:
     dropped: tuple[Known, ...]
 
 
-def update_baseline(path: Path, run: Run) -> Update:
-    """Add the run's new findings and drop what it shows to be gone. The rest is left alone."""
+def update_baseline(path: Path, run: Run, provisional: Sequence[Known] = ()) -> Update:
+    """Add the run's new findings and drop what it shows to be gone. The rest is left alone.
+
+    `provisional` entries, from an earlier pass of this update, give way to wider ones.
+    """
     file = BaselineFile(path)
     old = file.baseline
     rows = {(result.backend, result.subject): result for result in run.results if _is_op(result)}
@@ -44,9 +48,28 @@ def update_baseline(path: Path, run: Run) -> Update:
                 new = new and not _accounted(kept + added, result, finding)
             if new and (entry := _entry(result, finding)):
                 added.append(entry)
+    added = [entry for entry in added if not _superseded(entry, added)]
+    narrow = {identity(entry) for entry in provisional if _superseded(entry, added)}
+    dropped += [index for index, entry in enumerate(old.known) if identity(entry) in narrow]
+    gone += [entry for entry in kept if identity(entry) in narrow]
     file.write(dropped, added, _covered(old, list(rows.values())))
     results = tuple(_accepted(result, Baseline(tuple(kept + added))) for result in run.results)
     return Update(replace(run, results=results), tuple(added), tuple(gone))
+
+
+def identity(entry: Known) -> Hashable:
+    witness = entry.witness and entry.witness.case.digest()
+    return entry.backend, entry.op, entry.kind, entry.traits, entry.subject, witness
+
+
+def _superseded(entry: Known, others: Sequence[Known]) -> bool:
+    return any(
+        (other.backend, other.op, other.kind) == (entry.backend, entry.op, entry.kind)
+        and other.witness
+        and entry.witness
+        and with_implied(other.traits) < with_implied(entry.traits)
+        for other in others
+    )
 
 
 def _accounted(entries: list[Known], result: Result, finding: Finding) -> bool:

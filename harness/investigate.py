@@ -58,7 +58,7 @@ def investigate(runner: Runner, failure: Outcome, history: Sequence[Case] = ()) 
 
 
 def attempt_afresh(runner: Runner, failure: Outcome, before: Sequence[Case] = ()) -> Outcome:
-    runner.reset()
+    runner.refresh()
     return attempt(runner, failure.prepared, before)
 
 
@@ -67,12 +67,12 @@ def _shrink_and_confirm(runner: Runner, failure: Outcome, mismatch: Mismatch) ->
     if mismatch.kind == "timeout":
         budget = Budget(workers=6, timeout=min(runner.timeout, HANG_SECONDS))
     shrinker = Shrinker(runner, failure, lambda outcome: mismatch.like(outcome.mismatch), budget)
-    runner.expect_reset()
+    runner.expect_refresh()
     smallest = shrinker.shrink()
     # A choice that shrinking changed fails both ways, so the finding must not depend on it.
     traits = shrinker.essential_traits() & failure.traits
     confirmed = attempt_afresh(runner, smallest)
-    runner.expect_reset()  # where there is one fault there are usually more
+    runner.expect_refresh()  # where there is one fault there are usually more
     if not confirmed.mismatch or not mismatch.like(confirmed.mismatch):
         return None
     return Diagnosis(mismatch.kind, confirmed.mismatch.message, traits, confirmed.witness())

@@ -144,6 +144,18 @@ def simpler_attributes(op: Op, case: Case) -> Iterator[Case]:
             yield case.with_attrs({name: option})
 
 
+def with_choice(case: Case, name: str, value: Any) -> Iterator[Case]:
+    """The case with another value of an attribute, and with inputs laid out to suit it."""
+    yield (changed := case.with_attrs({name: value}))
+    if name.startswith("trans"):
+        matrices = {n: x for n, x in case.inputs.items() if x.ndim >= 2}
+        yield from (changed.with_inputs({n: x.swapaxes(-1, -2)}) for n, x in matrices.items())
+    elif name == "dataFormat":
+        move = (1, -1) if value.endswith("C") else (-1, 1)
+        images = {n: x for n, x in case.inputs.items() if x.ndim >= 4 and n != "filter"}
+        yield changed.with_inputs({n: np.moveaxis(x, *move) for n, x in images.items()})
+
+
 def _lowered(value: Any) -> Iterator[Any]:
     if isinstance(value, list):
         yield from (_all(value, 0), _all(value, 1))

@@ -29,8 +29,9 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
         return None
     if name not in runner.description.ops:
         return _missing(session, runner, name)
-    check = _OpCheck(session, runner, op)
-    result = check.run(session.cases(op, runner))
+    with runner.small_cases():
+        check = _OpCheck(session, runner, op)
+        result = check.run(session.cases(op, runner))
     if check.to_sweep:
         return session.baseline.excuse(sweep_case(runner, check.to_sweep.prepared).add_to(result))
     return result
@@ -75,7 +76,7 @@ class _OpCheck:
             for reason, outcome in sorted(self._notes.items())
         )
         if any(finding.kind in _DAMAGING for finding in findings):
-            self._runner.reset()  # or the next op's verdict would depend on the order of ops
+            self._runner.refresh()  # or the next op's verdict would depend on the order of ops
         counts = self._counts
         status = status_of(findings, judged=counts["judged"] > 0)
         return Result(

@@ -22,20 +22,25 @@ class Prepared:
     def __init__(self, op: Op, case: Case) -> None:
         self.op = op
         self.case = case
-        self._expected: dict[NumericModel, list[Bounded]] = {}
+        self._expected: dict[NumericModel | None, list[Bounded]] = {}
 
     @cached_property
     def traits(self) -> frozenset[str]:
         return traits_of(self.op, self.case)
 
     def expected(self, model: NumericModel) -> list[Bounded]:
-        if model not in self._expected:
-            self._expected[model] = as_stored(self.op, model).expect(self.case, model)
-        return self._expected[model]
+        if (key := self._shared(model)) not in self._expected:
+            self._expected[key] = as_stored(self.op, model).expect(self.case, model)
+        return self._expected[key]
 
     def vet(self, model: NumericModel) -> None:
         """For a case that no strategy made. Raises InvalidCall."""
-        self._expected[model] = as_stored(self.op, model).expect_unvetted(self.case, model)
+        expected = as_stored(self.op, model).expect_unvetted(self.case, model)
+        self._expected[self._shared(model)] = expected
+
+    def _shared(self, model: NumericModel) -> NumericModel | None:
+        """An op without arithmetic has the same answer under every model."""
+        return model if self.op.signature.takes_arithmetic or model.storage else None
 
 
 @dataclass(frozen=True, eq=False)

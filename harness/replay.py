@@ -1,5 +1,6 @@
 """Replaying a case file: the regressions suite, and `kernelproof replay`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,12 +17,19 @@ from .outcome import Prepared, attempt
 from .runner import Runner
 from .session import Session
 
+_TINY = 1024  # elements, in and out
+
 
 @dataclass(frozen=True)
 class SavedCase:
     subject: str
     prepared: Prepared
     before: tuple[Case, ...]
+
+    @property
+    def is_tiny(self) -> bool:
+        outputs = sum(output.value.size for output in self.prepared.expected(LIBRARY))
+        return not self.before and self.prepared.case.size + outputs <= _TINY
 
 
 def load_case(path: Path, subject: str | None = None) -> SavedCase:
@@ -69,11 +77,12 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
     if op.name not in runner.description.ops:
         return replace(result, message=f"it has no kernel for {op.name}")
     if saved.before:
-        runner.reset()
+        runner.refresh()
     before = [case for case in saved.before if case.op in runner.description.ops]
     entries = session.baseline.entries(runner.name, op.name)
     hangs = any(entry.covers("timeout", saved.prepared.traits) for entry in entries)
-    outcome = attempt(runner, saved.prepared, before, HANG_SECONDS if hangs else None)
+    with runner.small_cases() if saved.is_tiny else nullcontext():
+        outcome = attempt(runner, saved.prepared, before, HANG_SECONDS if hangs else None)
     witness, verdict = outcome.witness(before), outcome.verdict
     findings: tuple[Finding, ...] = ()
     if mismatch := outcome.mismatch:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -26,6 +27,9 @@ T = TypeVar("T")
 
 _EXTRA_DTYPES = frozenset({"complex64", "string"})
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
+_ON_NODE = ("tfjs-cpu", "tfjs-wasm")
+# Ten times the slowest generated case on tfjs-cpu. A busy machine doesn't add CPU time.
+_BUSY_SECONDS = 3.0
 
 
 class _InProcessUnderProfile(InProcessWorker):
@@ -46,6 +50,10 @@ class Runner:
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what this worker has run
         self._memory_cap = settings.memory_cap
         self._in_process = in_process
+        name = spec.argument.partition(":")[0]
+        self._built_in = name if name in BUILT_IN and not in_process else None
+        self._start_deadline = max(2 * self.timeout, 20)
+        self._busy_limit: float | None = None
         self._worker: Worker | InProcessWorker | None = None
         self._spare: Worker | None = None
         self._description: Description | None = None
@@ -119,7 +127,7 @@ class Runner:
                     else self._spare or Worker(self.spec, self._memory_cap)
                 )
                 self._spare = None
-                deadline = max(2 * self.timeout, 20)
+                deadline = self._start_deadline
                 (self._description,) = self._worker.stream(tasks.describe, timeout=deadline)
                 list(self._worker.stream(tasks.dirty_heap, timeout=deadline))
             except (Unavailable, WorkerLost) as error:
@@ -133,7 +141,8 @@ class Runner:
         self, task: Callable[..., Iterator[T]], *args: Any, timeout: float | None = None
     ) -> Iterator[T]:
         """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
-        return self._live_worker().stream(task, *args, timeout=timeout or self.timeout)
+        worker, deadline = self._live_worker(), timeout or self.timeout
+        return worker.stream(task, *args, timeout=deadline, busy_limit=self._busy_limit)
 
     def _spared(self, case: Case) -> Answer | None:
         """A backend of numbers is not at fault for what it makes of a string."""
@@ -156,11 +165,30 @@ class Runner:
             if done < len(cases):
                 yield Answer(mismatch=Mismatch(lost.kind, str(lost)), fatal=True)
 
-    def expect_reset(self) -> None:
+    @contextmanager
+    def small_cases(self) -> Iterator[None]:
+        """Meanwhile an endless loop is known by its CPU time, where that has a known limit."""
+        if self._built_in == "tfjs-cpu" and self.timeout == Settings.timeout:
+            self._busy_limit = _BUSY_SECONDS
+        try:
+            yield
+        finally:
+            self._busy_limit = None
+
+    def expect_refresh(self) -> None:
         """Start the next worker now, on a core that shrinking leaves idle."""
         # A user's own backend may need its device to itself.
-        if self.spec.argument.partition(":")[0] in BUILT_IN and not self._in_process:
+        if self._built_in and self._built_in not in _ON_NODE:
             self._spare = self._spare or Worker(self.spec, self._memory_cap)
+
+    def refresh(self) -> None:
+        """Let the next call meet a runtime that has run nothing, by the quickest way."""
+        if self._built_in in _ON_NODE and self._worker and self._worker.alive:
+            with suppress(Unavailable, WorkerLost):
+                list(self.stream(tasks.restart, timeout=self._start_deadline))
+                self.history.clear()
+                return
+        self.reset()
 
     def reset(self) -> None:
         """End the worker, so that the next call meets a fresh one."""

@@ -1,6 +1,7 @@
 """What the checks of one run share: settings, the baseline, workers and generated cases."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import tee
 from pathlib import Path
 from typing import Self
 
@@ -33,7 +34,7 @@ class Session:
             spec.argument: Runner(spec, settings, in_process=in_process)
             for spec in select_backends(settings)
         }
-        self._cached: tuple[tuple[Op, int], list[Prepared]] | None = None
+        self._cached: tuple[tuple[Op, int], Iterator[Prepared]] | None = None
 
     @property
     def runners(self) -> list[Runner]:
@@ -60,8 +61,19 @@ class Session:
         if examples > _CACHED_CASES or len(self._runners) == 1:
             return cases
         if self._cached is None or self._cached[0] != (op, examples):
-            self._cached = ((op, examples), list(cases))
-        return self._cached[1]
+            self._cached = ((op, examples), self._forgotten_on_error(cases))
+        # Copies of one iterator, so that the first backend needn't wait for the last case.
+        kept, given = tee(self._cached[1])
+        self._cached = (self._cached[0], kept)
+        return given
+
+    def _forgotten_on_error(self, cases: Iterator[Prepared]) -> Iterator[Prepared]:
+        """Or the next backend would pass on the few cases that came before the error."""
+        try:
+            yield from cases
+        except Exception:
+            self._cached = None
+            raise
 
     def close(self) -> None:
         for runner in self.runners:

@@ -1,6 +1,6 @@
 """Shrinking a failing case as concrete tensors, under a budget of backend calls."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..core.case import Case
 from ..core.errors import InvalidCall
 from ..core.tensors import dtype_name
 from ..reference.op import Op
+from ..reference.signature import REQUIRED
 from ..reference.traits import DTYPE, choice_trait, is_choice
 from . import moves, value_moves
 from .outcome import Outcome, Prepared, attempt
@@ -109,26 +110,40 @@ class Shrinker:
 
     def essential_traits(self) -> frozenset[str]:
         """The best case's traits, less each choice that makes no difference."""
-        traits, needed = set(self.best.traits), _complications(self.best.prepared)
-        for trait, variants in self._other_choices():
-            others = filter(None, (vetted(self._op, case, self._runner) for case in variants))
-            outcomes = [self._run(other) for other in others if _complications(other) == needed]
-            persists = [self._persists(outcome) for outcome in outcomes if outcome.judged]
-            if persists and all(persists):
+        traits = set(self.best.traits)
+        for trait, is_plain, alternatives in self._other_choices():
+            tried = [outcome for forms in alternatives if (outcome := self._telling(forms))]
+            persists = [self._persists(outcome) for outcome in tried if outcome.judged]
+            # A plain choice that the rest of the call forces says nothing about the fault.
+            if (persists and all(persists)) or (is_plain and not tried):
                 traits.discard(trait)
         return frozenset(traits)
 
-    def _other_choices(self) -> Iterator[tuple[str, list[Case]]]:
+    def _telling(self, forms: Iterable[Case]) -> Outcome | None:
+        """The first form in which the failure persists, or else the last one that could run."""
+        needed, outcome = _complications(self.best.prepared), None
+        for case in forms:
+            if (other := vetted(self._op, case, self._runner)) and _complications(other) <= needed:
+                if self._persists(outcome := self._run(other)):
+                    break
+                if _complications(other) != needed:
+                    outcome = None  # it may pass for what it lacks, and not for the choice
+        return outcome
+
+    def _other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
+        """Each choice; whether it is the plainest; and for each other value, the case's forms."""
         op, case = self._op, self.best.case
         if (lead := op.lead(case)) is not None:
             dtypes = [dtype for dtype in op.dtypes if dtype != dtype_name(lead)]
             variants = (moves.in_dtype(op, case, dtype) for dtype in dtypes)
-            yield f"{DTYPE}={dtype_name(lead)}", list(filter(None, variants))
+            yield f"{DTYPE}={dtype_name(lead)}", False, [[other] for other in variants if other]
         for name, attr in op.signature.attrs.items():
             if attr.choices:
                 trait = next(t for t in self.best.traits if t.startswith(f"{name}="))
                 values = [value for value in attr.choices if choice_trait(name, value) != trait]
-                yield trait, [case.with_attrs({name: value}) for value in values]
+                plainest = attr.choices[0] if attr.default is REQUIRED else attr.default
+                forms: list[Iterable[Case]] = [moves.with_choice(case, name, v) for v in values]
+                yield trait, trait == choice_trait(name, plainest), forms
 
 
 def vetted(op: Op, case: Case, runner: Runner) -> Prepared | None:

@@ -79,6 +79,17 @@ def dirty_heap(backend: Backend) -> Iterator[None]:
     yield None
 
 
+def restart(backend: Backend) -> Iterator[None]:
+    from ..backends.tfjs.node import NodeBackend
+
+    assert isinstance(backend, NodeBackend)
+    try:
+        backend.restart()
+    except Exception as error:
+        raise Unavailable(failed_to_start(error)) from None
+    yield None
+
+
 def answer_all(backend: Backend, cases: Iterable[Case | Answer]) -> Iterator[Answer]:
     """An answer among the cases is one that the harness already has, and keeps its place."""
     for case in cases:

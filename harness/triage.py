@@ -9,7 +9,6 @@ from ..core.case import Case
 from ..core.mismatch import CHANGES_INPUT, Mismatch
 from ..core.results import Finding
 from ..reference.op import Op
-from ..reference.traits import traits_of
 from .investigate import HANG_SECONDS, Diagnosis, attempt_afresh, investigate
 from .outcome import Outcome, Prepared, attempt
 from .runner import Runner
@@ -78,7 +77,7 @@ class Triage:
         )
         if outcome.judged and not outcome.mismatch:
             # Unwritten memory may hold the right answer by luck, which a dirtied heap won't.
-            self._runner.reset()
+            self._runner.refresh()
             outcome = self._attempt(prepared)
         if outcome.mismatch and outcome.mismatch.kind == entry.kind:
             found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
@@ -175,12 +174,9 @@ class Triage:
         fatal = item.outcome.answer.fatal and diagnosis.repeatable
         new = _Group(diagnosis, mismatch, count=item.count, fatal=fatal)
         new.earlier_failures = frozenset(case.op for case in item.history if case in self._failed)
-        shrunk = diagnosis.traits | traits_of(self._op, diagnosis.witness.case)
         for group in self._groups:
-            # A failure that shrinks into a baseline's entry is that fault in another form.
-            traits = shrunk if group.entry else diagnosis.traits
             again = not diagnosis.repeatable and group.diagnosis.kind == diagnosis.kind
-            if again or (diagnosis.repeatable and group.covers(mismatch, traits)):
+            if again or (diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)):
                 group.count += new.count
                 return
         new.entry = next((e for e in self._occasional if e.kind == diagnosis.kind), None)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, TypeVar
 
 import psutil
@@ -23,6 +24,7 @@ from .reaper import MARK, end_tree
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
+_GATHER_SECONDS = 0.002  # waking for each item of a long task costs more than most items
 _TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done less often
 _OUTPUT_BYTES = 4000
 # A thread in the worker could be starved by a kernel that holds the GIL, so a shell waits for the
@@ -79,14 +81,25 @@ class Worker:
         self._checked = self._listed = time.monotonic()
         self.alive = True
 
-    def stream(self, task: Callable[..., Iterator[T]], *args: Any, timeout: float) -> Iterator[T]:
-        """The task's items, each due within `timeout`. Abandoning it ends the worker."""
+    def stream(
+        self,
+        task: Callable[..., Iterator[T]],
+        *args: Any,
+        timeout: float,
+        busy_limit: float | None = None,
+    ) -> Iterator[T]:
+        """The task's items, each due within `timeout`, and within `busy_limit` of CPU time.
+
+        Abandoning it ends the worker.
+        """
         self._outgoing += frame((task, args))
         self._output = b""
         finished = False
         try:
-            while True:
-                tag, value = self._receive(timeout)
+            for received in count():
+                if received > 2 and not self._incoming and not self._outgoing:
+                    time.sleep(_GATHER_SECONDS)
+                tag, value = self._receive(timeout, busy_limit)
                 finished = tag in (DONE, RAISED)
                 if tag == RAISED:
                     raise value
@@ -97,8 +110,9 @@ class Worker:
             if not finished:
                 self.close()
 
-    def _receive(self, timeout: float) -> Any:
+    def _receive(self, timeout: float, busy_limit: float | None) -> Any:
         deadline = time.monotonic() + timeout
+        busy_before: dict[int, float] = {}
         while (message := take_message(self._incoming)) is None:
             self._poll.register(
                 self._channel, select.POLLIN | select.POLLOUT * bool(self._outgoing)
@@ -112,6 +126,8 @@ class Worker:
                 raise self._lost("crash")
             elif time.monotonic() > deadline:
                 raise self._lost("timeout", f"no answer within {timeout:g} s")
+            elif busy_limit and self._busy_seconds(busy_before) > busy_limit:
+                raise self._lost("timeout", f"no answer after {busy_limit:g} s of CPU time")
             if self._resident_megabytes() > self._memory_cap:
                 raise self._lost("crash", f"it outgrew the memory cap of {self._memory_cap} MB")
         return message
@@ -155,6 +171,15 @@ class Worker:
                 total += process.memory_info().rss
         return total / 2**20
 
+    def _busy_seconds(self, before: dict[int, float]) -> float:
+        """The user time of its busiest process, since that was first entered in `before`."""
+        most = 0.0
+        for process in self._tree:
+            with contextlib.suppress(psutil.Error):
+                spent = process.cpu_times().user
+                most = max(most, spent - before.setdefault(process.pid, spent))
+        return most
+
     def _lost(self, kind: str, cause: str = "") -> WorkerLost:
         self._drain_output()
         self.close()
@@ -197,7 +222,7 @@ class InProcessWorker:
     def __init__(self, spec: BackendSpec) -> None:
         self._backend = load_backend(spec)
 
-    def stream(self, task: Callable[..., Iterator[T]], *args: Any, timeout: float) -> Iterator[T]:
+    def stream(self, task: Callable[..., Iterator[T]], *args: Any, **limits: Any) -> Iterator[T]:
         return task(self._backend, *args)
 
     def close(self) -> None:

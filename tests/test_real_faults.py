@@ -38,3 +38,11 @@ def test_the_fault_is_found_shrunk_and_replayed(name, tmp_path):
         assert smallest.case.size <= 8
         (tmp_path / "case.json").write_text(json.dumps(smallest.to_json()))
         assert replay_case(session, runner, load_case(tmp_path / "case.json")).status == "fail"
+
+
+@pytest.mark.parametrize(("timeout", "words"), [(Settings.timeout, "CPU time"), (1, "within 1 s")])
+def test_a_real_endless_loop_is_known_by_its_cpu_time_unless_a_deadline_is_given(timeout, words):
+    saved = load_case(ROOT / "suites/corpus/tfjs/resize-nearest-grad-one-pixel.json")
+    with Session(Settings(backends=("tfjs-cpu",), tfjs=str(tfjs()), timeout=timeout)) as session:
+        (finding,) = replay_case(session, session.runners[0], saved).findings
+    assert finding.kind == "timeout" and words in finding.message

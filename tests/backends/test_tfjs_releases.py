@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import psutil
 import pytest
 from helpers import kernelproof, tfjs
 from tfjs_projects import CORE, CPU, UNION, first_release, two_cpu_backends, two_unions
@@ -71,6 +72,20 @@ def test_an_attribute_that_came_later_is_declined():
     finally:
         old.close()
         new.close()
+
+
+def test_a_restart_leaves_nothing_of_the_old_runtime():
+    backend, others = TfjsWasm(str(tfjs())), set(psutil.Process().children())
+    try:
+        for _ in range(2):  # the second takes the spare
+            backend.upload(np.float32([1]))
+            assert backend.live_buffers() == 1
+            backend.restart()
+            assert backend.live_buffers() == 0
+        assert backend.run("Neg", {"x": np.float32([2])}, {})[0].tolist() == [-2]
+    finally:
+        backend.close()
+    assert set(psutil.Process().children()) <= others
 
 
 def test_a_package_that_is_absent_comes_with_its_command():

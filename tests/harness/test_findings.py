@@ -133,15 +133,44 @@ def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):
     assert (result.status, result.findings) == ("harness-error", ())
 
 
-def test_a_baseline_covers_its_own_fault_and_no_other(check, tmp_path):
-    drops_nan = "np.where(a != a, 0, a + b).astype(a.dtype)"
-    (finding,) = check(f"return [{drops_nan}]").findings
-    baseline = tmp_path / "baseline.toml"
-    baseline.write_text(
-        "format = 1\n[[known]]\nbackend = 'mine'\nop = 'Add'\nkind = 'value'\n"
+def baseline_of(finding, folder):
+    (baseline := folder / "baseline.toml").write_text(
+        f"format = 1\n[[known]]\nbackend = 'mine'\nop = '{finding.op}'\nkind = '{finding.kind}'\n"
         f"traits = {json.dumps(finding.traits)}\n"
         f"witness = '{json.dumps(finding.witness.case.to_json())}'\n"
     )
+    return baseline
+
+
+def refusing_matmul(condition):
+    return (
+        f"a, b = inputs['a'], inputs['b']\nassert not ({condition})\n"
+        "a = a.swapaxes(-1, -2) if attrs['transposeA'] else a\n"
+        "return [a @ (b.swapaxes(-1, -2) if attrs['transposeB'] else b)]"
+    )
+
+
+@pytest.mark.parametrize(
+    ("also", "choices"), [("True", []), ("not attrs['transposeB']", ["transposeB=false"])]
+)
+def test_a_finding_keeps_only_the_choices_that_matter(check, also, choices):
+    long_sum = "a.shape[-2 if attrs['transposeA'] else -1] > 7"
+    (finding,) = check(refusing_matmul(f"{long_sum} and {also}"), "BatchMatMul").findings
+    assert [trait for trait in finding.traits if trait.startswith("transpose")] == choices
+
+
+def test_a_known_fault_that_spreads_to_another_choice_is_new(check, tmp_path):
+    narrow = refusing_matmul("not attrs['transposeA']")
+    (finding,) = check(narrow, "BatchMatMul").findings
+    baseline = str(baseline_of(finding, tmp_path))
+    assert check(narrow, "BatchMatMul", baseline=baseline, seed=3).status == "known"
+    assert check(refusing_matmul("True"), "BatchMatMul", baseline=baseline).status == "fail"
+
+
+def test_a_baseline_covers_its_own_fault_and_no_other(check, tmp_path):
+    drops_nan = "np.where(a != a, 0, a + b).astype(a.dtype)"
+    (finding,) = check(f"return [{drops_nan}]").findings
+    baseline = baseline_of(finding, tmp_path)
     assert check(f"return [{drops_nan}]", baseline=str(baseline), seed=5).status == "known"
     worse = check(f"return [{drops_nan} * (a.ndim < 5)]", baseline=str(baseline))
     assert sorted(finding.known for finding in worse.findings) == [False, True]

@@ -11,6 +11,12 @@ import psutil
 import pytest
 from helpers import COMMAND, Ran, kernelproof, write_backend
 
+from kernelproof.backends.catalog import parse_backend
+from kernelproof.core.case import Case
+from kernelproof.core.settings import Settings
+from kernelproof.harness.tasks import answer_all
+from kernelproof.harness.worker import Worker, WorkerLost
+
 ADD = 'return [inputs["a"] + inputs["b"]]'
 QUICK = ("--suite", "ops", "--op", "Add", "--examples", "24")
 # Leaves the worker's process group, as a browser does.
@@ -64,6 +70,22 @@ def test_an_endless_loop_is_a_timeout(tmp_path, marked):
     ran = kernelproof(tmp_path, "run", "--backend", backend, *arguments, env=marked)
     assert ran.status == 1
     assert {finding["kind"] for finding in ran.row("Add")["findings"]} == {"timeout"}
+
+
+def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
+    body = "import time; time.sleep(1)\nwhile op == 'Loop': pass\nreturn []"
+    worker = Worker(parse_backend(write_backend(tmp_path, body), Settings()), Settings.memory_cap)
+
+    def answers(op, **limit):
+        return list(worker.stream(answer_all, [Case(op, {})], timeout=60, **limit))
+
+    try:
+        answers("Wait")  # its imports are done now
+        assert answers("Wait", busy_limit=0.3)[0].outputs == ()
+        with pytest.raises(WorkerLost, match=r"0\.3 s of CPU time"):
+            answers("Loop", busy_limit=0.3)
+    finally:
+        worker.close()
 
 
 def test_exhausting_memory_is_a_crash_that_names_the_cap(tmp_path, marked):

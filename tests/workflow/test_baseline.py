@@ -78,6 +78,16 @@ def test_comments_and_what_did_not_run_are_left_alone(tmp_path):
     assert all(comment in text for comment in ("The head", "A section", "elsewhere", "since 2.0"))
 
 
+@pytest.mark.parametrize(("same_update", "left"), [(True, 1), (False, 2)])
+def test_a_wider_entry_replaces_only_those_of_its_own_update(tmp_path, same_update, left):
+    path = tmp_path / "known.toml"
+    first = update(path, row("Add", wrong_add(traits=("nan", "rank>=3"))))
+    wider = run_of(row("Add", wrong_add((2,), traits=("nan", "rank>=2"))))
+    update_baseline(path, wider, first.added if same_update else ())
+    known = Baseline.read(path).known
+    assert len(known) == left and known[-1].traits == {"nan", "rank>=2"}
+
+
 @pytest.mark.parametrize(
     "failing",
     [

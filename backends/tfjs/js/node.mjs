@@ -40,10 +40,27 @@ function read(size) {
   return bytes;
 }
 
-const runtime = new Runtime(load);
-for (;;) {
+function nextRequest() {
   const lengths = read(8);
-  const request = decode(read(lengths.readUInt32LE(0)), read(lengths.readUInt32LE(4)));
-  const reply = encode(await runtime.handle(request));
+  return decode(read(lengths.readUInt32LE(0)), read(lengths.readUInt32LE(4)));
+}
+
+/** Each wasm instance adds listeners, which would keep its heap alive once it is replaced. */
+function releaseOldInstances() {
+  for (const event of ['uncaughtException', 'unhandledRejection']) {
+    for (const listener of process.listeners(event).slice(0, -1)) process.off(event, listener);
+  }
+}
+
+// The first request names the packages and gets no reply, so that a spare can load them early.
+const packages = nextRequest();
+const loading = Promise.resolve(packages).then(load);
+await loading.catch(() => {});  // `start` reports it
+
+const runtime = new Runtime(() => loading);
+for (;;) {
+  const answer = await runtime.handle(nextRequest());
+  if (answer.crashed) releaseOldInstances();
+  const reply = encode(answer);
   for (let done = 0; done < reply.length;) done += fs.writeSync(REPLIES, reply, done);
 }

@@ -10,17 +10,25 @@ export class HostTensor {
   }
 }
 
+const decoder = new TextDecoder(), encoder = new TextEncoder();
+
 /** `header` and `payload` are Uint8Arrays. */
 export function decode(header, payload) {
-  return JSON.parse(new TextDecoder().decode(header), (key, value) => {
-    if (value?.$number) return Number(value.$number);
-    if (value?.$strings) {
+  // A reviver would be called for every number too, which costs more than most kernels.
+  const revive = value => {
+    if (value === null || typeof value !== 'object') return value;
+    if (value.$number) return Number(value.$number);
+    if (value.$strings) {
       return new HostTensor('string', value.shape, value.$strings.map(s => Uint8Array.from(s)));
     }
-    if (!value?.$bytes) return value;
-    const copy = new Uint8Array(payload.subarray(...value.$bytes));
-    return new HostTensor(value.dtype, value.shape, new TYPED[value.dtype](copy.buffer));
-  });
+    if (value.$bytes) {
+      const copy = new Uint8Array(payload.subarray(...value.$bytes));
+      return new HostTensor(value.dtype, value.shape, new TYPED[value.dtype](copy.buffer));
+    }
+    for (const key of Object.keys(value)) value[key] = revive(value[key]);
+    return value;
+  };
+  return revive(JSON.parse(decoder.decode(header)));
 }
 
 export function encode(message) {
@@ -39,7 +47,7 @@ export function encode(message) {
     size += typed.byteLength;
     return {dtype, shape, stored: stored ?? 'float64', $bytes: [size - typed.byteLength, size]};
   });
-  const header = new TextEncoder().encode(json);
+  const header = encoder.encode(json);
   const bytes = new Uint8Array(8 + header.length + size);
   new Uint32Array(bytes.buffer, 0, 2).set([header.length, size]);
   let offset = 8;
