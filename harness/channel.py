@@ -2,6 +2,7 @@
 
 import pickle
 import struct
+from types import SimpleNamespace
 from typing import Any
 
 LENGTH = struct.Struct("<Q")
@@ -15,6 +16,18 @@ RAISED = "raised"
 def frame(message: Any) -> bytes:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return LENGTH.pack(len(data)) + data
+
+
+def put_message(buffer: bytearray, message: Any) -> None:
+    """As `buffer += frame(message)`, without two more copies of a model's weights."""
+    start = len(buffer)
+    buffer += bytes(LENGTH.size)
+    try:
+        pickle.dump(message, SimpleNamespace(write=buffer.__iadd__), pickle.HIGHEST_PROTOCOL)
+    except BaseException:
+        del buffer[start:]
+        raise
+    LENGTH.pack_into(buffer, start, len(buffer) - start - LENGTH.size)
 
 
 def take_message(buffer: bytearray) -> Any:

@@ -18,7 +18,7 @@ from ..backends.catalog import BackendSpec
 from ..backends.loading import load_backend
 from ..core.errors import one_line
 from ..core.signals import describe_exit
-from .channel import DONE, RAISED, frame, take_message
+from .channel import DONE, RAISED, frame, put_message, take_message
 from .reaper import MARK, end_tree
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class Worker:
 
         Abandoning it ends the worker.
         """
-        self._outgoing += frame((task, args))
+        put_message(self._outgoing, (task, args))
         self._output = b""
         finished = False
         try:

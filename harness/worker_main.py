@@ -16,8 +16,8 @@ from .channel import DONE, ITEM, LENGTH, RAISED, frame
 
 def _requests(channel: socket.socket) -> Iterator[Any]:
     with channel.makefile("rb") as stream:
-        while length := stream.read(LENGTH.size):
-            yield pickle.loads(stream.read(LENGTH.unpack(length)[0]))
+        while stream.read(LENGTH.size):
+            yield pickle.load(stream)
 
 
 def serve(channel: socket.socket) -> None:
@@ -34,6 +34,7 @@ def serve(channel: socket.socket) -> None:
             channel.sendall(frame((DONE, None)))
         except Exception as error:
             channel.sendall(frame((RAISED, _portable(error))))
+        del arguments  # or a model's weights would stay while the next request arrives
     backend.close()
 
 

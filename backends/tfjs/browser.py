@@ -85,7 +85,7 @@ class BrowserBackend(TfjsBackend):
             self._launch()
         assert self._page
         try:
-            data = self._page.exchange(wire.encode(message))
+            data = self._page.exchange(b"".join(wire.encode(message)))
         except Crashed:
             self.close()
             raise

@@ -30,7 +30,7 @@ class _Node:
     def send(self, message: dict[str, Any]) -> None:
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):  # `receive` tells how it ended
-            self.process.stdin.write(wire.encode(message))
+            self.process.stdin.writelines(wire.encode(message))
             self.process.stdin.flush()
 
     def receive(self) -> dict[str, Any]:

@@ -16,27 +16,34 @@ from ...core.tensors import DTYPES, Array, dtype_name, to_bytes, to_text
 LENGTHS = struct.Struct("<II")
 
 
-def encode(message: Any) -> bytes:
-    payload = bytearray()
+def encode(message: Any) -> list[bytes | memoryview]:
+    """In parts, so that a model's weights are not copied."""
+    payload = _Payload()
+    header = json.dumps(payload.plain(message)).encode()
+    return [LENGTHS.pack(len(header), payload.size), header, *payload.parts]
 
-    def plain(value: Any) -> Any:
+
+class _Payload:
+    def __init__(self) -> None:
+        self.parts: list[memoryview] = []
+        self.size = 0
+
+    def plain(self, value: Any) -> Any:
+        """`value` as JSON takes it, with the bytes of its tensors moved here."""
         if isinstance(value, np.ndarray):
             tensor = {"dtype": dtype_name(value), "shape": value.shape}
             if value.dtype == object:
                 return tensor | {"$strings": [list(to_bytes(text)) for text in value.flat]}
-            start = len(payload)
-            payload.extend(value.tobytes())
-            return tensor | {"$bytes": [start, len(payload)]}
+            self.parts.append(value.ravel().data)
+            self.size += value.nbytes
+            return tensor | {"$bytes": [self.size - value.nbytes, self.size]}
         if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
+            return {key: self.plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
+            return [self.plain(item) for item in value]
         if isinstance(value, float) and not math.isfinite(value):
             return {"$number": json.dumps(value)}
         return value
-
-    header = json.dumps(plain(message)).encode()
-    return LENGTHS.pack(len(header), len(payload)) + header + payload
 
 
 def decode(header: bytes, payload: bytes) -> Any:

@@ -1,12 +1,13 @@
 """Driving a model's phases in a worker, so that a hang or an error names its phase and node."""
 
+import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...core.mismatch import Mismatch
 from ...core.results import Finding
-from ...models.model import Tensors
+from ...models.model import Model, Tensors
 from ...models.source import ModelSource
 from ..runner import Runner
 from ..worker import WorkerLost
@@ -38,6 +39,13 @@ def deadline_of(runner: Runner, case: ModelCase, *, native: bool) -> float:
     return runner.timeout * deadlines
 
 
+def _without_file(model: Model) -> Model:
+    """To run op by op, a worker needs the decoded weights and not their bytes as well."""
+    lean = copy.copy(model)
+    lean.source = replace(model.source, data=b"")
+    return lean
+
+
 def exercise(
     runner: Runner,
     case: ModelCase,
@@ -49,7 +57,7 @@ def exercise(
 ) -> Exercise:
     """`source` is for the runtime's own loader, in place of the model's."""
     result, progress, failed = Exercise(), Progress(tasks.LOAD), None
-    model = (source or case.model.source) if native else case.model
+    model = (source or case.model.source) if native else _without_file(case.model)
     timeout = deadline_of(runner, case, native=native)
     try:
         for event in runner.stream(tasks.exercise, model, runs, reloads, timeout=timeout):

@@ -68,7 +68,9 @@ class Loaded {
 
   async load({format, description, words, size, outputs, dynamic}) {
     const load = await loaderOf(this.runtime, format);
-    const artifacts = {...JSON.parse(description), weightData: words.values.buffer.slice(0, size)};
+    const {buffer} = words.values;
+    const weightData = size === buffer.byteLength ? buffer : buffer.slice(0, size);
+    const artifacts = {...JSON.parse(description), weightData};
     Object.assign(this, {format, outputs, dynamic});
     return this.observe(async () => {
       this.model = await load({load: async () => artifacts});

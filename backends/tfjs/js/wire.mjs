@@ -22,8 +22,9 @@ export function decode(header, payload) {
       return new HostTensor('string', value.shape, value.$strings.map(s => Uint8Array.from(s)));
     }
     if (value.$bytes) {
-      const copy = new Uint8Array(payload.subarray(...value.$bytes));
-      return new HostTensor(value.dtype, value.shape, new TYPED[value.dtype](copy.buffer));
+      const part = payload.subarray(...value.$bytes);
+      const {buffer} = part.length === part.buffer.byteLength ? part : new Uint8Array(part);
+      return new HostTensor(value.dtype, value.shape, new TYPED[value.dtype](buffer));
     }
     for (const key of Object.keys(value)) value[key] = revive(value[key]);
     return value;
