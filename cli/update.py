@@ -14,8 +14,8 @@ from ..core.results import Result, Run, Status, status_of
 from ..core.settings import Settings
 
 DEPTH = 5  # times the usual cases, for every op
-_FURTHER_PASSES = 40  # at most, over the ops that keep giving new findings
-_QUIET_PASSES = 12  # at most so many must give nothing new before an op is left
+_FURTHER_PASSES = 24  # at most, over the ops that keep giving new findings
+_QUIET_PASSES = 5  # at most so many must give nothing new before an op is left
 _SHALLOW_PASSES = 12  # at most, under --examples
 _SEED_STRIDE = 1_000_003  # away from the seeds that people pick
 
@@ -29,7 +29,7 @@ class BaselineUpdate:
         write_text(probe := self._path.with_name(f".{self._path.name}.writable"), "")
         probe.unlink(missing_ok=True)
         deep = settings.examples is None and settings.depth == 1
-        self._settings = replace(settings, depth=DEPTH) if deep else settings
+        self._settings = replace(settings, depth=DEPTH, explore=True) if deep else settings
         self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []
         self._dropped: list[Known] = []

@@ -31,6 +31,7 @@ class Settings:
     warmup_budget: float | None = None
     shard: str | None = None  # I/N
     require: tuple[str, ...] = ()  # default backends whose absence is a failure
+    explore: bool = False  # search near known failures too, for other forms of them
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:

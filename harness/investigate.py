@@ -99,6 +99,22 @@ def _needed_history(
     return history
 
 
+def failures_near(runner: Runner, failure: Outcome) -> list[Outcome]:
+    """All that fail on the way to its smallest form, where other forms of a fault are densest."""
+    found = []
+
+    def persists(outcome: Outcome) -> bool:
+        if outcome.mismatch and outcome.mismatch.kind != "timeout":  # the deadline here is short
+            found.append(outcome)
+        return bool(outcome.mismatch and outcome.mismatch.like(failure.mismatch))
+
+    budget = Budget(150, 1000, workers=2, timeout=min(runner.timeout, 2 * HANG_SECONDS))
+    shrinker = Shrinker(runner, failure, persists, budget)
+    shrinker.shrink()
+    shrinker.essential_traits()
+    return found
+
+
 def explain_note(runner: Runner, outcome: Outcome, reason: str, count: int) -> Finding:
     def persists(other: Outcome) -> bool:
         return reason in other.verdict.notes and not other.mismatch

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.case import Case
-from ..core.tensors import DTYPES, Array
+from ..core.tensors import DTYPES, Array, dtype_name
 from ..reference.op import Op
 from ..reference.signature import REQUIRED, Parameter, Role
 
@@ -189,7 +189,9 @@ def in_dtype(op: Op, case: Case, dtype: str) -> Case | None:
 
 
 def commoner_dtype(op: Op, case: Case) -> Iterator[Case]:
-    yield from filter(None, (in_dtype(op, case, dtype) for dtype in op.dtypes))
+    if (lead := op.lead(case)) is not None:
+        commoner = op.dtypes[: op.dtypes.index(dtype_name(lead))]
+        yield from filter(None, (in_dtype(op, case, dtype) for dtype in commoner))
 
 
 def own_moves(op: Op, case: Case) -> Iterator[Case]:

@@ -17,6 +17,7 @@ from .session import Session
 from .triage import Triage
 
 _BATCH = 50
+_CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
 # After so many lost workers the op's remaining cases are skipped: each would take as long.
 _MAX_LOSSES = {"timeout": 2, "crash": 8}
 _DAMAGING = ("crash", "timeout", "state", "flaky")
@@ -52,7 +53,9 @@ class _OpCheck:
     def __init__(self, session: Session, runner: Runner, op: Op) -> None:
         self._runner = runner
         self._op = op
-        self._triage = Triage(runner, op, session.baseline.entries(runner.name, op.name))
+        known = session.baseline.entries(runner.name, op.name)
+        explore = session.examples(runner) // _CASES_PER_SHRINK if session.settings.explore else 0
+        self._triage = Triage(runner, op, known, explore)
         self._counts: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
         self._declined: Counter[str] = Counter()

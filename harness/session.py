@@ -52,12 +52,14 @@ class Session:
         _ = runner.info
         return runner
 
+    def examples(self, runner: Runner) -> int:
+        return self.settings.examples or self.settings.depth * runner.description.default_examples
+
     def cases(self, op: Op, runner: Runner) -> Iterable[Prepared]:
         from ..reference.generation import generate  # Hypothesis is slow to import
 
-        settings = self.settings
-        examples = settings.examples or settings.depth * runner.description.default_examples
-        cases = (Prepared(op, case) for case in generate(op, examples, settings.seed))
+        examples = self.examples(runner)
+        cases = (Prepared(op, case) for case in generate(op, examples, self.settings.seed))
         if examples > _CACHED_CASES or len(self._runners) == 1:
             return cases
         if self._cached is None or self._cached[0] != (op, examples):

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice, zip_longest
 from weakref import WeakKeyDictionary, WeakSet
 
 from ..core.baseline import Known
 from ..core.case import Case
-from ..core.mismatch import CHANGES_INPUT, Mismatch
 from ..core.results import Finding
 from ..reference.op import Op
-from .investigate import HANG_SECONDS, Diagnosis, attempt_afresh, investigate
+from .group import Group, other_symptoms
+from .investigate import HANG_SECONDS, Diagnosis, attempt_afresh, failures_near, investigate
 from .outcome import Outcome, Prepared, attempt
 from .runner import Runner
 from .shrink import vetted
@@ -23,22 +24,6 @@ _FAILED: WeakKeyDictionary[Runner, WeakSet[Case]] = WeakKeyDictionary()  # may h
 
 
 @dataclass
-class _Group:
-    diagnosis: Diagnosis
-    first: Mismatch | None = None  # None for a baseline's entry, which covers any symptom
-    entry: Known | None = None
-    count: int = 0
-    fatal: bool = False
-    earlier_failures: frozenset[str] = frozenset()  # ops that had failed in the same worker
-
-    def covers(self, mismatch: Mismatch, traits: frozenset[str]) -> bool:
-        own = self.diagnosis
-        alike = mismatch.like(self.first) if self.first else mismatch.kind == own.kind
-        same_harm = (CHANGES_INPUT in traits) == (CHANGES_INPUT in own.traits)
-        return own.repeatable and alike and same_harm and own.traits <= traits
-
-
-@dataclass
 class _Pending:
     outcome: Outcome
     history: tuple[Case, ...]
@@ -46,16 +31,19 @@ class _Pending:
 
 
 class Triage:
-    def __init__(self, runner: Runner, op: Op, known: Sequence[Known]) -> None:
+    """With `explore`, it also looks for new failures near so many that the baseline knows."""
+
+    def __init__(self, runner: Runner, op: Op, known: Sequence[Known], explore: int = 0) -> None:
         self.fixed: list[Finding] = []
         self.aftermath: list[Finding] = []  # notes: failures that an earlier failure explains
         self.unexamined = 0  # failures left over when the investigations ran out
         self._runner = runner
         self._op = op
         self._failed = _FAILED.setdefault(runner, WeakSet())
-        self._groups: list[_Group] = []
+        self._groups: list[Group] = []
         self._pending: dict[tuple[str, str, frozenset[str]], _Pending] = {}
         self._investigations = self._escapes = self._unrepeatable = 0
+        self._explore = explore
         self._occasional = [entry for entry in known if entry.kind in ("state", "flaky")]
         for entry in known:
             if entry.witness and entry not in self._occasional:
@@ -79,9 +67,9 @@ class Triage:
             # Unwritten memory may hold the right answer by luck, which a dirtied heap won't.
             self._runner.refresh()
             outcome = self._attempt(prepared)
-        if outcome.mismatch and outcome.mismatch.kind == entry.kind:
+        if outcome.mismatch and outcome.mismatch.kind in (entry.kind, *other_symptoms(entry)):
             found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
-            self._groups.append(_Group(found, entry=entry, fatal=outcome.answer.fatal))
+            self._groups.append(Group(found, entry=entry, fatal=outcome.answer.fatal))
         elif outcome.mismatch:
             self.add(outcome)
         elif outcome.judged:
@@ -95,6 +83,9 @@ class Triage:
         """Keep the smallest failure of each sort, to be settled later."""
         assert outcome.mismatch
         self._failed.add(outcome.case)
+        group = self._group_of(outcome) if self._explore else None
+        if group and group.entry and not outcome.answer.fatal:
+            group.latest.appendleft(outcome)
         key = (outcome.mismatch.kind, outcome.mismatch.symptom, outcome.traits)
         earlier = self._pending.get(key)
         if earlier and earlier.outcome.case.size <= outcome.case.size:
@@ -112,7 +103,20 @@ class Triage:
         for item in sorted(pending, key=lambda p: (p.outcome.case.size, len(p.outcome.traits))):
             self._settle(item)
 
-    def _group_of(self, outcome: Outcome) -> _Group | None:
+    def _explore_known(self) -> None:
+        """Entry by entry in turn, from its latest failures, since the first ignore the seed."""
+        in_turn = filter(None, chain(*zip_longest(*(group.latest for group in self._groups))))
+        for sample in list(islice(in_turn, self._explore)):
+            for outcome in reversed(failures_near(self._runner, sample)):
+                self._failed.add(outcome.case)
+                if self._group_of(outcome) or self._investigations >= MAX_INVESTIGATIONS:
+                    continue
+                again = attempt_afresh(self._runner, outcome)
+                if not again.mismatch or self._group_of(again):
+                    break  # the runtime had been damaged, so the rest say nothing either
+                self._settle(_Pending(again, ()))
+
+    def _group_of(self, outcome: Outcome) -> Group | None:
         assert outcome.mismatch
         return next((g for g in self._groups if g.covers(outcome.mismatch, outcome.traits)), None)
 
@@ -151,7 +155,7 @@ class Triage:
         group.count += item.count
         return True
 
-    def _escape(self, outcome: Outcome, group: _Group) -> Outcome | None:
+    def _escape(self, outcome: Outcome, group: Group) -> Outcome | None:
         """A failure that remains once the values that explain it are gone: another fault."""
         for trait in sorted(group.diagnosis.traits):
             case = next(without_trait(self._op, outcome.case, trait), None)
@@ -172,10 +176,11 @@ class Triage:
         self._investigations += 1
         self._unrepeatable += not diagnosis.repeatable
         fatal = item.outcome.answer.fatal and diagnosis.repeatable
-        new = _Group(diagnosis, mismatch, count=item.count, fatal=fatal)
+        new = Group(diagnosis, mismatch, count=item.count, fatal=fatal)
         new.earlier_failures = frozenset(case.op for case in item.history if case in self._failed)
         for group in self._groups:
             again = not diagnosis.repeatable and group.diagnosis.kind == diagnosis.kind
+            again = again or group.explains(diagnosis.kind, item.outcome.traits)
             if again or (diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)):
                 group.count += new.count
                 return
@@ -187,7 +192,7 @@ class Triage:
                 self._groups.remove(group)
         self._groups.append(new)
 
-    def _is_aftermath(self, group: _Group) -> bool:
+    def _is_aftermath(self, group: Group) -> bool:
         """One bad call can corrupt a runtime. What follows is that call's fault, already found."""
         culprits = set(group.earlier_failures)
         if not any(other.diagnosis.repeatable for other in self._groups):
@@ -196,6 +201,7 @@ class Triage:
 
     def findings(self) -> tuple[Finding, ...]:
         self.settle()
+        self._explore_known()
         found = []
         for group in self._groups:
             finding = group.diagnosis.finding(max(group.count, 1))

@@ -167,6 +167,27 @@ def test_a_known_fault_that_spreads_to_another_choice_is_new(check, tmp_path):
     assert check(refusing_matmul("True"), "BatchMatMul", baseline=baseline).status == "fail"
 
 
+@pytest.mark.parametrize(("hangs", "status"), [("a.ndim > 3", "known"), ("a.ndim == 1", "fail")])
+def test_a_known_crash_may_hang_instead_but_only_within_its_traits(check, tmp_path, hangs, status):
+    crashing = (
+        "from kernelproof.core.errors import Crashed\n"
+        "if max(a.ndim, b.ndim) > 2: raise Crashed('it trapped')\nreturn [a + b]"
+    )
+    (finding,) = check(crashing, examples=24).findings
+    settings = {"baseline": str(baseline_of(finding, tmp_path)), "examples": 24, "timeout": 0.5}
+    assert check(f"while {hangs}: pass\n{crashing}", **settings).status == status
+
+
+@pytest.mark.parametrize(("explore", "status"), [(False, "known"), (True, "fail")])
+def test_exploring_finds_a_form_that_no_generated_case_has(check, tmp_path, explore, status):
+    known = "assert max(a.ndim, b.ndim) < 3\n"
+    (finding,) = check(f"{known}return [a + b]").findings
+    rare = "assert not (max(a.ndim, b.ndim) == 2 and a.size == b.size == 1 and a == b == 1)\n"
+    baseline = str(baseline_of(finding, tmp_path))
+    result = check(f"{known}{rare}return [a + b]", baseline=baseline, explore=explore)
+    assert result.status == status
+
+
 def test_a_baseline_covers_its_own_fault_and_no_other(check, tmp_path):
     drops_nan = "np.where(a != a, 0, a + b).astype(a.dtype)"
     (finding,) = check(f"return [{drops_nan}]").findings
