@@ -12,10 +12,11 @@ from ..core.errors import UsageError, one_line
 from ..core.files import write_text
 from ..core.results import Result, Run, Status, status_of
 from ..core.settings import Settings
+from ..harness.widening import widened
 
 DEPTH = 5  # times the usual cases, for every op
 _FURTHER_PASSES = 24  # at most, over the ops that keep giving new findings
-_QUIET_PASSES = 5  # at most so many must give nothing new before an op is left
+_QUIET_PASSES = 4  # at most so many must give nothing new before an op is left
 _SHALLOW_PASSES = 12  # at most, under --examples
 _SEED_STRIDE = 1_000_003  # away from the seeds that people pick
 
@@ -85,7 +86,8 @@ class BaselineUpdate:
     def _record(self, run: Run) -> Run:
         if not run.complete or not any(result.status.judged for result in run.results):
             return run
-        update = update_baseline(self._path, run, self._added)
+        widen = widened if self._settings.explore else None
+        update = update_baseline(self._path, run, self._added, widen)
         ours, gone = set(map(identity, self._added)), set(map(identity, update.dropped))
         self._finds += update.added
         self._added = [*(e for e in self._added if identity(e) not in gone), *update.added]

@@ -1,6 +1,6 @@
 """What a run changes in a baseline."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +20,12 @@ class Update:
     dropped: tuple[Known, ...]
 
 
-def update_baseline(path: Path, run: Run, provisional: Sequence[Known] = ()) -> Update:
+def update_baseline(
+    path: Path,
+    run: Run,
+    provisional: Sequence[Known] = (),
+    widen: Callable[[Known], Known] | None = None,
+) -> Update:
     """Add the run's new findings and drop what it shows to be gone. The rest is left alone.
 
     `provisional` entries, from an earlier pass of this update, give way to wider ones.
@@ -47,7 +52,7 @@ def update_baseline(path: Path, run: Run, provisional: Sequence[Known] = ()) -> 
                 new = not finding.known or _accounted(gone, result, finding)
                 new = new and not _accounted(kept + added, result, finding)
             if new and (entry := _entry(result, finding)):
-                added.append(entry)
+                added.append(widen(entry) if widen and _is_op(result) else entry)
     added = [entry for entry in added if not _superseded(entry, added)]
     narrow = {identity(entry) for entry in provisional if _superseded(entry, added)}
     dropped += [index for index, entry in enumerate(old.known) if identity(entry) in narrow]

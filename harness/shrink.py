@@ -16,7 +16,7 @@ from . import moves, value_moves
 from .outcome import Outcome, Prepared, attempt
 from .runner import Runner
 
-_MOVES: tuple[Callable[[Op, Case], Iterator[Case]], ...] = (
+MOVES: tuple[Callable[[Op, Case], Iterator[Case]], ...] = (
     moves.single_element,
     value_moves.plain_values,
     moves.fewer_inputs,
@@ -60,7 +60,7 @@ class Shrinker:
         progress = True
         while progress and not self._budget.spent:
             progress = False
-            for move in _MOVES:
+            for move in MOVES:
                 while any(self._improves(case) for case in self._candidates(move)):
                     progress = True
         return self.best

@@ -67,11 +67,12 @@ class Triage:
             # Unwritten memory may hold the right answer by luck, which a dirtied heap won't.
             self._runner.refresh()
             outcome = self._attempt(prepared)
-        if outcome.mismatch and outcome.mismatch.kind in (entry.kind, *other_symptoms(entry)):
+        if outcome.mismatch:
             found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
-            self._groups.append(Group(found, entry=entry, fatal=outcome.answer.fatal))
-        elif outcome.mismatch:
-            self.add(outcome)
+            same = outcome.mismatch.kind in (entry.kind, *other_symptoms(entry))
+            self._groups.append(Group(found, entry=entry, fatal=same and outcome.answer.fatal))
+            if not same:
+                self.add(outcome)
         elif outcome.judged:
             gone = Diagnosis(entry.kind, "its witness passes", entry.traits, outcome.witness())
             self.fixed.append(replace(gone.finding(0), reason=entry.reason, link=entry.link))

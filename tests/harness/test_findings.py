@@ -188,6 +188,15 @@ def test_exploring_finds_a_form_that_no_generated_case_has(check, tmp_path, expl
     assert result.status == status
 
 
+def test_an_entry_holds_while_its_witness_fails_in_any_way(check, tmp_path):
+    wrong = "return [a + b * (max(a.ndim, b.ndim) < 3)]"
+    finding = check(wrong, examples=40).findings[0]
+    baseline = str(baseline_of(finding, tmp_path))
+    raises = "assert not (a.size == b.size == 1 and a.ndim > 2 and a == b == 1)\n"
+    result = check(raises + wrong, baseline=baseline, examples=40)
+    assert {(f.kind, f.known) for f in result.findings} == {("value", True), ("error", False)}
+
+
 def test_a_baseline_covers_its_own_fault_and_no_other(check, tmp_path):
     drops_nan = "np.where(a != a, 0, a + b).astype(a.dtype)"
     (finding,) = check(f"return [{drops_nan}]").findings

@@ -1,14 +1,22 @@
+import numpy as np
 import pytest
 from helpers import kernelproof, write_backend
 from runs import HOSTILE, command, row, run_of, wrong_add
 
-from kernelproof.core.baseline import Baseline
+from kernelproof.core.baseline import Baseline, Known
 from kernelproof.core.baseline_update import update_baseline
+from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.results import Finding
+from kernelproof.harness.widening import widened
+from kernelproof.reference.registry import get_op
 
 ADD = "a, b = inputs['a'], inputs['b']\ny = np.asarray(a + b)\n{}\nreturn [y]"
 DROPS_NAN = "y = np.where(y != y, 0, y).astype(y.dtype)"
 REFUSES_RANK_3 = "assert y.ndim < 3"
+LOPSIDED_POOL = Case(
+    "MaxPool", {"x": np.ones((1, 1, 2, 1), "f")}, {"filterSize": [1, 2], "strides": 1, "pad": 0}
+)
+NAN_IN_A_CUBE = Case("Add", dict.fromkeys("ab", np.full((1, 1, 1), np.nan, "f")))
 
 WRITTEN = '''\
 # The head.
@@ -86,6 +94,19 @@ def test_a_wider_entry_replaces_only_those_of_its_own_update(tmp_path, same_upda
     update_baseline(path, wider, first.added if same_update else ())
     known = Baseline.read(path).known
     assert len(known) == left and known[-1].traits == {"nan", "rank>=2"}
+
+
+@pytest.mark.parametrize(
+    ("case", "found", "kept"),
+    [
+        (LOPSIDED_POOL, "non-square pad=explicit window>1 length>=2", "non-square pad=explicit"),
+        (NAN_IN_A_CUBE, "nan rank>=3 input=float32", "nan rank>=3 input=float32"),
+    ],
+)
+def test_an_entry_loses_only_traits_that_exclude_hardly_any_case(case, found, kept):
+    witness = CaseFile(get_op(case.op).complete(case))
+    entry = Known("mine", case.op, "value", frozenset(found.split()), witness)
+    assert widened(entry).traits == set(kept.split())
 
 
 @pytest.mark.parametrize(
