@@ -19,6 +19,7 @@ from .shrink import MOVES
 _SAMPLE = 2000
 _UNTRIED_CASES = 30  # for a trait that shrinking couldn't remove without others
 _TRIED_CASES = 5  # for one that this witness needs, though another form of the fault may not
+_REACH_CASES = 100  # for a crash's length, which decides only whether a stray access is caught
 _NEIGHBOURS = 200  # of each move
 
 
@@ -58,6 +59,12 @@ def widened(entry: Known) -> Known:
 
     traits = entry.traits | (with_implied(entry.traits) & frozenset().union(*sample))
     tried, before = _tried(entry.witness.case, traits), covered(traits)
+
+    def allowance(trait: str) -> int:
+        if entry.kind == "crash" and trait.startswith("length>="):
+            return _REACH_CASES
+        return _TRIED_CASES if trait in tried else _UNTRIED_CASES
+
     while True:
         # One that every case has costs nothing to keep. Of equals, the commonest says least.
         costs = [
@@ -65,7 +72,7 @@ def widened(entry: Known) -> Known:
             for trait in strongest(traits)
             if not is_choice(trait) and covered(frozenset({trait})) < _SAMPLE
         ]
-        cheap = [c for c in costs if c[0] <= (_TRIED_CASES if c[2] in tried else _UNTRIED_CASES)]
+        cheap = [cost for cost in costs if cost[0] <= allowance(cost[2])]
         if len(costs) < 2 or not cheap:
             return replace(entry, traits=frozenset(strongest(traits)))
         traits -= {min(cheap)[2]}

@@ -109,6 +109,16 @@ def test_an_entry_loses_only_traits_that_exclude_hardly_any_case(case, found, ke
     assert widened(entry).traits == set(kept.split())
 
 
+@pytest.mark.parametrize(("kind", "keeps_length"), [("value", True), ("crash", False)])
+def test_only_a_crash_loses_a_length_that_excludes_a_few_cases(kind, keeps_length):
+    attrs = {"begin": [0, 0, 7], "end": [1, 0, 0], "strides": [1, 1, -1]}
+    attrs |= {"newAxisMask": 2, "shrinkAxisMask": 1}
+    case = get_op("StridedSlice").complete(Case("StridedSlice", {"x": np.ones((1, 8), "f")}, attrs))
+    needed = frozenset({"newAxisMask>1", "shrinkAxisMask", "strides<0"})
+    traits = widened(Known("mine", case.op, kind, needed | {"length>=8"}, CaseFile(case))).traits
+    assert needed <= traits and ("length>=8" in traits) == keeps_length
+
+
 @pytest.mark.parametrize(
     "failing",
     [
