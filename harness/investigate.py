@@ -44,9 +44,10 @@ def investigate(runner: Runner, failure: Outcome, history: Sequence[Case] = ()) 
     assert mismatch
     if diagnosis := _shrink_and_confirm(runner, failure, mismatch):
         return diagnosis
-    if mismatch.like((alone := attempt_afresh(runner, failure)).mismatch):
+    alone = attempt_afresh(runner, failure)
+    if alone.mismatch and mismatch.like(alone.mismatch):
         # Shrinking was misled, perhaps by what earlier cases had left in the worker.
-        unshrunk = Diagnosis(mismatch.kind, mismatch.message, alone.traits, alone.witness())
+        unshrunk = Diagnosis(mismatch.kind, alone.mismatch.message, alone.traits, alone.witness())
         return _shrink_and_confirm(runner, alone, mismatch) or unshrunk
     if before := _needed_history(runner, failure, mismatch, list(history)):
         ops = ", ".join(dict.fromkeys(case.op for case in before))

@@ -1,6 +1,7 @@
 """What the harness makes of wrong answers: their kind, their grouping and their shrunk cases."""
 
 import json
+import textwrap
 from dataclasses import replace
 
 import pytest
@@ -79,6 +80,18 @@ def test_a_fault_that_needs_an_earlier_case_is_state_and_names_it(check):
     (finding,) = check(body, examples=16).findings
     assert finding.kind == "state"
     assert len(finding.witness.before) == 1
+
+
+def test_a_finding_that_cannot_be_shrunk_describes_its_own_witness(check):
+    body = """
+        self.calls = getattr(self, "calls", 0) + 1
+        if self.calls > 1:
+            return [np.full_like(a + b, 7777)]
+        return [a + b if (a == 1).all() and (b == 1).all() else np.full_like(a + b, 5555)]
+    """
+    findings = check(textwrap.dedent(body), examples=40).findings
+    unshrunk = [finding for finding in findings if finding.kind == "value"]
+    assert unshrunk and all("got 5555" in finding.message for finding in unshrunk)
 
 
 def test_a_fault_that_does_not_recur_is_flaky(check, tmp_path):
