@@ -6,6 +6,7 @@ Run it on an idle machine. Each backend is run with no baseline, so that shrinki
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -95,6 +96,7 @@ def whole(backend: str) -> None:
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # bytecode is one of the warm caches
     parts = {"latency": latency, "scaling": scaling, "parallel": parallel}
     for name in sys.argv[1:] or DEFAULT:
         parts[name]() if name in parts else whole(name)

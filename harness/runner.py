@@ -48,6 +48,7 @@ class Runner:
         self.spec = spec
         self.timeout = settings.timeout
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what this worker has run
+        self.resets_due = 0  # those that a run is sure to make; their workers start early
         self._memory_cap = settings.memory_cap
         self._in_process = in_process
         name = spec.argument.partition(":")[0]
@@ -127,6 +128,9 @@ class Runner:
                     else self._spare or Worker(self.spec, self._memory_cap)
                 )
                 self._spare = None
+                if self.resets_due:
+                    self.resets_due -= 1
+                    self.expect_refresh()
                 deadline = self._start_deadline
                 (self._description,) = self._worker.stream(tasks.describe, timeout=deadline)
                 list(self._worker.stream(tasks.dirty_heap, timeout=deadline))
@@ -176,7 +180,7 @@ class Runner:
             self._busy_limit = None
 
     def expect_refresh(self) -> None:
-        """Start the next worker now, on a core that shrinking leaves idle."""
+        """Start the next worker now, on a core that would be idle."""
         # A user's own backend may need its device to itself.
         if self._built_in and self._built_in not in _ON_NODE:
             self._spare = self._spare or Worker(self.spec, self._memory_cap)

@@ -10,7 +10,7 @@ import pytest
 
 from kernelproof.core.errors import UsageError
 from kernelproof.core.results import Result, Status
-from kernelproof.core.settings import Settings, parse_shard
+from kernelproof.core.settings import SUITES, Settings, parse_shard
 from kernelproof.core.settings_file import configured
 from kernelproof.harness.guard import guarded
 from kernelproof.harness.runner import Runner
@@ -95,6 +95,9 @@ def session_of(config: pytest.Config) -> Session:
     if _SESSION not in config.stash:
         config.stash[_SESSION] = session = Session(settings_of(config))
         config.add_cleanup(session.close)
+        if len(session.runners) == 1 and not hasattr(config, "workerinput"):  # a core is free
+            resetting = {"contract", "warmup"}.intersection(session.settings.suites or SUITES)
+            session.runners[0].resets_due = len(resetting)
     return config.stash[_SESSION]
 
 
