@@ -139,7 +139,8 @@ def _lines(changes: list[Change]) -> Iterator[str]:
     for change in changes:
         own = "" if change.detail in wholesale else change.subject
         groups.setdefault((change.backend, own, change.detail), []).append(change.subject)
-    for (backend, _, detail), subjects in groups.items():
+    for (backend, _, detail), rows in groups.items():
+        subjects = list(dict.fromkeys(rows))  # an op has a row in more than one suite
         more = f" and {len(subjects) - 8} more" if len(subjects) > 8 else ""
         cells = (backend, ", ".join(subjects[:8]) + more, detail)
         yield "  " + "  ".join(one_line(cell, 600) for cell in cells)

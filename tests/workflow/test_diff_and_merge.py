@@ -48,6 +48,14 @@ def test_diff_names_both_versions(tmp_path, capsys):
     assert status == 2 and "cannot read" in error
 
 
+def test_diff_names_a_lost_op_once(tmp_path, capsys):
+    for status in ("pass", "missing"):
+        rows = (row("Add", suite=suite, status=status) for suite in ("ops", "warmup"))
+        write_report(run_of(*rows), tmp_path / status)
+    _, out, _ = command(capsys, "diff", tmp_path / "pass", tmp_path / "missing")
+    assert "  mine  Add  now missing" in out
+
+
 def shard(name, subject="Add", backend="mine", **fields):
     return run_of(row(subject, backend=backend), settings={"shard": name}, **fields)
 
