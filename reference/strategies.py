@@ -1,4 +1,4 @@
-"""An op's strategy as a Hypothesis strategy, and reproducible samples from it."""
+"""Reproducible samples of an op's strategy, drawn through Hypothesis."""
 
 import gc
 import math
@@ -16,16 +16,6 @@ THEMES = (*Theme, Theme.SMALL, Theme.SMALL, Theme.WIDTHS)
 _SPAN = 2**126
 _WORDS = st.integers(0, _SPAN - 1)
 _PER_EXAMPLE = 25  # structures; starting an example costs more than drawing one
-
-
-def calls(op: Op) -> st.SearchStrategy[Call]:
-    """The structures of valid calls of `op`."""
-    return _calls(op)
-
-
-@st.composite
-def _calls(draw: st.DrawFn, op: Op) -> Call:
-    return _draw_call(draw, op)
 
 
 def _draw_call(draw: st.DrawFn, op: Op) -> Call:

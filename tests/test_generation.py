@@ -1,17 +1,25 @@
 """The same seed gives the same cases, whatever else is loaded."""
 
+import hashlib
 import os
 import subprocess
 import sys
 from dataclasses import replace
 
-import hypothesis
+import pytest
 
 from kernelproof.reference.generation import generate
 from kernelproof.reference.registry import get_op
-from kernelproof.reference.strategies import calls
 from kernelproof.reference.traits import traits_of
 
+PINNED = {
+    "Add": "27e549c5d226191f",
+    "Conv2D": "9ed7dee3c6d78d3c",
+    "StridedSlice": "11f8514f536028fa",
+    "StringSplit": "a19341f5b115400d",
+    "onnx.MatMul": "005a18dd1969a3c9",
+    "onnx.Resize": "0470a2a836b22b3b",
+}
 DIGESTS = """
 from kernelproof.reference.generation import generate
 from kernelproof.reference.registry import get_op
@@ -61,7 +69,8 @@ def test_the_default_run_reaches_the_hard_inputs():
     assert max(max(case.inputs["x"].shape, default=0) for case in cases) > 2000
 
 
-@hypothesis.settings(max_examples=20, derandomize=True, database=None, deadline=None)
-@hypothesis.given(calls(get_op("Add")))
-def test_strategies_work_in_a_plain_hypothesis_test(call):
-    assert call.inputs["a"].dtype == call.inputs["b"].dtype
+@pytest.mark.parametrize(("name", "pinned"), PINNED.items())
+def test_a_seed_gives_the_cases_that_it_always_has(name, pinned):
+    """If a library's upgrade changes these, users' baselines meet new cases."""
+    joined = "".join(case.digest() for case in generate(get_op(name), 60, 0))
+    assert hashlib.sha256(joined.encode()).hexdigest()[:16] == pinned
