@@ -1,10 +1,10 @@
 """The names that a package needs to declare an op of its own."""
 
 from .core.tensors import Array
-from .reference.arithmetic import Arithmetic
-from .reference.bounded import Bounded, choose, integer_result
-from .reference.draw import Call, Draw, Tensor
-from .reference.functions import function
+from .reference.bounds.arithmetic import Arithmetic
+from .reference.bounds.bounded import Bounded, choose, integer_result
+from .reference.bounds.functions import function
+from .reference.drawing.draw import Call, Draw, Tensor
 from .reference.op import require
 from .reference.registry import op
 from .reference.signature import Axes, Axis, Indices

@@ -8,12 +8,12 @@ from typing import Any
 
 from .core.errors import Exit
 from .core.results import Finding, Result, Run, Status
-from .core.settings import Settings
-from .harness.models.subjects import check_everywhere, prepare
+from .core.settings.options import Settings
+from .harness.checks.models.subjects import check_everywhere, prepare
 from .harness.session import Session
-from .reports.findings import describe_finding
 from .reports.folder import check_writable, write_report
-from .reports.models import render_verdicts
+from .reports.text.findings import describe_finding
+from .reports.text.models import render_verdicts
 
 PathLike = str | os.PathLike[str]
 

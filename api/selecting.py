@@ -7,9 +7,9 @@ from typing import Any
 
 from .checking import PathLike
 from .core.errors import Unavailable, UsageError
-from .core.settings import Settings
-from .harness.models.select import objection
-from .harness.models.subjects import prepare
+from .core.settings.options import Settings
+from .harness.checks.models.select import objection
+from .harness.checks.models.subjects import prepare
 from .harness.session import Session
 
 _GPU_FIRST = (

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..core.errors import UsageError, unknown
-from ..core.settings import Settings
+from ..core.settings.options import Settings
 
 ENTRY_POINT = "kernelproof.backends"
 

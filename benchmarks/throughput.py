@@ -30,10 +30,10 @@ from onnxruntime import backend as onnxruntime_backend
 from tabulate import tabulate
 
 from kernelproof.backends.onnx.runtime import OnnxRuntime
-from kernelproof.core.settings import Settings
-from kernelproof.harness.ops import check_op
+from kernelproof.core.settings.options import Settings
+from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
-from kernelproof.reference.generation import generate
+from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.registry import get_op
 
 BASELINE = str(Path(__file__).parents[1] / "baseline.toml")

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from ..core.errors import Exit, one_line
-from ..core.settings import BACKEND_OPTIONS
+from ..core.settings.options import BACKEND_OPTIONS
 from .common import settings_from
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..core.errors import Exit, UsageError, one_line
-from ..core.settings import positive
+from ..core.settings.options import positive
 from .common import conclude, declare_backend_options, settings_from
 from .model_options import named_file, named_shape
 
@@ -39,11 +39,11 @@ def _announce(backend: str) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    from ..harness.models.subjects import check_everywhere, prepare
+    from ..harness.checks.models.subjects import check_everywhere, prepare
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
-    from ..reports.models import condensed, render_verdicts
-    from ..reports.terminal import render_run
+    from ..reports.text.models import condensed, render_verdicts
+    from ..reports.text.terminal import render_run
 
     settings = settings_from(arguments)
     out = Path(settings.out)

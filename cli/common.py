@@ -5,8 +5,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from ..core.errors import Exit, one_line
-from ..core.settings import BACKEND_OPTIONS, Settings
-from ..core.settings_file import configured
+from ..core.settings.file import configured
+from ..core.settings.options import BACKEND_OPTIONS, Settings
 
 if TYPE_CHECKING:
     from ..core.results import Run

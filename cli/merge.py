@@ -18,7 +18,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     from ..reports.folder import read_report, write_report
     from ..reports.merge import merge
-    from ..reports.terminal import render_run
+    from ..reports.text.terminal import render_run
 
     scripts: dict[str, str] = {}
     runs = {str(path): read_report(path, scripts) for path in arguments.reports}

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from ..core.errors import Exit, UsageError, one_line
-from ..core.settings import Settings, positive
+from ..core.settings.options import Settings, positive
 from .common import settings_from
 from .model_options import named_file, named_shape
 
@@ -39,12 +39,12 @@ def _not_for_browsers(model: str) -> UsageError:
 
 def execute(arguments: argparse.Namespace) -> Exit:
     from ..backends.tfjs.install import find_install
-    from ..harness.models.case import ModelCase
+    from ..harness.checks.models.reference_run import ModelCase
     from ..models.inputs import make_inputs
     from ..models.reading import read_model
-    from ..reports.page.bundles import LOADERS, find_bundles
-    from ..reports.page.folder import require_free, write_folder
-    from ..reports.page.site import build_site, code_files
+    from ..reports.device_page.bundles import LOADERS, find_bundles
+    from ..reports.device_page.folder import require_free, write_folder
+    from ..reports.device_page.site import build_site, code_files
 
     settings, location, out = settings_from(arguments), Path(arguments.model), Path(arguments.out)
     shapes, inputs = dict(arguments.shape), dict(arguments.input)

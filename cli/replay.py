@@ -17,11 +17,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Exit:
     from ..core.results import Run
-    from ..harness.guard import guarded, library_versions
-    from ..harness.replay import load_case, replay_case
+    from ..harness.checks.guard import guarded, library_versions
+    from ..harness.checks.replay import load_case, replay_case
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
-    from ..reports.terminal import render_run
+    from ..reports.text.terminal import render_run
 
     settings = settings_from(arguments)
     cases = [load_case(path) for path in dict.fromkeys(arguments.files)]

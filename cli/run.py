@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import Exit, HarnessError, UsageError
-from ..core.settings import SUITE_OPTIONS, Settings, positive
+from ..core.settings.options import SUITE_OPTIONS, Settings, positive
 from .common import conclude, declare_backend_options, settings_from
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
+    from ..harness.search.baseline_search import BaselineUpdate
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
-    from ..reports.terminal import render_run
+    from ..reports.text.terminal import render_run
     from ..suites.engine import Engine, run_suites
-    from .update import BaselineUpdate
 
     engines: list[Engine] = []
 

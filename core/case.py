@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .errors import UsageError
-from .files import read_json
+from .formats.files import read_json
 from .tensors import Array, number_to_json, tensor_from_json, tensor_to_json
 
 MAX_CASE_BYTES = 128 * 2**20

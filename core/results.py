@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from .case import CaseFile
 from .errors import Exit, UsageError
-from .files import read_json
-from .records import checked_fields
-from .settings import SUITES
+from .formats.files import read_json
+from .formats.records import checked_fields
+from .settings.options import SUITES
 
 FORMAT = 1
 KINDS = (

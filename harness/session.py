@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Self
 
 from ..backends.catalog import select_backends
-from ..core.baseline import Baseline
+from ..backends.emulation.profile_file import read_profile
+from ..core.baseline.entries import Baseline
 from ..core.errors import unknown
-from ..core.profile_file import read_profile
-from ..core.settings import SUITES, Settings
+from ..core.settings.options import SUITES, Settings
 from ..reference.op import Op
 from ..reference.registry import select_ops
-from .outcome import Prepared
-from .runner import Runner
+from .search.attempt import Prepared
+from .workers.runner import Runner
 
 _CACHED_CASES = 1000  # beyond this they are generated again, so that memory stays flat
 
@@ -56,7 +56,7 @@ class Session:
         return self.settings.examples or self.settings.depth * runner.description.default_examples
 
     def cases(self, op: Op, runner: Runner) -> Iterable[Prepared]:
-        from ..reference.generation import generate  # Hypothesis is slow to import
+        from ..reference.cases.generation import generate  # Hypothesis is slow to import
 
         examples = self.examples(runner)
         cases = (Prepared(op, case) for case in generate(op, examples, self.settings.seed))

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..core.files import read_text
+from ..core.formats.files import read_text
 from .builtin import PREFIX, built_in
 from .files import head_of, refuse_other_format, refuse_stand_in
 from .model import Model

@@ -11,9 +11,9 @@ from ..core.case import Case
 from ..core.errors import InvalidCall, unknown
 from ..core.numerics import LIBRARY, NumericModel
 from ..core.tensors import Array, dtype_name
-from .arithmetic import Arithmetic
-from .bounded import Bounded
-from .draw import Call, Draw
+from .bounds.arithmetic import Arithmetic
+from .bounds.bounded import Bounded
+from .drawing.draw import Call, Draw
 from .signature import REQUIRED, Role, Signature, read_signature
 
 FLOAT = ("float32",)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ..core.case import Case
 from ..core.errors import UsageError, unknown
 from ..core.tensors import Array, as_tensor
-from .draw import Call, Draw
+from .drawing.draw import Call, Draw
 from .op import FLOAT, Op
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])

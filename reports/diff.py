@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..core.baseline import with_implied
+from ..core.baseline.entries import with_implied
 from ..core.errors import one_line
 from ..core.results import Finding, Result, Run, Status
 from .summary import NOT_RUN, plural
-from .terminal import table
+from .text.terminal import table
 
 
 class Sort(StrEnum):

@@ -10,7 +10,7 @@ from ..core.errors import UsageError
 from ..core.numerics import LIBRARY, MODELS
 from ..core.results import BackendInfo, Finding
 from ..core.tensors import Array
-from ..reference.bounded import Bounded, widen
+from ..reference.bounds.bounded import Bounded, widen
 from ..reference.registry import get_op
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..core.case import CaseFile
 from ..core.errors import UsageError
-from ..core.files import read_text, write_text
+from ..core.formats.files import read_text, write_text
 from ..core.results import Finding, Result, Run
-from .html import render_html
-from .junit import render_junit
-from .markdown import render_markdown
-from .scripts import standalone_script
+from .html.render import render_html
+from .scripts.render import standalone_script
+from .text.junit import render_junit
+from .text.markdown import render_markdown
 
 RESULTS = "results.json"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.errors import UsageError
 from ..core.results import BackendInfo, Result, Run, in_order
-from ..core.settings import parse_shard
+from ..core.settings.options import parse_shard
 
 _LOCAL = ("shard", "tfjs")  # settings in which the shards of one run may differ
 

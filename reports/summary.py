@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..core.baseline import with_implied
+from ..core.baseline.entries import with_implied
 from ..core.errors import Exit
 from ..core.results import Finding, Result, Run, Status
 

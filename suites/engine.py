@@ -11,7 +11,7 @@ from typing import TextIO
 import pytest
 
 from kernelproof.core.errors import one_line
-from kernelproof.core.settings import SUITES, Settings
+from kernelproof.core.settings.options import SUITES, Settings
 from kernelproof.suites.plugin import RECORDER
 from kernelproof.suites.recorder import Recorder
 

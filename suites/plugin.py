@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from kernelproof.core.settings import BACKEND_OPTIONS, SUITE_OPTIONS
+from kernelproof.core.settings.options import BACKEND_OPTIONS, SUITE_OPTIONS
 
 if TYPE_CHECKING:
     from kernelproof.suites.trial import Trial

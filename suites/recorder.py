@@ -9,11 +9,11 @@ import pytest
 
 from kernelproof.core.errors import Exit, UsageError, one_line
 from kernelproof.core.results import BackendInfo, Result, Run, Status, in_order
-from kernelproof.core.settings import Settings
-from kernelproof.harness.guard import library_versions
+from kernelproof.core.settings.options import Settings
+from kernelproof.harness.checks.guard import library_versions
 from kernelproof.reports.folder import write_report
 from kernelproof.reports.summary import NOTHING_RAN
-from kernelproof.reports.terminal import render_run
+from kernelproof.reports.text.terminal import render_run
 
 
 def _cause_told_once(results: Sequence[Result]) -> Iterator[Result]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelproof.core.case import CaseFile
 from kernelproof.core.errors import UsageError
-from kernelproof.harness.replay import load_case
+from kernelproof.harness.checks.replay import load_case
 from kernelproof.harness.session import Session
 from kernelproof.reference.registry import all_ops
 from kernelproof.reports.folder import RESULTS

@@ -1,6 +1,6 @@
 """What a backend must get right before its ops mean anything."""
 
-from kernelproof.harness.contract.rules import RULES, check_rule
+from kernelproof.harness.checks.contract.rules import RULES, check_rule
 from kernelproof.suites.trial import Subject, Trial, suite
 
 

@@ -1,6 +1,6 @@
 """The built-in models and the user's own, judged node by node and end to end."""
 
-from kernelproof.harness.models.subjects import judge_model, suite_models
+from kernelproof.harness.checks.models.subjects import judge_model, suite_models
 from kernelproof.harness.session import Session
 from kernelproof.suites.trial import Subject, Trial, suite
 

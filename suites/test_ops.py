@@ -1,6 +1,6 @@
 """Generated cases of every registered op, judged against its reference."""
 
-from kernelproof.harness.ops import check_op
+from kernelproof.harness.checks.ops import check_op
 from kernelproof.suites.trial import Subject, Trial, suite
 
 

@@ -1,6 +1,6 @@
 """Saved case files, each of which once showed a fault."""
 
-from kernelproof.harness.replay import replay_case
+from kernelproof.harness.checks.replay import replay_case
 from kernelproof.suites.saved_cases import saved_cases
 from kernelproof.suites.trial import Trial, suite
 

@@ -1,7 +1,7 @@
 """Cold against warm: no op and no model may answer differently for what ran before it."""
 
-from kernelproof.harness.models.subjects import warm_up_model
-from kernelproof.harness.models.warm_ops import check_warm_op
+from kernelproof.harness.checks.models.subjects import warm_up_model
+from kernelproof.harness.checks.warm_ops import check_warm_op
 from kernelproof.suites.test_models import models
 from kernelproof.suites.trial import Subject, Trial, suite
 

@@ -10,12 +10,12 @@ import pytest
 
 from kernelproof.core.errors import UsageError
 from kernelproof.core.results import Result, Status
-from kernelproof.core.settings import SUITES, Settings, parse_shard
-from kernelproof.core.settings_file import configured
-from kernelproof.harness.guard import guarded
-from kernelproof.harness.runner import Runner
+from kernelproof.core.settings.file import configured
+from kernelproof.core.settings.options import SUITES, Settings, parse_shard
+from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
-from kernelproof.reports.findings import describe_result
+from kernelproof.harness.workers.runner import Runner
+from kernelproof.reports.text.findings import describe_result
 from kernelproof.suites.plugin import MARK
 
 Test = TypeVar("Test", bound=Callable[..., None])

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import Crashed, Unavailable, Unsupported, UsageError, unknown
-from ...core.files import read_text
+from ...core.formats.files import read_text
 from ...core.numerics import GLSL, WGSL
 from ...core.tensors import Array
 from ..base import Device
-from . import wire
+from ..js import wire
+from ..js.chromium import HARDWARE, SOFTWARE, Page, find_browser, may_have_gpu
 from .adapter import SCRIPTS, TfjsBackend
-from .chromium import HARDWARE, SOFTWARE, Page, find_browser, may_have_gpu
 from .packages import UNION, Package
 
 _OPTIONS = ("browser", "gpu", "init_script", "tfjs", "tfjs_load")

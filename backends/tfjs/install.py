@@ -8,7 +8,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from ...core.errors import Unavailable, UsageError, one_line
-from ...core.files import write_text
+from ...core.formats.files import write_text
 
 DEFAULT_VERSION = "4.22.0"
 SETUP_HINT = "run `kernelproof setup tfjs`, or pass --tfjs DIR"

@@ -6,8 +6,8 @@ import subprocess
 from typing import Any
 
 from ...core.errors import Crashed
-from ...core.signals import describe_exit
-from . import wire
+from ...core.processes import describe_exit
+from ..js import wire
 from .adapter import SCRIPTS, TfjsBackend
 from .install import find_program
 from .packages import UNION

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from variants import CORRECT
 
-from kernelproof.core.settings import Settings
-from kernelproof.harness.ops import check_op
+from kernelproof.core.settings.options import Settings
+from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
-from kernelproof.reports.findings import describe_result
+from kernelproof.reports.text.findings import describe_result
 
 VARIANTS = Path(__file__).with_name("variants.py")
 GROUPS = {

@@ -9,8 +9,8 @@ from pathlib import Path
 from mutants import MUTANTS
 
 from kernelproof.core.results import Result
-from kernelproof.core.settings import Settings
-from kernelproof.harness.ops import check_op
+from kernelproof.core.settings.options import Settings
+from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
 
 TARGET = 0.98

@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import partial
 
 from ...reference.onnx.window_calls import explicit_pads, per_axis, windows_of
-from ...reference.windows import Window, Windows, reads_padding, window
+from ...reference.shared.windows import Window, Windows, reads_padding, window
 from ..model import Tensor
 from .lowering import Attrs, CoreOps, lowers, only_if
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import UsageError, one_line
-from ...core.files import read_json
+from ...core.formats.files import read_json
 from ..model import Model
 from .graph import GraphModel
 from .layers import LayersModel

@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose, integer_result
-from ..draw import Call, Draw
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose, integer_result
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw
+from ..drawing.values import mapped
 from ..op import FLOAT, require
 from ..ops import binary, unary
 from ..ops.normalization import either
 from ..registry import get_op, op
-from ..values import mapped
 from .common import FLOATS, NUMBERS, SIGNED, WIDE, require_like, single
 from .unary import one_tensor
 

@@ -8,17 +8,17 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Tensor
-from ..functions import power
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..bounds.functions import power
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Filler, Palette, Values, below, between, mapped, mostly
 from ..op import BOOL, require
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged
 from ..registry import op
 from ..signature import Indices
-from ..values import Filler, Palette, Values, below, between, mapped, mostly
 from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype, stepwise
 
 

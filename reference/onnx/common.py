@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core.tensors import Array, Shape, dtype_name
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Draw, Tensor
 from ..op import require
 
 FLOATS = ("float32", "float16")

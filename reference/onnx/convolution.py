@@ -7,14 +7,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import require
 from ..ops.convolution import BOUND
 from ..registry import op
-from ..window_bounds import convolution, transposed_convolution
-from ..windows import Window, Windows
+from ..shared.window_bounds import convolution, transposed_convolution
+from ..shared.windows import Window, Windows
 from .common import FLOATS, require_like
 from .window_calls import (
     AutoPad,

@@ -11,15 +11,15 @@ import numpy as np
 from ...core.case import Case
 from ...core.errors import InvalidCall, UsageError
 from ...core.tensors import Array, tensor_from_json, tensor_to_json
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import MAX_RANK, Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
+from ..drawing.values import below
 from ..op import require
 from ..ops.creation import progression
 from ..ops.shaping import require_shape
 from ..registry import op
 from ..signature import Indices
-from ..values import below
 from .common import (
     DATA_TYPES,
     EVERY,

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..resampling import Coordinates, along
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..shared.resampling import Coordinates, along
 
 _U = 2.0**-24  # weights are float32 whatever the tensor's dtype
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import MAX_RANK, Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
+from ..drawing.values import Filler, Values
 from ..op import require
 from ..ops.indexing import flat_indices, index_shape, indices_below
 from ..ops.reduction import multiplied, shape_and_axis
@@ -18,7 +19,6 @@ from ..ops.scatter import sum_rows, write_rows
 from ..ops.shaping import require_shape, with_size
 from ..registry import op
 from ..signature import Axis, Indices
-from ..values import Filler, Values
 from .common import EVERY, axis_of, draw_index_dtype, require_dtype, require_like, stepwise
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw, Theme
 from ..op import require
 from ..ops import matmul as core
 from ..ops.normalization import either

@@ -6,17 +6,17 @@ from typing import Literal
 import numpy as np
 
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose
-from ..draw import Call, Draw, Tensor, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
+from ..drawing.draw import Call, Draw, Tensor, Theme
+from ..drawing.values import mapped
 from ..op import require
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
 from ..ops.reduction import shape_and_axis
 from ..registry import op
+from ..shared.window_bounds import averaging_error
+from ..shared.windows import patches, window
 from ..signature import Axis
-from ..values import mapped
-from ..window_bounds import averaging_error
-from ..windows import patches, window
 from .common import (
     FLOATS,
     OUTPUTS,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core.tensors import Array
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import require
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis

@@ -9,15 +9,15 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
 from ..registry import op
-from ..window_bounds import average_pool, lowest, open_maxima, window_counts
-from ..windows import Windows, patches, sources
+from ..shared.window_bounds import average_pool, lowest, open_maxima, window_counts
+from ..shared.windows import Windows, patches, sources
 from .common import BYTES, FLOATS, OUTPUTS, Flag, draw_flag
 from .window_calls import (
     AutoPad,

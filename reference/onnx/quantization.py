@@ -7,14 +7,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape, dtype_name
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, widen
-from ..draw import Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, widen
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Filler, Palette, Values, finite
 from ..op import FLOAT, require
 from ..ops.shaping import with_size
 from ..registry import op
 from ..signature import Axis, Indices
-from ..values import Filler, Palette, Values, finite
 from .common import BYTES, DATA_TYPES, FLOATS, axis_of, in_dtype, require_dtype, require_like
 from .unary import one_tensor
 

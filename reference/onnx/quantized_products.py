@@ -8,14 +8,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape, dtype_name
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import below
 from ..op import require
 from ..registry import op
+from ..shared.windows import correlate
 from ..signature import Indices
-from ..values import below
-from ..windows import correlate
 from .common import BYTES, in_dtype, require_dtype, require_like, single
 from .convolution import convolution_traits, convolution_windows, draw_convolution, taps_first
 from .matmul import product_shapes, product_traits

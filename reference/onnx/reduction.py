@@ -9,17 +9,17 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose, integer_result
-from ..draw import Call, Draw
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose, integer_result
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw
+from ..drawing.values import Values
 from ..ops import reduction as core
 from ..ops.matmul import contraction
 from ..ops.normalization import either
 from ..ops.unary import POSITIVE
 from ..registry import op
 from ..signature import Axis, Indices
-from ..values import Values
 from .binary import truncated_quotient
 from .common import (
     EVERY,

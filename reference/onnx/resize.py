@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.tensors import Array, dtype_name
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
 from ..op import require
 from ..ops.shaping import require_shape
 from ..registry import op
-from ..resampling import (
+from ..shared.resampling import (
     Coordinates,
     along,
     coordinate_error,

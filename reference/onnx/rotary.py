@@ -3,13 +3,13 @@
 import numpy as np
 
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose
-from ..draw import Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import below, between, mostly
 from ..op import require
 from ..registry import op
 from ..signature import Indices
-from ..values import below, between, mostly
 from .common import FLOATS, Flag, draw_flag, require_dtype, require_like
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..draw import MAX_RANK, Call, Draw
+from ..drawing.draw import MAX_RANK, Call, Draw
 from ..op import require
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..bounded import Bounded
-from ..draw import Call, Draw, Tensor, Theme
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..op import require
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import require_shape, with_size

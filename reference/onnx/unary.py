@@ -6,15 +6,15 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.tensors import Array, dtype_name
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose
-from ..draw import Call, Draw, Tensor
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Values, mapped, mostly
 from ..op import BOOL, require
 from ..ops import unary as core
 from ..registry import op
 from ..signature import Indices
-from ..values import Values, mapped, mostly
 from .common import (
     DATA_TYPES,
     EVERY,

@@ -9,10 +9,10 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..bounded import Bounded
-from ..draw import Draw, Theme
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Draw, Theme
 from ..op import require
-from ..windows import Padding, Windows, reads_padding, window
+from ..shared.windows import Padding, Windows, reads_padding, window
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Sizes: TypeAlias = list[int] | None

@@ -7,14 +7,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose, integer_result
-from ..draw import Call, Draw, Tensor
-from ..functions import atan2, power
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose, integer_result
+from ..bounds.functions import atan2, power
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Values, between, mapped, mostly
 from ..op import ANY, BOOL, FLOAT, NUMERIC, require
 from ..registry import op
 from ..signature import Indices
-from ..values import Values, between, mapped, mostly
 from .complex import COMPLEX, joined, parts
 
 

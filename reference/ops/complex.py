@@ -7,13 +7,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..arithmetic import ULP, Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Theme
-from ..functions import function
+from ..bounds.arithmetic import ULP, Arithmetic
+from ..bounds.bounded import Bounded
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw, Theme
 from ..op import require
 from ..registry import op
-from ..resampling import coordinate_error
+from ..shared.resampling import coordinate_error
 
 COMPLEX = ("complex64",)
 

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import require
 from ..registry import op
-from ..window_bounds import convolution
-from ..windows import Windows, output_sizes, tap_counts
+from ..shared.window_bounds import convolution
+from ..shared.windows import Windows, output_sizes, tap_counts
 from .fusion import Activation, activated, fused, require_operand
 from .window_calls import (
     EVERY_PAD,

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import require
 from ..registry import op
-from ..window_bounds import filter_gradient, transposed_convolution
-from ..windows import Windows, output_sizes
+from ..shared.window_bounds import filter_gradient, transposed_convolution
+from ..shared.windows import Windows, output_sizes
 from .convolution import (
     BOUND,
     as_grouped,

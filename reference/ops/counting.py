@@ -6,13 +6,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import WIDTHS, Call, Draw, Tensor, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import WIDTHS, Call, Draw, Tensor, Theme
+from ..drawing.values import below
 from ..op import NUMERIC, require
 from ..registry import op
 from ..signature import Indices
-from ..values import below
 from .indexing import require_int32
 from .scatter import sum_rows
 from .shaping import require_shape

@@ -9,14 +9,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import DTYPES, Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import MAX_RANK, Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..cases.traits import value_traits
+from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
+from ..drawing.values import below
 from ..op import ANY, require
 from ..registry import op
 from ..signature import Indices
-from ..traits import value_traits
-from ..values import below
 from .shaping import one_tensor_calls, require_shape
 
 Dtype: TypeAlias = Literal["float32", "int32", "bool"]

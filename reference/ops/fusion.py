@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose
-from ..draw import Call, Draw
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw
 from ..op import require
 
 Activation: TypeAlias = Literal["linear", "relu", "relu6", "prelu", "leakyrelu", "elu", "sigmoid"]

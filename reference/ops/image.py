@@ -9,16 +9,16 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose
-from ..draw import Call, Draw, Tensor, Theme
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw, Tensor, Theme
+from ..drawing.values import Filler, Values, below
 from ..op import NUMERIC, require
 from ..registry import op
-from ..resampling import Coordinates, coordinate_error
+from ..shared.resampling import Coordinates, coordinate_error
+from ..shared.warping import framed, on_either_side, pixels
 from ..signature import Indices
-from ..values import Filler, Values, below
-from ..warping import framed, on_either_side, pixels
 from .resize import image_shape, require_images, require_size
 
 _FILLS = (0, 0, 1, -1, 255, 0.125)

@@ -8,12 +8,12 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..bounded import Bounded
-from ..draw import MAX_RANK, Call, Draw, Tensor, Theme
+from ..bounds.bounded import Bounded
+from ..drawing.draw import MAX_RANK, Call, Draw, Tensor, Theme
+from ..drawing.values import Filler, Palette, Values
 from ..op import ANY, require
 from ..registry import op
 from ..signature import Axis, Indices
-from ..values import Filler, Palette, Values
 from .reduction import normal_axes, shape_and_axis
 from .shaping import ANY_OR_STRING, with_size
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, integer_result
-from ..draw import LONG, WIDTHS, Call, Draw, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, integer_result
+from ..drawing.draw import LONG, WIDTHS, Call, Draw, Theme
 from ..op import NUMERIC, require
 from ..registry import op
 from .fusion import Activation, activated, fused, require_operand

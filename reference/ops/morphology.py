@@ -8,13 +8,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import require
 from ..registry import op
-from ..window_bounds import open_maxima
-from ..windows import Windows, overlap_add, patches, sources, tap_counts
+from ..shared.window_bounds import open_maxima
+from ..shared.windows import Windows, overlap_add, patches, sources, tap_counts
 from .pooling_gradients import ROUTED_BOUND, require_gradient, routed
 from .window_calls import (
     MODES,

@@ -9,14 +9,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic, Operand
-from ..bounded import Bounded
-from ..draw import Call, Draw, Theme
-from ..functions import function, power
+from ..bounds.arithmetic import Arithmetic, Operand
+from ..bounds.bounded import Bounded
+from ..bounds.functions import function, power
+from ..drawing.draw import Call, Draw, Theme
+from ..drawing.values import mapped
 from ..op import require
 from ..registry import op
-from ..values import mapped
-from ..windows import patches, window
+from ..shared.windows import patches, window
 from .binary import require_same_shape
 from .fusion import require_operand
 from .pooling_gradients import forward_pair

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..bounded import Bounded
-from ..draw import Call, Draw, Theme
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw, Theme
+from ..drawing.values import Filler, Values, mapped
 from ..op import NUMERIC, require
 from ..registry import op
 from ..signature import Axis
-from ..values import Filler, Values, mapped
 from .reduction import normal_axes, shape_and_axis
 from .shaping import ANY_OR_STRING, require_same_dtype
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape, dtype_name
-from ..draw import Call, Draw
+from ..drawing.draw import Call, Draw
 from ..op import ANY, require
 from ..registry import op
 from ..signature import Paddings

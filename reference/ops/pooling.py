@@ -8,13 +8,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
 from ..op import NUMERIC, require
 from ..registry import op
-from ..window_bounds import average_pool, lowest, max_pool, open_maxima, open_subnormal_ties
-from ..windows import Windows, patches, sources
+from ..shared.window_bounds import average_pool, lowest, max_pool, open_maxima, open_subnormal_ties
+from ..shared.windows import Windows, patches, sources
 from .window_calls import (
     EVERY_PAD,
     NUMBERS,

@@ -8,14 +8,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Filler
 from ..op import require
 from ..registry import op
-from ..values import Filler
-from ..window_bounds import ONLY_PADDING, averaging_error, only_padding, window_counts
-from ..windows import Windows, output_sizes, overlap_add, patches, sources, tap_counts
+from ..shared.window_bounds import ONLY_PADDING, averaging_error, only_padding, window_counts
+from ..shared.windows import Windows, output_sizes, overlap_add, patches, sources, tap_counts
 from .pooling import AVERAGE_BOUND, pool_traits, pool_windows, windows_in
 from .window_calls import (
     EVERY_PAD,

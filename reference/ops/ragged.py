@@ -7,13 +7,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Tensor, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw, Tensor, Theme
+from ..drawing.values import below
 from ..op import ANY, NUMERIC, require
 from ..registry import op
 from ..signature import Indices
-from ..values import below
 from .sparse import INT32_INDICES, int32_tensor, require_int32
 
 MAX_RANGE = 2**24  # elements that RaggedRange's reference will list

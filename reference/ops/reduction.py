@@ -8,14 +8,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose, integer_result
-from ..draw import Call, Draw, Theme
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose, integer_result
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw, Theme
+from ..drawing.values import Filler, Palette, Values
 from ..op import ANY, BOOL, NUMERIC, require
 from ..registry import op
 from ..signature import Axes, Axis
-from ..values import Filler, Palette, Values
 
 
 def normal_axes(axes: int | list[int] | None, rank: int, field: str = "axis") -> tuple[int, ...]:

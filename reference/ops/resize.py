@@ -7,12 +7,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import WIDTHS, Call, Draw, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import WIDTHS, Call, Draw, Theme
+from ..drawing.values import Filler
 from ..op import NUMERIC, require
 from ..registry import op
-from ..resampling import (
+from ..shared.resampling import (
     Coordinates,
     linear,
     nearest,
@@ -22,7 +23,6 @@ from ..resampling import (
     scaled,
     taps,
 )
-from ..values import Filler
 
 
 def image_shape(draw: Draw, limit: int = 3000) -> Shape:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
+from ..drawing.values import Filler, Palette, Values
 from ..op import require
 from ..registry import op
-from ..values import Filler, Palette, Values
 from .reduction import softmax_along
 
 FALSE_ALARM = 1e-13  # for one case, in each of the two tests of frequencies

@@ -12,13 +12,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, integer_result
-from ..draw import MAX_RANK, Call, Draw, Tensor
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, integer_result
+from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
+from ..drawing.values import Filler, Values, below
 from ..op import ANY, require
 from ..registry import op
 from ..signature import Indices
-from ..values import Filler, Values, below
 from .indexing import flat_indices, index_shape, indices_below, require_int32
 from .shaping import ANY_OR_STRING, require_same_dtype, require_shape
 

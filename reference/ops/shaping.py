@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import MAX_ELEMENTS, Array, Shape
-from ..draw import MAX_RANK, Call, Draw, Tensor
+from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..op import ANY, require
 from ..registry import op
 from ..signature import Axes, Axis, Indices, PerAxis

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from ...core.case import Case
 from ...core.tensors import Array
-from ..draw import MAX_RANK, Call, Draw
+from ..drawing.draw import MAX_RANK, Call, Draw
 from ..op import require
 from ..registry import op
 from ..signature import Role

@@ -8,13 +8,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, integer_result
-from ..draw import Call, Draw, Tensor, Theme
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, integer_result
+from ..drawing.draw import Call, Draw, Tensor, Theme
+from ..drawing.values import Filler, Values, below
 from ..op import ANY, NUMERIC, require
 from ..registry import op
 from ..signature import Indices
-from ..values import Filler, Values, below
 
 INT32_INDICES = "Indices and sizes are int32; TensorFlow's are int64."
 

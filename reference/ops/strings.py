@@ -10,12 +10,12 @@ import numpy as np
 from ...core.case import Case
 from ...core.errors import InvalidCall
 from ...core.tensors import Array, Shape, to_bytes, to_text
-from ..draw import Call, Draw, Tensor
-from ..fingerprint import fingerprint64
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Filler, Palette, Values
 from ..op import require
 from ..registry import op
+from ..shared.farmhash import fingerprint64
 from ..signature import Indices
-from ..values import Filler, Palette, Values
 from .ragged import require_splits, splits_of, without_a_row
 from .sparse import INT32_INDICES
 

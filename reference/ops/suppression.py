@@ -8,14 +8,14 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import Array, Shape
-from ..arithmetic import ULP, Arithmetic
-from ..bounded import Bounded
-from ..draw import Call, Draw, Tensor, Theme
-from ..functions import function
+from ..bounds.arithmetic import ULP, Arithmetic
+from ..bounds.bounded import Bounded
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw, Tensor, Theme
+from ..drawing.values import Filler, Palette, Values
 from ..op import require
 from ..registry import op
 from ..signature import Indices
-from ..values import Filler, Palette, Values
 
 _SIDES = np.array([[-1.0], [0.0], [1.0]])  # rows of an interval: least, true and greatest
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.tensors import DTYPES, Array
-from ..arithmetic import Arithmetic
-from ..bounded import Bounded, choose, integer_result
-from ..draw import Call, Draw
-from ..functions import function
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose, integer_result
+from ..bounds.functions import function
+from ..drawing.draw import Call, Draw
+from ..drawing.values import Values, between, mapped, mostly
 from ..op import ANY, BOOL, NUMERIC, require
 from ..registry import op
-from ..values import Values, between, mapped, mostly
 
 
 def one_tensor(values: Values | None = None, **attrs: tuple[Any, ...]) -> Callable[[Draw], Call]:

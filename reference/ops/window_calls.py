@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from ...core.tensors import Array, Shape
-from ..bounded import Bounded
-from ..draw import LONG, WIDTHS, Draw, Theme
+from ..bounds.bounded import Bounded
+from ..drawing.draw import LONG, WIDTHS, Draw, Theme
 from ..op import require
-from ..windows import Padding, Window, Windows, output_sizes, reads_padding, window
+from ..shared.windows import Padding, Window, Windows, output_sizes, reads_padding, window
 
 Sizes: TypeAlias = int | list[int]  # one for all spatial axes, or one for each
 PadMode: TypeAlias = Literal["valid", "same"]

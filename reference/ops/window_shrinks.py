@@ -9,7 +9,7 @@ import numpy as np
 from ...core.case import Case
 from ...core.errors import InvalidCall
 from ...core.tensors import Array, Shape
-from ..windows import output_sizes
+from ..shared.windows import output_sizes
 from .window_calls import channels_last, from_channels_last, in_format, per_axis, windows_of
 
 _IMAGES = ("x", "input")

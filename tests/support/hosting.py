@@ -42,12 +42,12 @@ def host(folder, headers=None):
 
 
 def webgl_fault(**faults):
-    wrappers = (ROOT / "backends" / "faults" / "webgl.js").read_text()
+    wrappers = (ROOT / "backends" / "emulation" / "webgl.js").read_text()
     return f"globalThis.WEBGL_FAULTS = {json.dumps(faults)};\n{wrappers}"
 
 
 def run_first_in_workers(page, script):
-    worker = (ROOT / "reports" / "page" / "static" / "worker.js").read_text()
+    worker = (ROOT / "reports" / "device_page" / "static" / "worker.js").read_text()
     body = f"{script};\n{worker}"
     page.unroute("**/worker.js")
     page.route("**/worker.js", lambda r: r.fulfill(body=body, content_type="text/javascript"))

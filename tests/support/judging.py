@@ -4,7 +4,7 @@ import numpy as np
 
 from kernelproof.core.case import Case
 from kernelproof.core.numerics import LIBRARY
-from kernelproof.harness.judge import judge
+from kernelproof.reference.oracle.judge import judge
 from kernelproof.reference.registry import get_op
 
 

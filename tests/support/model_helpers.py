@@ -3,8 +3,8 @@
 import numpy as np
 from helpers import write_backend
 
-from kernelproof.core.settings import Settings
-from kernelproof.harness.models.subjects import full_check, prepare
+from kernelproof.core.settings.options import Settings
+from kernelproof.harness.checks.models.subjects import full_check, prepare
 from kernelproof.harness.session import Session
 from kernelproof.models.tfjs.builder import GraphBuilder
 

@@ -10,8 +10,8 @@ import pytest
 
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.core.tensors import as_tensor, to_bytes
-from kernelproof.harness.judge import judge, refusal_note
-from kernelproof.reference.generation import generate
+from kernelproof.reference.cases.generation import generate
+from kernelproof.reference.oracle.judge import judge, refusal_note
 from kernelproof.reference.registry import get_op
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

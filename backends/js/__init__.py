@@ -1,0 +1,1 @@
+"""Hosts for a runtime that is written in JavaScript: Node, and a tab of Chromium."""

@@ -1,0 +1,1 @@
+"""Baselines: their entries, their file, and what a run changes in one."""

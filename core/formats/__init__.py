@@ -1,0 +1,1 @@
+"""Reading, validating and writing the files that users keep."""

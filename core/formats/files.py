@@ -1,0 +1,60 @@
+"""Reading text files as people save them, and writing files atomically."""
+
+import codecs
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text of `path`, whatever its byte-order mark and line ends."""
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read it ({error.strerror}); check the path") from None
+    if too_large or len(data) > limit:
+        raise UsageError(f"{path}: larger than the limit of {limit // 2**20} MiB")
+    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
+
+
+def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:
+    text = read_text(path, limit)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise UsageError(f"{path}: not valid JSON at {where}: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path}: its JSON is nested too deeply or has a vast number") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` in one step, so that a reader never sees half a file."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"{path}: cannot write it ({error.strerror}); choose another place"
+        ) from None

@@ -1,0 +1,1 @@
+"""The settings of a run, from flags and from pyproject.toml."""

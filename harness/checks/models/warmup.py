@@ -1,0 +1,90 @@
+"""What a model's warm-up shows: state that changes answers, slowness and leaks."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from ....core.numerics import NumericModel
+from ....core.results import Finding
+from ....core.tensors import identical
+from ....models.inputs import another, zeros_like
+from ....models.model import Tensors
+from ...workers.model_tasks import DISPOSE, LOAD
+from .phases import Exercise
+from .reference_run import ModelCase
+
+ZEROS = "the warm-up on zeros"
+REAL = "the run after the warm-up"
+SECOND = "the run on a second input"
+COLD = "a run with no warm-up"
+RELOADS = 2
+
+
+def _same(a: Tensors, b: Tensors) -> bool:
+    return all(identical(a[name], b[name]) for name in a)
+
+
+def state_findings(
+    case: ModelCase, numerics: NumericModel, warm: Exercise, cold: Exercise | None
+) -> Iterator[Finding]:
+    feeds = {ZEROS: zeros_like(case.feeds), REAL: case.feeds, SECOND: another(case.feeds)}
+    real, unwarmed = warm.outputs(REAL), cold and cold.outputs(COLD)
+    if real and unwarmed and not _same(real, unwarmed):
+        if mismatch := case.envelope(numerics).compare(real, unwarmed).mismatch:
+            message = f"the answer after a warm-up differs from the cold one: {mismatch.message}"
+            yield Finding("state", None, message)
+            return
+    elif real and cold and cold.failure and not cold.declined:
+        yield Finding("state", cold.failure.op, f"only {cold.failure.message}", cold.failure.node)
+    for earlier, later in ((ZEROS, REAL), (REAL, SECOND), (ZEROS, SECOND)):
+        first, second = warm.outputs(earlier), warm.outputs(later)
+        if not (first and second and _same(first, second)):
+            continue
+        if unwarmed and _same(unwarmed, second) and earlier == ZEROS:
+            return  # it gives that answer with no history too, which is for the models suite
+        due = [case.reference(feeds[phase]) for phase in (earlier, later)]
+        if due[0] and due[1] and case.envelope(numerics).tells_apart(due[0], due[1]):
+            yield Finding("state", None, f"{later} returned the result of {earlier}")
+            return
+
+
+def slowness(warm: Exercise, budget: float | None) -> Iterator[Finding]:
+    if budget and (first := warm.first(ZEROS)) and first.milliseconds > budget:
+        message = f"{ZEROS} took {first.milliseconds:.0f} ms, over the budget of {budget:g} ms"
+        yield Finding("slow", None, message)
+
+
+def leaks(warm: Exercise) -> tuple[list[Finding], list[Finding]]:
+    """The backend's own, and as notes those of the model code above it."""
+    findings, notes = [], []
+    for phases, when in (((ZEROS, REAL, SECOND), "run"), ((DISPOSE,), "load and disposal")):
+        events = [event for event in warm.finished if event.phase in phases]
+        live = _growth([event.live_buffers for event in events])
+        above = _growth([event.usage.referenced_buffers for event in events])
+        if (lost := live - above) > 0:
+            message = f"it leaks {lost} buffer{'s' * (lost > 1)} per {when}"
+            findings.append(Finding("leak", None, message))
+        if above:
+            kept = f"{above} buffer{'s' * (above > 1)} per {when}"
+            notes.append(Finding("leak", None, f"the runtime keeps {kept}, on any backend"))
+    return findings, notes
+
+
+def _growth(counts: list[int | None]) -> int:
+    """What the first time keeps may be a cache. A leak grows every time."""
+    steps = [(after or 0) - (before or 0) for before, after in pairwise(counts)]
+    return max(min(steps), 0) if len(steps) > 1 else 0
+
+
+def measurements(ran: Exercise) -> dict[str, Any]:
+    """For `Result.details`, without what is unknown."""
+    runs = [event for event in ran.finished if event.outputs is not None]
+    times = {"load": loaded.milliseconds} if (loaded := ran.first(LOAD)) else {}
+    details: dict[str, Any] = {}
+    if runs:
+        times["first_run"] = runs[0].milliseconds
+        details = {"compiles": runs[-1].usage.compiles, "peak_buffers": runs[-1].usage.peak_buffers}
+    if runs[1:]:
+        times["steady"] = min(event.milliseconds for event in runs[1:])
+    details["times_ms"] = {name: round(value, 1) for name, value in times.items()} or None
+    return {key: value for key, value in details.items() if value is not None}

@@ -1,0 +1,148 @@
+"""The ops suite: generated cases of one op on one backend."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+
+from ...core.results import Finding, Result, Status, status_of
+from ...reference.cases.traits import traits_of
+from ...reference.op import Op
+from ...reference.registry import get_op
+from ..search.attempt import Outcome, Prepared, conclude
+from ..search.investigate import explain_note
+from ..search.triage import Triage
+from ..session import Session
+from ..workers.runner import Runner
+from .sweep import sweep_case, telling
+
+_BATCH = 50
+_CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
+# After so many lost workers the op's remaining cases are skipped: each would take as long.
+_MAX_LOSSES = {"timeout": 2, "crash": 8}
+_DAMAGING = ("crash", "timeout", "state", "flaky")
+
+
+def check_op(session: Session, runner: Runner, name: str) -> Result | None:
+    """None if the backend doesn't speak the op's family."""
+    op = get_op(name)
+    if op.family not in runner.families:
+        return None
+    if name not in runner.description.ops:
+        return _missing(session, runner, name)
+    with runner.small_cases():
+        check = _OpCheck(session, runner, op)
+        result = check.run(session.cases(op, runner))
+    if check.to_sweep:
+        return session.baseline.excuse(sweep_case(runner, check.to_sweep.prepared).add_to(result))
+    return result
+
+
+def _missing(session: Session, runner: Runner, name: str) -> Result:
+    if not session.baseline.expects(runner.name, name):
+        return Result("ops", runner.name, name, Status.MISSING)
+    lost = Finding("missing", name, "the baseline has this op, and the backend no longer does")
+    return Result("ops", runner.name, name, Status.FAIL, findings=(lost,))
+
+
+def _top_up(batch: deque[Prepared], source: Iterator[Prepared]) -> None:
+    batch.extend(islice(source, _BATCH - len(batch)))
+
+
+class _OpCheck:
+    def __init__(self, session: Session, runner: Runner, op: Op) -> None:
+        self._runner = runner
+        self._op = op
+        known = session.baseline.entries(runner.name, op.name)
+        explore = session.examples(runner) // _CASES_PER_SHRINK if session.settings.explore else 0
+        self._triage = Triage(runner, op, known, explore)
+        self._counts: Counter[str] = Counter()
+        self._losses: Counter[str] = Counter()
+        self._declined: Counter[str] = Counter()
+        self._noted: Counter[str] = Counter()
+        self._notes: dict[str, Outcome] = {}
+        self._traits: set[str] = set()
+        self._worst = 0.0
+        self.to_sweep: Outcome | None = None  # a case that passed, to run under the faults
+
+    def run(self, cases: Iterable[Prepared]) -> Result:
+        source = iter(cases)
+        batch = deque(islice(source, _BATCH))
+        while batch:
+            upcoming: deque[Prepared] = deque()
+            while batch := self._runnable(batch):
+                self._run_until_lost(batch, partial(_top_up, upcoming, source))
+            _top_up(batch := upcoming, source)
+        findings = self._triage.findings()
+        notes = tuple(
+            explain_note(self._runner, outcome, reason, self._noted[reason])
+            for reason, outcome in sorted(self._notes.items())
+        )
+        if any(finding.kind in _DAMAGING for finding in findings):
+            self._runner.refresh()  # or the next op's verdict would depend on the order of ops
+        counts = self._counts
+        status = status_of(findings, judged=counts["judged"] > 0)
+        return Result(
+            "ops",
+            self._runner.name,
+            self._op.name,
+            status,
+            counts["cases"],
+            findings,
+            (*notes, *self._triage.aftermath),
+            tuple(self._triage.fixed),
+            message=self._message(status),
+            declined=dict(self._declined.most_common(8)),
+            skipped=counts["skipped"],
+            on_host=counts["on_host"],
+            elements=counts["elements"],
+            unjudged=counts["unjudged"],
+            worst=round(self._worst, 4),
+            traits=tuple(sorted(self._traits)),
+        )
+
+    def _message(self, status: Status) -> str:
+        if status is Status.UNCOVERED:
+            return next(iter(self._declined), "no case had a bound")
+        left = self._triage.unexamined
+        return f"{left} further failures were not examined" if left else ""
+
+    def _runnable(self, batch: deque[Prepared]) -> deque[Prepared]:
+        given_up = any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
+        kept = deque(p for p in batch if not given_up and not self._triage.would_be_fatal(p))
+        self._counts["skipped"] += len(batch) - len(kept)
+        return kept
+
+    def _run_until_lost(self, batch: deque[Prepared], meanwhile: Callable[[], None]) -> None:
+        lost, judged = False, []
+        for answer in self._runner.answers([prepared.case for prepared in batch]):
+            meanwhile()  # the next batch is generated while the worker is busy with this one
+            self._tally(outcome := conclude(batch.popleft(), self._runner.model, answer))
+            if outcome.judged:
+                judged.append(outcome.case)
+            if answer.fatal and answer.mismatch:
+                lost = True
+                self._losses[answer.mismatch.kind] += 1
+        self._counts["judged"] += len(judged)
+        self._traits |= traits_of(self._op, *judged)
+        if lost or self._triage.crowded:
+            self._triage.settle()
+
+    def _tally(self, outcome: Outcome) -> None:
+        answer, verdict = outcome.answer, outcome.verdict
+        self._counts["cases"] += 1
+        self._counts["on_host"] += answer.on_host
+        self._counts["elements"] += verdict.elements
+        self._counts["unjudged"] += verdict.unjudged
+        if answer.declined:
+            self._declined[answer.declined] += 1
+        if verdict.mismatch:
+            self._triage.add(outcome)
+            return
+        self._worst = max(self._worst, verdict.worst)
+        if self._runner.faults and outcome.judged:
+            self.to_sweep = min(self.to_sweep or outcome, outcome, key=telling)
+        for reason in verdict.notes:
+            self._noted[reason] += 1
+            if reason not in self._notes or outcome.case.size < self._notes[reason].case.size:
+                self._notes[reason] = outcome

@@ -1,0 +1,112 @@
+"""The warmup suite's check of one op: its answers must not depend on the calls before them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from weakref import WeakSet
+
+import numpy as np
+
+from ...backends.base import Backend
+from ...core.case import Case
+from ...core.results import Result, Status, status_of
+from ...reference.cases.generation import BOUNDARY_CASES, generate
+from ...reference.op import Op
+from ...reference.registry import get_op
+from ..search.attempt import Outcome, Prepared, attempt
+from ..search.investigate import Diagnosis
+from ..search.shrink import vetted
+from ..session import Session
+from ..workers.runner import Runner
+
+_LOOKED_AT = 40  # boundary cases, which cost no call of Hypothesis
+_MAX_SHAPES = 5  # some may be declined, or plainly wrong
+_SIZES = range(2, 2049)
+_RESTARTED: WeakSet[Runner] = WeakSet()
+
+
+def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
+    """What is wrong whatever came before it is the ops suite's to report, and is left out here."""
+    op = get_op(name)
+    if op.family not in runner.families:
+        return None
+    row = Result("warmup", runner.name, name, Status.MISSING)
+    if name not in runner.description.ops:
+        return row
+    if runner not in _RESTARTED:  # once, since each op is still new to the worker after that
+        _RESTARTED.add(runner)
+        runner.reset()
+    cases = passed = 0
+    # A backend that asks for fewer examples compiles for each shape.
+    wanted = 1 if runner.description.default_examples < Backend.default_examples else 2
+    for sequence in _sequences(op, runner):
+        outcomes: list[Outcome] = []
+        for prepared in sequence:
+            outcomes.append(attempt(runner, prepared))
+            if outcomes[-1].answer.fatal:
+                break
+        cases += len(outcomes)
+        passed += any(o.judged and o.verdict.elements and not o.mismatch for o in outcomes)
+        if diagnosis := _order_dependence(runner, outcomes):
+            findings = (diagnosis.finding(),)
+            return replace(row, status=status_of(findings), cases=cases, findings=findings)
+        if passed == wanted or outcomes[-1].answer.fatal:
+            break
+    message = "" if passed else "it answered none of these cases rightly; see the ops suite"
+    if passed and runner.faults:
+        message = "no fault is injected here; see the ops suite"
+    return replace(row, status=status_of((), judged=passed > 0), cases=cases, message=message)
+
+
+def _sequences(op: Op, runner: Runner) -> Iterator[list[Prepared]]:
+    """Calls of one shape each: real values first, and then as after an app's warm-up."""
+    drawn = islice(generate(op, 2 * BOUNDARY_CASES, 0), _LOOKED_AT)
+    groups = (list(group) for _, group in groupby(drawn, _structure))
+    usable = [found for group in groups if (found := [case for case in group if _is_plain(case)])]
+    usable.sort(key=lambda group: (group[0].size not in _SIZES, len(group) == 1))
+    for index, group in enumerate(usable[:_MAX_SHAPES]):
+        first, last = group[0], group[-1]
+        data = {
+            n: x for n, x in first.inputs.items() if n not in op.index_inputs and x.dtype != object
+        }
+        zeros = first.with_inputs({name: np.zeros_like(x) for name, x in data.items()})
+        order = (zeros, last, first) if index % 2 else (first, zeros, last, first)
+        yield list(filter(None, (vetted(op, case, runner) for case in order)))
+
+
+def _structure(case: Case) -> str:
+    return repr((case.attrs, [(name, x.shape, x.dtype) for name, x in case.inputs.items()]))
+
+
+def _is_plain(case: Case) -> bool:
+    floats = (x for x in case.inputs.values() if x.dtype.kind in "fc")
+    return all((np.abs(x) < 1e4).all() for x in floats)
+
+
+def _order_dependence(runner: Runner, outcomes: Sequence[Outcome]) -> Diagnosis | None:
+    wrong = [i for i, o in enumerate(outcomes) if o.mismatch and o.mismatch.kind != "leak"]
+    if not wrong or (outcomes[wrong[0]].answer.fatal and not wrong[0]):
+        return None
+    failure, before = outcomes[wrong[0]], [outcome.case for outcome in outcomes[: wrong[0]]]
+    mismatch = failure.mismatch
+    assert mismatch
+    if not before:
+        again = attempt(runner, failure.prepared)
+        if again.mismatch or not again.judged:
+            return None
+        runner.reset()
+        if not mismatch.like(attempt(runner, failure.prepared).mismatch):
+            return None  # the ops suite tells what is flaky, or needs other ops before it
+        message = f"only on its first call: {mismatch.message}"
+        return Diagnosis("state", message, frozenset(), failure.witness())
+    if mismatch.kind == "timeout":
+        return None
+    runner.reset()
+    if attempt(runner, failure.prepared).mismatch:
+        return None
+    for needed in (before[-1:], before) if before[1:] else (before,):
+        runner.reset()
+        if mismatch.like(attempt(runner, failure.prepared, needed).mismatch):
+            message = f"right when cold, but not after a call of the same shape: {mismatch.message}"
+            return Diagnosis("state", message, frozenset(), failure.witness(needed))
+    return None

@@ -1,0 +1,81 @@
+"""Dropping from a baseline's entry the traits that no search could have put to the test."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+
+from ...core.baseline.entries import Known, with_implied
+from ...core.case import Case
+from ...core.errors import InvalidCall
+from ...core.mismatch import CHANGES_INPUT
+from ...reference.cases.traits import is_choice, traits_of
+from ...reference.registry import get_op
+from .investigate import strongest
+from .shrink import MOVES
+
+# Widening may add so many cases of a sample to those that an entry covers.
+_SAMPLE = 2000
+_UNTRIED_CASES = 30  # for a trait that shrinking couldn't remove without others
+_TRIED_CASES = 5  # for one that this witness needs, though another form of the fault may not
+_REACH_CASES = 100  # for a crash's length, which decides only whether a stray access is caught
+_NEIGHBOURS = 200  # of each move
+
+
+@cache
+def _sample(name: str) -> Counter[frozenset[str]]:
+    from ...reference.cases.generation import (  # Hypothesis is slow to import
+        BOUNDARY_CASES,
+        generate,
+    )
+
+    op = get_op(name)
+    seeded = islice(generate(op, BOUNDARY_CASES + _SAMPLE, 0), BOUNDARY_CASES, None)
+    return Counter(traits_of(op, case) for case in seeded)
+
+
+def _tried(witness: Case, traits: frozenset[str]) -> set[str]:
+    """Those that a move removes by itself. Shrinking has tried that, and the failure went."""
+    op = get_op(witness.op)
+    alone: set[str] = set()
+    for move in MOVES:
+        for case in islice(move(op, witness), _NEIGHBOURS):
+            with suppress(InvalidCall):
+                op.expect_unvetted(case := op.complete(case))
+                if len(lost := traits - traits_of(op, case) - {CHANGES_INPUT}) == 1:
+                    alone |= lost
+    return alone
+
+
+def widened(entry: Known) -> Known:
+    """A form of the fault that lacks such a trait is too rare to find, and turns up on some seed.
+
+    Choices stay, since each was tried both ways, and so does at least one other trait.
+    """
+    if not entry.witness or sum(not is_choice(trait) for trait in entry.traits) < 2:
+        return entry
+    sample = _sample(entry.op)
+
+    def covered(traits: frozenset[str]) -> int:
+        return sum(count for has, count in sample.items() if traits - {CHANGES_INPUT} <= has)
+
+    traits = entry.traits | (with_implied(entry.traits) & frozenset().union(*sample))
+    tried, before = _tried(entry.witness.case, traits), covered(traits)
+
+    def allowance(trait: str) -> int:
+        if entry.kind == "crash" and trait.startswith("length>="):
+            return _REACH_CASES
+        return _TRIED_CASES if trait in tried else _UNTRIED_CASES
+
+    while True:
+        # One that every case has costs nothing to keep. Of equals, the commonest says least.
+        costs = [
+            (covered(traits - {trait}) - before, -covered(frozenset({trait})), trait)
+            for trait in strongest(traits)
+            if not is_choice(trait) and covered(frozenset({trait})) < _SAMPLE
+        ]
+        cheap = [cost for cost in costs if cost[0] <= allowance(cost[2])]
+        if len(costs) < 2 or not cheap:
+            return replace(entry, traits=frozenset(strongest(traits)))
+        traits -= {min(cheap)[2]}

@@ -1,0 +1,1 @@
+"""A backend in a supervised process, and the tasks that run there."""

@@ -1,0 +1,118 @@
+"""What a worker does with a whole model. It reports each phase and node before starting it."""
+
+import contextlib
+import time
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...backends.base import Backend, ModelSupport, Usage
+from ...backends.emulation.loading import emulator_of
+from ...backends.emulation.needs import Needs, measured_needs, start_measuring
+from ...core.errors import Unsupported, one_line
+from ...core.mismatch import Mismatch
+from ...core.tensors import Array
+from ...models.model import Model, Steps, Tensors
+from ...models.source import ModelSource
+from .machines import Loaded, load
+from .op_tasks import mismatch_of
+
+LOAD = "loading"
+DISPOSE = "disposal"
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    phase: str
+    milliseconds: float
+    usage: Usage
+    live_buffers: int | None
+    outputs: Tensors | None = None
+    needs: Needs | None = None  # so far
+
+
+@dataclass(frozen=True)
+class Failed:
+    mismatch: Mismatch
+    declined: bool = False
+    op: str | None = None
+    by_profile: bool = False  # a clear error, caused by an emulated limit or fault
+
+
+Event = Progress | Finished | Failed
+
+
+def support(
+    backend: Backend, model_format: str, ops: frozenset[str]
+) -> Iterator[ModelSupport | Failed]:
+    try:
+        yield backend.model_support(model_format, ops)
+    except Exception as error:
+        yield Failed(mismatch_of(error))
+
+
+def exercise(
+    backend: Backend,
+    model: Model | ModelSource,
+    runs: Mapping[str, Tensors],
+    reloads: int,
+    fault: str | None = None,
+    point: int = 0,
+) -> Iterator[Event]:
+    """Load, do each run by its phase's name, and dispose; then only load and dispose again."""
+    loaded: Loaded | None = None
+    emulator = emulator_of(backend)
+    try:
+        if emulator:
+            emulator.arm(fault, point)
+        start_measuring(backend)
+        for cycle in range(1 + reloads):
+            yield Progress(LOAD)
+            start = time.perf_counter()
+            loaded = load(backend, model)
+            yield _finished(backend, LOAD, start, loaded.usage())
+            for phase, feeds in runs.items() if not cycle else ():
+                yield Progress(phase)
+                start = time.perf_counter()
+                with np.errstate(all="ignore"):
+                    outputs = yield from _reported(phase, loaded.steps(feeds))
+                yield _finished(backend, phase, start, loaded.usage(), outputs)
+            yield Progress(DISPOSE)
+            finished, loaded = loaded, None
+            finished.dispose()
+            yield Finished(DISPOSE, 0, finished.usage(), backend.live_buffers())
+    except (Exception, SystemExit) as error:
+        op = loaded.op if loaded else None
+        if isinstance(error, Unsupported):
+            yield Failed(Mismatch("error", f"it declines: {one_line(error, 200)}"), True, op)
+        else:
+            mismatch = mismatch_of(error)
+            by_profile = bool(emulator and emulator.explains(mismatch))
+            yield Failed(mismatch, by_profile, op, by_profile)
+        with contextlib.suppress(Exception):
+            if loaded:
+                loaded.dispose()
+
+
+def _reported(phase: str, steps: Steps) -> Generator[Progress, None, dict[str, Array]]:
+    try:
+        while True:
+            yield Progress(phase, next(steps))
+    except StopIteration as end:
+        outputs: dict[str, Array] = end.value
+        return outputs
+
+
+def _finished(
+    backend: Backend, phase: str, start: float, usage: Usage, outputs: Tensors | None = None
+) -> Finished:
+    milliseconds = usage.milliseconds or (time.perf_counter() - start) * 1000
+    needs = measured_needs(backend) if outputs else None
+    return Finished(phase, milliseconds, usage, backend.live_buffers(), outputs, needs)

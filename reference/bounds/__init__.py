@@ -1,0 +1,1 @@
+"""Values that carry their error, and the arithmetic on them."""

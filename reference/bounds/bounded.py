@@ -1,0 +1,119 @@
+"""What a reference returns for one output: the true value, and how far a backend may stray."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ...core.tensors import DTYPES, Array, dtype_name
+
+
+@dataclass(frozen=True, eq=False)
+class Open:
+    """Elements whose value the op or the numeric model leaves open. A difference is a note."""
+
+    reason: str
+    where: Array
+    may_raise: bool = False  # refusing the whole call is legitimate too
+
+
+@dataclass(frozen=True, eq=False)
+class Bounded:
+    """`value` ± `error`, per element. An infinite error leaves the element unjudged.
+
+    Floats are held in float64 (or complex128); `dtype` is what the backend must return.
+    """
+
+    value: Array
+    dtype: str
+    error: Array | float = 0.0
+    open: tuple[Open, ...] = ()
+    # For ties and knife edges: given all the backend's outputs, which elements of this one are
+    # right although they differ from `value`.
+    accepts: Callable[[Sequence[Array]], Array] | None = None
+    any_shape: bool = False  # a knife edge decides the shape, so another one is unjudged
+
+    @classmethod
+    def exact(cls, value: Any) -> Self:
+        array = np.asarray(value)
+        return cls(widen(array), dtype_name(array))
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.error if isinstance(self.error, float) else np.any(self.error))
+
+    @property
+    def errors(self) -> Array:
+        """The error in the value's shape."""
+        if isinstance(self.error, np.ndarray) and self.error.shape == self.value.shape:
+            return self.error
+        return np.broadcast_to(self.error, self.value.shape)
+
+    def rounded(self) -> Array:
+        """The value in the output's dtype."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self.value).astype(DTYPES[self.dtype])
+
+    def leave_open(self, reason: str, where: Any, *, may_raise: bool = False) -> Self:
+        if not np.any(where):
+            return self
+        mask = np.asarray(where)
+        return replace(self, open=(*self.open, Open(reason, mask, may_raise)))
+
+    def unjudged(self, where: Any = True) -> Self:
+        """No bound exists for these elements."""
+        return replace(self, error=np.where(where, np.inf, self.error))
+
+    def widened(self, extra: Any) -> Self:
+        if isinstance(extra, float) and not extra:
+            return self
+        return replace(self, error=self.error + extra)
+
+    def accepting(self, accepts: Callable[[Sequence[Array]], Array]) -> Self:
+        return replace(self, accepts=accepts)
+
+    def moved(self, move: Callable[[Array], Any]) -> Self:
+        """Rearrange the elements (reshape, transpose, index), each keeping its bound."""
+        shape = self.value.shape
+        return replace(
+            self,
+            value=np.asarray(move(self.value)),
+            error=self.error if np.ndim(self.error) == 0 else np.asarray(move(self.errors)),
+            open=tuple(
+                replace(part, where=np.asarray(move(np.broadcast_to(part.where, shape))))
+                for part in self.open
+            ),
+        )
+
+
+def widen(array: Array) -> Array:
+    """Floats in double precision; other dtypes as they are."""
+    if array.dtype.kind == "f":
+        return array.astype(np.float64, copy=False)
+    return array.astype(np.complex128, copy=False) if array.dtype.kind == "c" else array
+
+
+def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
+    """`np.where` for bounded values."""
+    sides = ((then, np.asarray(condition)), (otherwise, np.logical_not(condition)))
+    return Bounded(
+        np.where(condition, then.value, otherwise.value),
+        then.dtype,
+        np.where(condition, then.error, otherwise.error),
+        tuple(replace(part, where=part.where & on) for side, on in sides for part in side.open),
+    )
+
+
+def integer_result(formula: Callable[..., Any], *operands: Array, dtype: str = "") -> Bounded:
+    """An integer op's exact result. Where it doesn't fit the dtype, the element is open."""
+    dtype = dtype or dtype_name(operands[0])
+    limits = np.iinfo(DTYPES[dtype])
+    # 64-bit arithmetic wraps silently, so float64 tells where the true result is out of range.
+    estimate = np.asarray(formula(*(operand.astype(np.float64) for operand in operands)))
+    wide = np.uint64 if dtype == "uint64" else np.int64
+    value = np.asarray(formula(*(operand.astype(wide) for operand in operands)))
+    overflows = ~((estimate >= limits.min) & (estimate < float(limits.max + 1)))
+    if dtype == "int64":  # float64 rounds what lies just below the range up to its end
+        overflows = overflows | ((estimate == limits.min) & (value > 0))
+    return Bounded(value.astype(DTYPES[dtype]), dtype).leave_open("integer overflow", overflows)

@@ -1,0 +1,189 @@
+"""Elementary functions, with the error that a numeric model allows in each."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core.numerics import APPROXIMATE, Accuracy
+from ...core.tensors import Array
+from .arithmetic import ULP, Arithmetic, Operand
+from .bounded import Bounded, choose
+
+_erf = np.frompyfunc(math.erf, 1, 1)
+
+# Each is monotonic, or even and monotonic in |x|, or in _PERIODIC: `_carried` relies on it.
+TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "tanh": np.tanh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "erf": lambda x: np.asarray(_erf(x), dtype=np.float64),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "softplus": lambda x: np.logaddexp(0, x),
+}
+_PERIODIC = ("sin", "cos")
+
+
+def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
+    """`name`(x), for a name in TRUE_VALUES."""
+    x = fp.of(x)
+    value = np.asarray(TRUE_VALUES[name](x.value))
+    accuracy = fp.model.functions.get(name, fp.model.other_functions)
+    if accuracy is None and name in _SHADER_BUILTINS:
+        return _inheriting(value, _SHADER_BUILTINS[name](fp, x))
+    direct = _within(fp, accuracy or APPROXIMATE, value, _carried(name, x, value), x)
+    if name == "log" and not fp.model.full_range:
+        # GLSL, "Exponential Functions": log is undefined for x <= 0. WGSL may assume no infinity.
+        return direct.leave_open("the logarithm of zero in a shader", np.abs(x.value) < fp.tiny)
+    if accuracy is None and name in _COMPOSITES:
+        # No specification has it, so a backend may approximate it or use the formula.
+        composed = _COMPOSITES[name](fp, x)
+        error = np.where(np.isfinite(composed.error), composed.error, 0.0)
+        return replace(direct, error=np.maximum(direct.error, error), open=composed.open)
+    return direct
+
+
+def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
+    base, exponent = fp.of(base), fp.of(exponent)
+    value = np.asarray(np.power(base.value, exponent.value))
+    if "pow" not in fp.model.functions:
+        # Shaders inherit pow from exp2(y·log2 x), and define it for a positive base only.
+        size = replace(base, value=np.asarray(np.abs(base.value)))
+        formula = function(fp, "exp", fp.mul(exponent, function(fp, "log", size)))
+        undefined = base.value <= 0
+        undefined = undefined | np.isinf(base.value) | np.isinf(exponent.value)
+        reason = "pow of a negative, zero or infinite number in a shader"
+        return _inheriting(value, formula).leave_open(reason, undefined)
+    carried: Any = 0.0
+    if np.any(base.error) or np.any(exponent.error):
+        corners = [
+            np.power(base.value + i * base.error, exponent.value + j * exponent.error)
+            for i in (-1, 1)
+            for j in (-1, 1)
+        ]
+        carried = _spread(corners, value)
+    return _within(fp, fp.model.functions["pow"], value, carried, base, exponent)
+
+
+def atan2(fp: Arithmetic, y: Array, x: Array) -> Bounded:
+    rise, run = fp.of(y), fp.of(x)
+    accuracy = fp.model.functions.get("atan2", APPROXIMATE)
+    angle = _within(fp, accuracy, np.arctan2(rise.value, run.value), 0.0, rise, run)
+    if fp.model.full_range:
+        return angle
+    # WGSL promises an accuracy for |x| in [2^-126, 2^126] and a finite, normal y.
+    usual = (abs(run.value) >= fp.tiny) & (abs(run.value) <= 2.0**126)
+    usual = usual & (abs(rise.value) >= fp.tiny) & np.isfinite(rise.value)
+    return angle.leave_open("atan2 outside the shader's range", ~usual)
+
+
+def _within(
+    fp: Arithmetic, accuracy: Accuracy, value: Array, carried: Any, x: Bounded, *others: Bounded
+) -> Bounded:
+    size = np.where(np.isfinite(x.value), np.abs(x.value), 0.0)
+    relative = (accuracy.ulps + accuracy.ulps_per_x * size) * ULP
+    if fp.u > ULP:
+        relative = relative + fp.u  # a narrower dtype rounds the float32 result once more
+    result = fp.result(value, carried, x, *others, relative=relative)
+    if accuracy.absolute:
+        floor = accuracy.absolute + (result.error if accuracy.additive else carried)
+        result = replace(result, error=np.fmax(result.error, floor))
+    if accuracy.domain < math.inf:
+        return result.leave_open("argument outside the accurate range", size > accuracy.domain)
+    return result
+
+
+def _carried(name: str, x: Bounded, value: Array) -> Any:
+    """How far the function moves over the interval that its argument may lie in."""
+    if not np.any(x.error):
+        return 0.0
+    if name in _PERIODIC:
+        return x.error  # their slope is at most 1
+    low, high = x.value - x.error, x.value + x.error
+    if name == "sqrt":
+        low = np.where(x.value >= 0, np.maximum(low, 0), low)  # rounding keeps a square's sign
+    return _spread([TRUE_VALUES[name](low), TRUE_VALUES[name](high)], value)
+
+
+def _spread(ends: list[Any], value: Array) -> Array:
+    spread = np.max([np.abs(end - value) for end in ends], axis=0)
+    return np.where(np.isnan(spread) & np.isfinite(value), np.inf, spread)
+
+
+def _inheriting(value: Array, formula: Bounded) -> Bounded:
+    """The true value with the formula's error. Where the formula breaks down, none exists."""
+    agrees = np.isfinite(formula.value) & np.isfinite(value)
+    same = (formula.value == value) | (np.isnan(formula.value) & np.isnan(value))
+    drift = np.where(agrees, np.abs(np.abs(formula.value) - np.abs(value)), 0.0)
+    return replace(formula, value=value, error=formula.error + drift).unjudged(~(agrees | same))
+
+
+def _at_least(formula: Bounded, absolute: float) -> Bounded:
+    return replace(formula, error=np.maximum(formula.error, absolute))
+
+
+def _hyperbolic(fp: Arithmetic, x: Bounded, combine: Callable[..., Bounded]) -> Bounded:
+    return fp.mul(combine(function(fp, "exp", x), function(fp, "exp", fp.neg(x))), 0.5)
+
+
+def _log_of_root(fp: Arithmetic, x: Bounded, offset: float) -> Bounded:
+    return function(fp, "log", fp.add(x, function(fp, "sqrt", fp.add(fp.mul(x, x), offset))))
+
+
+def _arc(fp: Arithmetic, name: str, x: Bounded, absolute: float) -> Bounded:
+    """atan2 of x and sqrt(1 − x²): the root's error moves the angle by no more than itself."""
+    root = function(fp, "sqrt", fp.sub(1.0, fp.mul(x, x)))
+    value = np.asarray(TRUE_VALUES[name](x.value))
+    angle = _within(fp, fp.model.functions["atan2"], value, root.error + x.error, x)
+    return _at_least(angle, absolute)
+
+
+def _sqrt(fp: Arithmetic, x: Bounded) -> Bounded:
+    """1/inverseSqrt(x): the errors of the two steps add."""
+    ulps = fp.model.functions["rsqrt"].ulps + fp.model.functions["div"].ulps
+    value = np.asarray(np.sqrt(x.value))
+    return _within(fp, Accuracy(ulps), value, _carried("sqrt", x, value), x)
+
+
+def _sigmoid(fp: Arithmetic, x: Bounded) -> Bounded:
+    decay = function(fp, "exp", replace(x, value=np.asarray(-np.abs(x.value))))
+    return fp.div(choose(x.value < 0, decay, fp.of(1.0)), fp.add(1.0, decay))
+
+
+# The formulas that WGSL, "Floating Point Accuracy", has these built-in functions inherit from.
+_SHADER_BUILTINS: dict[str, Callable[[Arithmetic, Bounded], Bounded]] = {
+    "sqrt": _sqrt,
+    "tan": lambda fp, x: fp.div(function(fp, "sin", x), function(fp, "cos", x)),
+    "asin": lambda fp, x: _arc(fp, "asin", x, 6.81e-5),
+    "acos": lambda fp, x: _arc(fp, "acos", x, 6.77e-5),
+    "sinh": lambda fp, x: _hyperbolic(fp, x, fp.sub),
+    "cosh": lambda fp, x: _hyperbolic(fp, x, fp.add),
+    "tanh": lambda fp, x: _at_least(fp.div(function(fp, "sinh", x), function(fp, "cosh", x)), 1e-5),
+    "asinh": lambda fp, x: _log_of_root(fp, x, 1.0),
+    "acosh": lambda fp, x: _log_of_root(fp, x, -1.0),
+    "atanh": lambda fp, x: fp.mul(function(fp, "log", fp.div(fp.add(1.0, x), fp.sub(1.0, x))), 0.5),
+}
+
+_COMPOSITES: dict[str, Callable[[Arithmetic, Bounded], Bounded]] = {
+    "expm1": lambda fp, x: fp.sub(function(fp, "exp", x), 1.0),
+    "log1p": lambda fp, x: function(fp, "log", fp.add(1.0, x)),
+    "sigmoid": _sigmoid,
+    "softplus": lambda fp, x: function(fp, "log", fp.add(function(fp, "exp", x), 1.0)),
+}

@@ -1,0 +1,152 @@
+"""Bounds for a device that computes in float32 and stores float16, as weak GPUs do.
+
+Inputs are rounded on upload, so the reference starts from the rounded ones. An op may take several
+passes, each of which stores its result, so any step may lose one float16 rounding.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cache, cached_property, wraps
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.numerics import LIBRARY, NumericModel
+from ...core.tensors import Array
+from ..op import Op
+from .arithmetic import Arithmetic, Operand
+from .bounded import Bounded
+
+LARGEST = 65504.0
+TINY = 2.0**-14  # the smallest normal number; a device may flush what is below it
+ROUNDOFF = 2.0**-10  # a store may truncate
+WHOLE = 2048  # every integer up to this is a float16
+
+OVERFLOW = "beyond 65504, the range of float16"
+_LARGE_INTEGER = "an integer above 2048, which a float16 texture rounds"
+
+
+class HalfArithmetic(Arithmetic):
+    def __init__(self, model: NumericModel) -> None:
+        super().__init__(model)
+        self._shader_u = self.u
+        self.u = ROUNDOFF + self._shader_u * (1 + ROUNDOFF)
+        self.tiny, self.largest = TINY, LARGEST
+        self.accumulator = np.finfo(np.float16)  # partial sums are stored too
+        self.accumulator_u = self.u
+
+    def of(self, operand: Operand) -> Bounded:
+        """A constant may reach the shader in a texture."""
+        if isinstance(operand, float | int) and not _is_half(np.float64(operand)):
+            return self.result(np.float64(operand), 0.0)
+        return super().of(operand)
+
+    def gamma(self, roundings: Any) -> Any:
+        """n float32 roundings, and a store for each pass.
+
+        A pass at least halves the terms that are left, and one more may scale or add a bias.
+        """
+        count = np.asarray(roundings)
+        stores = np.minimum(count, np.ceil(np.log2(np.maximum(count, 1))) + 1)
+        total = count * self._shader_u + stores * ROUNDOFF
+        return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
+
+
+def uploaded(case: Case) -> Case:
+    """The case as the device holds it. What is out of range stays, to show what becomes of it."""
+    floats = {name: x for name, x in case.inputs.items() if x.dtype.kind in "fc"}
+    return case.with_inputs({name: _rounded(x) for name, x in floats.items()})
+
+
+def _rounded(array: Array) -> Array:
+    if array.dtype.kind == "c":
+        result = np.empty_like(array)
+        result.real, result.imag = _rounded(array.real), _rounded(array.imag)
+        return result
+    with np.errstate(all="ignore"):
+        size, nearest = np.abs(array), array.astype(np.float16).astype(array.dtype)
+        return np.where(size > LARGEST, array, np.where(size < TINY, array * 0, nearest))
+
+
+def _is_half(value: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return (value.astype(np.float16) == value) & ((np.abs(value) >= TINY) | (value == 0))
+
+
+def exceeds_range(array: Array) -> bool:
+    if array.dtype.kind not in "fc":
+        return False
+    return bool((np.isfinite(array) & (np.abs(array) > LARGEST)).any())
+
+
+def _large_integers(array: Array) -> Array:
+    return np.abs(array.astype(np.float64)) > WHOLE
+
+
+def _stored(output: Bounded) -> Bounded:
+    if output.value.dtype.kind in "iu":
+        return output.leave_open(_LARGE_INTEGER, _large_integers(output.value))
+    if output.value.dtype.kind not in "fc":
+        return output
+    reach = np.abs(output.value) + output.error
+    finite = np.isfinite(output.value)
+    exact = (output.errors == 0) & _is_half(output.value.real) & _is_half(output.value.imag)
+    lost = ROUNDOFF * reach + TINY * (np.abs(output.value) - output.error < TINY)
+    output = output.widened(np.where(exact | ~finite, 0.0, lost))
+    # A device may saturate where IEEE 754 gives infinity, and so may store infinity as 65504.
+    return output.leave_open(OVERFLOW, reach > LARGEST)
+
+
+class _HalfOp(Op):
+    @cached_property
+    def _in_half(self) -> Op:
+        parts = {field.name: getattr(self, field.name) for field in fields(Op)}
+        plain = Op(**parts)
+        takes_arithmetic = self.signature.takes_arithmetic
+        return replace(plain, reference=_with_half(self.reference)) if takes_arithmetic else plain
+
+    def expect(self, case: Case, model: NumericModel = LIBRARY) -> list[Bounded]:
+        try:
+            outputs = self._in_half.expect(uploaded(case), model)
+        except ValueError:  # rounding has made the call invalid, if it was valid before
+            plain = super().expect(case, model)
+            reason = "a call that rounding to float16 makes invalid"
+            return [_all_open(output.unjudged(), reason) for output in plain]
+        with np.errstate(all="ignore"):
+            outputs = [_stored(output) for output in outputs]
+        arrays = list(case.inputs.values())
+        if any(exceeds_range(np.asarray(x)) or _has_infinity(x) for x in arrays):
+            return [_all_open(output, f"an input {OVERFLOW}") for output in outputs]
+        if any(_large_integers(x).any() for x in arrays if x.dtype.kind in "iu"):
+            return [_all_open(output, _LARGE_INTEGER) for output in outputs]
+        return outputs
+
+
+def _has_infinity(array: Array) -> bool:
+    return array.dtype.kind in "fc" and bool(np.isinf(array).any())
+
+
+def _all_open(output: Bounded, reason: str) -> Bounded:
+    return replace(output.leave_open(reason, True, may_raise=True), any_shape=True)
+
+
+def _with_half(reference: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(reference)
+    def in_half(fp: Arithmetic, *inputs: Any, **attrs: Any) -> Any:
+        return reference(_arithmetic(fp.model), *inputs, **attrs)
+
+    return in_half
+
+
+_arithmetic = cache(HalfArithmetic)
+
+
+@cache
+def _half_op(op: Op) -> Op:
+    return _HalfOp(**{field.name: getattr(op, field.name) for field in fields(Op)})
+
+
+def as_stored(op: Op, model: NumericModel) -> Op:
+    """The op, with bounds that follow how the model's device stores tensors."""
+    return _half_op(op) if model.storage == "float16" else op

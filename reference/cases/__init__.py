@@ -1,0 +1,1 @@
+"""Generating, describing and simplifying the cases of any op."""

@@ -1,0 +1,116 @@
+"""The traits of a case: what coverage counts, and what findings and baselines are keyed on.
+
+A trait is either a choice, written `name=value`, or a complication that a simpler case lacks,
+such as `nan` or `rank>=5`. The shrinker removes complications, so those that remain matter.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.tensors import Array, dtype_name
+from ..op import Op
+from ..signature import REQUIRED, Parameter, Role
+
+DTYPE = "input"  # the choice that names the lead input's dtype
+LARGE = 64  # where exp nears overflow, and a byte runs out of room
+EXACT_INTEGERS = 2**24  # beyond it float32 skips integers
+_LENGTHS = (2, 8, 512)
+
+
+def traits_of(op: Op, *cases: Case) -> frozenset[str]:
+    """The traits of a case, or those that any of several has."""
+    found: set[str] = set()
+    values: dict[tuple[str, np.dtype[Any]], list[Array]] = {}
+    previous = None
+    for case in cases:
+        if case.attrs is not previous:  # the fills of one structure share their attrs
+            found.update(structure_traits(op, case), op.traits(case) if op.traits else ())
+        previous = case.attrs
+        for name, array in case.inputs.items():
+            values.setdefault((name * (name in op.index_inputs), array.dtype), []).append(array)
+    for (index_input, dtype), arrays in values.items():
+        joined = np.concatenate(arrays, axis=None)
+        if not index_input:
+            found.update(value_traits(joined))
+        elif dtype.kind == "i" and (joined < 0).any():
+            found.add(f"{index_input}<0")
+    return frozenset(found)
+
+
+def is_choice(trait: str) -> bool:
+    return "=" in trait and ">=" not in trait
+
+
+def structure_traits(op: Op, case: Case) -> Iterator[str]:
+    if (lead := op.lead(case)) is not None:
+        yield f"{DTYPE}={dtype_name(lead)}"
+    shapes = [array.shape for array in case.inputs.values()]
+    sizes = [size for shape in shapes for size in shape]
+    yield from (f"rank>={rank}" for rank in range(2, max(map(len, shapes), default=0) + 1))
+    yield from (f"length>={length}" for length in _LENGTHS if max(sizes, default=0) >= length)
+    if () in shapes:
+        yield "scalar"
+    if 0 in sizes:
+        yield "empty"
+    if op.signature.variadic:
+        yield from (f"inputs>={count}" for count in (2, 3) if len(shapes) >= count)
+    for parameter in op.signature.inputs:
+        if parameter.default is not REQUIRED and parameter.name in case.inputs:
+            yield f"with-{parameter.name}"
+    for name, parameter in op.signature.attrs.items():
+        yield from _attribute_traits(parameter, case.attrs[name])
+
+
+def _attribute_traits(parameter: Parameter, value: Any) -> Iterator[str]:
+    if parameter.choices:
+        named = value is None or (not isinstance(value, list) and value in parameter.choices)
+        yield choice_trait(parameter.name, value if named else "explicit")
+        return
+    numbers = list(_numbers(value))
+    if any(number < 0 for number in numbers) and value != parameter.default:
+        yield f"{parameter.name}<0"
+    counts = parameter.role is not Role.AXIS and value != parameter.default
+    if counts and any(isinstance(number, int) and number > 1 for number in numbers):
+        yield f"{parameter.name}>1"
+
+
+def choice_trait(name: str, value: Any) -> str:
+    return f"{name}={str(value).lower() if value is None or isinstance(value, bool) else value}"
+
+
+def _numbers(value: Any) -> Iterator[float]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _numbers(item)
+    elif isinstance(value, int | float):
+        yield value
+
+
+def value_traits(array: Array) -> Iterator[str]:
+    yield from (trait for trait, where in value_masks(array).items() if where.any())
+
+
+def value_masks(array: Array) -> dict[str, Array]:
+    """For each complication that values of this dtype can have, the elements that have it."""
+    kind = array.dtype.kind
+    if kind == "c":
+        real, imaginary = value_masks(array.real), value_masks(array.imag)
+        return {trait: where | imaginary[trait] for trait, where in real.items()}
+    if kind not in "fiu":
+        return {}
+    size = np.abs(array.astype(np.float64))
+    masks = {"negative": array < 0, "zero": size == 0}
+    if kind != "f":
+        return masks | {"large": size >= LARGE, "large-int": size > EXACT_INTEGERS}
+    finite = size < np.inf
+    return masks | {
+        "nan": size != size,
+        "inf": size == np.inf,
+        "large": finite & (size >= LARGE),
+        "huge": finite & (size >= EXACT_INTEGERS),
+        "fraction": finite & (size != np.floor(size)),
+        "tiny": (size > 0) & (size < 2.0**-12),
+    }

@@ -1,0 +1,1 @@
+"""What an op's strategy is written with: shapes, choices and values."""

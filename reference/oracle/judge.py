@@ -1,0 +1,201 @@
+"""Judging a backend's outputs against the reference's values and bounds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.mismatch import Mismatch
+from ...core.numerics import NumericModel
+from ...core.tensors import DTYPES, Array, dtype_name, identical
+from ..bounds.bounded import Bounded
+from ..op import Op
+
+FLUSHED = "subnormal flushed to zero"
+
+
+@dataclass
+class Verdict:
+    mismatch: Mismatch | None = None
+    notes: set[str] = field(default_factory=set)  # differences that the op or model leaves open
+    elements: int = 0
+    unjudged: int = 0  # elements that have no bound
+    worst: float = 0.0  # the largest error that passed, as a share of its bound
+
+
+def judge(
+    op: Op, case: Case, model: NumericModel, expected: Sequence[Bounded], got: Sequence[Array]
+) -> Verdict:
+    """`expected` is `op.expect(case, model)`."""
+    verdict = Verdict()
+    if len(got) != len(expected):
+        message = f"{len(got)} outputs, expected {len(expected)}"
+        verdict.mismatch = Mismatch("shape", message, "output count")
+        return verdict
+    for index, (want, have) in enumerate(zip(expected, got, strict=True)):
+        where = f" in output {index}" if len(expected) > 1 else ""
+        if dtype_name(have) != want.dtype:
+            message = f"wrong dtype{where}: {dtype_name(have)}, expected {want.dtype}"
+            verdict.mismatch = Mismatch("dtype", message)
+        elif have.shape != want.value.shape and want.any_shape:
+            return Verdict(elements=1, unjudged=1)
+        elif have.shape != want.value.shape:
+            message = f"wrong shape{where}: {list(have.shape)}, expected {list(want.value.shape)}"
+            verdict.mismatch = Mismatch("shape", message)
+        if verdict.mismatch:
+            return verdict
+    with np.errstate(all="ignore"):
+        for index, (want, have) in enumerate(zip(expected, got, strict=True)):
+            wrong = ~_agrees(want, have, got, verdict)
+            if wrong.any():
+                wrong = _unexcused(op, case, model, index, want, got, wrong, verdict.notes)
+            if wrong.any():
+                where = f" in output {index}" if len(expected) > 1 else ""
+                verdict.mismatch = Mismatch(
+                    "value", f"wrong value{where}{_tell(want, have, wrong)}"
+                )
+                break
+    return verdict
+
+
+def refusal_note(expected: Sequence[Bounded]) -> str | None:
+    """Why the backend may refuse this call with an error, if it may."""
+    return next((part.reason for want in expected for part in want.open if part.may_raise), None)
+
+
+def _agrees(want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict) -> Array:
+    verdict.elements += have.size
+    if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
+        return np.asarray(same)  # the usual end of an exact op
+    unjudged = np.isinf(want.error)
+    if unjudged.any():
+        verdict.unjudged += int(np.broadcast_to(unjudged, have.shape).sum())
+    if have.dtype.kind == "c":
+        right = _near(want.value.real, want.error, have.real, verdict)
+        right = right & _near(want.value.imag, want.error, have.imag, verdict)
+    elif have.dtype.kind == "f":
+        right = _near(want.value, want.error, have, verdict)
+    else:
+        right = np.asarray(have == want.value)
+        if np.any(want.error):
+            right = right | (np.abs(have.astype(np.float64) - want.value) <= want.error)
+    right = right | unjudged
+    if want.accepts and not right.all():
+        right = right | want.accepts(got)
+    return np.asarray(right)
+
+
+def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
+    distance = np.abs(have - value)
+    right = np.asarray(distance <= error)
+    if not distance.any():
+        return right
+    limits = np.finfo(have.dtype)
+    tiny, largest = float(limits.smallest_normal), float(limits.max)
+    size = np.abs(value)
+    normal = size >= tiny
+    # Where the bound is zero this is 0/0, which fmax passes over.
+    worst = np.fmax.reduce(distance / error, axis=None, where=right & normal, initial=0.0)
+    verdict.worst = max(verdict.worst, float(worst))
+    if not have.all():
+        flushed = (have == 0) & (size - error < tiny) & (value.astype(have.dtype) != 0)
+        if (flushed & (error <= 2 * tiny)).any():
+            verdict.notes.add(FLUSHED)
+        right = right | flushed
+    if right.all():
+        return right
+    same_special = (have == value) | (np.isnan(have) & np.isnan(value))
+    # Past the largest finite number, either neighbour is a fair rounding.
+    overflowed = np.isfinite(value) & (size + error > largest) & (have * np.sign(value) >= largest)
+    return np.asarray(right | same_special | overflowed)
+
+
+def _unexcused(
+    op: Op,
+    case: Case,
+    model: NumericModel,
+    index: int,
+    want: Bounded,
+    got: Sequence[Array],
+    wrong: Array,
+    notes: set[str],
+) -> Array:
+    """The wrong elements that remain once those left open have become notes."""
+    for reason, excused in _excuses(op, case, model, index, want, got):
+        if (wrong & excused).any():
+            notes.add(reason)
+            wrong = wrong & ~np.asarray(excused)
+            if not wrong.any():
+                break
+    return wrong
+
+
+def _excuses(
+    op: Op, case: Case, model: NumericModel, index: int, want: Bounded, got: Sequence[Array]
+) -> Iterator[tuple[str, Any]]:
+    yield from ((part.reason, part.where) for part in want.open)
+    floats = {name: array for name, array in case.inputs.items() if array.dtype.kind in "fc"}
+    constants: list[Any] = [value for value in case.attrs.values() if isinstance(value, float)]
+    is_float = DTYPES[want.dtype].kind in "fc"
+    for present, test, reason in (
+        (model.has_nan, np.isnan, "NaN, which the numeric model lacks"),
+        (model.has_infinity, np.isinf, "infinity, which the numeric model lacks"),
+    ):
+        if not present:
+            # What such an input does to the arithmetic around it is undefined as well.
+            fed = any(test(values).any() for values in (*floats.values(), *constants))
+            yield reason, fed or (is_float and test(want.rounded()))
+    for reason, inputs in _lookalikes(floats, model):
+        try:
+            other = op.expect_unvetted(case.with_inputs(inputs), model)[index]
+        except ValueError:
+            continue
+        if other.value.shape == want.value.shape:
+            excused = _agrees(other, got[index], got, Verdict())
+            if reason == FLUSHED:
+                # A comparison may flush its operands, and still select one of them as it was.
+                seen = [_flushed(array) if array.dtype.kind == "f" else array for array in got]
+                excused = excused | _agrees(other, seen[index], seen, Verdict())
+            for part in other.open:
+                excused = excused | part.where
+            if is_float and not model.has_nan:
+                excused = excused | np.isnan(other.value)
+            yield reason, excused
+
+
+def _flushed(array: Array) -> Array:
+    if array.dtype.kind == "c":
+        parts = np.stack([_flushed(array.real), _flushed(array.imag)], -1)
+        return parts.view(array.dtype)[..., 0]
+    return np.where(np.abs(array) < np.finfo(array.dtype).smallest_normal, array * 0, array)
+
+
+def _lookalikes(
+    floats: dict[str, Array], model: NumericModel
+) -> Iterator[tuple[str, dict[str, Array]]]:
+    """Inputs that a backend may take these ones for."""
+    flushed = {}
+    for name, array in floats.items():
+        if not identical(without := _flushed(array), array):
+            flushed[name] = without
+    if flushed:
+        yield FLUSHED, flushed
+    if len(flushed) > 1:
+        yield from ((FLUSHED, {name: array}) for name, array in flushed.items())
+    if not model.has_signed_zero:
+        zeroed = {name: array for name, array in (floats | flushed).items() if (array == 0).any()}
+        for zero in (0.0, -0.0) if zeroed else ():
+            signed = {n: np.where(a == 0, a.dtype.type(zero), a) for n, a in zeroed.items()}
+            yield "the sign of zero, which the numeric model lacks", signed
+
+
+def _tell(want: Bounded, have: Array, wrong: Array) -> str:
+    place = np.unravel_index(int(np.argmax(wrong)), have.shape)
+    at = f" at {[int(index) for index in place]}" if have.size > 1 else ""
+    expected, error = want.rounded()[place], float(want.errors[place])
+    bound = f" ± {error:.2g}" if error and np.isfinite(expected) else ""
+    count = f" ({int(wrong.sum())} of {have.size} elements)" if have.size > 1 else ""
+    show = repr if have.dtype == object else str
+    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"

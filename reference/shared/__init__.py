@@ -1,0 +1,1 @@
+"""What the references of both op families share."""

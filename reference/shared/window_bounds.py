@@ -1,0 +1,205 @@
+"""Convolution and pooling with their bounds, in the layouts of `windows`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.tensors import Array
+from ..bounds.arithmetic import ULP, Arithmetic, Operand
+from ..bounds.bounded import Bounded
+from .windows import (
+    Windows,
+    correlate,
+    correlate_for_filter,
+    correlate_transposed,
+    patches,
+    reads_padding,
+    sources,
+    tap_counts,
+)
+
+PADDING_TIMES_INFINITY = "padding times a number that isn't finite"
+ONLY_PADDING = "a window that holds only padding"
+
+# Along one axis, Winograd's algorithm computes Aᵀ[(G·w) ⊙ (Bᵀ·x)]: still a sum of products, so
+# the sum bound applies with |Aᵀ|[(|G|·|w|) ⊙ (|Bᵀ|·|x|)] as the sum of their magnitudes. That is
+# at most K·Σ|w|·max|x|, where K is the largest over i of Σj |Aᵀij|·max|Gj|·Σ|Bᵀj|. With the usual
+# points (0, ±1, ±2, ±1/2, ∞), K is 4 for tiles of 4, 29.4 for tiles of 6 and 40.1 for tiles of 8.
+WINOGRAD_GROWTH = 41
+_WINOGRAD_ROUNDINGS = 3 * 9  # three transforms, each a sum of 8 terms with rounded constants
+
+
+def _winograd_error(
+    fp: Arithmetic, windows: Windows, terms: int, magnitude: Callable[[], Array]
+) -> Any:
+    """What a fast convolution may add. `magnitude` gives Σ|w|·max|x| over the summed channels."""
+    axes = sum(axis.taps > 1 for axis in windows)
+    if not (fp.model.fast_convolution and axes):
+        return 0.0
+    growth, roundings = WINOGRAD_GROWTH**axes, terms + axes * _WINOGRAD_ROUNDINGS
+    reach = growth * magnitude()
+    error = fp.gamma(roundings) * reach + growth * roundings * fp.tiny
+    # A transform spreads an overflow or a NaN over its whole tile.
+    return np.where(reach <= fp.largest, error, np.inf)
+
+
+def _peaks(x: Array, windows: Windows) -> Array:
+    """max|x| of each whole image and channel, since tiles may start anywhere."""
+    spatial = tuple(range(1, len(windows) + 1))
+    return np.asarray(np.abs(x).max(spatial, keepdims=True, initial=0), np.float64)
+
+
+def _mixed(peaks: Array, weights: Array, groups: int, *, transposed: bool = False) -> Array:
+    """Σ|w|·max|x| for each image and result channel."""
+    *taps, depth, outputs = weights.shape
+    norms = np.abs(weights.astype(np.float64)).sum(tuple(range(len(taps))))
+    by_group = peaks.reshape(len(peaks), groups, peaks.shape[-1] // groups)
+    equation = "ngm,cgm->ngc" if transposed else "ngc,cgm->ngm"
+    mixed = np.einsum(equation, by_group, norms.reshape(depth, groups, outputs // groups))
+    return np.asarray(mixed).reshape(*peaks.shape[:-1], groups * depth if transposed else outputs)
+
+
+def convolution(
+    fp: Arithmetic,
+    x: Array,
+    weights: Array,
+    windows: Windows,
+    groups: int = 1,
+    bias: Operand | None = None,
+) -> Bounded:
+    terms = math.prod(weights.shape[:-1])
+    result = fp.sums(
+        lambda x, w: correlate(x, w, windows, groups), x, weights, terms=terms, bias=bias
+    )
+    result = result.widened(
+        _winograd_error(fp, windows, terms, lambda: _mixed(_peaks(x, windows), weights, groups))
+    )
+    if reads_padding(windows) and not np.isfinite(weights).all():
+        # A kernel may multiply by the padding's zeros or skip them.
+        special = ~np.isfinite(weights).all(-2).reshape(math.prod(weights.shape[:-2]), -1)
+        return result.leave_open(PADDING_TIMES_INFINITY, (sources(windows)[..., 0] < 0) @ special)
+    return result
+
+
+def transposed_convolution(
+    fp: Arithmetic,
+    dy: Array,
+    weights: Array,
+    windows: Windows,
+    groups: int = 1,
+    bias: Operand | None = None,
+) -> Bounded:
+    """`windows` are those of the convolution that would take the result to `dy`'s shape."""
+    terms = math.prod(tap_counts(windows)) * (weights.shape[-1] // groups)
+    result = fp.sums(
+        lambda dy, w: correlate_transposed(dy, w, windows, groups),
+        dy,
+        weights,
+        terms=terms,
+        bias=bias,
+    )
+
+    def magnitude() -> Array:
+        return _mixed(_peaks(dy, windows), weights, groups, transposed=True)
+
+    result = result.widened(_winograd_error(fp, windows, terms, magnitude))
+    if np.isfinite(weights).all():
+        return result
+    # A kernel may spread dy out with zeros and convolve that.
+    special = ~np.isfinite(weights)
+    present = correlate_transposed(np.ones(dy.shape), special.astype(float), windows, groups)
+    every = _mixed(np.ones_like(_peaks(dy, windows)), special, groups, transposed=True)
+    return result.leave_open(PADDING_TIMES_INFINITY, present < every)
+
+
+def filter_gradient(
+    fp: Arithmetic, x: Array, dy: Array, windows: Windows, groups: int = 1
+) -> Bounded:
+    terms = math.prod(dy.shape[:-1])
+    result = fp.sums(lambda x, dy: correlate_for_filter(x, dy, windows, groups), x, dy, terms=terms)
+
+    def magnitude() -> Array:
+        peaks = _peaks(x, windows).reshape(len(x), groups, x.shape[-1] // groups)
+        norms = np.abs(dy.astype(np.float64)).sum(tuple(range(1, dy.ndim - 1)))
+        by_group = norms.reshape(len(x), groups, dy.shape[-1] // groups)
+        return np.asarray(np.einsum("ngc,ngm->cgm", peaks, by_group)).reshape(-1, dy.shape[-1])
+
+    result = result.widened(_winograd_error(fp, windows, terms, magnitude))
+    if np.isfinite(x).all() and np.isfinite(dy).all():
+        return result
+    # A kernel may pad x or spread dy out with zeros, so that every pair of elements meets.
+    odd_x, odd_dy = (~np.isfinite(x)).astype(float), (~np.isfinite(dy)).astype(float)
+    met = correlate_for_filter(np.ones(x.shape), odd_dy, windows, groups)
+    result = result.leave_open(PADDING_TIMES_INFINITY, met < odd_dy.sum(tuple(range(dy.ndim - 1))))
+    met = correlate_for_filter(odd_x, np.ones(dy.shape), windows, groups)
+    by_group = odd_x.sum(tuple(range(x.ndim - 1))).reshape(groups, -1).T
+    return result.leave_open(
+        PADDING_TIMES_INFINITY, met < by_group.repeat(dy.shape[-1] // groups, 1)
+    )
+
+
+def lowest(x: Array) -> Any:
+    """The padding of a maximum."""
+    return -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+
+
+def only_padding(windows: Windows) -> Array:
+    return np.asarray((sources(windows) < 0).all(-2))
+
+
+def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
+    """`result`, open wherever runtimes differ on purpose over the maximum of a window."""
+    if reads_padding(windows):
+        result = result.leave_open(ONLY_PADDING, only_padding(windows), may_raise=True)
+    result = result.leave_open("the order of NaN", maxima != maxima)
+    # TensorFlow starts from the lowest finite number, TensorFlow.js from −∞.
+    return result.leave_open("a window of nothing but −∞", maxima == -np.inf)
+
+
+def open_subnormal_ties(result: Bounded, x: Array, maxima: Array, windows: Windows) -> Bounded:
+    """A processor may compare subnormals as zeros, yet hand the one it picks on unchanged."""
+    if x.dtype.kind != "f":
+        return result
+    tiny = np.finfo(x.dtype).smallest_normal
+    if not (subnormal := (x != 0) & (np.abs(x) < tiny)).any():
+        return result
+    tied = patches(subnormal, windows, False).any(-2) & (np.abs(maxima) < tiny)
+    return result.leave_open("the order of subnormals", tied)
+
+
+def max_pool(x: Array, windows: Windows) -> Bounded:
+    maxima = patches(x, windows, lowest(x)).max(-2)
+    result = open_maxima(Bounded.exact(maxima), maxima, windows)
+    return open_subnormal_ties(result, x, maxima, windows)
+
+
+def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:
+    """How many elements each window averages: [1, *outputs, 1]."""
+    counts = np.ones(1)
+    for axis in windows:
+        places = np.arange(axis.outputs)[:, None] * axis.stride - axis.before
+        places = places + np.arange(axis.taps) * axis.dilation
+        low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
+        counts = counts[..., None] * ((places >= low) & (places < high)).sum(1)
+    return counts[..., None]
+
+
+def averaging_error(fp: Arithmetic, terms: int, magnitude: Array) -> Array:
+    """The error in a sum of quotients of that total size, divided before the sum or after it."""
+    division = max(fp.model.functions["div"].ulps * ULP, fp.u) + fp.u  # or a rounded reciprocal
+    relative = (1 + fp.gamma(terms)) * (1 + division) - 1
+    return np.asarray(relative * magnitude + 2 * terms * fp.tiny)
+
+
+def average_pool(
+    fp: Arithmetic, x: Array, windows: Windows, *, count_padding: bool = False
+) -> Bounded:
+    counts, terms = window_counts(windows, count_padding=count_padding), tap_counts(windows)
+    seen = patches(x.astype(np.float64), windows)
+    magnitude = np.where(np.isfinite(seen), np.abs(seen), 0.0).sum(-2)
+    error = averaging_error(fp, math.prod(terms), magnitude / np.maximum(counts, 1))
+    result = Bounded(seen.sum(-2) / counts, fp.dtype, error)
+    overflows = magnitude * (1 + fp.gamma(math.prod(terms))) > float(fp.accumulator.max)
+    return result.unjudged(overflows).leave_open(ONLY_PADDING, counts == 0, may_raise=True)

@@ -1,0 +1,126 @@
+"""The files of a page: its code, TensorFlow.js, the model, and the answers that it should give."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...backends.tfjs.releases import required_methods
+from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
+from ...core.results import FORMAT
+from ...core.tensors import Array, dtype_name
+from ...harness.checks.guard import library_versions
+from ...harness.checks.models.envelope import DESCRIPTION
+from ...harness.checks.models.reference_run import ModelCase
+from ...models.inputs import zeros_like
+from .bundles import BACKENDS, Bundles
+from .folder import digest
+
+MANIFEST = "kernelproof.json"
+PART_BYTES = 4 * 2**20  # static hosts limit the size of a file
+_STATIC = Path(__file__).with_name("static")
+_NUMERICS = {"webgpu": WGSL, "webgl": GLSL, "wasm": LIBRARY, "cpu": LIBRARY}
+
+
+@dataclass(frozen=True)
+class Site:
+    files: Mapping[str, bytes]  # the manifest comes last, after all that it names
+    blind: tuple[str, ...]  # backends whose answers these inputs cannot confirm
+
+
+def code_files() -> dict[str, bytes]:
+    """Those that are the same for every model."""
+    files = {file.name: file.read_bytes() for file in sorted(_STATIC.iterdir())}
+    table = json.dumps(_methods_by_release(), indent=1)
+    return files | {"methods.js": f"export const REQUIRED_METHODS = {table};\n".encode()}
+
+
+def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
+    files = code_files()
+    backends = {name: _backend(case, bundles, name) for name in bundles.packages}
+    for name in backends:
+        copied = bundles.scripts(name) | bundles.binaries(name)
+        files |= {place: path.read_bytes() for place, path in copied.items()}
+
+    source, tensors = case.model.source, bytearray()
+    inputs = {spec.name: case.feeds[spec.name] for spec in case.model.inputs}
+    zeros = zeros_like(inputs)
+    warm_up = zeros if case.reference(zeros) is not None else inputs
+    model = {
+        "format": source.format,
+        "dynamic": source.dynamic,
+        "inputs": [
+            _tensor(name, x, tensors) | {"warmWithZeros": warm_up[name] is not x}
+            for name, x in inputs.items()
+        ],
+        "outputs": [_tensor(name, case.trace.outputs[name], tensors) for name in source.outputs],
+    }
+    data = {"topology": source.description.encode(), "weights": source.data, "tensors": tensors}
+    manifest = {
+        "format": FORMAT,
+        "versions": library_versions(),
+        "tfjs": bundles.release,
+        "subject": case.subject,
+        "seed": case.seed,
+        "deadlineMs": timeout * 1000,
+        "tolerance": DESCRIPTION,
+        "model": model,
+        "data": {key: _parts(bytes(content), files) for key, content in data.items()},
+        "backends": backends,
+    }
+    files[MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
+    return Site(files, tuple(name for name in backends if backends[name]["standard"]["blind"]))
+
+
+def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
+    return {
+        "scripts": list(bundles.scripts(name)),
+        "binaries": list(bundles.binaries(name)),
+        "versions": {package.name: package.version for package in bundles.packages[name]},
+        "standard": _standard(case, _NUMERICS[name]),
+        "halfStandard": _standard(case, in_half_floats(GLSL)) if name == "webgl" else None,
+    }
+
+
+def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
+    """What the outputs are held to."""
+    envelope, rules = case.envelope(numerics), []
+    for name in case.model.source.outputs:
+        want = envelope.outputs[name]
+        blank = envelope.compare({name: np.zeros_like(want)}, {name: want})
+        rules.append({"tolerance": envelope.tolerances[name], "blankFails": bool(blank.mismatch)})
+    confirms = any(rule["blankFails"] and rule["tolerance"] is not None for rule in rules)
+    return {"numericModel": numerics.name, "rules": rules, "blind": not confirms}
+
+
+def _tensor(name: str, array: Array, store: bytearray) -> dict[str, Any]:
+    entry = {"name": name, "dtype": dtype_name(array), "shape": list(array.shape)}
+    if array.dtype == object:
+        return entry | {"strings": array.ravel().tolist()}
+    start = len(store)
+    store += array.astype(array.dtype.newbyteorder("<")).tobytes()
+    return entry | {"start": start, "end": len(store)}
+
+
+def _parts(content: bytes, files: dict[str, bytes]) -> list[dict[str, Any]]:
+    """Adds them to `files`, named for their content so that no cache serves an older model's."""
+    parts = []
+    for start in range(0, len(content), PART_BYTES):
+        part = content[start : start + PART_BYTES]
+        files[path := f"data/{digest(part)[:16]}.bin"] = part
+        parts.append({"path": path, "bytes": len(part)})
+    return parts
+
+
+def _methods_by_release() -> dict[str, list[dict[str, Any]]]:
+    """For each backend, the releases at which its required methods change. An app's may be any."""
+    table: dict[str, list[dict[str, Any]]] = {}
+    for backend, release in product(BACKENDS, product(range(10), range(30))):
+        steps, methods = table.setdefault(backend, []), required_methods(release, backend)
+        if not steps or steps[-1]["methods"] != methods:
+            steps.append({"since": release, "methods": methods})
+    return table

@@ -1,0 +1,110 @@
+"""What the HTML report shows when a cell is opened, as compact JSON for its script."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from ...core.results import Finding, Result, Run
+from ...core.tensors import Array, dtype_name
+from ..evidence import Output, comparable, distance, judged_outputs
+from ..text.findings import replay_command
+
+_SHOWN = 48  # elements of a tensor; the case file has them all
+_SHOWN_IN_NOTES = 12
+_PICTURE = (24, 64)  # rows and columns, at most
+_MAX_TEXT = 2000
+
+
+def page_data(run: Run, out: Path) -> dict[str, Any]:
+    """Empty values are left out, and a trait is an index into one list of names."""
+    traits = sorted({trait for result in run.results for trait in result.traits})
+    indices = {trait: index for index, trait in enumerate(traits)}
+
+    def row(result: Result) -> dict[str, Any]:
+        return _lean(
+            result.to_json()
+            | {
+                "traits": [indices[trait] for trait in result.traits],
+                "findings": [_finding(run, result, f, out, False) for f in result.findings],
+                "notes": [_finding(run, result, note, out, True) for note in result.notes],
+                "fixed": [{"kind": f.kind, "traits": f.traits} for f in result.fixed],
+            }
+        )
+
+    return {"traits": traits, "results": [row(result) for result in run.results]}
+
+
+def _lean(data: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if value}
+
+
+def _finding(run: Run, result: Result, finding: Finding, out: Path, note: bool) -> dict[str, Any]:
+    data = finding.to_json() | {"message": finding.message[:_MAX_TEXT]}
+    data["op"] = finding.op if finding.op != result.subject else None
+    data |= {key: data[key] and "./" + quote(data[key]) for key in ("case", "script")}
+    if finding.case:
+        data["replay"] = replay_command(run, result.backend, out / finding.case)
+    if witness := finding.witness:
+        shown = _SHOWN_IN_NOTES if note else _SHOWN
+        case = witness.case
+        data["inputs"] = [[name, _tensor(x, 0, shown)] for name, x in case.inputs.items()]
+        attrs = (f"{name}={value}" for name, value in case.attrs.items() if value is not None)
+        data["attrs"] = "  ".join(attrs)[:_MAX_TEXT]
+        data["before"] = len(witness.before)
+        judged = [] if note else judged_outputs(finding, run.backends.get(result.backend))
+        data["outputs"] = [
+            _output(expected, got, judged[index] if index < len(judged) else None, shown)
+            for index, (expected, got) in enumerate(_pairs(witness.expected, witness.got))
+        ]
+    return _lean(data)
+
+
+def _pairs(
+    expected: tuple[Array, ...] | None, got: tuple[Array, ...] | None
+) -> Iterable[tuple[Array | None, Array | None]]:
+    expected, got = expected or (), got or ()
+    for index in range(min(max(len(expected), len(got)), 8)):
+        yield (
+            expected[index] if index < len(expected) else None,
+            got[index] if index < len(got) else None,
+        )
+
+
+def _output(
+    expected: Array | None, got: Array | None, judged: Output | None, shown: int
+) -> dict[str, Any]:
+    wrong = judged.wrong if judged else None
+    if not judged and expected is not None and got is not None and comparable(expected, got):
+        wrong = distance(expected, got) > 0  # in a note, any difference is the point
+    places = np.flatnonzero(wrong) if wrong is not None else np.array([], int)
+    start = int(places[0]) - shown // 4 if places.size and places[0] >= shown else 0
+    data: dict[str, Any] = {
+        "expected": expected is not None and _tensor(expected, start, shown),
+        "got": got is not None and _tensor(got, start, shown),
+        "start": start,
+        "marked": [int(place) - start for place in places[:shown] if place < start + shown],
+        "wrong": int(places.size),
+    }
+    if judged and wrong is not None and wrong.size > 1 and places.size:
+        data["picture"] = _picture(wrong)
+    return _lean(data)
+
+
+def _tensor(array: Array, start: int, shown: int) -> list[Any]:
+    show = repr if array.dtype == object else str
+    values = [show(item)[:60] for item in array.ravel()[start : start + shown]]
+    return [dtype_name(array), list(array.shape), values]
+
+
+def _picture(wrong: Array) -> dict[str, Any]:
+    """The last axis runs across and the others down. A large tensor is drawn in blocks."""
+    shape = [size for size in wrong.shape if size > 1]
+    grid = wrong.reshape(-1, shape[-1])
+    block = [math.ceil(size / limit) for size, limit in zip(grid.shape, _PICTURE, strict=True)]
+    for axis, step in enumerate(block):
+        grid = np.logical_or.reduceat(grid, np.arange(0, grid.shape[axis], step), axis=axis)
+    return {"rows": ["".join("01"[int(cell)] for cell in row) for row in grid], "block": block}

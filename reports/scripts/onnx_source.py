@@ -1,0 +1,56 @@
+"""The Python source of the one-node model that an ONNX backend was given for a case."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from ...backends.onnx.one_node import OneNodeBackend, Session
+from ...core.case import Case
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: list[str]  # expressions
+    constants: list[str]  # the inputs that are initializers
+    opset: int
+    ir_version: int
+
+
+class _Recorder(OneNodeBackend):
+    """Going through the backends' own code keeps the script's model the same as theirs."""
+
+    def prepare(self, model: onnx.ModelProto) -> Session:
+        self.model = model
+        return lambda inputs: []
+
+
+def model_source(case: Case, weights: str, literal: Callable[[Any], str]) -> ModelSource:
+    recorder = _Recorder(weights)
+    recorder.run(case.op, case.inputs, case.attrs)
+    model = recorder.model
+    (node,) = model.graph.node
+    return ModelSource(
+        node.op_type,
+        list(node.input),
+        list(node.output),
+        [_attribute(attribute, literal) for attribute in node.attribute],
+        [tensor.name for tensor in model.graph.initializer],
+        model.opset_import[0].version,
+        model.ir_version,
+    )
+
+
+def _attribute(attribute: onnx.AttributeProto, literal: Callable[[Any], str]) -> str:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        text = f"numpy_helper.from_array({literal(numpy_helper.to_array(value))})"
+    else:
+        text = literal(value)
+    untold = f", attr_type={attribute.type}" if text == "[]" else ""
+    return f"helper.make_attribute({attribute.name!r}, {text}{untold})"

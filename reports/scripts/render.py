@@ -1,0 +1,171 @@
+"""A finding as a script that shows the fault without kernelproof, for an upstream bug report.
+
+Each script prints what it expected and what it got, and exits with 1 while the fault is there.
+"""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...backends.catalog import BackendSpec, parse_backend
+from ...core.case import Case
+from ...core.errors import UsageError, one_line
+from ...core.results import BackendInfo, Finding, Result, Run
+from ...core.settings.options import Settings
+from ...core.tensors import Array, dtype_name, tensor_to_json, to_bytes
+from ..evidence import completed, judged_outputs
+from ..templating import render
+
+_MAX_ELEMENTS = 100_000  # no bug report would take more; the case file serves then
+_TFJS = ("tfjs-cpu", "tfjs-wasm", "tfjs-webgl", "tfjs-webgpu")
+_ONNX_RUNTIMES = ("onnxruntime", "openvino")
+_LIST_INPUT = {"RaggedGather": "paramsNestedSplits", "RaggedTensorToTensor": "rowPartitionTensors"}
+
+
+def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, str] | None:
+    """The file's suffix and its text. None if the case or the backend is unknown here."""
+    witness, info = finding.witness, run.backends.get(result.backend, BackendInfo(available=True))
+    if not witness or sum(case.size for case in (*witness.before, witness.case)) > _MAX_ELEMENTS:
+        return None
+    if run.settings.get("profile"):  # a script would run on the device as it really is
+        return None
+    calls = [call for case in (*witness.before, witness.case) if (call := completed(case))]
+    outputs = judged_outputs(finding, info)
+    if len(calls) <= len(witness.before) or not outputs:
+        return None
+    try:
+        spec = parse_backend(info.argument or result.backend, Settings())
+    except UsageError:
+        return None
+    name = spec.argument.partition(":")[0]
+    versions = ", ".join(f"{package} {version}" for package, version in info.versions.items())
+    heading = (
+        f"{witness.case.op} on {result.backend}: {finding.message}",
+        f"Seen on {info.device}; {versions}",
+    )
+    common = {
+        "heading": [one_line(line.rstrip("; "), 300) for line in heading],
+        "finding": finding,
+        "outputs": outputs,
+        "allowed": _allowed,
+    }
+    if name in _TFJS:
+        return ".js", _javascript(name.removeprefix("tfjs-"), calls, run, info, common)
+    return _python(name, spec, calls, run, common)
+
+
+def _javascript(
+    backend: str, calls: list[Case], run: Run, info: BackendInfo, common: Mapping[str, Any]
+) -> str:
+    in_page = backend in ("webgl", "webgpu")
+    loaded = [name for name in info.versions if "tfjs" in name]
+    folder = run.settings.get("tfjs")
+    order = [name.strip() for name in str(run.settings.get("tfjs_load") or "").split(",")]
+    packages = (order if all(order) else loaded) or ["@tensorflow/tfjs"]
+    return render(
+        "script.js.jinja",
+        **{**common, "heading": [line.replace("<", "&lt;") for line in common["heading"]]},
+        backend=backend,
+        in_page=in_page,
+        packages=packages,
+        package_names=one_line(", ".join(packages)).replace("<", "&lt;"),
+        folders=[os.path.abspath(str(folder))] if folder else [],
+        calls=[(call.op, _js_inputs(call), _given(call.attrs)) for call in calls],
+        dtypes={dtype_name(x) for call in calls for x in call.inputs.values()},
+        js=_js,
+        values=_js_values,
+        dtype=dtype_name,
+    )
+
+
+def _given(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if value is not None}
+
+
+def _js(value: Any) -> str:
+    """JSON, with NaN and Infinity, is JavaScript. Without `<` it can't end a page's script."""
+    return json.dumps(value).replace("<", "\\u003c")
+
+
+def _js_values(array: Array) -> list[Any]:
+    if array.dtype == object:
+        return [to_bytes(text).decode(errors="replace") for text in array.flat]
+    values = tensor_to_json(array.astype(np.uint8) if array.dtype == bool else array)["values"]
+    return [float(value) if isinstance(value, str) else value for value in values]
+
+
+def _js_tensor(array: Array) -> str:
+    shape, dtype = _js(list(array.shape)), dtype_name(array)
+    if dtype == "complex64":
+        return f"tf.complex({_js_tensor(array.real)}, {_js_tensor(array.imag)})"
+    if dtype == "string":
+        texts = zip(array.flat, _js_values(array), strict=True)
+        items = [text if text == decoded else list(to_bytes(text)) for text, decoded in texts]
+        return f"strings({_js(items)}, {shape})"
+    return f"tf.tensor({_js(_js_values(array))}, {shape}, {_js(dtype)})"
+
+
+def _js_inputs(case: Case) -> str:
+    named = [f"{name}: {_js_tensor(x)}" for name, x in case.inputs.items() if not name.isdigit()]
+    listed = [_js_tensor(x) for name, x in case.inputs.items() if name.isdigit()]
+    if case.op in _LIST_INPUT:
+        named.append(f"{_LIST_INPUT[case.op]}: [{', '.join(listed)}]")
+    elif listed:
+        return f"[{', '.join(listed)}]"
+    return f"{{{', '.join(named)}}}"
+
+
+def _allowed(allowed: Array) -> Any:
+    """Rounded up to three digits: one number if it is the same for every element, else a list."""
+    numbers = [
+        float(f"{x * 1.005:.3g}") if 0 < x < math.inf else x for x in allowed.ravel().tolist()
+    ]
+    return numbers if len(set(numbers)) > 1 else max(numbers, default=0)
+
+
+def _python(
+    name: str, spec: BackendSpec, calls: list[Case], run: Run, common: Mapping[str, Any]
+) -> tuple[str, str] | None:
+    source, _, attribute = (
+        spec.target.rpartition(":") if ":" in spec.target else (spec.target, "", "")
+    )
+    models = []
+    if all(call.op.startswith("onnx.") for call in calls):
+        try:
+            from .onnx_source import model_source
+        except ImportError:  # onnx is installed only where the backend ran
+            return None
+        models = [model_source(call, spec.options.get("weights", "fed"), _py) for call in calls]
+    text = render(
+        "script.py.jinja",
+        **common,
+        runtime=name if name in _ONNX_RUNTIMES and models else None,
+        options=dict(spec.options),
+        source=source,
+        attribute=attribute,
+        calls=calls,
+        models=models,
+        py=_py,
+    )
+    return ".py", text
+
+
+def _py(value: Any) -> str:
+    """A Python expression, given `np`, `nan` and `inf`."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_py(k)}: {_py(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_py, value)) + "]"
+    if not isinstance(value, np.ndarray):
+        return ascii(value)
+    if value.dtype == object:
+        flat = f'np.array({_py(value.ravel().tolist())}, "object")'
+    elif value.dtype.kind == "c":
+        flat = f'np.array({_py(_js_values(value))}, "float32").view("complex64")'
+    else:
+        flat = f'np.array({_py(_js_values(value))}, "{value.dtype.name}")'
+    return flat if value.ndim == 1 else f"{flat}.reshape({list(value.shape)})"

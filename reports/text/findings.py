@@ -1,0 +1,68 @@
+"""A finding as text: what happened, to what, and what to do next."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...core.errors import one_line
+from ...core.results import Finding, Result, Run
+from ...core.settings.options import Settings
+from ...core.tensors import Array, dtype_name
+
+_SHOWN = 16  # elements
+
+
+def show_tensor(array: Array) -> str:
+    show = repr if array.dtype == object else str
+    items = [show(item) for item in array.ravel()[:_SHOWN]] + ["…"] * (array.size > _SHOWN)
+    return one_line(f"[{', '.join(items)}]  {dtype_name(array)} {list(array.shape)}")
+
+
+def witness_rows(finding: Finding) -> list[tuple[str, str]]:
+    if not (witness := finding.witness):
+        return []
+    rows = [(name, show_tensor(array)) for name, array in witness.case.inputs.items()]
+    attrs = [f"{name}={value}" for name, value in witness.case.attrs.items() if value is not None]
+    if attrs:
+        rows.append(("attrs", " ".join(attrs)))
+    rows += [("expected", show_tensor(array)) for array in witness.expected or ()]
+    return rows + [("got", show_tensor(array)) for array in witness.got or ()]
+
+
+def replay_command(run: Run, backend: str, case: Path, settings: Settings | None = None) -> str:
+    info = run.backends.get(backend)
+    words = ["kernelproof", "replay", str(case), "--backend", (info and info.argument) or backend]
+    given = settings.recorded() if settings else run.settings
+    for name in ("profile", "tfjs", "tfjs_load") if backend.startswith("tfjs") else ("profile",):
+        if given.get(name):
+            words += [f"--{name.replace('_', '-')}", str(given[name])]
+    return shlex.join(words)
+
+
+def next_steps(
+    run: Run, result: Result, finding: Finding, out: Path | None, settings: Settings | None = None
+) -> list[tuple[str, str]]:
+    if not out or not finding.case:
+        return []
+    steps = [("replay", replay_command(run, result.backend, out / finding.case, settings))]
+    return [*steps, ("script", str(out / finding.script))] if finding.script else steps
+
+
+def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str, str]] = ()) -> str:
+    subject = f"{result.subject}  {finding.node}" if finding.node else result.subject
+    kind = "" if finding.message.startswith("wrong ") else f"{finding.kind}: "
+    rows = [("when", ", ".join(finding.traits))] if finding.traits else []
+    rows += [*witness_rows(finding), *more]
+    lines = [
+        f"{one_line(result.backend)}  {one_line(subject)}  {kind}{one_line(finding.message, 900)}"
+    ]
+    return "\n".join(lines + [f"  {one_line(label):<9} {_printable(text)}" for label, text in rows])
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def describe_result(result: Result) -> str:
+    new = [describe_finding(result, finding) for finding in result.findings if not finding.known]
+    return "\n".join(new) or one_line(f"{result.backend}: {result.status}: {result.message}", 2000)

@@ -1,0 +1,80 @@
+"""A run as a short Markdown summary, for a pull request or a job summary."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...core.errors import one_line
+from ...core.results import Run, Status
+from ..summary import NOT_RUN, Fault, faults, not_run, plural, verdict
+
+# GitHub takes 65,536 characters in a comment.
+_MAX_ROWS = 40
+_MAX_CELL = 200
+
+
+def render_markdown(run: Run) -> str:
+    parts = [f"## kernelproof: {verdict(run).replace('No new', 'no new')}"]
+    if not run.complete:
+        parts.append("**The run did not finish; these results are partial.**")
+    parts.append(_totals(run))
+    parts.append("\n".join(f"- {_code(name)}: {_code(why)}" for name, why in not_run(run).items()))
+    if new := faults(run, known=False):
+        parts += ["### New failures", _table(["Backend", "Subject", "Kind", "What"], _rows(new))]
+    errors = [r for r in run.results if r.status is Status.HARNESS_ERROR]
+    if errors:
+        rows = [[_code(r.backend), _code(r.subject), _code(r.message)] for r in errors]
+        parts += ["### Faults of kernelproof", _table(["Backend", "Subject", "What"], rows)]
+    fixed = [
+        [_code(result.backend), _code(result.subject), _code(finding.kind)]
+        for result in run.results
+        for finding in result.fixed
+    ]
+    if fixed:
+        title = "### Fixed\n\nRemove these from the baseline with `--update-baseline`."
+        parts += [title, _table(["Backend", "Subject", "Kind"], fixed)]
+    known = sum(finding.known for result in run.results for finding in result.findings)
+    notes = sum(len(result.notes) for result in run.results)
+    parts.append(f"{plural(known, 'known failure')}, {plural(notes, 'note')}; seed {run.seed}.")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _code(text: object) -> str:
+    """In a code span nothing is markup, a link or a mention. Only a table's bars still count."""
+    line = one_line(text, _MAX_CELL).replace("\\|", "\\ |").replace("|", "\\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    padding = " " * ("`" in line)
+    return f"{fence}{padding}{line}{padding}{fence}" if line else ""
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rows = list(rows)
+    shown = [headers, ["---"] * len(headers), *rows[:_MAX_ROWS]]
+    lines = [f"| {' | '.join(row)} |" for row in shown]
+    rest = [f"\n… and {len(rows) - _MAX_ROWS} more in index.html."] * (len(rows) > _MAX_ROWS)
+    return "\n".join(lines + rest)
+
+
+def _totals(run: Run) -> str:
+    counts: dict[str, Counter[Status]] = {}
+    for result in run.results:
+        if result.status not in NOT_RUN:
+            counts.setdefault(result.backend, Counter())[result.status] += 1
+    statuses = [status for status in Status if any(status in count for count in counts.values())]
+    rows = []
+    for name, count in sorted(counts.items()):
+        info = run.backends.get(name)
+        device = _code(info.device) + " (software)" * info.software if info else ""
+        rows.append([_code(name), device, *(str(count[status]) for status in statuses)])
+    return _table(["Backend", "Device", *statuses], rows) if rows else ""
+
+
+def _rows(found: list[Fault]) -> Iterator[list[str]]:
+    for fault in found:
+        result, finding = fault.members[0]
+        subject = _code(f"{result.subject} {finding.node or ''}")
+        what = _code(finding.message)
+        if fault.cause:
+            subject = f"{len(fault.subjects)} ops: {_code(', '.join(fault.subjects))}"
+            what = _code(fault.cause)
+        yield [_code(result.backend), subject, _code(finding.kind), what]

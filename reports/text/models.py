@@ -1,0 +1,107 @@
+"""How `kernelproof check` ends: which backends passed, on which device, and which to avoid."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tabulate import tabulate
+
+from ...core.errors import one_line
+from ...core.results import Finding, Result, Run, Status
+from .needs import faults_table, needs_table
+
+_COLUMNS = ("backend", "load ms", "first run ms", "steady ms", "compiles", "peak buffers", "nodes")
+_CAUSES = 3
+
+
+def condensed(run: Run) -> Run:
+    """For the terminal: one finding for all the nodes that share a case file."""
+
+    def grouped(findings: Sequence[Finding]) -> Iterator[Finding]:
+        groups: dict[object, list[Finding]] = {}
+        for index, finding in enumerate(findings):
+            groups.setdefault((finding.kind, finding.case or index), []).append(finding)
+        for first, *others in groups.values():
+            more = f" and {len(others)} more node{'s' * (len(others) > 1)}"
+            yield replace(first, node=f"{first.node}{more}") if others else first
+
+    return replace(
+        run, results=tuple(replace(r, findings=tuple(grouped(r.findings))) for r in run.results)
+    )
+
+
+def render_verdicts(run: Run) -> str:
+    rows: dict[str, list[Result]] = {}
+    for result in run.results:
+        rows.setdefault(result.backend, []).append(result)
+    measured = [_measurements(name, found) for name, found in rows.items()]
+    measured = [cells for cells in measured if any(cells[1:])]
+    table = tabulate(measured, [*_COLUMNS, "end to end"], disable_numparse=True) if measured else ""
+    told = (r for r in run.results if r.message and r.status.judged and "missing" not in r.details)
+    remarks = [f"{r.backend}: {r.message}" for r in told]
+    remarks += [
+        f"{r.backend}: note: {note.node or r.subject}: {note.message}"
+        for r in run.results
+        for note in r.notes
+    ]
+    verdicts = sorted(_verdicts(run, rows), key=lambda line: not line.startswith("Passed"))
+    blocks = ([*_legend(run), *dict.fromkeys(remarks)], verdicts)
+    texts = ("\n".join(one_line(line, 1200) for line in block) for block in blocks)
+    return "\n\n".join(filter(None, (table, needs_table(run), faults_table(run), *texts)))
+
+
+def _details(results: Sequence[Result]) -> dict[str, Any]:
+    return {key: value for result in results for key, value in result.details.items()}
+
+
+def _measurements(name: str, results: Sequence[Result]) -> list[str]:
+    details = _details(results)
+    times, nodes = details.get("times_ms", {}), details.get("nodes", [])
+    worst = details.get("end_to_end", {}).get("worst")
+    return [
+        one_line(name),
+        *(f"{times[key]:.0f}" if key in times else "" for key in ("load", "first_run", "steady")),
+        *(str(details.get(key, "")) for key in ("compiles", "peak_buffers")),
+        f"{sum(node['ok'] for node in nodes)}/{len(nodes)} right" if nodes else "",
+        "" if worst is None else f"{worst:.2g} of tolerance",
+    ]
+
+
+def _legend(run: Run) -> Iterator[str]:
+    details = _details(run.results)
+    if inputs := details.get("inputs"):
+        yield "Inputs: " + ", ".join(f"{name} {shape}" for name, shape in inputs.items())
+    if end_to_end := details.get("end_to_end"):
+        yield f"The end-to-end tolerance is {end_to_end['tolerance']}."
+
+
+def _verdicts(run: Run, rows: dict[str, list[Result]]) -> Iterator[str]:
+    for name, results in rows.items():
+        info = run.backends[name]
+        where = f"{name} on {info.device}{' (software)' * info.software}"
+        findings = [finding for result in results for finding in result.findings]
+        undecided = next((result for result in results if result.status is not Status.PASS), None)
+        if findings:
+            known = " (known)" * all(finding.known for finding in findings)
+            yield f"Avoid: {where}: {_causes(findings)}{known}"
+        elif undecided is None:
+            yield f"Passed: {where}"
+        elif undecided.status is Status.BLOCKED:
+            yield f"Avoid: {where}: {undecided.message}"
+        else:
+            yield f"No verdict: {name}: {undecided.message or undecided.status}"
+
+
+def _causes(findings: Sequence[Finding]) -> str:
+    causes = list(dict.fromkeys(map(_cause, findings)))
+    rest = len(causes) - _CAUSES
+    return "; ".join(causes[:_CAUSES]) + (f"; and {rest} more" if rest > 0 else "")
+
+
+def _cause(finding: Finding) -> str:
+    if finding.kind == "missing":
+        return f"no {finding.op} kernel"
+    if not finding.op:
+        return one_line(finding.message, 90)
+    wrong = "wrong " * (finding.kind in ("value", "shape", "dtype"))
+    return f"{wrong}{finding.kind} in {finding.op}"

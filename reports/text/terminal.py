@@ -1,0 +1,100 @@
+"""A run as text for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from tabulate import tabulate
+
+from ...core.errors import one_line
+from ...core.results import Run, Status
+from ...core.settings.options import Settings
+from ..summary import cell_text, faults, not_run, op_matrix, status_counts
+from .findings import describe_finding, next_steps
+
+_WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left out
+_KNOWN_SHOWN = 30
+
+
+def render_run(run: Run, out: Path | None, settings: Settings | None = None) -> str:
+    """`out` is where the report was written, if it was."""
+    parts = (_coverage(run), *_new_findings(run, out, settings), _known(run), _totals(run))
+    return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
+
+
+def table(rows: list[list[object]], headers: list[str]) -> str:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    return tabulate(cells, [one_line(header) for header in headers], disable_numparse=True)
+
+
+def _coverage(run: Run) -> str:
+    matrix = op_matrix(run)
+    backends = sorted({backend for row in matrix.values() for backend in row})
+    quiet = {"pass", "missing", ""} if len(matrix) > _WHOLE_MATRIX else set()
+    rows: list[list[object]] = []
+    for op, row in matrix.items():
+        cells = [cell_text(row[backend]) if backend in row else "" for backend in backends]
+        if not {cell.removesuffix(" (partial)") for cell in cells} <= quiet:
+            rows.append([op, *cells])
+    if not rows:
+        return ""
+    rest = len(matrix) - len(rows)
+    return table(rows, ["op", *backends]) + (f"\n… and {rest} more ops" if rest else "")
+
+
+def _new_findings(run: Run, out: Path | None, settings: Settings | None) -> Iterator[str]:
+    for fault in faults(run, known=False):
+        result, finding = fault.members[0]
+        more = next_steps(run, result, finding, out, settings)
+        if fault.cause:
+            ops = f"{len(fault.subjects)} ops fail {one_line(fault.cause)}"
+            more.append(("alike", f"{ops}: {', '.join(fault.subjects)}"))
+        if fault.saved_cases:
+            more.append(("also in", ", ".join(fault.saved_cases)))
+        yield describe_finding(result, finding, more)
+
+
+def _known(run: Run) -> str:
+    known = faults(run, known=True)
+    rows = []
+    for fault in known[:_KNOWN_SHOWN]:
+        result, finding = fault.members[0]
+        what = f"{len(fault.subjects)} ops" if fault.cause else result.subject
+        why = one_line(fault.cause or finding.reason or finding.message, 90)
+        rows.append(("known", result.backend, what, why))
+    if len(known) > _KNOWN_SHOWN:
+        rows.append(("known", "…", "", f"and {len(known) - _KNOWN_SHOWN} more"))
+    for result in run.results:
+        for finding in result.fixed:
+            when = f" ({', '.join(finding.traits)})" if finding.traits else ""
+            advice = f"{finding.kind}{when}: remove it from the baseline, or pass --update-baseline"
+            rows.append(("fixed", result.backend, result.subject, advice))
+    return "\n".join("  ".join(map(one_line, filter(None, row))) for row in dict.fromkeys(rows))
+
+
+def _totals(run: Run) -> str:
+    counts = status_counts(run)
+    statuses = [status for status in Status if any(status in count for count in counts.values())]
+    cases, notes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for result in run.results:
+        cases[result.backend, result.suite] += result.cases
+        notes[result.backend, result.suite] += len(result.notes)
+    rows: list[list[object]] = [
+        [*key, *(count[status] for status in statuses), cases[key], notes[key]]
+        for key, count in counts.items()
+    ]
+    return table(rows, ["backend", "suite", *statuses, "cases", "notes"]) if rows else ""
+
+
+def _closing(run: Run, out: Path | None) -> Iterator[str]:
+    yield from (one_line(f"{name}: {why}", 1000) for name, why in not_run(run).items())
+    for name, info in run.backends.items():
+        if not info.available:
+            continue
+        yield one_line(f"{name}: on {info.device}{' (software)' * info.software}")
+        if info.untested and any(result.suite == "ops" for result in run.results):
+            yield one_line(f"{name}: untested, for want of a reference: {', '.join(info.untested)}")
+    if not run.complete:
+        yield "The run did not finish; these results are partial."
+    if out:
+        yield f"Report: {out / 'index.html'}"

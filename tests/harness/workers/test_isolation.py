@@ -1,0 +1,158 @@
+"""A backend can't take the run down, and nothing it starts outlives the run."""
+
+import os
+import signal
+import subprocess
+import time
+import uuid
+from functools import partial
+
+import psutil
+import pytest
+from helpers import COMMAND, Ran, kernelproof, write_backend
+
+from kernelproof.backends.catalog import parse_backend
+from kernelproof.core.case import Case
+from kernelproof.core.settings.options import Settings
+from kernelproof.harness.workers.op_tasks import answer_all
+from kernelproof.harness.workers.worker import Worker, WorkerLost
+
+ADD = 'return [inputs["a"] + inputs["b"]]'
+QUICK = ("--suite", "ops", "--op", "Add", "--examples", "24")
+# Leaves the worker's process group, as a browser does.
+SPAWN = """
+def __init__(self):
+    import subprocess
+    subprocess.Popen(["sleep", "600"], start_new_session=True)
+"""
+
+
+@pytest.fixture
+def marked():
+    """An environment for a run. Afterwards, no process that inherited it may be alive."""
+    token = uuid.uuid4().hex
+    yield os.environ | {"KERNELPROOF_TEST_RUN": token}
+
+    def survivors():
+        every = psutil.process_iter(["environ", "cmdline"])
+        return [p for p in every if (p.info["environ"] or {}).get("KERNELPROOF_TEST_RUN") == token]
+
+    wait_for(lambda: not survivors())
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_segfault_is_a_crash_with_its_signal_and_output(tmp_path, marked):
+    body = f"""
+        if inputs["a"].dtype == np.int32:
+            print("about to fall", file=sys.stderr)
+            import ctypes; ctypes.string_at(0)
+        {ADD}"""
+    backend = write_backend(tmp_path, body, more=SPAWN)
+    ran = kernelproof(tmp_path, "run", "--backend", backend, *QUICK, env=marked)
+    row = ran.row("Add")
+    (finding,) = row["findings"]
+    assert (ran.status, finding["kind"], finding["traits"]) == (1, "crash", ["input=int32"])
+    assert "SIGSEGV" in finding["message"]
+    assert "about to fall" in finding["message"]
+    assert "input=float32" in row["traits"], "the run goes on after the crash"
+    assert row["cases"] + row["skipped"] == 24
+
+
+def test_an_endless_loop_is_a_timeout(tmp_path, marked):
+    backend = write_backend(tmp_path, "while True: pass")
+    arguments = ("--suite", "ops", "--op", "Add", "--timeout", "0.4")
+    ran = kernelproof(tmp_path, "run", "--backend", backend, *arguments, env=marked)
+    assert ran.status == 1
+    assert {finding["kind"] for finding in ran.row("Add")["findings"]} == {"timeout"}
+
+
+def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
+    body = "import time; time.sleep(1)\nwhile op == 'Loop': pass\nreturn []"
+    worker = Worker(parse_backend(write_backend(tmp_path, body), Settings()), Settings.memory_cap)
+
+    def answers(op, **limit):
+        return list(worker.stream(answer_all, [Case(op, {})], timeout=60, **limit))
+
+    try:
+        answers("Wait")  # its imports are done now
+        assert answers("Wait", busy_limit=0.3)[0].outputs == ()
+        with pytest.raises(WorkerLost, match=r"0\.3 s of CPU time"):
+            answers("Loop", busy_limit=0.3)
+    finally:
+        worker.close()
+
+
+def test_exhausting_memory_is_a_crash_that_names_the_cap(tmp_path, marked):
+    body = "hoard = []\nwhile True: hoard.append(np.ones(2**20))"
+    backend = write_backend(tmp_path, body, ops=["LogicalNot"])
+    arguments = ("--suite", "ops", "--op", "LogicalNot", "--examples", "2", "--memory-cap", "150")
+    ran = kernelproof(tmp_path, "run", "--backend", backend, *arguments, env=marked)
+    finding = ran.row("LogicalNot")["findings"][0]
+    assert (ran.status, finding["kind"]) == (1, "crash")
+    assert "memory cap of 150 MB" in finding["message"]
+
+
+def test_printing_disturbs_nothing(tmp_path, marked):
+    backend = write_backend(tmp_path, f'print("chatter" * 20000); os.write(1, b"\\xff"); {ADD}')
+    ran = kernelproof(tmp_path, "run", "--backend", backend, *QUICK, env=marked)
+    assert (ran.status, ran.row("Add")["status"]) == (0, "pass")
+    assert "chatter" not in ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import no_such_driver", "no_such_driver"),
+        ("def broken(:", "SyntaxError"),
+        ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
+    ],
+)
+def test_a_backend_that_fails_on_import_is_unavailable(tmp_path, marked, source, words):
+    (tmp_path / "bad.py").write_text(source)
+    ran = kernelproof(tmp_path, "run", "--backend", "bad.py:Mine", *QUICK, env=marked)
+    ran.assert_refused("bad.py", words, status=3)
+    assert ran.row("Add")["status"] == "unavailable"
+
+
+def start_stuck_run(tmp_path, env, *more):
+    """A run that has finished Abs and hangs in Add."""
+    body = """
+        if op == "Abs":
+            return [np.abs(inputs["x"])]
+        open("stuck", "w").close()
+        while True: pass"""
+    backend = write_backend(tmp_path, body, ops=["Abs", "Add"], more=SPAWN)
+    words = ["run", "--backend", backend, "--op", "Abs", *QUICK, "--timeout", "300", *more]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell starts a background job with Ctrl-C ignored, and its children inherit that.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    run = subprocess.Popen(
+        [*COMMAND, *words], cwd=tmp_path, env=env, process_group=0, preexec_fn=listen, **pipes
+    )
+    wait_for((tmp_path / "stuck").exists)
+    return run
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_ctrl_c_ends_the_workers_and_writes_the_results_so_far(tmp_path, marked, workers):
+    run = start_stuck_run(tmp_path, marked, "-n", workers)
+    assert "Abs" in run.stdout.readline(), "the first progress line"
+    os.killpg(run.pid, signal.SIGINT)
+    stdout, stderr = run.communicate()
+    ran = Ran(run.returncode, stdout, stderr, tmp_path / "kernelproof-report")
+    ran.assert_refused("interrupted", status=130)
+    assert ran.report["complete"] is False
+    assert ran.row("Abs")["status"] == "pass"
+
+
+def test_workers_end_when_the_harness_is_killed(tmp_path, marked):
+    run = start_stuck_run(tmp_path, marked)
+    assert len(psutil.Process(run.pid).children(recursive=True)) >= 2
+    run.kill()
+    run.communicate()

@@ -1,0 +1,105 @@
+"""The references against ONNX's own node tests. docs/onnx.md states the counts and exceptions."""
+
+import warnings
+from collections import Counter
+from fnmatch import fnmatchcase
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+from kernelproof.core.errors import UsageError
+from kernelproof.core.numerics import LIBRARY
+from kernelproof.models.onnx.opsets import REGISTERED, calls_of
+from kernelproof.reference.onnx.common import EVERY
+from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.registry import all_ops, get_op
+
+# Calls that the references refuse, though the op is registered and opset 23 has the call.
+REFUSED = (
+    "test_batchnorm_*_training_mode",
+    "test_training_dropout",
+    "test_training_dropout_default*",
+    "test_training_dropout_mask",
+)
+# Its expected values are written with four digits, so only the test's own tolerance applies.
+ROUNDED = {"test_averagepool_2d_ceil_last_window_starts_on_pad"}
+# Features of later opsets.
+LATER = (
+    "test_bitshift_*_int*",
+    "test_celu_float16",
+    "test_gathernd_*_int32_indices",
+    "test_gemm_high_rank_transpose",
+    "test_gemm_linear_*",
+    "test_mod_float*_fmod_0*",
+    "test_range_float16_*",
+    "test_scatter*_mean*",
+    "test_scatternd_*_int32_indices",
+    "test_spacetodepth_crd_mode_*",
+)
+
+pytestmark = pytest.mark.xdist_group("onnx-node-tests")
+
+
+def tensors(values, narrow):
+    arrays = [
+        onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values
+    ]
+    if not all(isinstance(x, np.ndarray | np.generic) for x in arrays):
+        return None
+    arrays = [np.asarray(x, "float32" if narrow and x.dtype == "float64" else None) for x in arrays]
+    return arrays if all(x.dtype.name in EVERY for x in arrays) else None
+
+
+def outcome(test):
+    (node,), (opset,) = test.model.graph.node, test.model.opset_import
+    # Every Einsum test is in float64. Narrowed, they still hold at the test's own tolerance.
+    narrow = node.op_type == "Einsum"
+    ((given, wanted),) = ([tensors(side, narrow) for side in pair] for pair in test.data_sets)
+    if given is None or wanted is None:
+        return "other dtype"
+    try:
+        (call,) = calls_of(node, opset.version)
+        op = get_op(call.op)
+        case = op.complete(call.case(dict(zip(filter(None, node.input), given, strict=True))))
+        expected = op.expect_unvetted(case)
+    except UsageError:
+        if opset.version > REGISTERED and any(fnmatchcase(test.name, glob) for glob in LATER):
+            return "later opset"
+        if any(fnmatchcase(test.name, glob) for glob in REFUSED):
+            return "refused"
+        raise
+    for ours, theirs in zip(expected, wanted, strict=True):
+        # Their float16 results round at each step, which the bound below accounts for.
+        slack = ours.errors if ours.dtype == "float16" and np.isfinite(ours.error).all() else 0
+        ours = ours.rounded()
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if ours.dtype.kind == "f":
+            assert np.isclose(ours, theirs, test.rtol, test.atol + slack, equal_nan=True).all()
+        else:
+            assert (ours == theirs).all()
+    if not narrow and test.name not in ROUNDED:
+        verdict = judge(op, case, LIBRARY, expected, wanted)
+        assert (verdict.mismatch, verdict.notes) == (None, set())
+    return "pass"
+
+
+def test_the_references_pass_the_node_tests_of_every_registered_op():
+    with warnings.catch_warnings(action="ignore"):
+        tests = load_model_tests(kind="node")
+    counts, failures, passed = Counter(), {}, set()
+    for test in tests:
+        name = f"onnx.{test.model.graph.node[0].op_type}"
+        if len(test.model.graph.node) > 1 or name not in all_ops() or "expanded" in test.name:
+            continue
+        try:
+            counts[result := outcome(test)] += 1
+        except (AssertionError, UsageError) as error:
+            failures[test.name] = str(error)[:200]
+        else:
+            passed |= {name} if result == "pass" else set()
+    print(f"onnx {onnx.__version__}: {dict(counts)}")
+    assert not failures
+    assert passed == {name for name in all_ops() if name.startswith("onnx.")}
+    assert counts["pass"] > 700
