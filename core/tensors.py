@@ -1,4 +1,4 @@
-"""Tensors are NumPy arrays. This file names their dtypes and gives their JSON form.
+"""Tensors are NumPy arrays. This file gives their JSON form.
 
 A string tensor is an object array of `str`. Bytes that aren't UTF-8 appear as lone surrogates
 (Python's "surrogateescape"), so that ops which cut strings at any byte lose nothing.
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .dtypes import DTYPES, DType, dtype_name, dtype_of
 from .errors import UsageError
 
 Array: TypeAlias = NDArray[Any]
@@ -18,25 +19,13 @@ Shape: TypeAlias = tuple[int, ...]
 MAX_RANK = 32
 MAX_ELEMENTS = 2**28
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    name: np.dtype(name)
-    for name in (
-        *("float16", "float32", "float64", "complex64", "bool"),
-        *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    )
-} | {"string": np.dtype(object)}
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
-
-
-def dtype_name(array: Array) -> str:
-    return _NAMES.get(array.dtype) or ("string" if array.dtype.kind in "US" else array.dtype.name)
 
 
 def as_tensor(value: Any) -> Array:
     """`value` as an array, with any text in the form that string tensors have."""
     array = np.asarray(value)
-    if array.dtype.kind not in "USO":
+    if not dtype_of(array).is_string:
         return array
     texts = [to_text(item) if isinstance(item, bytes) else item for item in array.ravel().tolist()]
     return np.array(texts, dtype=object).reshape(array.shape)
@@ -63,9 +52,9 @@ def number_to_json(number: float) -> float | str:
 
 def tensor_to_json(array: Array) -> dict[str, Any]:
     flat = array.ravel()
-    if flat.dtype.kind == "c":
+    if dtype_of(flat).is_complex:
         flat = flat.view(flat.real.dtype)
-    if flat.dtype.kind == "f":
+    if dtype_of(flat).is_float:
         # Through str, for the shortest decimal that reads back as the same value.
         values = [number_to_json(float(str(number))) for number in flat]
     else:
@@ -91,27 +80,27 @@ def tensor_from_json(data: Any, field: str) -> Array:
     parts = 2 if dtype == "complex64" else 1
     if len(values) != (count := parts * math.prod(shape)):
         raise UsageError(f"{field}.values: shape {shape} needs {count} values, not {len(values)}")
-    element = np.dtype("float32") if parts == 2 else DTYPES[dtype]
+    element = DTYPES["float32" if parts == 2 else dtype]
     items = [_element(value, element, field, index) for index, value in enumerate(values)]
-    array = np.array(items, dtype=element)
+    array = np.array(items, dtype=element.numpy)
     return (array.view(np.complex64) if parts == 2 else array).reshape(shape)
 
 
-def _element(value: Any, dtype: np.dtype[Any], field: str, index: int) -> Any:
+def _element(value: Any, dtype: DType, field: str, index: int) -> Any:
     number = isinstance(value, int | float)
-    if dtype.kind == "f":
+    if dtype.is_float:
         if isinstance(value, str) and value in NON_FINITE:
             return NON_FINITE[value]
         # The slack admits the shortest decimal of the largest value, which may lie above it.
-        limit = float(np.finfo(dtype).max) * (1 + float(np.finfo(dtype).eps) / 4)
+        limit = dtype.largest * (1 + dtype.eps / 4)
         if number and (not abs(value) > limit or abs(value) == math.inf):
             return value
-        wanted = f'a number that fits {dtype}, "nan", "inf" or "-inf"'
-    elif dtype.kind in "iu":
-        if number and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value):
+        wanted = f'a number that fits {dtype.name}, "nan", "inf" or "-inf"'
+    elif dtype.is_integer:
+        if number and dtype.lowest <= value <= dtype.largest and value == int(value):
             return int(value)
-        wanted = f"a whole number that fits {dtype}"
-    elif dtype.kind == "b":
+        wanted = f"a whole number that fits {dtype.name}"
+    elif dtype.is_bool:
         if number and value in (0, 1):
             return value
         wanted = "true, false, 1 or 0"

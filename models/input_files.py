@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from ..core.dtypes import describe_dtype
 from ..core.errors import UsageError, one_line
 from ..core.tensors import Array, as_tensor
 from .files import head_of, refuse_stand_in
@@ -55,7 +56,8 @@ def _archive(path: Path) -> dict[str, Array]:
 def _array(path: Path, file: IO[bytes], room: int) -> Array:
     first = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-    if dtype.kind not in "biufcUS":
+    row = describe_dtype(dtype)
+    if dtype.hasobject or not (row.is_numeric or row.is_string):
         raise UsageError(f"{path}: holds {dtype} values, not numbers or text; save a plain array")
     if math.prod(shape) * math.ceil(dtype.itemsize / 8) > room:
         raise UsageError(f"{path}: its shape {list(shape)} is {_LIMIT}")

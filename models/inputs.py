@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.dtypes import DTYPES, dtype_of
 from ..core.errors import UsageError, unknown
-from ..core.tensors import DTYPES, MAX_RANK, Array, Shape, as_tensor
+from ..core.tensors import MAX_RANK, Array, Shape, as_tensor
 from .input_files import MAX_INPUT_ELEMENTS, is_image, read_arrays, read_image
 from .model import InputSpec, Model, Tensors
 from .onnx.inputs import tied_shapes
@@ -117,18 +118,18 @@ def _default_shape(spec: InputSpec) -> Shape:
 
 
 def _seeded(rng: np.random.Generator, dtype: str, shape: Shape) -> Array:
-    kind, channels = DTYPES[dtype].kind, _channel_axis(shape)
+    row, channels = DTYPES[dtype], _channel_axis(shape)
     if dtype == "string":
         return as_tensor(rng.choice(["a cat", "two dogs", "café", "the sea"], shape))
-    if channels is not None and kind in "fiu":
+    if channels is not None and row.is_real:
         # Waves with grain on top, since noise alone averages out in a network's first layers.
         grids = np.indices(shape, np.float32, sparse=True)
         picture = rng.random(shape, np.float32) * 0.4
         for _ in range(3):
             phase = sum(g * rng.uniform(-20, 20) / n for g, n in zip(grids, shape, strict=True))
             picture += 0.1 + 0.1 * np.sin(phase + rng.uniform(0, 6))
-        return np.asarray(picture if kind == "f" else picture * 255, DTYPES[dtype])
-    if kind in "iub":  # 0 and 1 are valid as tokens, masks and indices alike
+        return np.asarray(picture if row.is_float else picture * 255, row.numpy)
+    if row.is_integer or row.is_bool:  # 0 and 1 are valid as tokens, masks and indices alike
         return np.asarray(
             rng.integers(2, size=shape) if math.prod(shape) > 1 else np.ones(shape), dtype
         )
@@ -168,13 +169,12 @@ def _own_inputs(
 
 
 def _converted(origin: str, array: Array, spec: InputSpec) -> Array:
-    wanted = DTYPES.get(spec.dtype, array.dtype)
-    if (array.dtype == object) == (wanted.kind == "O") and (
-        array.dtype.kind != "c" or wanted.kind == "c"
-    ):
+    given = dtype_of(array)
+    wanted = DTYPES.get(spec.dtype, given)
+    if given.is_string == wanted.is_string and (wanted.is_complex or not given.is_complex):
         with np.errstate(all="ignore"):
-            converted = array.astype(wanted, order="C")
-        if wanted.kind in "fc" or np.array_equal(converted, array):
+            converted = array.astype(wanted.numpy, order="C")
+        if wanted.is_inexact or np.array_equal(converted, array):
             return converted
     raise UsageError(
         f"{origin}: its {array.dtype} values don't fit {spec.name!r}, which takes {spec.dtype}"

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..core.case import Case
+from ..core.dtypes import dtype_name
 from ..core.errors import InvalidCall, unknown
 from ..core.numerics import LIBRARY, NumericModel
-from ..core.tensors import Array, dtype_name
+from ..core.tensors import Array
 from .bounds.arithmetic import Arithmetic
 from .bounds.bounded import Bounded
 from .drawing.draw import Call, Draw

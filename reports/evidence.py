@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backends.onnx.numerics import WIDENING
 from ..core.case import Case
+from ..core.dtypes import dtype_of
 from ..core.errors import UsageError
 from ..core.numerics import LIBRARY, MODELS
 from ..core.results import BackendInfo, Finding
@@ -34,9 +35,9 @@ def comparable(a: Array, b: Array) -> bool:
 
 def distance(a: Array, b: Array) -> Array:
     """Per element. NaN is at no distance from NaN, and infinitely far from the rest."""
-    if a.dtype.kind not in "fc" and b.dtype.kind not in "fc":
+    if not dtype_of(a).is_inexact and not dtype_of(b).is_inexact:
         return np.where(a == b, 0.0, 1.0 if a.dtype == object else np.maximum(_gap(a, b), 1))
-    if a.dtype.kind == "c":
+    if dtype_of(a).is_complex:
         return np.asarray(np.maximum(distance(a.real, b.real), distance(a.imag, b.imag)))
     same = (a == b) | ((a != a) & (b != b))
     return np.where(same, 0.0, np.nan_to_num(_gap(a, b.real), nan=np.inf, posinf=np.inf))
@@ -79,7 +80,7 @@ def judged_outputs(finding: Finding, info: BackendInfo | None) -> list[Output]:
 
 def _allowed(want: Bounded) -> Array:
     allowed = want.errors.astype(np.float64)
-    if want.value.dtype.kind in "fc":  # the bound is around the true value, not the rounded one
+    if dtype_of(want.value).is_inexact:  # the bound is around the true value, not the rounded one
         rounding = distance(want.value, widen(want.rounded()))
         allowed = np.where(allowed > 0, allowed + np.nan_to_num(rounding, posinf=0), 0)
     for part in want.open:

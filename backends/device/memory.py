@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unsupported
-from ...core.tensors import DTYPES, Array, Shape, dtype_name
+from ...core.tensors import Array, Shape
 from .dialect import Scalar
 from .driver import STORAGE, DeviceError, Driver
 
@@ -93,9 +94,9 @@ class Memory:
     def download(self, tensor: Tensor) -> Array:
         self.require_intact(tensor.buffer)
         if not tensor.size:
-            return np.empty(tensor.shape, DTYPES[tensor.dtype])
+            return np.empty(tensor.shape, DTYPES[tensor.dtype].numpy)
         values = self.driver.read(tensor.buffer.handle, tensor.size, SCALARS[tensor.dtype])
-        return values.astype(DTYPES[tensor.dtype], copy=False).reshape(tensor.shape)
+        return values.astype(DTYPES[tensor.dtype].numpy, copy=False).reshape(tensor.shape)
 
     def retain(self, buffer: Buffer) -> None:
         self.require_live(buffer)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Malformed, MalformedShape
-from ...core.tensors import DTYPES, Array, dtype_name, to_bytes, to_text
+from ...core.tensors import Array, to_bytes, to_text
 
 LENGTHS = struct.Struct("<II")
 
@@ -70,7 +71,7 @@ def _checked(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
         if dtype == "complex64":
             converted = values.astype(np.float32)[: values.size // 2 * 2].view(np.complex64)
         else:
-            converted = values.astype(DTYPES[dtype])
+            converted = values.astype(DTYPES[dtype].numpy)
     if converted.size != math.prod(shape):
         return MalformedShape(f"an output of shape {shape} holds {converted.size} values")
     if dtype == "string" and None in values:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...core.case import Case, CaseFile
+from ...core.dtypes import dtype_name
 from ...core.errors import UsageError
 from ...core.numerics import LIBRARY, MODELS
 from ...core.results import Finding, Result, Status, status_of
-from ...core.tensors import dtype_name
 from ...reference.oracle.judge import judge
 from ...reference.registry import get_op
 from ..search.attempt import Prepared, attempt

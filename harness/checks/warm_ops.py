@@ -9,6 +9,7 @@ import numpy as np
 
 from ...backends.base import Backend
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.results import Result, Status, status_of
 from ...reference.cases.generation import BOUNDARY_CASES, generate
 from ...reference.op import Op
@@ -79,7 +80,7 @@ def _structure(case: Case) -> str:
 
 
 def _is_plain(case: Case) -> bool:
-    floats = (x for x in case.inputs.values() if x.dtype.kind in "fc")
+    floats = (x for x in case.inputs.values() if dtype_of(x).is_inexact)
     return all((np.abs(x) < 1e4).all() for x in floats)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_name
 from ...core.errors import InvalidCall
-from ...core.tensors import dtype_name
 from ...reference.cases import moves, value_moves
 from ...reference.cases.traits import DTYPE, choice_trait, is_choice
 from ...reference.op import Op

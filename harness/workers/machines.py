@@ -10,7 +10,8 @@ from ...backends.base import Backend, Usage
 from ...backends.device.backend import DeviceBackend
 from ...backends.device.memory import Tensor as DeviceTensor
 from ...core.case import Case
-from ...core.tensors import DTYPES, Array, Shape, as_tensor
+from ...core.dtypes import DTYPES
+from ...core.tensors import Array, Shape, as_tensor
 from ...models.model import Machine, Model, Steps, Tensor, Tensors
 from ...models.source import ModelSource
 from ...reference.op import ANY
@@ -50,7 +51,7 @@ class _Held:
     def __init__(self, tensor: DeviceTensor) -> None:
         self.tensor = tensor
         self.shape: Shape = tensor.shape
-        self.dtype: np.dtype[Any] = DTYPES[tensor.dtype]
+        self.dtype: np.dtype[Any] = DTYPES[tensor.dtype].numpy
 
 
 class _DeviceMachine(_BackendMachine):
@@ -62,7 +63,7 @@ class _DeviceMachine(_BackendMachine):
         self._before = backend.statistics()
         self._peak = 0
         self._releases: dict[int, Any] = {}
-        self._weights = {id(x): self._held(x) for x in model.weights() if x.dtype.kind in "fib"}
+        self._weights = {id(x): self._held(x) for x in model.weights() if x.dtype.name in ANY}
 
     def steps(self, feeds: Tensors) -> Steps:
         # A model narrows an input of another dtype, such as ONNX's int64, before any op gets it.

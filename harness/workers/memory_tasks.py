@@ -8,8 +8,9 @@ import numpy as np
 from ...backends.base import Backend
 from ...backends.capabilities import DeviceMemory
 from ...core.case import Case
+from ...core.dtypes import dtype_name
 from ...core.errors import Unsupported, one_line
-from ...core.tensors import Array, dtype_name, identical
+from ...core.tensors import Array, identical
 from .op_tasks import answer, mismatch_of
 
 # Values that every numeric model holds exactly; the ops suite tries the others.

@@ -12,6 +12,7 @@ from ...backends.base import Backend, Device
 from ...backends.emulation.loading import emulator_of
 from ...backends.loading import failed_to_start
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.errors import (
     Crashed,
     InputChanged,
@@ -145,6 +146,6 @@ def _attempt(backend: Backend, case: Case) -> Answer:
 def _plain(output: object) -> Array:
     tensor = as_tensor(output)
     texts = tensor.dtype == object and all(isinstance(item, str) for item in tensor.flat)
-    if tensor.dtype.kind not in "biufc" and not texts:
+    if not dtype_of(tensor).is_numeric and not texts:
         raise TypeError(f"run returned a {type(output).__name__} that is no tensor")
     return tensor

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 from ...backends.catalog import BUILT_IN, BackendSpec
 from ...backends.emulation.loading import load_under_profile, unload
 from ...core.case import Case
+from ...core.dtypes import EXTRA_DTYPES, dtype_name
 from ...core.errors import Unavailable
 from ...core.mismatch import Mismatch
 from ...core.numerics import MODELS, NumericModel, in_half_floats
 from ...core.profile import Point
 from ...core.results import BackendInfo
 from ...core.settings.options import Settings
-from ...core.tensors import dtype_name
 from ...reference.bounds.storage import uploaded
 from ...reference.op import family_of
 from ...reference.registry import all_ops, get_op
@@ -25,7 +25,6 @@ from .worker import InProcessWorker, Worker, WorkerLost
 
 T = TypeVar("T")
 
-_EXTRA_DTYPES = frozenset({"complex64", "string"})
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
 _ON_NODE = ("tfjs-cpu", "tfjs-wasm")
 # Ten times the slowest generated case on tfjs-cpu. A busy machine doesn't add CPU time.
@@ -151,7 +150,7 @@ class Runner:
     def _spared(self, case: Case) -> Answer | None:
         """A backend of numbers is not at fault for what it makes of a string."""
         dtypes = {*map(dtype_name, case.inputs.values()), str(case.attrs.get("dtype"))}
-        for dtype in sorted(dtypes & _EXTRA_DTYPES - self.description.extra_dtypes):
+        for dtype in sorted(dtypes & EXTRA_DTYPES - self.description.extra_dtypes):
             if get_op(case.op).dtypes[0] != dtype:
                 return Answer(declined=f"{dtype} is not among its extra_dtypes")
         return None

@@ -6,8 +6,8 @@ from functools import partial, reduce
 
 import numpy as np
 
+from ...core.dtypes import dtype_name, dtype_of
 from ..model import Tensor
-from ..tfjs.ops import dtype_of
 from .lowering import Attrs, CoreOps, direct, lowers, only_if
 
 _SAME_NAME = (
@@ -46,7 +46,7 @@ def _mean(ops: CoreOps, attrs: Attrs, *inputs: Tensor) -> Tensor:
 
 @lowers("Div")
 def _div(ops: CoreOps, attrs: Attrs, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype.kind == "f":
+    if dtype_of(a).is_float:
         return ops("RealDiv", a, b)
     # ONNX rounds towards zero.
     floored, inexact = ops("FloorDiv", a, b), ops.apply("NotEqual", ops("Mod", a, b), 0)
@@ -62,8 +62,8 @@ def _mod(ops: CoreOps, attrs: Attrs, a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("Pow")
 def _pow(ops: CoreOps, attrs: Attrs, x: Tensor, y: Tensor) -> Tensor:
-    only_if(x.dtype.kind == "f" or y.dtype.kind != "f")
-    return ops("Pow", x, ops.cast(y, dtype_of(x)))
+    only_if(dtype_of(x).is_float or not dtype_of(y).is_float)
+    return ops("Pow", x, ops.cast(y, dtype_name(x)))
 
 
 @lowers("Cast CastLike")
@@ -157,9 +157,9 @@ _REDUCTIONS = {
 
 def _reduce(name: str, ops: CoreOps, attrs: Attrs, x: Tensor, axes: Tensor | None) -> Tensor:
     before, kernel, after = _REDUCTIONS[name]
-    only_if(kernel != "Mean" or x.dtype.kind == "f")
+    only_if(kernel != "Mean" or dtype_of(x).is_float)
     # The extreme of no integers depends on their width.
-    only_if(kernel not in ("Max", "Min") or x.dtype.kind != "i" or all(x.shape))
+    only_if(kernel not in ("Max", "Min") or dtype_name(x) != "int32" or all(x.shape))
     named = [] if axes is None else ops.vector(axes)
     x = ops(before, x) if before else x
     if x.shape and (named or not attrs["noop_with_empty_axes"]):
@@ -275,7 +275,7 @@ def _matmul(ops: CoreOps, attrs: Attrs, a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("Gemm")
 def _gemm(ops: CoreOps, attrs: Attrs, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
-    only_if(a.dtype.kind == "f" or attrs["alpha"] == attrs["beta"] == 1)
+    only_if(dtype_of(a).is_float or attrs["alpha"] == attrs["beta"] == 1)
 
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else ops.apply("Multiply", x, factor)

@@ -4,6 +4,7 @@ import math
 from fractions import Fraction
 from functools import partial
 
+from ...core.dtypes import dtype_of
 from ...reference.onnx.window_calls import explicit_pads, per_axis, windows_of
 from ...reference.shared.windows import Window, Windows, reads_padding, window
 from ..model import Tensor
@@ -161,7 +162,7 @@ def _resize(
         # ONNX's default. Enlarging by a whole factor meets no tie, so either rounding serves.
         only_if(all(new % old == 0 for new, old in zip(shape, x.shape, strict=True)))
         mode = "round_prefer_ceil"
-    only_if((mode, how) in _RESIZING and not attrs["antialias"] and x.dtype.kind == "f")
+    only_if((mode, how) in _RESIZING and not attrs["antialias"] and dtype_of(x).is_float)
     kernel, corners, centres = _RESIZING[mode, how]
     size = [1, *map(int, shape[2:])][-2:]
     y = ops(kernel, _image(ops, x), size=size, alignCorners=corners, halfPixelCenters=centres)

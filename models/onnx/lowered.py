@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_name, dtype_of
 from ...core.errors import InvalidCall
-from ...core.tensors import Array, dtype_name
+from ...core.tensors import Array
 from ...reference.onnx.common import DATA_TYPES
 from ...reference.registry import evaluate, get_op
 from ..model import Machine, Model, Steps, Tensor, Tensors
@@ -48,7 +49,7 @@ def _fits(array: Array) -> bool:
 
 def narrowed(array: Array, *, known: bool = False) -> Value:
     """An input that a device holds already is left as it is."""
-    narrow = array.dtype.kind in "iu" and array.dtype != np.int32 and _fits(array)
+    narrow = dtype_of(array).is_integer and array.dtype != np.int32 and _fits(array)
     return Value(array.astype(np.int32, copy=False) if narrow else array, dtype_name(array), known)
 
 
@@ -58,7 +59,7 @@ class LoweredExecution(Execution):
 
     def widened(self, value: Value) -> Array:
         array = self.machine.read(value.tensor)
-        return array.astype(value.dtype, copy=False) if array.dtype.kind == "i" else array
+        return array.astype(value.dtype, copy=False) if dtype_of(array).is_integer else array
 
     def apply(self, call: NodeCall, inputs: Mapping[str, Value]) -> list[Value]:
         inputs = {**inputs, **{n: narrowed(x, known=True) for n, x in call.constants.items()}}
@@ -155,7 +156,7 @@ class LoweredModel(Model):
         return [
             x
             for x in arrays
-            if dtype_name(x) in CORE_DTYPES and (x.dtype.kind == "f" or x.size > _FOLDED_SIZE)
+            if dtype_name(x) in CORE_DTYPES and (dtype_of(x).is_float or x.size > _FOLDED_SIZE)
         ]
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:

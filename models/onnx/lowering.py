@@ -5,9 +5,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ...core.dtypes import dtype_name
 from ...reference.registry import get_op
 from ..model import Machine, Tensor
-from ..tfjs.ops import Ops, dtype_of
+from ..tfjs.ops import Ops
 
 Attrs: TypeAlias = Mapping[str, Any]
 Lower = TypeVar("Lower", bound=Callable[..., Any])
@@ -54,7 +55,7 @@ class CoreOps(Ops):
         return any(tensor is other for other in self._known)
 
     def all(self, op: str, *inputs: Tensor | None, **attrs: Any) -> list[Tensor]:
-        dtypes = [dtype_of(x) for x in inputs if x is not None]
+        dtypes = [dtype_name(x) for x in inputs if x is not None]
         only_if(set(dtypes) <= set(CORE_DTYPES))
         only_if(not dtypes or not set(dtypes).isdisjoint(get_op(op).dtypes))
         return super().all(op, *inputs, **attrs)

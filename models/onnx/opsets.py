@@ -9,8 +9,9 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from ...core.case import Case
+from ...core.dtypes import DTYPES
 from ...core.errors import UsageError
-from ...core.tensors import DTYPES, Array, tensor_to_json
+from ...core.tensors import Array, tensor_to_json
 from ...reference.op import Op
 from ...reference.registry import all_ops
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import onnx
 
+from ...core.dtypes import DTYPES
 from ...core.errors import UsageError
-from ...core.tensors import DTYPES
 from .inputs import Port
 from .program import Program, Step
-from .weights import dtype_of
+from .weights import onnx_dtype_name
 
 # Ops whose output holds values of their first input, or of any input for Concat.
 _MOVING = frozenset(
@@ -33,7 +33,7 @@ def input_specs(graph: onnx.GraphProto, program: Program) -> list[Port]:
     for port in ports:
         if not port.type.HasField("tensor_type"):
             raise UsageError(f"the input {port.name!r} is not a tensor; export it with tensors")
-        dtype = dtype_of(port.type.tensor_type.elem_type)
+        dtype = onnx_dtype_name(port.type.tensor_type.elem_type)
         limit = min(tracer.limits(port.name), default=None)
         if limit and dtype in ("int8", "uint8", "int16", "uint16"):
             limit = min(limit, 2 ** (int(dtype.partition("int")[2]) - 1))

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from ...core.dtypes import DTYPES
 from ...core.errors import UsageError
-from ...core.tensors import DTYPES, MAX_RANK, Array, as_tensor
+from ...core.tensors import MAX_RANK, Array, as_tensor
 from ..files import head_of, refuse_stand_in
 from ..model import MAX_WEIGHT_BYTES
 
 
-def dtype_of(code: int) -> str:
+def onnx_dtype_name(code: int) -> str:
     """The name of a TensorProto.DataType, which need not be one of DTYPES."""
     if code not in helper.get_all_tensor_dtypes():
         return f"number {code}"
@@ -23,7 +24,7 @@ def dtype_of(code: int) -> str:
 
 
 def _size(tensor: TensorProto) -> int:
-    return math.prod(tensor.dims) * DTYPES[dtype_of(tensor.data_type)].itemsize
+    return math.prod(tensor.dims) * DTYPES[onnx_dtype_name(tensor.data_type)].numpy.itemsize
 
 
 def check_sizes(tensors: Sequence[TensorProto]) -> None:
@@ -32,7 +33,7 @@ def check_sizes(tensors: Sequence[TensorProto]) -> None:
         where = f"the tensor {tensor.name!r}"
         if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:
             raise UsageError(f"{where} has the shape {tensor.dims!s:.60}, which none can have")
-        if (dtype := dtype_of(tensor.data_type)) not in DTYPES:
+        if (dtype := onnx_dtype_name(tensor.data_type)) not in DTYPES:
             raise UsageError(f"{where} has the dtype {dtype}; export the model in float32")
     if sum(map(_size, tensors)) > MAX_WEIGHT_BYTES:
         raise UsageError(f"its weights are past the limit of {MAX_WEIGHT_BYTES // 2**20} MiB")

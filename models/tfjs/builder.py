@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import dtype_name
+from ...core.dtypes import dtype_name, dtype_of
 from ..model import Model
 from .reading import assemble
 
@@ -29,7 +29,8 @@ class GraphBuilder:
 
     def constant(self, values: Any) -> str:
         array = np.asarray(values)
-        array = array.astype({"f": np.float32, "i": np.int32, "b": np.bool_}[array.dtype.kind])
+        row = dtype_of(array)
+        array = array.astype("float32" if row.is_float else "bool" if row.is_bool else "int32")
         name = self.add("Const", dtype=array.dtype)
         self.specs.append({"name": name, "shape": list(array.shape), "dtype": dtype_name(array)})
         self.data += array.tobytes()

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import DTYPES
+from ...core.dtypes import DTYPES, dtype_name
 from ...reference.op import require
 from ..model import Tensor
 from .lowering import lowers
 from .nodes import Node
-from .ops import Ops, constant, dtype_of
+from .ops import Ops, constant
 
 MAX_LENGTH = 2**20
 _FLOW = constant(1)
@@ -40,7 +40,7 @@ class TensorList:
     def _zeros(self, *leading: int) -> Tensor:
         written = next((x.shape for x in self.items.values()), None)
         shape = written or [size or 0 for size in self.element or ()]
-        return np.zeros((*leading, *shape), DTYPES[self.dtype])
+        return np.zeros((*leading, *shape), DTYPES[self.dtype].numpy)
 
     def at(self, index: int) -> Tensor:
         require(0 <= index < self.length, f"index {index} is outside a list of {self.length}")
@@ -87,7 +87,7 @@ def reserve(ops: Ops, node: Node, shape: Tensor, count: Tensor) -> TensorList:
 
 @lowers("TensorListFromTensor", "Unpack")
 def from_tensor(ops: Ops, node: Node, x: Tensor, shape: Tensor) -> TensorList:
-    return TensorList(dtype_of(x), x.shape[1:]).written(range(x.shape[0]), _rows(ops, x))
+    return TensorList(dtype_name(x), x.shape[1:]).written(range(x.shape[0]), _rows(ops, x))
 
 
 @lowers("TensorListScatter TensorListScatterV2", "Unpack")
@@ -95,13 +95,15 @@ def scatter(
     ops: Ops, node: Node, x: Tensor, indices: Tensor, shape: Tensor, count: Tensor | None = None
 ) -> TensorList:
     length = 0 if count is None else max(ops.scalar(count), 0)
-    return TensorList(dtype_of(x), x.shape[1:], length).written(ops.vector(indices), _rows(ops, x))
+    return TensorList(dtype_name(x), x.shape[1:], length).written(
+        ops.vector(indices), _rows(ops, x)
+    )
 
 
 @lowers("TensorListSplit", "Slice")
 def split(ops: Ops, node: Node, x: Tensor, shape: Tensor, lengths: Tensor) -> TensorList:
     pieces = _pieces(ops, x, lengths)
-    return TensorList(dtype_of(x), _element(ops, shape)).written(range(len(pieces)), pieces)
+    return TensorList(dtype_name(x), _element(ops, shape)).written(range(len(pieces)), pieces)
 
 
 @lowers("TensorListSetItem", "")

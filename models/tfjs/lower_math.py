@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import dtype_name
 from ...reference.op import require
 from ..model import Tensor
 from .lowering import direct, lowers
 from .nodes import Node
-from .ops import Ops, constant, dtype_of
+from .ops import Ops, constant
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil ComplexAbs Cos Cosh Elu Erf Exp Expm1 Floor
 Imag IsFinite IsInf IsNan Log Log1p LogicalNot Neg OnesLike Real Reciprocal Relu Relu6 Round Rsqrt
@@ -113,7 +114,7 @@ def band_part(ops: Ops, node: Node, x: Tensor, lower: Tensor, upper: Tensor) -> 
     rows, columns = np.indices(x.shape[-2:])
     below, above = ops.scalar(lower), ops.scalar(upper)
     band = ((below < 0) | (rows - columns <= below)) & ((above < 0) | (columns - rows <= above))
-    return ops.where(band, x, constant(0, dtype_of(x)))
+    return ops.where(band, x, constant(0, dtype_name(x)))
 
 
 @lowers("Softmax")

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from ...core.dtypes import dtype_name
 from ...reference.op import require
 from ..model import Tensor
 from .lowering import direct, lowers
 from .nodes import Node
-from .ops import Ops, constant, dtype_of
+from .ops import Ops, constant
 
 _MASKS = {f"{name}Mask": f"{name}_mask" for name in ("begin", "end", "ellipsis")}
 _MASKS |= {"newAxisMask": "new_axis_mask", "shrinkAxisMask": "shrink_axis_mask"}
@@ -132,21 +133,21 @@ def mirror_pad(ops: Ops, node: Node, x: Tensor, paddings: Tensor) -> Tensor:
 
 @lowers("Fill")
 def fill(ops: Ops, node: Node, shape: Tensor, value: Tensor) -> Tensor:
-    dtype = node.get("T", dtype_of(value))
+    dtype = node.get("T", dtype_name(value))
     return ops("Fill", shape=ops.vector(shape), value=ops.scalar(value), dtype=dtype)
 
 
 @lowers("Range")
 def range_of(ops: Ops, node: Node, *limits: Tensor) -> Tensor:
     start, stop, step = map(ops.scalar, limits)
-    dtype = node.get("Tidx", dtype_of(limits[0]))
+    dtype = node.get("Tidx", dtype_name(limits[0]))
     return ops("Range", start=start, stop=stop, step=step, dtype=dtype)
 
 
 @lowers("OneHot")
 def one_hot(ops: Ops, node: Node, indices: Tensor, *scalars: Tensor) -> Tensor:
     depth, on, off = map(ops.scalar, scalars)
-    dtype, last = node.get("T", dtype_of(scalars[1])), len(indices.shape)
+    dtype, last = node.get("T", dtype_name(scalars[1])), len(indices.shape)
     hot = ops("OneHot", indices, depth=depth, onValue=on, offValue=off, dtype=dtype)
     if (axis := node.get("axis", -1)) in (-1, last):
         return hot
@@ -157,7 +158,7 @@ def one_hot(ops: Ops, node: Node, indices: Tensor, *scalars: Tensor) -> Tensor:
 def sparse_to_dense(
     ops: Ops, node: Node, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:
-    default = ops.cast(default, dtype_of(values))
+    default = ops.cast(default, dtype_name(values))
     return ops("SparseToDense", indices, values, default, outputShape=ops.vector(shape))
 
 

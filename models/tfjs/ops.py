@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import DTYPES, Array
+from ...core.dtypes import DTYPES, dtype_name
+from ...core.tensors import Array
 from ...reference.op import require
 from ...reference.registry import get_op
 from ..model import Machine, Tensor
@@ -17,12 +18,8 @@ from ..model import Machine, Tensor
 _WIDENING = ("bool", "int32", "float32", "complex64")
 
 
-def dtype_of(tensor: Tensor) -> str:
-    return "string" if tensor.dtype == object else tensor.dtype.name
-
-
 def constant(value: Any, dtype: str = "float32") -> Array:
-    return np.array(value, DTYPES[dtype])
+    return np.array(value, DTYPES[dtype].numpy)
 
 
 class Ops:
@@ -55,26 +52,26 @@ class Ops:
         return self.machine.view(x, tuple(rest if size == -1 else size for size in shape))
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
-        return x if dtype_of(x) == dtype else self("Cast", x, dtype=dtype)
+        return x if dtype_name(x) == dtype else self("Cast", x, dtype=dtype)
 
     def accepted(self, op: str, x: Tensor) -> Tensor:
         """`x` in the narrowest dtype that holds it and that the kernel takes."""
-        if dtype_of(x) not in _WIDENING:
+        if dtype_name(x) not in _WIDENING:
             return x
-        wider = _WIDENING[_WIDENING.index(dtype_of(x)) :]
-        return self.cast(x, next((d for d in wider if d in get_op(op).dtypes), dtype_of(x)))
+        wider = _WIDENING[_WIDENING.index(dtype_name(x)) :]
+        return self.cast(x, next((d for d in wider if d in get_op(op).dtypes), dtype_name(x)))
 
     def unary(self, op: str, x: Tensor, **attrs: Any) -> Tensor:
         return self(op, self.accepted(op, x), **attrs)
 
     def matched(self, *tensors: Tensor) -> list[Tensor]:
-        if len(dtypes := set(map(dtype_of, tensors))) == 1:
+        if len(dtypes := set(map(dtype_name, tensors))) == 1:
             return list(tensors)
         return [self.cast(x, max(dtypes, key=_WIDENING.index)) for x in tensors]
 
     def binary(self, op: str, a: Tensor | float, b: Tensor | float) -> Tensor:
         a, b = self.matched(*(constant(x) if isinstance(x, int | float) else x for x in (a, b)))
-        if op == "RealDiv" and dtype_of(a) == "int32":
+        if op == "RealDiv" and dtype_name(a) == "int32":
             op = "FloorDiv"
         return self(op, self.accepted(op, a), self.accepted(op, b))
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import DTYPES, describe_dtype
 from ...core.errors import UsageError
-from ...core.tensors import DTYPES, MAX_RANK, Array, to_text
+from ...core.tensors import MAX_RANK, Array, to_text
 from ..files import head_of, refuse_stand_in
 from ..model import MAX_WEIGHT_BYTES
 
@@ -112,12 +113,12 @@ def _numbers(spec: Any, data: bytes, offset: int) -> tuple[Array, int]:
     count, stored = math.prod(spec["shape"]), _stored(spec)
     _require_bytes(spec, data, end := offset + count * stored.itemsize)
     values = np.frombuffer(data, stored, count, offset)
-    if stored.kind == "u" and (quantization := spec.get("quantization")):
+    if describe_dtype(stored).is_integer and (quantization := spec.get("quantization")):
         values = values * float(quantization["scale"]) + float(quantization["min"])
         if spec["dtype"] == "int32":
             values = np.floor(values + 0.5)  # as JavaScript rounds
     with np.errstate(all="ignore"):
-        return np.require(values.astype(DTYPES[spec["dtype"]], copy=False), requirements="A"), end
+        return np.require(values, DTYPES[spec["dtype"]].numpy, "A"), end
 
 
 def _strings(spec: Any, data: bytes, offset: int) -> tuple[Array, int]:

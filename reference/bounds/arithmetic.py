@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...core.dtypes import DTYPES
 from ...core.numerics import NumericModel
 from ...core.tensors import Array
 from .bounded import Bounded, Open
 
 Operand: TypeAlias = Bounded | Array | float
 
-ULP = 2.0**-23  # of float32, relative to the value
+ULP = DTYPES["float32"].eps  # relative to the value
 
 
 class Arithmetic:
@@ -25,14 +26,13 @@ class Arithmetic:
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
         self.model = model
         self.dtype = dtype
-        self._stored = np.dtype(dtype)
-        limits = np.finfo(dtype)
+        limits = DTYPES[dtype]
+        self._stored = limits.numpy
         roundoff = 0.5 if model.rounding == "nearest" else 1.0
-        self.u = roundoff * float(limits.eps)
-        self.tiny = float(limits.smallest_normal)
-        self.largest = float(limits.max)
-        self.accumulator = np.finfo(model.accumulator or dtype)
-        self.accumulator_u = roundoff * float(self.accumulator.eps)
+        self.u = roundoff * limits.eps
+        self.tiny, self.largest = limits.tiny, limits.largest
+        self.accumulator = DTYPES[model.accumulator or dtype]
+        self.accumulator_u = roundoff * self.accumulator.eps
 
     def of(self, operand: Operand) -> Bounded:
         """An operand as a bounded value. A Python number is a constant that gets rounded."""
@@ -149,11 +149,11 @@ class Arithmetic:
         error = carried + self.gamma(roundings) * reach + terms * self.tiny
         if exact_parts and all((size == np.floor(size)).all() for size in sizes):
             # Every partial sum is then an integer that the accumulator holds, in any order.
-            error = np.where(magnitude <= 2.0 ** (self.accumulator.nmant + 1), 0.0, error)
+            error = np.where(magnitude <= 2 / self.accumulator.eps, 0.0, error)
         if self.accumulator_u < self.u:
             error = error + self.u * (np.abs(_finite_magnitude(value)) + error)
         # Some order overflows, or a term has no bound.
-        bounded = reach + error <= float(self.accumulator.max)
+        bounded = reach + error <= self.accumulator.largest
         result = Bounded(value, self.dtype, np.where(bounded, error, np.inf))
         return _reached(result, total, parts)
 
@@ -165,7 +165,7 @@ class Arithmetic:
         highest, lowest = formula(np.maximum(sizes, 1.0)), formula(np.minimum(sizes, 1.0))
         error = self.gamma(terms) * _finite_magnitude(value)
         if (sizes == np.floor(sizes)).all():
-            error = np.where(highest <= 2.0 ** (self.accumulator.nmant + 1), 0.0, error)
+            error = np.where(highest <= 2 / self.accumulator.eps, 0.0, error)
         if self.accumulator_u < self.u:
             error = error + self.u * _finite_magnitude(value)
         in_range = (highest * (1 + self.gamma(terms)) <= self.largest) & (lowest >= 2 * self.tiny)

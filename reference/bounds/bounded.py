@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...core.tensors import DTYPES, Array, dtype_name
+from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Bounded:
     def rounded(self) -> Array:
         """The value in the output's dtype."""
         with np.errstate(all="ignore"):
-            return np.asarray(self.value).astype(DTYPES[self.dtype])
+            return np.asarray(self.value).astype(DTYPES[self.dtype].numpy)
 
     def leave_open(self, reason: str, where: Any, *, may_raise: bool = False) -> Self:
         if not np.any(where):
@@ -89,9 +90,9 @@ class Bounded:
 
 def widen(array: Array) -> Array:
     """Floats in double precision; other dtypes as they are."""
-    if array.dtype.kind == "f":
+    if dtype_of(array).is_float:
         return array.astype(np.float64, copy=False)
-    return array.astype(np.complex128, copy=False) if array.dtype.kind == "c" else array
+    return array.astype(np.complex128, copy=False) if dtype_of(array).is_complex else array
 
 
 def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
@@ -108,12 +109,14 @@ def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
 def integer_result(formula: Callable[..., Any], *operands: Array, dtype: str = "") -> Bounded:
     """An integer op's exact result. Where it doesn't fit the dtype, the element is open."""
     dtype = dtype or dtype_name(operands[0])
-    limits = np.iinfo(DTYPES[dtype])
+    limits = DTYPES[dtype]
     # 64-bit arithmetic wraps silently, so float64 tells where the true result is out of range.
     estimate = np.asarray(formula(*(operand.astype(np.float64) for operand in operands)))
     wide = np.uint64 if dtype == "uint64" else np.int64
     value = np.asarray(formula(*(operand.astype(wide) for operand in operands)))
-    overflows = ~((estimate >= limits.min) & (estimate < float(limits.max + 1)))
+    overflows = ~((estimate >= limits.lowest) & (estimate < float(limits.largest + 1)))
     if dtype == "int64":  # float64 rounds what lies just below the range up to its end
-        overflows = overflows | ((estimate == limits.min) & (value > 0))
-    return Bounded(value.astype(DTYPES[dtype]), dtype).leave_open("integer overflow", overflows)
+        overflows = overflows | ((estimate == limits.lowest) & (value > 0))
+    return Bounded(value.astype(DTYPES[dtype].numpy), dtype).leave_open(
+        "integer overflow", overflows
+    )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import DTYPES, dtype_of
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.tensors import Array
 from ..op import Op
@@ -33,7 +34,7 @@ class HalfArithmetic(Arithmetic):
         self._shader_u = self.u
         self.u = ROUNDOFF + self._shader_u * (1 + ROUNDOFF)
         self.tiny, self.largest = TINY, LARGEST
-        self.accumulator = np.finfo(np.float16)  # partial sums are stored too
+        self.accumulator = DTYPES["float16"]  # partial sums are stored too
         self.accumulator_u = self.u
 
     def of(self, operand: Operand) -> Bounded:
@@ -55,12 +56,12 @@ class HalfArithmetic(Arithmetic):
 
 def uploaded(case: Case) -> Case:
     """The case as the device holds it. What is out of range stays, to show what becomes of it."""
-    floats = {name: x for name, x in case.inputs.items() if x.dtype.kind in "fc"}
+    floats = {name: x for name, x in case.inputs.items() if dtype_of(x).is_inexact}
     return case.with_inputs({name: _rounded(x) for name, x in floats.items()})
 
 
 def _rounded(array: Array) -> Array:
-    if array.dtype.kind == "c":
+    if dtype_of(array).is_complex:
         result = np.empty_like(array)
         result.real, result.imag = _rounded(array.real), _rounded(array.imag)
         return result
@@ -75,7 +76,7 @@ def _is_half(value: Any) -> Any:
 
 
 def exceeds_range(array: Array) -> bool:
-    if array.dtype.kind not in "fc":
+    if not dtype_of(array).is_inexact:
         return False
     return bool((np.isfinite(array) & (np.abs(array) > LARGEST)).any())
 
@@ -85,9 +86,9 @@ def _large_integers(array: Array) -> Array:
 
 
 def _stored(output: Bounded) -> Bounded:
-    if output.value.dtype.kind in "iu":
+    if dtype_of(output.value).is_integer:
         return output.leave_open(_LARGE_INTEGER, _large_integers(output.value))
-    if output.value.dtype.kind not in "fc":
+    if not dtype_of(output.value).is_inexact:
         return output
     reach = np.abs(output.value) + output.error
     finite = np.isfinite(output.value)
@@ -118,13 +119,13 @@ class _HalfOp(Op):
         arrays = list(case.inputs.values())
         if any(exceeds_range(np.asarray(x)) or _has_infinity(x) for x in arrays):
             return [_all_open(output, f"an input {OVERFLOW}") for output in outputs]
-        if any(_large_integers(x).any() for x in arrays if x.dtype.kind in "iu"):
+        if any(_large_integers(x).any() for x in arrays if dtype_of(x).is_integer):
             return [_all_open(output, _LARGE_INTEGER) for output in outputs]
         return outputs
 
 
 def _has_infinity(array: Array) -> bool:
-    return array.dtype.kind in "fc" and bool(np.isinf(array).any())
+    return dtype_of(array).is_inexact and bool(np.isinf(array).any())
 
 
 def _all_open(output: Bounded, reason: str) -> Bounded:

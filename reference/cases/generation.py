@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import DTYPES, Array
+from ...core.dtypes import DTYPES
+from ...core.tensors import Array
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Palette
 from ..op import Op
@@ -92,4 +93,4 @@ def _fill(tensor: Tensor, filler: Filler) -> Array:
     if values is None:
         return filler.fill(tensor.dtype, tensor.shape)
     array = values(filler, tensor.dtype, tensor.shape) if callable(values) else values
-    return np.asarray(array, DTYPES[tensor.dtype]).reshape(tensor.shape)
+    return np.asarray(array, DTYPES[tensor.dtype].numpy).reshape(tensor.shape)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import DTYPES, Array, dtype_name
+from ...core.dtypes import DTYPES, dtype_name
+from ...core.tensors import Array
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 
@@ -184,7 +185,7 @@ def in_dtype(op: Op, case: Case, dtype: str) -> Case | None:
         n: x for n, x in case.inputs.items() if x.dtype == lead.dtype and n not in op.index_inputs
     }
     with np.errstate(all="ignore"):
-        real = DTYPES[dtype].kind != "c"
+        real = not DTYPES[dtype].is_complex
         return case.with_inputs({n: (x.real if real else x).astype(dtype) for n, x in data.items()})
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import Array, dtype_name
+from ...core.dtypes import DType, dtype_name, dtype_of
+from ...core.tensors import Array
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 
@@ -23,19 +24,20 @@ _LENGTHS = (2, 8, 512)
 def traits_of(op: Op, *cases: Case) -> frozenset[str]:
     """The traits of a case, or those that any of several has."""
     found: set[str] = set()
-    values: dict[tuple[str, np.dtype[Any]], list[Array]] = {}
+    values: dict[tuple[str, DType], list[Array]] = {}  # index inputs by name, data all together
     previous = None
     for case in cases:
         if case.attrs is not previous:  # the fills of one structure share their attrs
             found.update(structure_traits(op, case), op.traits(case) if op.traits else ())
         previous = case.attrs
         for name, array in case.inputs.items():
-            values.setdefault((name * (name in op.index_inputs), array.dtype), []).append(array)
+            key = (name if name in op.index_inputs else "", dtype_of(array))
+            values.setdefault(key, []).append(array)
     for (index_input, dtype), arrays in values.items():
         joined = np.concatenate(arrays, axis=None)
         if not index_input:
             found.update(value_traits(joined))
-        elif dtype.kind == "i" and (joined < 0).any():
+        elif dtype.is_integer and (joined < 0).any():
             found.add(f"{index_input}<0")
     return frozenset(found)
 
@@ -95,15 +97,15 @@ def value_traits(array: Array) -> Iterator[str]:
 
 def value_masks(array: Array) -> dict[str, Array]:
     """For each complication that values of this dtype can have, the elements that have it."""
-    kind = array.dtype.kind
-    if kind == "c":
+    dtype = dtype_of(array)
+    if dtype.is_complex:
         real, imaginary = value_masks(array.real), value_masks(array.imag)
         return {trait: where | imaginary[trait] for trait, where in real.items()}
-    if kind not in "fiu":
+    if not dtype.is_real:
         return {}
     size = np.abs(array.astype(np.float64))
     masks = {"negative": array < 0, "zero": size == 0}
-    if kind != "f":
+    if dtype.is_integer:
         return masks | {"large": size >= LARGE, "large-int": size > EXACT_INTEGERS}
     finite = size < np.inf
     return masks | {

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import DType, dtype_of
 from ...core.tensors import Array
 from ..op import Op
 from .traits import value_masks
@@ -68,7 +69,7 @@ def plainer_elements(op: Op, case: Case) -> Iterator[Case]:
                     yield case.with_inputs({name: _put(x, span, _counting(flat)[span])})
             continue
         for index, value in enumerate(flat.tolist()):
-            for simpler in _simpler(value, x.dtype.kind):
+            for simpler in _simpler(value, dtype_of(x)):
                 yield case.with_inputs({name: _put(x, index, simpler)})
 
 
@@ -79,16 +80,16 @@ def _put(x: Array, where: Any, values: Any) -> Array:
     return changed
 
 
-def _simpler(value: Any, kind: str) -> tuple[Any, ...]:
-    if kind == "O":
+def _simpler(value: Any, dtype: DType) -> tuple[Any, ...]:
+    if dtype.is_string:
         return ("a", value[: len(value) // 2], value[1:], value[:-1])
-    if kind == "b":
+    if dtype.is_bool:
         return (True,)
-    if kind == "c":
+    if dtype.is_complex:
         return (1, 1j, 1 + 1j, value.real)
-    if kind in "iu":
+    if dtype.is_integer:
         plain = (1, 2, 0, -1, 2**24 + 1, abs(value) // 2, value // 2)
-        return tuple(n for n in plain if abs(n) <= max(abs(value), 2) and (n >= 0 or kind == "i"))
+        return tuple(n for n in plain if abs(n) <= max(abs(value), 2) and n >= dtype.lowest)
     rounded = (float(f"{value:.0e}"), float(f"{value:.2e}"), value / 1024, abs(value))
     return (1, 2, -1, 0, 0.5, -0.5, -2, 100, *rounded)
 
@@ -100,14 +101,14 @@ def value_weight(op: Op, case: Case) -> float:
         if x.dtype == object:
             total += sum(len(text) + (not text.isascii()) for text in x.flat)
             continue
-        parts = np.concatenate([x.real.ravel(), x.imag.ravel()]) if x.dtype.kind == "c" else x
+        parts = np.concatenate([x.real.ravel(), x.imag.ravel()]) if dtype_of(x).is_complex else x
         wide = np.nan_to_num(parts.astype(np.float64), nan=1e60, posinf=1e60, neginf=-1e60)
         size = np.abs(wide)
         zero = 0 if name in op.index_inputs else 1.5
         cost = np.where(size == 0, zero, np.abs(np.log2(size + (size == 0))) + 0.1) + (wide < 0)
         for scale in (1, 4):
             cost = cost + 2 * (size * scale != np.floor(size * scale))
-        if x.dtype.kind == "f" and x.size <= _ONE_BY_ONE:
+        if dtype_of(x).is_float and x.size <= _ONE_BY_ONE:
             cost = cost + np.reshape([len(str(value)) / 2 for value in x.flat], x.shape)
         total += float(cost.sum())
     return total

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import DTYPES, Array, Shape
+from ...core.dtypes import DTYPES
+from ...core.tensors import Array, Shape
 
 
 class Palette(Enum):
@@ -34,22 +35,22 @@ class Filler:
 
     def fill(self, dtype: str, shape: Shape) -> Array:
         count, target = math.prod(shape), DTYPES[dtype]
-        if target.kind == "f":
+        if target.is_float:
             flat = self._floats(dtype, count)
-        elif target.kind in "iu":
+        elif target.is_integer:
             flat = self._integers(dtype, count)
-        elif target.kind == "c":
+        elif target.is_complex:
             flat = self._floats("float32", 2 * count).astype(np.float32).view(np.complex64)
-        elif target.kind == "b":
+        elif target.is_bool:
             # Nearly constant at times, or All and Any over a long axis would never vary.
             odd_one = 1 / max(count, 2)
             flat = self.rng.random(count) < self._one(0.5, 0.5, odd_one, 1 - odd_one)
         else:
             flat = self._among(np.array(_WORDS, dtype=object), count)
-        return flat.astype(target, copy=False).reshape(shape)
+        return flat.astype(target.numpy, copy=False).reshape(shape)
 
     def _floats(self, dtype: str, count: int) -> Array:
-        rng, limits = self.rng, np.finfo(dtype)
+        rng = self.rng
         match self.palette:
             case Palette.INTEGERS:
                 return rng.integers(-8, 9, count)
@@ -62,7 +63,7 @@ class Filler:
             case Palette.EDGES:
                 return self._among(self._one(*_edge_floats(dtype)), count)
             case Palette.WIDE:
-                reach = min(self._one(12, 30, 126), limits.maxexp - 2)
+                reach = min(self._one(12, 30, 126), -math.log2(DTYPES[dtype].tiny))
                 return np.asarray(self._signs(count) * np.exp2(rng.uniform(-reach, reach, count)))
             case Palette.ONE_SIGN:
                 sizes = rng.uniform(0.05, self._one(1, 2, 9), count)
@@ -74,8 +75,8 @@ class Filler:
                 return np.asarray(rng.standard_normal(count) * spread + centre)
 
     def _integers(self, dtype: str, count: int) -> Array:
-        rng, limits = self.rng, np.iinfo(dtype)
-        low, high = int(limits.min), min(int(limits.max), 2**63 - 1)
+        rng, row = self.rng, DTYPES[dtype]
+        low, high, bits = int(row.lowest), min(int(row.largest), 2**63 - 1), 8 * row.numpy.itemsize
 
         def within(start: int, stop: int) -> Array:
             return rng.integers(max(start, low), min(stop, high), count, endpoint=True)
@@ -90,14 +91,14 @@ class Filler:
             case Palette.EDGES:
                 return self._among(_edge_integers(low, high), count)
             case Palette.WIDE:
-                return np.asarray(within(low, high) >> rng.integers(0, limits.bits - 1, count))
+                return np.asarray(within(low, high) >> rng.integers(0, bits - 1, count))
             case Palette.ONE_SIGN:
                 return within(-20, -1) if low and self._one(True, False) else within(1, 20)
             case Palette.TIES:
                 return self._among(rng.integers(max(-2, low), 3, 3), count)
             case Palette.LARGE:
                 # Neighbours that a float of the same width can't tell apart.
-                centre = min(2**53 if limits.bits == 64 else 2**24, high - 16)
+                centre = min(2**53 if bits == 64 else 2**24, high - 16)
                 near = within(centre, centre + 16) * (self._one(1, 1, -1) if low else 1)
                 return self._one(near, self._sprinkled(within(-3, 3), near)) if count else near
 
@@ -119,8 +120,7 @@ class Filler:
 
 @cache
 def _special_floats(dtype: str) -> list[Array]:
-    limits = np.finfo(dtype)
-    largest, tiny = float(limits.max), float(limits.smallest_normal)
+    largest, tiny = DTYPES[dtype].largest, DTYPES[dtype].tiny
     nan, infinite = [np.nan], [np.inf, -np.inf]
     ends = [largest, -largest, largest / 3, tiny, -tiny, tiny / 4, -tiny / 4, 0.0, -0.0]
     kinds = (nan, nan, infinite, infinite, ends, 2 * nan + 2 * infinite + ends)
@@ -132,7 +132,7 @@ def _edge_floats(dtype: str) -> list[Array]:
     halves = np.arange(0, 7, 0.5)
     marks = [0.5, 1, 2, 6, math.pi / 2, math.pi, 127, 128, 255, 256, 257, 2048, 32768, 65535]
     marks += [65536, 2**23 - 0.5, 2**23 + 1, 2**24, 2**31, 2**32]
-    exact = np.array([mark for mark in marks if mark < float(np.finfo(dtype).max)], dtype=dtype)
+    exact = np.array([mark for mark in marks if mark < DTYPES[dtype].largest], dtype=dtype)
     beside = [np.nextafter(exact, exact.dtype.type(end)) for end in (0, np.inf)]
     every = np.concatenate([halves, exact, *beside]).astype(np.float64)
     return [np.concatenate([sizes, -sizes]) for sizes in (halves, every)]
@@ -150,7 +150,7 @@ Values = Callable[[Filler, str, Shape], Array]
 def below(limit: int, low: int = 0) -> Values:
     """Integers from `low` up to but not including `limit`: indices, mostly."""
     return lambda filler, dtype, shape: filler.rng.integers(
-        low, max(limit, low + 1), shape, dtype=DTYPES[dtype]
+        low, max(limit, low + 1), shape, dtype=DTYPES[dtype].numpy
     )
 
 
@@ -160,7 +160,9 @@ def between(low: float, high: float) -> Values:
 
 def mapped(change: Callable[[Array], Any]) -> Values:
     """The palette's values after `change`."""
-    return lambda filler, dtype, shape: np.asarray(change(filler.fill(dtype, shape)), DTYPES[dtype])
+    return lambda filler, dtype, shape: np.asarray(
+        change(filler.fill(dtype, shape)), DTYPES[dtype].numpy
+    )
 
 
 def mostly(values: Values) -> Values:

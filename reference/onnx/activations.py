@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
@@ -50,7 +51,7 @@ def _prelu_calls(draw: Draw) -> Call:
 def prelu(fp: Arithmetic, X: Array, slope: Array) -> Bounded:
     binary.require_alike(X, slope)
     require(np.broadcast(X, slope).shape == X.shape, "inputs.slope: must broadcast to X's shape")
-    if X.dtype.kind == "f":
+    if dtype_of(X).is_float:
         return binary.prelu(fp, X, slope)
     return integer_result(np.multiply, X, np.where(X < 0, slope, X.dtype.type(1)))
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
@@ -67,7 +68,7 @@ _exact("BitwiseXor", np.bitwise_xor, INTEGERS)
 def _divisors(filler: Filler, dtype: str, shape: Shape) -> Array:
     """One zero may fail a whole integer call, so only one palette has any."""
     values = filler.fill(dtype, shape)
-    if values.dtype.kind == "f" or filler.palette is Palette.SPECIAL:
+    if dtype_of(values).is_float or filler.palette is Palette.SPECIAL:
         return values
     return np.where(values == 0, values.dtype.type(3), values)
 
@@ -77,7 +78,7 @@ def truncated_quotient(a: Array, b: Array) -> Any:
 
 
 def _divide(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    return fp.div(a, b) if a.dtype.kind == "f" else core.integer_division(truncated_quotient, a, b)
+    return fp.div(a, b) if dtype_of(a).is_float else core.integer_division(truncated_quotient, a, b)
 
 
 _binary("Div", NUMBERS, _divide, _divisors, bound="the model's division")
@@ -90,7 +91,7 @@ def _mod_calls(draw: Draw) -> Call:
 @op("onnx.Mod", _mod_calls, NUMBERS, traits=broadcast_traits)
 def mod(A: Array, B: Array, *, fmod: Flag = 0) -> Bounded:
     require_alike(A, B)
-    if A.dtype.kind != "f":
+    if not dtype_of(A).is_float:
         return core.integer_division(np.fmod if fmod else np.mod, A, B)
     require(fmod, "attrs.fmod: must be 1 for floats")
     return Bounded.exact(np.fmod(A, B))  # the specification asks for the exact remainder
@@ -117,7 +118,7 @@ def _pow_traits(case: Case) -> Iterator[str]:
 def raised(fp: Arithmetic, X: Array, Y: Array) -> Bounded:
     require_dtype("Y", Y, *NUMBERS)
     require_alike(X, whole := Y.astype(X.dtype))
-    if X.dtype.kind != "f":
+    if not dtype_of(X).is_float:
         result: Bounded = core.raised(fp, X, whole)
         return result.leave_open("integer to a fractional power", whole != Y)
     # C's pow and sqrt part at −∞, and runtimes take a root for a half.

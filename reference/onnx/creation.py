@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import DTYPES, dtype_of
 from ...core.errors import InvalidCall, UsageError
 from ...core.tensors import Array, tensor_from_json, tensor_to_json
 from ..bounds.arithmetic import Arithmetic
@@ -38,10 +39,10 @@ def _constant_calls(draw: Draw) -> Call:
     dtype, value = draw.pick(None, *EVERY), None
     if dtype:
         number: float = draw.pick(0, 1, 1, 7)
-        if np.dtype(dtype).kind == "f" and draw.flag():
-            number = draw.pick(0.1, -2.5, -np.inf, np.nan, float(np.finfo(dtype).min))
-        elif np.dtype(dtype).kind in "iu" and draw.flag():
-            number = draw.pick(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if DTYPES[dtype].is_float and draw.flag():
+            number = draw.pick(0.1, -2.5, -np.inf, np.nan, DTYPES[dtype].lowest)
+        elif DTYPES[dtype].is_integer and draw.flag():
+            number = draw.pick(DTYPES[dtype].lowest, DTYPES[dtype].largest)
         value = tensor_to_json(np.array([number], dtype))
     return Call({"input": fixed(draw.shape())}, {"value": value})
 
@@ -106,7 +107,7 @@ def range_of(fp: Arithmetic, start: Array, limit: Array, delta: Array) -> Bounde
     )
     steps = (Fraction(limit.item()) - Fraction(start.item())) / Fraction(delta.item())
     require_shape([16 * (count := max(math.ceil(steps), 0))], "inputs.limit")
-    if start.dtype.kind != "f":
+    if not dtype_of(start).is_float:
         return Bounded.exact((start + delta * np.arange(count)).astype(start.dtype))
     result = progression(fp, fp.of(start), fp.of(delta), count)
     if all(float(number) * 4 % 1 == 0 and abs(number) < 2**20 for number in (start, limit, delta)):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
@@ -88,7 +89,7 @@ def gemm(
     a, b = A.T if transA else A, B.T if transB else B
     require(a.shape[1] == len(b), f"inputs.B: must have {a.shape[1]} rows, as A has columns")
     require_broadcasts("C", C, (len(a), b.shape[1]))
-    if A.dtype.kind != "f":
+    if not dtype_of(A).is_float:
         require(alpha == beta == 1, "attrs: alpha and beta must be 1 for integers")
         c = np.zeros((), A.dtype) if C is None else C
         return core.contraction(fp, lambda a, b, c: a @ b + c, a, b, c, terms=len(b) + 1)
@@ -201,7 +202,7 @@ def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     total = core.contraction(
         fp, lambda *xs: np.einsum(plain, *xs, optimize=large), *full, terms=count
     )
-    if full[0].dtype.kind != "f":
+    if not dtype_of(full[0]).is_float:
         return total
     # The operands may be paired in any order, and the rest then scale what a pair underflows by.
     reach = (

@@ -223,7 +223,7 @@ def instance_norm(
     require(input.ndim >= 3 and input.shape[1], "inputs.input: needs channels and a spatial axis")
     require_like(input, scale=scale, B=B)
     gain, shift = _per_channel(input, scale=scale, B=B)
-    wide = fp if fp.dtype == "float32" else in_dtype(fp, fp.accumulator.dtype.name)
+    wide = fp if fp.dtype == "float32" else in_dtype(fp, fp.accumulator.name)
     return _affine(fp, _by_groups(wide, input, input.shape[1], epsilon), gain, shift)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
@@ -82,7 +83,7 @@ def top_k(
 @op("onnx.NonZero", one_tensor("X"), EVERY)
 def non_zero(X: Array) -> Bounded:
     result = Bounded.exact(np.argwhere(X).T.astype(np.int64))
-    if X.dtype.kind != "f":
+    if not dtype_of(X).is_float:
         return result
-    subnormal = (X != 0) & (np.abs(X) < np.finfo(X.dtype).smallest_normal)
+    subnormal = (X != 0) & (np.abs(X) < dtype_of(X).tiny)
     return replace(result, any_shape=bool(subnormal.any()))  # it may be read as zero

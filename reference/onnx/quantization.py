@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import Array, Shape, dtype_name
+from ...core.dtypes import DTYPES, dtype_name
+from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, widen
 from ..drawing.draw import Call, Draw, Tensor
@@ -34,13 +35,13 @@ def scales(typical: float = 1.0) -> Values:
 
 def require_scale(name: str, scale: Array) -> None:
     require_dtype(name, scale, *FLOATS)
-    usual = (scale >= np.finfo(scale.dtype).smallest_subnormal) & np.isfinite(scale)
+    usual = (scale > 0) & np.isfinite(scale)
     require(usual.all(), f"inputs.{name}: must be positive and finite")
 
 
 def _level(quotient: Array, zero: Any, dtype: str) -> Array:
-    limits = np.iinfo(dtype)
-    return np.asarray(np.clip(np.rint(np.nan_to_num(quotient)) + zero, limits.min, limits.max))
+    ends = DTYPES[dtype]
+    return np.asarray(np.clip(np.rint(np.nan_to_num(quotient)) + zero, ends.lowest, ends.largest))
 
 
 def _reachable(got: Array, quotient: Bounded, zero: Any) -> Array:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import Array, Shape, dtype_name
+from ...core.dtypes import dtype_name
+from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor

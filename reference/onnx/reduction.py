@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
@@ -114,7 +115,7 @@ def sum_of_squares(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) 
 
 @_reduction("L1", WIDE, bound="a sum of n terms")
 def l1_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         return fp.sum(np.abs(x), axes, keep)
     return integer_result(lambda x: np.abs(x).sum(axes, keepdims=keep), x)
 
@@ -127,7 +128,7 @@ def l2_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Boun
 @_reduction("Mean", WIDE, bound="a sum of n quotients; for integers, either neighbour")
 def _mean(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     count = _count(x, axes)
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         result = core.averaged(fp, x, axes, keep)
     else:
         total, divisor = _sum(fp, x, axes, keep), np.array(max(count, 1), x.dtype)

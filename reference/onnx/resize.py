@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.tensors import Array, dtype_name
+from ...core.dtypes import dtype_name, dtype_of
+from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..op import require
@@ -171,11 +172,11 @@ def resize(
         require(not exclude_outside, "attrs.exclude_outside: goes with 'cubic' or antialias")
         result = _in_dtype_of(X, linear(fp, X, coordinates))
     else:
-        require(X.dtype.kind == "f", "inputs.X.dtype: must be a float for this filter")
+        require(dtype_of(X).is_float, "inputs.X.dtype: must be a float for this filter")
         kernel: Kernel = cubic_kernel(cubic_coeff_a) if mode == "cubic" else triangle
         widths = {a: max(float(1 / s.scale), 1) if antialias else 1 for a, (s, _) in moving.items()}
         result = filtered(fp, X, coordinates, kernel, widths, bool(exclude_outside))
-    if mode != "nearest" and X.dtype.kind == "f":
+    if mode != "nearest" and dtype_of(X).is_float:
         still = [axis for axis in range(X.ndim) if axis not in moving]
         result = _open_across(result, still, 2 if mode == "cubic" else 1)
     if how == CROP:
@@ -184,7 +185,7 @@ def resize(
 
 
 def _crops(roi: Array | None, count: int) -> list[tuple[float, float]]:
-    valid = roi is not None and roi.shape == (2 * count,) and roi.dtype.kind == "f"
+    valid = roi is not None and roi.shape == (2 * count,) and dtype_of(roi).is_float
     require(valid, "inputs.roi: needs a start and an end for each axis, as floats")
     assert roi is not None
     require((np.abs(roi) < 2**10).all(), "inputs.roi: is far outside the image")
@@ -192,7 +193,7 @@ def _crops(roi: Array | None, count: int) -> list[tuple[float, float]]:
 
 
 def _in_dtype_of(x: Array, result: Bounded) -> Bounded:
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         return result
     # Either neighbour of a value that is within the error.
     whole = Bounded(np.rint(result.value).astype(x.dtype), dtype_name(x), result.error + 1)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import DTYPES
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme
@@ -38,7 +39,7 @@ def _draw_cut(draw: Draw, size: int, step: int, dtype: str) -> tuple[int, int]:
     start, end = (first, last + 1) if step > 0 else (last, first - 1)
     if draw.one_in(12):
         start, end = end, start  # nothing
-    near, far = (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))[:: 1 if step > 0 else -1]
+    near, far = (int(DTYPES[dtype].lowest), int(DTYPES[dtype].largest))[:: 1 if step > 0 else -1]
     beyond = size + 2 if step > 0 else -size - 2
     end = end if end >= 0 else far
     from_back = end - size if 0 <= end < size else beyond

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.tensors import Array, dtype_name
+from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function
@@ -97,7 +98,7 @@ def is_inf(X: Array, *, detect_negative: Flag = 1, detect_positive: Flag = 1) ->
 
 
 def _converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
-    if x.dtype.kind in "iu" and np.dtype(dtype).kind in "iu":
+    if dtype_of(x).is_integer and DTYPES[dtype].is_integer:
         return Bounded.exact(x.astype(dtype))  # the specification discards the high bits
     result = core.converted(fp, x, dtype)
     if dtype != "float16":

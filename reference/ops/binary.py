@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
@@ -92,16 +93,16 @@ _binary("Atan2", FLOAT, bound="the model's, for this function")(atan2)
 
 @_binary("Add", NUMERIC + COMPLEX, bound="one rounding")
 def add(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind == "c":
+    if dtype_of(a).is_complex:
         return joined(*map(fp.add, parts(fp, a), parts(fp, b)))
-    return fp.add(a, b) if a.dtype.kind == "f" else integer_result(np.add, a, b)
+    return fp.add(a, b) if dtype_of(a).is_float else integer_result(np.add, a, b)
 
 
 @_binary("Sub", NUMERIC + COMPLEX, bound="one rounding")
 def subtract(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind == "c":
+    if dtype_of(a).is_complex:
         return joined(*map(fp.sub, parts(fp, a), parts(fp, b)))
-    return fp.sub(a, b) if a.dtype.kind == "f" else integer_result(np.subtract, a, b)
+    return fp.sub(a, b) if dtype_of(a).is_float else integer_result(np.subtract, a, b)
 
 
 def _complex_product(fp: Arithmetic, a: Array, b: Array) -> Bounded:
@@ -113,14 +114,14 @@ def _complex_product(fp: Arithmetic, a: Array, b: Array) -> Bounded:
 
 @_binary("Multiply", NUMERIC + COMPLEX, bound="one rounding; two for a part of a complex number")
 def multiply(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind == "c":
+    if dtype_of(a).is_complex:
         return _complex_product(fp, a, b)
-    return fp.mul(a, b) if a.dtype.kind == "f" else integer_result(np.multiply, a, b)
+    return fp.mul(a, b) if dtype_of(a).is_float else integer_result(np.multiply, a, b)
 
 
 @_binary("SquaredDifference", NUMERIC, bound="inherited from a difference and a product")
 def squared_difference(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind != "f":
+    if not dtype_of(a).is_float:
         return integer_result(lambda a, b: np.square(a - b), a, b)
     difference = fp.sub(a, b)
     return fp.mul(difference, difference)
@@ -131,7 +132,7 @@ _POWERS = two_tensors(mostly(mapped(np.abs)), mostly(between(-4, 6)))
 
 @_binary("Pow", NUMERIC, _POWERS, bound="the model's, for this function")
 def raised(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind == "f":
+    if dtype_of(a).is_float:
         return power(fp, a, b)
     result = integer_result(np.power, a, np.maximum(b, 0))
     return result.leave_open("integer to a negative power", b < 0, may_raise=True)
@@ -140,7 +141,7 @@ def raised(fp: Arithmetic, a: Array, b: Array) -> Bounded:
 def integer_division(formula: Callable[[Array, Array], Any], a: Array, b: Array) -> Bounded:
     """Both traps of a processor's divide instruction are open."""
     result = integer_result(formula, a, np.where(b == 0, b.dtype.type(1), b))
-    overflows = (a == np.iinfo(a.dtype).min) & (b == -1)
+    overflows = (a == dtype_of(a).lowest) & (b == -1)
     result = result.leave_open("integer overflow", overflows, may_raise=True)
     return result.leave_open("integer division by zero", b == 0, may_raise=True)
 
@@ -154,7 +155,7 @@ def _quotient_range(fp: Arithmetic, a: Array, b: Array) -> tuple[Bounded, Array,
 
 @_binary("FloorDiv", NUMERIC, bound="the floor of any quotient that the model's division allows")
 def floor_div(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind != "f":
+    if not dtype_of(a).is_float:
         return integer_division(np.floor_divide, a, b)
     quotient, least, greatest = _quotient_range(fp, a, b)
     value = np.asarray(np.floor(quotient.value))
@@ -167,7 +168,7 @@ def floor_div(fp: Arithmetic, a: Array, b: Array) -> Bounded:
 
 @_binary("Mod", NUMERIC, bound="inherited from a − b·floor(a/b); at a multiple of b, either side")
 def floor_mod(fp: Arithmetic, a: Array, b: Array) -> Bounded:
-    if a.dtype.kind != "f":
+    if not dtype_of(a).is_float:
         return integer_division(np.mod, a, b)
     quotient, least, greatest = _quotient_range(fp, a, b)
     value = np.asarray(np.mod(a.astype(np.float64), b))
@@ -216,7 +217,7 @@ def _add_n_calls(draw: Draw) -> Call:
 @op("AddN", _add_n_calls, NUMERIC, bound="a sum of n terms")
 def add_n(fp: Arithmetic, *tensors: Array) -> Bounded:
     require_same_shape(*tensors)
-    if tensors[0].dtype.kind == "f":
+    if dtype_of(tensors[0]).is_float:
         return fp.sum(np.stack(tensors), axis=0)
     return integer_result(lambda x: x.sum(axis=0), np.stack(tensors))
 

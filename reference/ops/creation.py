@@ -8,7 +8,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import DTYPES, Array
+from ...core.dtypes import DTYPES
+from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..cases.traits import value_traits
@@ -39,7 +40,7 @@ def constant(number: float, dtype: str, field: str) -> Array:
         low, high = (0, 1) if dtype == "bool" else (-(2**31), 2**31 - 1)
         fits = low <= number <= high and number == int(number)
         require(fits, f"attrs.{field}: must be a whole number that fits {dtype}")
-    return np.asarray(number, DTYPES[dtype])
+    return np.asarray(number, DTYPES[dtype].numpy)
 
 
 def constant_traits(*numbers: float | str) -> Iterator[str]:
@@ -82,7 +83,7 @@ def fill(
     require_shape(shape, "attrs.shape")
     require(isinstance(value, str) == (dtype == "string"), f"attrs.value: must be a {dtype}")
     element = value if isinstance(value, str) else constant(value, dtype, "value")
-    return np.full(shape, element, DTYPES[dtype])
+    return np.full(shape, element, DTYPES[dtype].numpy)
 
 
 def progression(fp: Arithmetic, start: Bounded, step: Bounded, count: int) -> Bounded:

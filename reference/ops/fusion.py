@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
@@ -44,7 +45,7 @@ def require_operand(name: str, operand: Array | None, result: Shape) -> None:
     pairs = zip(operand.shape[::-1], result[::-1], strict=False)
     fits = operand.ndim <= len(result) and all(size in (1, full) for size, full in pairs)
     require(fits, f"inputs.{name}: must broadcast to the result's shape, {list(result)}")
-    require(operand.dtype.kind == "f", f"inputs.{name}.dtype: must be a float")
+    require(dtype_of(operand).is_float, f"inputs.{name}.dtype: must be a float")
 
 
 def _kinked(y: Bounded, below: Bounded) -> Bounded:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
@@ -28,10 +29,10 @@ def contraction(
 ) -> Bounded:
     """`fp.sums` for any dtype. An integer sum is open if some order of it overflows."""
     require(len({x.dtype for x in factors}) == 1, "inputs: must all have the same dtype")
-    if factors[0].dtype.kind == "f":
+    if dtype_of(factors[0]).is_float:
         return fp.sums(formula, *factors, terms=terms, bias=bias)
     reach = formula(*(np.abs(x.astype(np.float64)) for x in factors))
-    overflows = reach > np.iinfo(factors[0].dtype).max
+    overflows = reach > dtype_of(factors[0]).largest
     return integer_result(formula, *factors).leave_open("integer overflow", overflows)
 
 
@@ -204,7 +205,7 @@ def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
         *tensors,
         terms=math.prod(sizes[label] for label in summed),
     )
-    if tensors[0].dtype.kind != "f" or all(label in t for label in summed for t in terms):
+    if not dtype_of(tensors[0]).is_float or all(label in t for label in summed for t in terms):
         return total
     # A label that one operand lacks may be summed before the product or after it.
     finite = [np.where(np.isfinite(x), np.abs(x), 0).astype(np.float64) for x in tensors]

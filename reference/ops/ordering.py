@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
@@ -21,9 +22,9 @@ from .shaping import ANY_OR_STRING, require_same_dtype
 
 def _doubts(x: Array) -> Iterator[tuple[str, Array]]:
     """The elements that backends may compare differently, and why."""
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         yield "the order of NaN", x != x
-        subnormal = (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
+        subnormal = (x != 0) & (np.abs(x) < dtype_of(x).tiny)
         yield "subnormal compared as zero", subnormal
 
 
@@ -41,7 +42,7 @@ def leading_elements(x: Array, k: int, ordered: bool, largest: bool = True) -> l
 
     Any distinct indices of those values are right; unless `ordered`, in any order.
     """
-    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
+    keys = x if not largest else -x if dtype_of(x).is_float else ~x
     first = np.argsort(keys, axis=-1, kind="stable")[..., :k]
     best = np.take_along_axis(x, first, -1)
 

@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import Array, Shape, dtype_name
+from ...core.dtypes import dtype_name
+from ...core.tensors import Array, Shape
 from ..drawing.draw import Call, Draw
 from ..op import ANY, require
 from ..registry import op

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
@@ -168,7 +169,7 @@ def ragged_range(fp: Arithmetic, starts: Array, limits: Array, deltas: Array) ->
     lengths = np.maximum(np.ceil(quotient), 0).astype(np.intp)
     first, step, places = np.repeat(start, lengths), np.repeat(delta, lengths), _columns(lengths)
     splits = Bounded.exact(splits_of(lengths))
-    if starts.dtype.kind != "f":
+    if not dtype_of(starts).is_float:
         return [splits, Bounded.exact((first + places * step).astype(np.int32))]
     values = fp.sums(lambda step: places * step, step, bias=first, terms=places)
     rounded = fp.div(fp.sub(limit, start), delta)

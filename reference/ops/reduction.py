@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
@@ -73,7 +74,7 @@ def axis_traits(case: Case) -> Iterator[str]:
 def near_one(filler: Filler, dtype: str, shape: Shape) -> Array:
     """Factors whose product stays in range however many there are."""
     values, count = filler.fill(dtype, shape), math.prod(shape)
-    if filler.palette is Palette.NORMAL and values.dtype.kind == "f":
+    if filler.palette is Palette.NORMAL and dtype_of(values).is_float:
         return np.asarray(np.exp(values / max(count / 8, 1)))
     if filler.palette in (Palette.INTEGERS, Palette.ONE_SIGN) and count > 6:
         signs = np.where(values < 0, -1, 1)
@@ -82,16 +83,16 @@ def near_one(filler: Filler, dtype: str, shape: Shape) -> Array:
 
 
 def summed(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         return fp.sum(x, axes, keep)
     return integer_result(lambda x: x.sum(axes, keepdims=keep), x)
 
 
 def multiplied(fp: Arithmetic, formula: Callable[[Array], Any], x: Array, terms: int) -> Bounded:
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         return fp.products(formula, x, terms)
     # A later zero hides an overflow from the result, but not from a backend that saturates.
-    overflows = formula(np.maximum(np.abs(x.astype(np.float64)), 1)) > np.iinfo(x.dtype).max
+    overflows = formula(np.maximum(np.abs(x.astype(np.float64)), 1)) > dtype_of(x).largest
     return integer_result(formula, x).leave_open("integer overflow", overflows)
 
 
@@ -107,10 +108,8 @@ def averaged(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bou
 def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     """`pick` is np.max or np.min. Over no elements, TensorFlow gives the far end of the range."""
     low, high = (-np.inf, np.inf)
-    if x.dtype.kind != "f":
-        low, high = (
-            (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-        )
+    if not dtype_of(x).is_float:
+        low, high = (False, True) if x.dtype == bool else (dtype_of(x).lowest, dtype_of(x).largest)
     result = Bounded.exact(pick(x, axes, keepdims=keep, initial=low if pick is np.max else high))
     no_elements = any(x.shape[axis] == 0 for axis in axes)
     return result.leave_open("the extreme of no elements", no_elements, may_raise=True)
@@ -226,7 +225,7 @@ def cumsum(
     def running(x: Array) -> Array:
         return scan(np.add, x, axis, exclusive, reverse)
 
-    if x.dtype.kind == "f":
+    if dtype_of(x).is_float:
         return fp.sums(running, x, terms=running(np.ones(x.shape)))
     return integer_result(running, x)
 

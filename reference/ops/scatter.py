@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
@@ -34,7 +35,7 @@ def sum_rows(fp: Arithmetic, rows: Array, targets: Array, count: int) -> Bounded
         np.add.at(sums, places, terms.ravel())
         return sums.reshape(count, *rows.shape[1:])
 
-    if rows.dtype.kind == "f":
+    if dtype_of(rows).is_float:
         return fp.sums(total, rows, terms=total(np.ones(rows.shape)))
     return Bounded.exact(total(rows)) if rows.dtype == bool else integer_result(total, rows)
 

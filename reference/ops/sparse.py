@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
@@ -174,7 +175,7 @@ def sparse_segment_sum(
     fp: Arithmetic, data: Array, indices: Indices, segmentIds: Indices
 ) -> Bounded:
     sizes = _segment_sizes(data, indices, segmentIds)
-    if data.dtype.kind != "f":
+    if not dtype_of(data).is_float:
         return integer_result(lambda rows: _by_segment(rows, sizes), data[indices])
     return fp.sums(lambda rows: _by_segment(rows, sizes), data[indices], terms=sizes)
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import DTYPES, Array
+from ...core.dtypes import DTYPES, dtype_of
+from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
@@ -65,9 +66,9 @@ _exact("LogicalNot", np.logical_not, *BOOL)
 def _chosen_by_sign(x: Array, value: Any) -> Bounded:
     """A processor that reads a subnormal as zero may still copy it through unchanged."""
     result = Bounded.exact(value)
-    if x.dtype.kind != "f":
+    if not dtype_of(x).is_float:
         return result
-    subnormal = (x != 0) & (np.abs(x) < np.finfo(x.dtype).smallest_normal)
+    subnormal = (x != 0) & (np.abs(x) < dtype_of(x).tiny)
     return result.leave_open("subnormal flushed to zero", subnormal)
 
 
@@ -83,17 +84,17 @@ def sign(x: Array) -> Bounded:
 
 @op("Abs", one_tensor(), NUMERIC)
 def absolute(x: Array) -> Bounded:
-    return Bounded.exact(np.abs(x)) if x.dtype.kind == "f" else integer_result(np.abs, x)
+    return Bounded.exact(np.abs(x)) if dtype_of(x).is_float else integer_result(np.abs, x)
 
 
 @op("Neg", one_tensor(), NUMERIC)
 def negative(x: Array) -> Bounded:
-    return Bounded.exact(-x) if x.dtype.kind == "f" else integer_result(np.negative, x)
+    return Bounded.exact(-x) if dtype_of(x).is_float else integer_result(np.negative, x)
 
 
 @op("Square", one_tensor(), NUMERIC, bound="one rounding")
 def square(fp: Arithmetic, x: Array) -> Bounded:
-    return fp.mul(x, x) if x.dtype.kind == "f" else integer_result(np.square, x)
+    return fp.mul(x, x) if dtype_of(x).is_float else integer_result(np.square, x)
 
 
 @op("Reciprocal", one_tensor(), bound="the model's division")
@@ -147,7 +148,7 @@ def _clip_traits(case: Case) -> Iterator[str]:
 @op("ClipByValue", _clip_calls, NUMERIC, bound="the rounding of the limits", traits=_clip_traits)
 def clip_by_value(fp: Arithmetic, x: Array, *, clipValueMin: float, clipValueMax: float) -> Bounded:
     require(clipValueMin <= clipValueMax, "attrs.clipValueMin: must not exceed clipValueMax")
-    if x.dtype.kind != "f":
+    if not dtype_of(x).is_float:
         limits = np.array([clipValueMin, clipValueMax])
         require((limits == np.floor(limits)).all(), "attrs: the limits of integers must be whole")
         return Bounded.exact(np.clip(x.astype(float), clipValueMin, clipValueMax).astype(x.dtype))
@@ -158,16 +159,15 @@ def clip_by_value(fp: Arithmetic, x: Array, *, clipValueMin: float, clipValueMax
 
 def converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
     """`x` in another dtype: floats truncate towards zero, and anything but zero is true."""
-    target = DTYPES[dtype]
-    if target.kind == "f" and x.dtype != target:
+    row, target = DTYPES[dtype], DTYPES[dtype].numpy
+    if row.is_float and x.dtype != target:
         exact = x.astype(target) == x.astype(np.float64)
         rounded = Arithmetic(fp.model, dtype).result(x.astype(np.float64), 0.0)
         return choose(exact, Bounded.exact(x.astype(target)), rounded)
-    if target.kind in "iu" and x.dtype.kind != "b":
-        limits = np.iinfo(target)
-        whole = np.trunc(x.astype(np.float64)) if x.dtype.kind == "f" else x
-        fits = (whole >= limits.min) & (whole < limits.max + 1)
-        value = np.where(fits | (x.dtype.kind != "f"), whole, 0).astype(target)
+    if row.is_integer and not dtype_of(x).is_bool:
+        whole = np.trunc(x.astype(np.float64)) if dtype_of(x).is_float else x
+        fits = (whole >= row.lowest) & (whole < row.largest + 1)
+        value = np.where(fits | (not dtype_of(x).is_float), whole, 0).astype(target)
         return Bounded.exact(value).leave_open("cast of an out-of-range value", ~fits)
     return Bounded.exact(x.astype(target))
 
@@ -185,10 +185,10 @@ _CASTS = (*ANY, "complex64")
 def cast(
     fp: Arithmetic, x: Array, *, dtype: Literal["float32", "int32", "bool", "complex64"] = "float32"
 ) -> Bounded:
-    if x.dtype.kind == "c" and dtype != "complex64":
+    if dtype_of(x).is_complex and dtype != "complex64":
         subnormal = (x.real != 0) & (np.abs(x.real) < fp.tiny)  # whatever the other part is
         return converted(fp, x.real, dtype).leave_open("subnormal flushed to zero", subnormal)
-    if x.dtype.kind != "c" and dtype == "complex64":
+    if not dtype_of(x).is_complex and dtype == "complex64":
         real = converted(fp, x, "float32")
         return Bounded(real.value.astype(np.complex128), dtype, real.error)
     return converted(fp, x, dtype)

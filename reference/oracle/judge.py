@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
+from ...core.dtypes import DTYPES, dtype_name, dtype_of
 from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
-from ...core.tensors import DTYPES, Array, dtype_name, identical
+from ...core.tensors import Array, identical
 from ..bounds.bounded import Bounded
 from ..op import Op
 
@@ -72,10 +73,10 @@ def _agrees(want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict) 
     unjudged = np.isinf(want.error)
     if unjudged.any():
         verdict.unjudged += int(np.broadcast_to(unjudged, have.shape).sum())
-    if have.dtype.kind == "c":
+    if dtype_of(have).is_complex:
         right = _near(want.value.real, want.error, have.real, verdict)
         right = right & _near(want.value.imag, want.error, have.imag, verdict)
-    elif have.dtype.kind == "f":
+    elif dtype_of(have).is_float:
         right = _near(want.value, want.error, have, verdict)
     else:
         right = np.asarray(have == want.value)
@@ -92,8 +93,7 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     right = np.asarray(distance <= error)
     if not distance.any():
         return right
-    limits = np.finfo(have.dtype)
-    tiny, largest = float(limits.smallest_normal), float(limits.max)
+    tiny, largest = dtype_of(have).tiny, dtype_of(have).largest
     size = np.abs(value)
     normal = size >= tiny
     # Where the bound is zero this is 0/0, which fmax passes over.
@@ -136,9 +136,9 @@ def _excuses(
     op: Op, case: Case, model: NumericModel, index: int, want: Bounded, got: Sequence[Array]
 ) -> Iterator[tuple[str, Any]]:
     yield from ((part.reason, part.where) for part in want.open)
-    floats = {name: array for name, array in case.inputs.items() if array.dtype.kind in "fc"}
+    floats = {name: array for name, array in case.inputs.items() if dtype_of(array).is_inexact}
     constants: list[Any] = [value for value in case.attrs.values() if isinstance(value, float)]
-    is_float = DTYPES[want.dtype].kind in "fc"
+    is_float = DTYPES[want.dtype].is_inexact
     for present, test, reason in (
         (model.has_nan, np.isnan, "NaN, which the numeric model lacks"),
         (model.has_infinity, np.isinf, "infinity, which the numeric model lacks"),
@@ -156,7 +156,7 @@ def _excuses(
             excused = _agrees(other, got[index], got, Verdict())
             if reason == FLUSHED:
                 # A comparison may flush its operands, and still select one of them as it was.
-                seen = [_flushed(array) if array.dtype.kind == "f" else array for array in got]
+                seen = [_flushed(array) if dtype_of(array).is_float else array for array in got]
                 excused = excused | _agrees(other, seen[index], seen, Verdict())
             for part in other.open:
                 excused = excused | part.where
@@ -166,10 +166,10 @@ def _excuses(
 
 
 def _flushed(array: Array) -> Array:
-    if array.dtype.kind == "c":
+    if dtype_of(array).is_complex:
         parts = np.stack([_flushed(array.real), _flushed(array.imag)], -1)
         return parts.view(array.dtype)[..., 0]
-    return np.where(np.abs(array) < np.finfo(array.dtype).smallest_normal, array * 0, array)
+    return np.where(np.abs(array) < dtype_of(array).tiny, array * 0, array)
 
 
 def _lookalikes(

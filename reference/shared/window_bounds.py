@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import ULP, Arithmetic, Operand
 from ..bounds.bounded import Bounded
@@ -142,7 +143,7 @@ def filter_gradient(
 
 def lowest(x: Array) -> Any:
     """The padding of a maximum."""
-    return -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    return -np.inf if dtype_of(x).is_float else dtype_of(x).lowest
 
 
 def only_padding(windows: Windows) -> Array:
@@ -160,9 +161,9 @@ def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
 
 def open_subnormal_ties(result: Bounded, x: Array, maxima: Array, windows: Windows) -> Bounded:
     """A processor may compare subnormals as zeros, yet hand the one it picks on unchanged."""
-    if x.dtype.kind != "f":
+    if not dtype_of(x).is_float:
         return result
-    tiny = np.finfo(x.dtype).smallest_normal
+    tiny = dtype_of(x).tiny
     if not (subnormal := (x != 0) & (np.abs(x) < tiny)).any():
         return result
     tied = patches(subnormal, windows, False).any(-2) & (np.abs(maxima) < tiny)
@@ -201,5 +202,5 @@ def average_pool(
     magnitude = np.where(np.isfinite(seen), np.abs(seen), 0.0).sum(-2)
     error = averaging_error(fp, math.prod(terms), magnitude / np.maximum(counts, 1))
     result = Bounded(seen.sum(-2) / counts, fp.dtype, error)
-    overflows = magnitude * (1 + fp.gamma(math.prod(terms))) > float(fp.accumulator.max)
+    overflows = magnitude * (1 + fp.gamma(math.prod(terms))) > fp.accumulator.largest
     return result.unjudged(overflows).leave_open(ONLY_PADDING, counts == 0, may_raise=True)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...backends.tfjs.releases import required_methods
+from ...core.dtypes import dtype_name
 from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
 from ...core.results import FORMAT
-from ...core.tensors import Array, dtype_name
+from ...core.tensors import Array
 from ...harness.checks.guard import library_versions
 from ...harness.checks.models.envelope import DESCRIPTION
 from ...harness.checks.models.reference_run import ModelCase

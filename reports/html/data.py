@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 import numpy as np
 
+from ...core.dtypes import dtype_name
 from ...core.results import Finding, Result, Run
-from ...core.tensors import Array, dtype_name
+from ...core.tensors import Array
 from ..evidence import Output, comparable, distance, judged_outputs
 from ..text.findings import replay_command
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from ...backends.catalog import BackendSpec, parse_backend
 from ...core.case import Case
+from ...core.dtypes import dtype_name, dtype_of
 from ...core.errors import UsageError, one_line
 from ...core.results import BackendInfo, Finding, Result, Run
 from ...core.settings.options import Settings
-from ...core.tensors import Array, dtype_name, tensor_to_json, to_bytes
+from ...core.tensors import Array, tensor_to_json, to_bytes
 from ..evidence import completed, judged_outputs
 from ..templating import render
 
@@ -164,7 +165,7 @@ def _py(value: Any) -> str:
         return ascii(value)
     if value.dtype == object:
         flat = f'np.array({_py(value.ravel().tolist())}, "object")'
-    elif value.dtype.kind == "c":
+    elif dtype_of(value).is_complex:
         flat = f'np.array({_py(_js_values(value))}, "float32").view("complex64")'
     else:
         flat = f'np.array({_py(_js_values(value))}, "{value.dtype.name}")'

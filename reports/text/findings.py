@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...core.dtypes import dtype_name
 from ...core.errors import one_line
 from ...core.results import Finding, Result, Run
 from ...core.settings.options import Settings
-from ...core.tensors import Array, dtype_name
+from ...core.tensors import Array
 
 _SHOWN = 16  # elements
 

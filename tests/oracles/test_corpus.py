@@ -9,9 +9,9 @@ import pytest
 from helpers import ROOT, tfjs
 from tensorflow_oracle import NoAnswer, all_calls, answer
 
+from kernelproof.core.dtypes import DTYPES
 from kernelproof.core.numerics import GLSL, LIBRARY, WGSL
 from kernelproof.core.settings.options import Settings
-from kernelproof.core.tensors import DTYPES
 from kernelproof.harness.checks.replay import load_case, replay_case
 from kernelproof.harness.session import Session
 from kernelproof.reference.oracle.judge import judge
@@ -90,7 +90,7 @@ def shows_a_fault(seen, prepared, model):
         dtype, shape = output["dtype"], output["shape"]
         values = np.array(output["values"], object if dtype == "string" else float)
         values = values.view(complex) if dtype == "complex64" else values
-        typed = values.astype(DTYPES[dtype])
+        typed = values.astype(DTYPES[dtype].numpy)
         if typed.size != np.prod(shape) or (dtype in ("bool", "int32") and (typed != values).any()):
             return True
         got.append(typed.reshape(shape))

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ....core.case import Case
+from ....core.dtypes import DTYPES, dtype_name, dtype_of
 from ....core.mismatch import Mismatch
 from ....core.numerics import NumericModel
-from ....core.tensors import Array, dtype_name
+from ....core.tensors import Array
 from ....models.model import Machine, Tensor, Tensors
 from ....reference.bounds.bounded import Bounded
 from ....reference.registry import get_op
@@ -45,10 +46,10 @@ class Perturbed(Machine):
 
     def _disturbed(self, output: Bounded, summed: bool) -> Array:
         result = output.rounded()
-        if result.dtype.kind in "fc" and result.size and np.any(output.error):
+        if dtype_of(result).is_inexact and result.size and np.any(output.error):
             noise = self._rng.random(result.shape, np.float32) * (2 * GAIN) - GAIN
             result = np.asarray(result + _amplitude(output, result, summed) * noise, result.dtype)
-        for part in output.open if result.dtype.kind in "fiu" else ():
+        for part in output.open if dtype_of(result).is_real else ():
             result = np.where(part.where, np.abs(result) * 2 + 1, result)  # it may be anything
         return result
 
@@ -125,7 +126,7 @@ def _filled(x: Array) -> Array:
 
 
 def _is_dense(x: Array) -> bool:
-    return x.dtype.kind == "f" and x.size >= _DENSE_SIZE and bool(_filled(x).mean() > 0.5)
+    return dtype_of(x).is_float and x.size >= _DENSE_SIZE and bool(_filled(x).mean() > 0.5)
 
 
 def _is_blank(x: Array) -> bool:
@@ -138,7 +139,7 @@ def _tolerance(value: Array, others: Sequence[object]) -> float | None:
     for other in others:
         if not isinstance(other, np.ndarray) or other.shape != value.shape:
             return None
-        if value.dtype.kind not in "fc":
+        if not dtype_of(value).is_inexact:
             if not np.array_equal(other, value):
                 return None
             continue
@@ -151,7 +152,7 @@ def _tolerance(value: Array, others: Sequence[object]) -> float | None:
     largest = float(np.abs(value[finite]).max(initial=0))
     if spread > _JUMP * largest:
         return None
-    return max(MULTIPLE * spread, _FLOOR * largest, float(np.finfo(np.float32).smallest_normal))
+    return max(MULTIPLE * spread, _FLOOR * largest, DTYPES["float32"].tiny)
 
 
 def _difference(have: Array, want: Array, tolerance: float) -> tuple[float, str]:

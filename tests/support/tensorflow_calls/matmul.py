@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from .windows import activate
+from kernelproof.models.tfjs.layer import activate
 
 
 def _product(a, b, transposeA, transposeB, **fusion):

@@ -1,0 +1,67 @@
+"""The table of dtypes. Only this file asks NumPy what class a dtype is of, or for its limits."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    """The limits of a complex dtype are those of each part."""
+
+    name: str
+    numpy: np.dtype[Any]
+    is_float: bool = False
+    is_complex: bool = False
+    is_inexact: bool = False  # either of those
+    is_integer: bool = False
+    is_bool: bool = False
+    is_string: bool = False
+    lowest: float = 0  # an int for an integer dtype, as is `largest`
+    largest: float = 1
+    tiny: float = 0  # the smallest normal number
+    eps: float = 0  # the distance from 1 to the next number
+
+    @property
+    def is_real(self) -> bool:
+        return self.is_float or self.is_integer
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.is_real or self.is_complex or self.is_bool
+
+
+@cache
+def describe_dtype(dtype: np.dtype[Any]) -> DType:
+    """Return a NumPy dtype's row. A wrong answer may have one that DTYPES lacks."""
+    if dtype.kind in "USO":
+        return DType("string", np.dtype(object), is_string=True)
+    row = DType(dtype.name, dtype, is_bool=dtype.kind == "b")
+    if dtype.kind in "iu":
+        ends = np.iinfo(dtype)
+        return replace(row, is_integer=True, lowest=int(ends.min), largest=int(ends.max))
+    if dtype.kind not in "fc":
+        return row
+    limits, real = np.finfo(dtype), dtype.kind == "f"
+    row = replace(row, is_inexact=True, is_float=real, is_complex=not real, eps=float(limits.eps))
+    largest, tiny = float(limits.max), float(limits.smallest_normal)
+    return replace(row, lowest=-largest, largest=largest, tiny=tiny)
+
+
+def dtype_of(tensor: Any) -> DType:
+    return describe_dtype(tensor.dtype)
+
+
+def dtype_name(tensor: Any) -> str:
+    return describe_dtype(tensor.dtype).name
+
+
+_NUMPY_NAMES = (
+    *("float16", "float32", "float64", "complex64", "bool"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "object"),
+)
+DTYPES = {row.name: row for row in (describe_dtype(np.dtype(name)) for name in _NUMPY_NAMES)}
+# A backend gets cases of these in ops that also take numbers only if its `extra_dtypes` names them.
+EXTRA_DTYPES = frozenset({"complex64", "string"})
