@@ -1,6 +1,7 @@
-"""What a backend may offer beyond `ops` and `run`. Each brings further rules into force."""
+"""What a backend may offer beyond `Backend`. It declares each by defining all of its methods."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from ..core.tensors import Array
@@ -31,3 +32,37 @@ class Packaged(Protocol):
 
     def installed_conflict(self) -> str | None:
         """The same for all that are installed, loaded or not."""
+
+
+@runtime_checkable
+class Restartable(Protocol):
+    """An adapter whose runtime lives in another process, which is quicker to replace than it."""
+
+    def restart_runtime(self) -> None:
+        """Let the next call meet a runtime that has run nothing."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """How much of a device a piece of work took."""
+
+    peak_bytes: int
+    largest_buffer_bytes: int
+    largest_texture: tuple[int, int] | None  # width and height, of the one with the most texels
+
+
+@runtime_checkable
+class Metered(Protocol):
+    def start_measuring(self) -> None: ...
+    def measured_needs(self) -> Needs: ...
+
+
+@runtime_checkable
+class HoldsModels(DeviceMemory, Protocol):
+    """Device memory that can keep a model's tensors: they have `shape`, `dtype` and `reshape`."""
+
+    def executes_as_it_runs(self) -> bool:
+        """Say whether `execute` does the work of `run`, so that testing one tests the other."""
+
+    def live_buffers(self) -> int: ...
+    def statistics(self) -> Any: ...  # has `programs_compiled` and `peak_buffers`

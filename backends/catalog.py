@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import UsageError, unknown
 from ..core.settings.options import Settings
@@ -15,21 +16,31 @@ ENTRY_POINT = "kernelproof.backends"
 
 @dataclass(frozen=True)
 class Entry:
+    """What is known of a backend before it starts."""
+
     target: str  # "module:Class", or "FILE.py:Class"
-    family: str | None = None  # of the ops that it speaks, if that is known before it starts
+    family: str | None = None  # of the ops that it speaks
     settings: tuple[str, ...] = ()  # passed to its constructor, when set
+    apis: tuple[str, ...] = ("moderngl", "pyopencl")  # those below it that a profile may emulate
+    starts_early: bool = False  # its next worker may start while this one has the device
+    script: str = "python"  # which kind of standalone script shows its faults
 
 
-_TFJS = ("tfjs", "tfjs_load")
+def _built_in(target: str, family: str, *apis: str, **more: Any) -> Entry:
+    return replace(Entry(f"{__package__}.{target}", family, (), apis, starts_early=True), **more)
+
+
+_BROWSER = {"settings": ("tfjs", "tfjs_load"), "script": "browser"}
+_NODE = _BROWSER | {"script": "node", "starts_early": False}  # it restarts its own runtime
 BUILT_IN = {
-    "opencl": Entry(f"{__package__}.opencl.backend:OpenCL", "core"),
-    "opengl": Entry(f"{__package__}.opengl.backend:OpenGL", "core"),
-    "tfjs-cpu": Entry(f"{__package__}.tfjs.node:TfjsCpu", "core", _TFJS),
-    "tfjs-wasm": Entry(f"{__package__}.tfjs.node:TfjsWasm", "core", _TFJS),
-    "tfjs-webgl": Entry(f"{__package__}.tfjs.browser:TfjsWebgl", "core", _TFJS),
-    "tfjs-webgpu": Entry(f"{__package__}.tfjs.browser:TfjsWebgpu", "core", _TFJS),
-    "onnxruntime": Entry(f"{__package__}.onnx.runtime:OnnxRuntime", "onnx"),
-    "openvino": Entry(f"{__package__}.onnx.openvino:OpenVino", "onnx"),
+    "opencl": _built_in("opencl.backend:OpenCL", "core", "pyopencl"),
+    "opengl": _built_in("opengl.backend:OpenGL", "core", "moderngl"),
+    "tfjs-cpu": _built_in("tfjs.node:TfjsCpu", "core", **_NODE),
+    "tfjs-wasm": _built_in("tfjs.node:TfjsWasm", "core", **_NODE),
+    "tfjs-webgl": _built_in("tfjs.browser:TfjsWebgl", "core", "webgl", **_BROWSER),
+    "tfjs-webgpu": _built_in("tfjs.browser:TfjsWebgpu", "core", **_BROWSER),
+    "onnxruntime": _built_in("onnx.runtime:OnnxRuntime", "onnx", script="onnxruntime"),
+    "openvino": _built_in("onnx.openvino:OpenVino", "onnx", script="openvino"),
 }
 
 
@@ -38,9 +49,8 @@ class BackendSpec:
     """All that a worker needs to build a backend."""
 
     argument: str  # as the user wrote it
-    target: str
+    entry: Entry
     options: Mapping[str, str] = field(default_factory=dict)
-    family: str | None = None
     named: bool = True  # False: the class gives the name
     required: bool = True  # False: one of the defaults, which may be absent
     profile: str | None = None
@@ -68,14 +78,12 @@ def select_backends(settings: Settings) -> list[BackendSpec]:
 
 
 def parse_backend(argument: str, settings: Settings, required: bool = True) -> BackendSpec:
-    """NAME, FILE.py[:Class] or MODULE[:Class], each with an optional `:key=value,key=value`."""
+    """Read NAME, FILE.py[:Class] or MODULE[:Class], each with any `:key=value,key=value`."""
     head, options = _split_options(argument)
     named = head in catalog()
     entry = catalog()[head] if named else Entry(_own_target(head))
     inherited = {name: value for name in entry.settings if (value := getattr(settings, name))}
-    return BackendSpec(
-        argument, entry.target, inherited | options, entry.family, named, required, settings.profile
-    )
+    return BackendSpec(argument, entry, inherited | options, named, required, settings.profile)
 
 
 def _split_options(argument: str) -> tuple[str, dict[str, str]]:
@@ -86,8 +94,14 @@ def _split_options(argument: str) -> tuple[str, dict[str, str]]:
     return argument[: found.start()], options
 
 
+def split_target(target: str) -> tuple[str, str]:
+    """Return the module or file of a target, and its class if it names one."""
+    source, _, attribute = target.rpartition(":") if ":" in target else (target, "", "")
+    return source, attribute
+
+
 def _own_target(head: str) -> str:
-    source, _, attribute = head.rpartition(":") if ":" in head else (head, "", "")
+    source, attribute = split_target(head)
     if source.endswith(".py"):
         if not Path(source).is_file():
             raise UsageError(f"{source}: no such backend file; check the path")

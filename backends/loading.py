@@ -10,16 +10,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..core.errors import KernelproofError, Unavailable, UsageError, one_line, unknown
+from ..core.errors import KernelproofError, Unavailable, UsageError, unknown
+from ..core.text import one_line
 from .base import Backend
-from .catalog import BackendSpec, catalog
+from .catalog import BackendSpec, catalog, split_target
 from .onnx.packages import importing, turn_off_telemetry
 
 
 def load_backend(spec: BackendSpec) -> Backend:
     turn_off_telemetry()  # anyone's backend may import a runtime that has some
     try:
-        return _build(_resolve(spec.target), spec)
+        return _build(_resolve(spec.entry.target), spec)
     except KernelproofError:
         raise
     except (Exception, SystemExit) as error:
@@ -37,7 +38,7 @@ def failed_to_start(error: BaseException) -> str:
 
 
 def _resolve(target: str) -> Any:
-    source, _, attribute = target.rpartition(":") if ":" in target else (target, "", "")
+    source, attribute = split_target(target)
     module = (
         _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     )

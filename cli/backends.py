@@ -3,8 +3,9 @@
 import argparse
 import json
 
-from ..core.errors import Exit, one_line
+from ..core.errors import Exit
 from ..core.settings.options import BACKEND_OPTIONS
+from ..core.text import one_line
 from .common import settings_from
 
 
@@ -33,7 +34,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         rows = []
         for name, (info, ops) in found.items():
             versions = ", ".join(f"{key} {value}" for key, value in info.versions.items())
-            about = f"{info.device}{' (software)' * info.software}; {versions}".rstrip("; ")
+            about = f"{info.place}; {versions}".rstrip("; ")
             state = "available" if info.available else "unavailable"
             rows.append([one_line(name), state, ops or "", one_line(info.reason or about, 1000)])
         print(tabulate(rows, ["backend", "state", "ops", "device and versions, or the fix"]))

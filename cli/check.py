@@ -4,8 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..core.errors import Exit, UsageError, one_line
+from ..core.errors import Exit, UsageError
 from ..core.settings.options import positive
+from ..core.text import one_line
 from .common import conclude, declare_backend_options, settings_from
 from .model_options import named_file, named_shape
 
@@ -55,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         case = prepare(arguments.model, settings.seed, shapes, inputs)
         check_writable(out)
         run = write_report(check_everywhere(session, case, _announce), out)
-    print("", render_run(condensed(run), out, settings), "", render_verdicts(run), sep="\n")
+    print("", render_run(condensed(run), out), "", render_verdicts(run), sep="\n")
     sys.stdout.flush()
     if not run.complete:
         raise KeyboardInterrupt

@@ -4,9 +4,10 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from ..core.errors import Exit, one_line
+from ..core.errors import Exit
 from ..core.settings.file import configured
 from ..core.settings.options import BACKEND_OPTIONS, Settings
+from ..core.text import one_line
 
 if TYPE_CHECKING:
     from ..core.results import Run

@@ -12,7 +12,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
-from ..core.errors import Exit, KernelproofError, UsageError, one_line, unknown
+from ..core.errors import Exit, KernelproofError, UsageError, unknown
+from ..core.text import one_line
 
 # Each module has `declare(parser)` and `execute(arguments)`, and imports NumPy only in the latter.
 COMMANDS = {

@@ -5,8 +5,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from ..core.errors import Exit, UsageError, one_line
+from ..core.errors import Exit, UsageError
 from ..core.settings.options import Settings, positive
+from ..core.text import one_line
 from .common import settings_from
 from .model_options import named_file, named_shape
 

@@ -52,11 +52,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
     Session(update.settings if update else settings)
     check_writable(out := Path(settings.out))
     run = write_report(update.search(run_once) if update else run_once(settings), out)
-    print(render_run(run, out, settings))
+    print(render_run(run, out))
     if update:
         print(update.summary())
     if engines[-1].interrupted:
         raise KeyboardInterrupt
-    if engines[-1].faults:
-        raise HarnessError(f"a fault of kernelproof: {engines[-1].faults[0]}")
+    if engines[-1].harness_errors:
+        raise HarnessError(f"a fault of kernelproof: {engines[-1].harness_errors[0]}")
     return conclude(run)

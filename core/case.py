@@ -3,13 +3,17 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from .errors import UsageError
+import numpy as np
+
+from .errors import UsageError, naming
 from .formats.files import read_json
-from .tensors import Array, number_to_json, tensor_from_json, tensor_to_json
+from .formats.records import read_record, read_value
+from .tensors import Array, StoredArray, number_to_json, tensor_to_json
 
 MAX_CASE_BYTES = 128 * 2**20
 
@@ -17,12 +21,12 @@ MAX_CASE_BYTES = 128 * 2**20
 @dataclass(frozen=True, eq=False)
 class Case:
     op: str
-    inputs: Mapping[str, Array]
+    inputs: Mapping[str, StoredArray]
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
-        """How many elements its inputs hold."""
+        """The number of elements in its inputs."""
         return sum(array.size for array in self.inputs.values())
 
     def with_inputs(self, changed: Mapping[str, Array]) -> Self:
@@ -38,23 +42,6 @@ class Case:
             "attrs": {name: _attr_to_json(value) for name, value in self.attrs.items()},
         }
 
-    @classmethod
-    def from_json(cls, data: Any, prefix: str = "") -> Self:
-        if not isinstance(data, dict):
-            where = f"{prefix.rstrip('.')}: " if prefix else ""
-            raise UsageError(f'{where}must be an object with "op", "inputs" and "attrs"')
-        if not isinstance(data.get("op"), str):
-            raise UsageError(f'{prefix}op: must be the name of an op, such as "Add"')
-        if not isinstance(inputs := data.get("inputs"), dict):
-            raise UsageError(f"{prefix}inputs: must be an object of tensors by name")
-        if not isinstance(attrs := data.get("attrs", {}), dict):
-            raise UsageError(f"{prefix}attrs: must be an object of values by name")
-        tensors = {
-            name: tensor_from_json(tensor, f"{prefix}inputs.{name}")
-            for name, tensor in inputs.items()
-        }
-        return cls(data["op"], tensors, attrs)
-
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
 
@@ -65,46 +52,46 @@ def _attr_to_json(value: Any) -> Any:
     return number_to_json(value) if isinstance(value, float) else value
 
 
+def _evidence(data: Any, path: str) -> Any:
+    """Read tensors that are only a record: a wrong answer may have a dtype that no op has."""
+    with suppress(UsageError):
+        return read_value(tuple[StoredArray, ...], data, path)
+
+
 @dataclass(frozen=True, eq=False)
 class CaseFile:
     case: Case
-    expected: tuple[Array, ...] | None = None
-    got: tuple[Array, ...] | None = None
+    expected: tuple[StoredArray, ...] | None = None
+    got: Annotated[tuple[Array, ...] | None, _evidence] = None
     before: tuple[Case, ...] = ()  # earlier calls that the fault needs
+    # For each output, how far from `expected` the judge let each element lie; infinite where any
+    # value will do. A scalar holds for every element.
+    allowed: Annotated[tuple[Array, ...] | None, _evidence] = None
+
+    def allowed_errors(self) -> list[Array]:
+        """Return `allowed` in the outputs' shapes; nothing if it is absent or doesn't fit them."""
+        try:
+            pairs = zip(self.allowed or (), self.expected or (), strict=True)
+            return [np.broadcast_to(error.astype(float), want.shape) for error, want in pairs]
+        except ValueError:
+            return []
 
     def to_json(self) -> dict[str, Any]:
         data = self.case.to_json()
-        for key, tensors in (("expected", self.expected), ("got", self.got)):
-            if tensors is not None:
+        for key in ("expected", "allowed", "got"):
+            if (tensors := getattr(self, key)) is not None:
                 data[key] = [tensor_to_json(tensor) for tensor in tensors]
         if self.before:
             data["before"] = [case.to_json() for case in self.before]
         return data
 
     @classmethod
-    def from_json(cls, data: Any) -> Self:
-        case = Case.from_json(data)
-        if not isinstance(earlier := data.get("before", []), list):
-            raise UsageError("before: must be a list of cases")
-        before = tuple(Case.from_json(item, f"before[{i}].") for i, item in enumerate(earlier))
-        try:
-            got = _tensors(data, "got")
-        except UsageError:
-            got = None  # only a record, and a wrong answer may have a dtype that no op has
-        return cls(case, _tensors(data, "expected"), got, before)
+    def from_json(cls, data: Any, path: str = "") -> Self:
+        case = read_record(Case, data, path)
+        return read_record(cls, data | {"case": None}, path, case=case)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         data = read_json(path, MAX_CASE_BYTES)
-        try:
+        with naming(path):
             return cls.from_json(data)
-        except UsageError as error:
-            raise UsageError(f"{path}: {error}") from None
-
-
-def _tensors(data: dict[str, Any], key: str) -> tuple[Array, ...] | None:
-    if (tensors := data.get(key)) is None:
-        return None
-    if not isinstance(tensors, list):
-        raise UsageError(f"{key}: must be a list of tensors")
-    return tuple(tensor_from_json(tensor, f"{key}[{i}]") for i, tensor in enumerate(tensors))

@@ -1,6 +1,7 @@
 """The errors that end a command with one line, and the exit statuses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import IntEnum
 
@@ -62,8 +63,17 @@ class MalformedShape(Malformed):
     kind = "shape"
 
 
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a file or a field in front of any UsageError raised within."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that isn't in `known`, with the nearest matches."""
+    """Return the error for a name that isn't in `known`, with the nearest matches."""
     by_lowercase = {choice.lower(): choice for choice in known}
     nearest = get_close_matches(name.lower(), by_lowercase, n=3, cutoff=0.5)
     if not nearest and len(by_lowercase) <= 12:
@@ -73,9 +83,3 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     nearest = nearest or get_close_matches(name.lower(), by_lowercase, n=3, cutoff=0)
     matches = ", ".join(by_lowercase[match] for match in nearest)
     return UsageError(f"unknown {what} {name!r}; nearest: {matches}")
-
-
-def one_line(text: object, limit: int = 400) -> str:
-    """`text` on a single line, without control characters, cut to `limit`."""
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))
-    return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Literal
 
 from .errors import unknown
@@ -29,12 +28,12 @@ APPROXIMATE = Accuracy(ulps=8, absolute=2**-20, additive=True)
 _APPROXIMATE_RELATIVE = Accuracy(ulps=8)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class NumericModel:
     """A function that `functions` omits inherits its bound from its textbook formula."""
 
     name: str
-    functions: Mapping[str, Accuracy] = field(default_factory=dict)
+    functions: Mapping[str, Accuracy] = field(default_factory=dict, hash=False)
     other_functions: Accuracy | None = None  # if set, used in place of an inherited bound
     rounding: Literal["nearest", "either"] = "nearest"  # "either" neighbour of the exact result
     accumulator: Literal["float16", "float32"] | None = None  # None: the tensor's own dtype
@@ -95,12 +94,12 @@ GLSL = NumericModel(
     full_range=False,
 )
 
-MODELS = {model.name: model for model in (LIBRARY, OPENCL, GLSL, WGSL)}
+NUMERIC_MODELS = {each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL)}
+MODELS = NUMERIC_MODELS  # its released name
 
 
-@cache
 def in_half_floats(model: NumericModel) -> NumericModel:
-    """The same arithmetic on a device that can only store float16."""
+    """Return the same arithmetic on a device that can only store float16."""
     if model.storage:
         return model
     return replace(model, name=f"{model.name}, stored as float16", storage="float16")
@@ -109,6 +108,6 @@ def in_half_floats(model: NumericModel) -> NumericModel:
 def numeric_model(model: NumericModel | str) -> NumericModel:
     if isinstance(model, NumericModel):
         return model
-    if model not in MODELS:
-        raise unknown("numeric model", str(model), MODELS)
-    return MODELS[model]
+    if model not in NUMERIC_MODELS:
+        raise unknown("numeric model", str(model), NUMERIC_MODELS)
+    return NUMERIC_MODELS[model]

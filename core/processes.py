@@ -1,6 +1,126 @@
-"""Saying how a process ended."""
+"""Starting, watching and ending processes. A port to another operating system changes this file.
 
+As a script, it ends a worker's process tree after the harness has died.
+"""
+
+import os
+import secrets
+import shutil
 import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+# Every process that a worker starts inherits this variable, even one that leaves its group.
+_MARK = "KERNELPROOF_WORKER"
+# A thread in the worker could be starved by a kernel that holds the GIL, so a shell waits for the
+# end of a pipe that only the harness holds, and then runs this file.
+_SENTINEL = 'read -r _ || exec "$@"'
+_PYTHON = (sys.executable, "-P", "-m")
+_STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped halfway is an error
+_TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done seldom
+_OUTPUT_BYTES = 4000
+
+
+class ProcessTree:
+    """A Python module in a process of its own, with all that it starts. None outlives this one."""
+
+    def __init__(self, module: str) -> None:
+        self.output = b""  # the end of what they have printed
+        self._token, self._started = secrets.token_hex(8), time.time()
+        ours, theirs = socket.socketpair()
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            ours.setsockopt(socket.SOL_SOCKET, option, _STALL)
+        self.connection = _blocking(ours.detach())
+        with theirs:
+            self._root = subprocess.Popen(
+                [*_PYTHON, module, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {_MARK: self._token, "PYTHONUNBUFFERED": "1"},
+                start_new_session=True,
+            )
+        reaper = [*_PYTHON, __name__, self._root.pid, self._token, self._started]
+        self._sentinel = subprocess.Popen(
+            ["/bin/sh", "-c", _SENTINEL, "sh", *map(str, reaper)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._root.stdout
+        self._printed = self._root.stdout
+        self._members, self._listed = [psutil.Process(self._root.pid)], time.monotonic()
+
+    def has_message(self, seconds: float) -> bool:
+        """Wait until the connection can be read, or they print something, or time is up."""
+        output = [] if self._printed.closed else [self._printed.fileno()]
+        ready = wait([self.connection, *output], seconds)
+        if output and output[0] in ready:
+            self.output = (self.output + (data := os.read(output[0], 1 << 16)))[-_OUTPUT_BYTES:]
+            if not data:
+                self._printed.close()
+        return self.connection in ready
+
+    def exit_status(self, seconds: float = 0) -> int | None:
+        """Return how the first process ended, if it does within `seconds`."""
+        with suppress(subprocess.TimeoutExpired):
+            self._root.wait(seconds)
+        return self._root.returncode
+
+    def usage(self) -> Iterator[tuple[int, int, float]]:
+        """Yield each process's id, resident bytes and seconds of user time."""
+        if time.monotonic() - self._listed > _TREE_SECONDS:
+            self._listed = time.monotonic()
+            with suppress(psutil.Error):
+                self._members[1:] = self._members[0].children(recursive=True)
+        for process in self._members:
+            with suppress(psutil.Error):
+                yield process.pid, process.memory_info().rss, process.cpu_times().user
+
+    def end(self) -> int:
+        """Kill them all, and return the first one's exit status."""
+        _end_tree(self._root.pid, self._token, self._started)
+        self._sentinel.communicate(b"\n")
+        self.connection.close()
+        self._printed.close()
+        return self._root.wait()
+
+
+def _blocking(descriptor: int) -> Connection:
+    os.set_blocking(descriptor, True)
+    os.set_inheritable(descriptor, False)
+    return Connection(descriptor)
+
+
+def connection_to_parent() -> Connection:
+    """Return the other end of `ProcessTree.connection`, in the module that it started."""
+    return _blocking(int(sys.argv[1]))
+
+
+def _end_tree(leader: int, token: str, started: float) -> None:
+    """Kill the group of `leader`, and whatever carries its token."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            # The slack allows for the coarse clock that process start times come from.
+            if process.create_time() >= started - 5 and process.environ().get(_MARK) == token:
+                for member in (*process.children(recursive=True), process):
+                    with suppress(psutil.Error):
+                        member.kill()
 
 
 def describe_exit(returncode: int) -> str:
@@ -8,3 +128,53 @@ def describe_exit(returncode: int) -> str:
         return f"exited with status {returncode}"
     names = {member.value: member.name for member in signal.Signals}
     return f"was killed by {names.get(-returncode, f'signal {-returncode}')}"
+
+
+def start_server(command: Sequence[str]) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    """Start a program that reads stdin, and replies on a descriptor: its last argument."""
+    reader, writer = os.pipe()
+    process = subprocess.Popen([*command, str(writer)], stdin=subprocess.PIPE, pass_fds=[writer])
+    os.close(writer)
+    return process, os.fdopen(reader, "rb")
+
+
+def run_program(command: Sequence[str], folder: Path) -> tuple[int, str]:
+    """Run a program to its end, and return its exit status and its stderr."""
+    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+    return done.returncode, done.stderr.decode(errors="replace")
+
+
+@contextmanager
+def environment(**variables: object) -> Iterator[None]:
+    """Set these variables for the processes that start meanwhile."""
+    previous = os.environ.copy()
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(previous)
+
+
+@contextmanager
+def scratch_folder(purpose: str) -> Iterator[Path]:
+    """Make a temporary folder. A killed worker can't remove its own, so the next one does."""
+    from filelock import FileLock  # slow to import, and few workers need it
+
+    prefix = f"kernelproof-{purpose}-{os.getuid()}-"
+    for claim in Path(tempfile.gettempdir()).glob(f"{prefix}*/claimed"):
+        with suppress(OSError), FileLock(claim, timeout=0):
+            shutil.rmtree(claim.parent)
+    temporary = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+    with temporary as folder, FileLock(claim := Path(folder, "new")):
+        claim.rename(claim.with_name("claimed"))  # only now, so that no one sees it unlocked
+        yield claim.parent
+
+
+def may_have_gpu() -> bool:
+    nodes = ("dri/renderD*", "nvidia[0-9]*", "dxg")
+    return sys.platform != "linux" or any(any(Path("/dev").glob(node)) for node in nodes)
+
+
+if __name__ == "__main__":
+    _end_tree(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]))

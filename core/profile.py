@@ -1,41 +1,52 @@
-"""Device profiles: the limits and faults of a weak or failing device."""
+"""Device profiles: the limits and injected failures of a weak or failing device."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
+
+from .formats.records import rule
+from .text import joined
 
 SWEEP: Literal["sweep"] = "sweep"
-Point: TypeAlias = int | Literal["sweep"]  # which call fails, counted from 1
+# Which call fails, counted from 1.
+Point: TypeAlias = Annotated[
+    int | Literal["sweep"],
+    rule(f'a whole number from 1 up, or "{SWEEP}"', lambda at: at == SWEEP or _is_count(at)),
+]
+Count: TypeAlias = Annotated[int, rule("a whole number from 1 up", lambda n: _is_count(n))]
+_NAME = rule("some text", lambda name: isinstance(name, str) and name.strip())
+_VERSION = rule("0, 1 or 2", lambda version: type(version) is int and 0 <= version <= 2)
+_SIZE = rule("a number above zero", lambda size: type(size) in (int, float) and 0 < size < 2**31)
 
-# A limit holds for a worker's whole life. A fault strikes one call, and only in a trial.
+# A limit holds for a worker's whole life. An injection makes one call fail, and only in a trial.
 LIMITS = ("max_texture_size", "max_texture_units", "webgl_version", "half_float", "memory_mb")
-FAULTS = ("fail_allocation", "fail_link", "lose_context")
+INJECTIONS = ("fail_allocation", "fail_link", "lose_context")
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 1 <= value <= 2**31
 
 
 @dataclass(frozen=True)
 class Profile:
-    name: str
-    max_texture_size: int | None = None
-    max_texture_units: int | None = None
-    webgl_version: int | None = None
+    name: Annotated[str, _NAME]
+    max_texture_size: Count | None = None
+    max_texture_units: Count | None = None
+    webgl_version: Annotated[int | None, _VERSION] = None
     half_float: bool | None = None
-    memory_mb: float | None = None
+    memory_mb: Annotated[float | None, _SIZE] = None
     fail_allocation: Point | None = None
     fail_link: Point | None = None
     lose_context: Point | None = None
-    flags: Mapping[str, bool | float] = field(default_factory=dict)  # set in TensorFlow.js
+    flags: Mapping[str, Any] = field(default_factory=dict)  # set in TensorFlow.js
     ignored: tuple[str, ...] = ()  # flags of a dump that nothing emulates
     remark: str = ""
 
     @property
     def parts(self) -> tuple[str, ...]:
         """The fields that ask for something."""
-        asked = tuple(name for name in (*LIMITS, *FAULTS) if getattr(self, name) is not None)
+        asked = tuple(name for name in (*LIMITS, *INJECTIONS) if getattr(self, name) is not None)
         return (*asked, "flags") if self.flags else asked
-
-    @property
-    def faults(self) -> dict[str, Point]:
-        return {name: getattr(self, name) for name in FAULTS if name in self.parts}
 
     @property
     def memory_bytes(self) -> int | None:
@@ -51,8 +62,8 @@ class Emulated:
     unknown_flags: tuple[str, ...] = ()  # that this release of TensorFlow.js lacks
 
     @property
-    def faults(self) -> dict[str, Point]:
-        return {name: at for name, at in self.profile.faults.items() if name in self.applied}
+    def injections(self) -> dict[str, Point]:
+        return {name: getattr(self.profile, name) for name in INJECTIONS if name in self.applied}
 
     @property
     def not_applied(self) -> tuple[str, ...]:
@@ -60,7 +71,7 @@ class Emulated:
         return (*parts, *self.unknown_flags, *self.profile.ignored)
 
     def describe(self, device: str) -> str:
-        """A verdict names its device, so the device's name says what was emulated."""
+        """Return the device's name with what was emulated, since a verdict names its device."""
         profile = self.profile
         told = f"{device}, {'under' if self.applied else 'NOT under'} the profile {profile.name}"
         remarks = [profile.remark]
@@ -68,7 +79,7 @@ class Emulated:
             remarks = ["it doesn't apply to this backend"]
         elif self.not_applied:
             remarks.append(f"not emulated: {', '.join(self.not_applied)}")
-        return f"{told} [{'; '.join(filter(None, remarks))}]" if any(remarks) else told
+        return f"{told} [{joined(*remarks)}]" if any(remarks) else told
 
     def to_json(self) -> dict[str, object]:
         return {

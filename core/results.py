@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 from .case import CaseFile
-from .errors import Exit, UsageError
+from .errors import Exit, UsageError, naming
 from .formats.files import read_json
-from .formats.records import checked_fields
+from .formats.records import read_record, read_value, require_format
 from .settings.options import SUITES
 
+if TYPE_CHECKING:
+    from .baseline.entries import Known
+
 FORMAT = 1
+WRONG_ANSWERS = ("value", "shape", "dtype")
 KINDS = (
-    *("value", "shape", "dtype", "error", "crash", "timeout"),
+    *(*WRONG_ANSWERS, "error", "crash", "timeout"),
     *("leak", "state", "flaky", "contract", "missing", "slow"),
 )
 
@@ -41,7 +46,7 @@ def _to_json(record: Any, *omitted: str) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no infinity, so such numbers are written as in a case file."""
+    """Return `value` with the numbers that JSON lacks written as in a case file."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -63,8 +68,13 @@ class Finding:
     known: bool = False
     reason: str = ""  # from the baseline
     link: str = ""
-    witness: CaseFile | None = field(default=None, compare=False)  # what `case` holds
+    # What `case` holds.
+    witness: Annotated[CaseFile | None, CaseFile.from_json] = field(default=None, compare=False)
     script: str | None = None  # shows the fault without kernelproof; lies beside `case`
+
+    def known_as(self, cause: "Known | Finding | None") -> Self:
+        """Return it marked as known, with the reason of `cause`; unchanged if there is none."""
+        return replace(self, known=True, reason=cause.reason, link=cause.link) if cause else self
 
     def to_json(self, *, witness: bool = False) -> dict[str, Any]:
         data = _to_json(self, "witness")
@@ -72,9 +82,10 @@ class Finding:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        given = checked_fields(cls, data, defaults={"op": None})
-        given["witness"] = CaseFile.from_json(data["witness"]) if data.get("witness") else None
-        return cls(**given)
+        return read_record(cls, data, op=None)
+
+
+Findings: TypeAlias = tuple[Annotated[Finding, partial(read_record, Finding, op=None)], ...]
 
 
 @dataclass(frozen=True)
@@ -86,9 +97,9 @@ class Result:
     subject: str
     status: Status
     cases: int = 0  # that the backend was given, without those used for shrinking
-    findings: tuple[Finding, ...] = ()
-    notes: tuple[Finding, ...] = ()
-    fixed: tuple[Finding, ...] = ()  # baseline entries whose witness now passes
+    findings: Findings = ()
+    notes: Findings = ()
+    fixed: Findings = ()  # baseline entries whose witness now passes
     message: str = ""  # why, for a status that has no findings
     declined: Mapping[str, int] = field(default_factory=dict)  # cases, by the backend's reason
     skipped: int = 0  # cases not run, because they would crash or hang it again
@@ -111,14 +122,11 @@ class Result:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        given = checked_fields(cls, data)
-        for key in ("findings", "notes", "fixed"):
-            given[key] = tuple(map(Finding.from_json, given.get(key, ())))
-        return cls(**given)
+        return read_record(cls, data)
 
 
 def in_order(results: Iterable[Result]) -> tuple[Result, ...]:
-    """In an order that doesn't depend on how the work was spread."""
+    """Sort the rows into an order that doesn't depend on how the work was spread."""
     ranks = {suite: rank for rank, suite in enumerate(SUITES)}
     return tuple(
         sorted(results, key=lambda r: (ranks.get(r.suite, len(ranks)), r.subject, r.backend))
@@ -143,12 +151,13 @@ class BackendInfo:
     untested: tuple[str, ...] = ()  # kernels that it has and the registry lacks
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def place(self) -> str:
+        """The device, as a verdict names it."""
+        return f"{self.device} (software)" if self.software else self.device
+
     def to_json(self) -> dict[str, Any]:
         return _to_json(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**checked_fields(cls, data))
 
 
 @dataclass(frozen=True)
@@ -192,30 +201,14 @@ class Run:
     @classmethod
     def read(cls, path: Path) -> Self:
         data = read_json(path)
-        if not isinstance(data, dict) or type(data.get("format")) is not int:
-            raise UsageError(f'{path}: not a kernelproof results file (it has no "format")')
-        if data["format"] > FORMAT:
-            raise UsageError(
-                f"{path}: format {data['format']} is newer than this release reads "
-                f"({FORMAT}); upgrade kernelproof"
-            )
+        with naming(path):
+            require_format(data, FORMAT, 'not a kernelproof results file (it has no "format")')
         try:
-            return cls._from_json(data)
+            read_value(tuple[Any, ...], data.get("results"), "results")
+            read_value(Mapping[str, Any], data.get("backends"), "backends")
+            run = read_record(cls, data)
+            read_value(tuple[Any, ...], run.settings.get("suites") or (), "settings.suites")
         except UsageError as error:
             raise UsageError(f"{path}: damaged results file ({error}); run again") from None
-
-    @classmethod
-    def _from_json(cls, data: dict[str, Any]) -> Self:
-        given = checked_fields(cls, data, required=("backends", "results"))
-        backends = {name: BackendInfo.from_json(info) for name, info in given["backends"].items()}
-        results = []
-        for index, row in enumerate(given["results"]):
-            try:
-                results.append(Result.from_json(row))
-            except UsageError as error:
-                raise UsageError(f"results[{index}]: {error}") from None
-            backends.setdefault(results[-1].backend, BackendInfo(available=True))
-        if not isinstance(given.get("settings", {}).get("suites") or [], list):
-            raise UsageError('"suites" must be a list')
-        given.update(backends=backends, results=tuple(results))
-        return cls(**given)
+        unlisted = (row.backend for row in run.results if row.backend not in run.backends)
+        return replace(run, backends={**run.backends, **dict.fromkeys(unlisted, BackendInfo(True))})

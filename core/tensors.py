@@ -5,13 +5,15 @@ A string tensor is an object array of `str`. Bytes that aren't UTF-8 appear as l
 """
 
 import math
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .dtypes import DTYPES, DType, dtype_name, dtype_of
 from .errors import UsageError
+from .formats.records import NON_FINITE, at_least, one_of, read_record, refuse, rule
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -19,11 +21,9 @@ Shape: TypeAlias = tuple[int, ...]
 MAX_RANK = 32
 MAX_ELEMENTS = 2**28
 
-NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
-
 
 def as_tensor(value: Any) -> Array:
-    """`value` as an array, with any text in the form that string tensors have."""
+    """Return `value` as an array, with any text in the form that string tensors have."""
     array = np.asarray(value)
     if not dtype_of(array).is_string:
         return array
@@ -40,10 +40,20 @@ def to_bytes(text: str) -> bytes:
 
 
 def identical(a: Array, b: Array) -> bool:
-    """Whether two tensors are the same bit for bit."""
+    """Say whether two tensors are the same bit for bit."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     return bool(a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
+
+
+@np.errstate(all="ignore")
+def distance(a: Array, b: Array) -> Array:
+    """Return how far apart each pair of elements is. NaN is infinitely far from all but NaN."""
+    if dtype_of(a).is_complex or dtype_of(b).is_complex:
+        return np.asarray(np.maximum(distance(a.real, b.real), distance(a.imag, b.imag)))
+    gap = 1.0 if dtype_of(a).is_string else np.abs(a.astype(np.float64) - b.astype(np.float64))
+    gap = np.where(gap > 0, gap, np.where(gap == 0, 1.0, np.inf))  # float64 merges large integers
+    return np.where((a == b) | ((a != a) & (b != b)), 0.0, gap)
 
 
 def number_to_json(number: float) -> float | str:
@@ -62,50 +72,46 @@ def tensor_to_json(array: Array) -> dict[str, Any]:
     return {"dtype": dtype_name(array), "shape": list(array.shape), "values": values}
 
 
-def tensor_from_json(data: Any, field: str) -> Array:
-    """The tensor that `data` describes. An error names `field`."""
-    if not isinstance(data, dict):
-        raise UsageError(f'{field}: must be an object with "dtype", "shape" and "values"')
-    dtype, shape, values = data.get("dtype"), data.get("shape"), data.get("values")
-    if not isinstance(dtype, str) or dtype not in DTYPES:
-        raise UsageError(f"{field}.dtype: must be one of {', '.join(DTYPES)}, not {dtype!r}")
-    if not isinstance(shape, list) or not all(type(size) is int and size >= 0 for size in shape):
-        raise UsageError(f"{field}.shape: must be a list of whole numbers, none negative")
+@dataclass(frozen=True)
+class _Written:
+    dtype: Annotated[str, one_of(*DTYPES)]
+    shape: tuple[Annotated[int, at_least(0)], ...]
+    values: Annotated[list[Any], rule("a flat list", lambda values: isinstance(values, list))]
+
+
+def tensor_from_json(data: Any, path: str) -> Array:
+    """Return the tensor that `data` describes. An error names `path`."""
+    written = read_record(_Written, data, path)
+    shape, values, is_complex = list(written.shape), written.values, written.dtype == "complex64"
     if len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
-        raise UsageError(
-            f"{field}.shape: past the limit of {MAX_RANK} axes and {MAX_ELEMENTS} elements"
-        )
-    if not isinstance(values, list):
-        raise UsageError(f"{field}.values: must be a flat list")
-    parts = 2 if dtype == "complex64" else 1
-    if len(values) != (count := parts * math.prod(shape)):
-        raise UsageError(f"{field}.values: shape {shape} needs {count} values, not {len(values)}")
-    element = DTYPES["float32" if parts == 2 else dtype]
-    items = [_element(value, element, field, index) for index, value in enumerate(values)]
+        limit = f"{MAX_RANK} axes and {MAX_ELEMENTS} elements"
+        raise UsageError(f"{path}.shape: past the limit of {limit}")
+    if len(values) != (count := (2 if is_complex else 1) * math.prod(shape)):
+        raise UsageError(f"{path}.values: shape {shape} needs {count} values, not {len(values)}")
+    element = DTYPES["float32" if is_complex else written.dtype]
+    items = [_element(value, element, path, index) for index, value in enumerate(values)]
     array = np.array(items, dtype=element.numpy)
-    return (array.view(np.complex64) if parts == 2 else array).reshape(shape)
+    return (array.view(np.complex64) if is_complex else array).reshape(shape)
 
 
-def _element(value: Any, dtype: DType, field: str, index: int) -> Any:
+StoredArray: TypeAlias = Annotated[Array, tensor_from_json]
+
+
+def _element(value: Any, dtype: DType, path: str, index: int) -> Any:
     number = isinstance(value, int | float)
     if dtype.is_float:
         if isinstance(value, str) and value in NON_FINITE:
             return NON_FINITE[value]
         # The slack admits the shortest decimal of the largest value, which may lie above it.
         limit = dtype.largest * (1 + dtype.eps / 4)
-        if number and (not abs(value) > limit or abs(value) == math.inf):
-            return value
+        fits = number and (not abs(value) > limit or abs(value) == math.inf)
         wanted = f'a number that fits {dtype.name}, "nan", "inf" or "-inf"'
-    elif dtype.is_integer:
-        if number and dtype.lowest <= value <= dtype.largest and value == int(value):
-            return int(value)
-        wanted = f"a whole number that fits {dtype.name}"
-    elif dtype.is_bool:
-        if number and value in (0, 1):
-            return value
-        wanted = "true, false, 1 or 0"
+    elif dtype.is_string:
+        fits, wanted = isinstance(value, str), "a string"
     else:
-        if isinstance(value, str):
-            return value
-        wanted = "a string"
-    raise UsageError(f"{field}.values[{index}]: must be {wanted}, not {value!r:.40}")
+        fits = number and dtype.lowest <= value <= dtype.largest and value == int(value)
+        whole = f"a whole number that fits {dtype.name}"
+        wanted = "true, false, 1 or 0" if dtype.is_bool else whole
+    if not fits:
+        refuse(f"{path}.values[{index}]", wanted, value)
+    return int(value) if dtype.is_integer else value

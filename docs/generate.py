@@ -49,8 +49,11 @@ def _attribute(attr: Parameter) -> str:
 
 def _call(op: Op) -> str:
     signature = op.signature
-    inputs = [p.name + "?" * (p.default is not REQUIRED) for p in signature.inputs]
-    parts = (inputs + ["…"] * bool(signature.variadic), map(_attribute, signature.attrs.values()))
+    inputs = [p.name if p.default is REQUIRED else f"{p.name}?" for p in signature.inputs]
+    parts = (
+        [*inputs, "…"] if signature.variadic else inputs,
+        map(_attribute, signature.attrs.values()),
+    )
     return "; ".join(", ".join(part) for part in parts).removesuffix("; ")
 
 

@@ -1,6 +1,9 @@
 """What the checks of one run share: settings, the baseline, workers and generated cases."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import version
 from itertools import tee
 from pathlib import Path
 from typing import Self
@@ -9,19 +12,22 @@ from ..backends.catalog import select_backends
 from ..backends.emulation.profile_file import read_profile
 from ..core.baseline.entries import Baseline
 from ..core.errors import unknown
+from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
 from ..reference.op import Op
 from ..reference.registry import select_ops
-from .search.attempt import Prepared
+from .search.subject import OpSubject
 from .workers.runner import Runner
 
 _CACHED_CASES = 1000  # beyond this they are generated again, so that memory stays flat
 
 
 class Session:
-    """Building one checks the settings, and starts nothing. Raises UsageError."""
+    """The backends and cases of one run. Building one checks the settings, and starts nothing."""
 
-    def __init__(self, settings: Settings, *, in_process: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, *, in_process: bool = False, core_is_free: bool = False
+    ) -> None:
         for suite in settings.suites:
             if suite not in SUITES:
                 raise unknown("suite", suite, SUITES)
@@ -34,7 +40,10 @@ class Session:
             spec.argument: Runner(spec, settings, in_process=in_process)
             for spec in select_backends(settings)
         }
-        self._cached: tuple[tuple[Op, int], Iterator[Prepared]] | None = None
+        self._cached: tuple[tuple[Op, int], Iterator[OpSubject]] | None = None
+        if core_is_free and len(self._runners) == 1:  # these two suites each replace the worker
+            resetting = {"contract", "warmup"}.intersection(settings.suites or SUITES)
+            self.runners[0].expect_resets(len(resetting))
 
     @property
     def runners(self) -> list[Runner]:
@@ -55,27 +64,47 @@ class Session:
     def examples(self, runner: Runner) -> int:
         return self.settings.examples or self.settings.depth * runner.description.default_examples
 
-    def cases(self, op: Op, runner: Runner) -> Iterable[Prepared]:
+    def cases(self, op: Op, runner: Runner) -> Iterable[OpSubject]:
         from ..reference.cases.generation import generate  # Hypothesis is slow to import
 
-        examples = self.examples(runner)
-        cases = (Prepared(op, case) for case in generate(op, examples, self.settings.seed))
+        examples, seed = self.examples(runner), self.settings.seed
+        cases = (OpSubject(op, case, runner.numerics) for case in generate(op, examples, seed))
         if examples > _CACHED_CASES or len(self._runners) == 1:
             return cases
         if self._cached is None or self._cached[0] != (op, examples):
-            self._cached = ((op, examples), self._forgotten_on_error(cases))
+            self._cached = ((op, examples), self._uncached_on_error(cases))
         # Copies of one iterator, so that the first backend needn't wait for the last case.
         kept, given = tee(self._cached[1])
         self._cached = (self._cached[0], kept)
-        return given
+        return (subject.under(runner.numerics) for subject in given)
 
-    def _forgotten_on_error(self, cases: Iterator[Prepared]) -> Iterator[Prepared]:
-        """Or the next backend would pass on the few cases that came before the error."""
+    def _uncached_on_error(self, cases: Iterator[OpSubject]) -> Iterator[OpSubject]:
+        """Yield the cases. An error drops the cache, or the next backend would pass on a few."""
         try:
             yield from cases
         except Exception:
             self._cached = None
             raise
+
+    def run_in_turn(
+        self, takes: Callable[[str], object], check: Callable[[Runner], Iterable[Result | None]]
+    ) -> Run:
+        """Run `check` on each backend, unless `takes` refuses the family of ops that it speaks.
+
+        Only one is alive at a time, so that they neither share memory nor disturb each other's
+        times. An interrupt gives a run that isn't complete.
+        """
+        rows: list[Result] = []
+        backends, complete = {}, False
+        with suppress(KeyboardInterrupt):
+            for runner in self.runners:
+                if not (family := runner.spec.entry.family) or takes(family):
+                    backends[self.start(runner).name] = runner.info
+                    rows.extend(filter(None, check(runner)))
+                    runner.close()
+            complete = True
+        # A project's settings may hold a shard, which only the suites honour.
+        return run_of(replace(self.settings, shard=None), backends, rows, complete=complete)
 
     def close(self) -> None:
         for runner in self.runners:
@@ -86,3 +115,16 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def run_of(
+    settings: Settings, backends: Mapping[str, BackendInfo], rows: Iterable[Result], complete: bool
+) -> Run:
+    """Return the rows as a run, with the versions and settings that reproduce it."""
+    versions, recorded = library_versions(), settings.recorded()
+    return Run(settings.seed, complete, backends, tuple(rows), versions, recorded)
+
+
+def library_versions() -> dict[str, str]:
+    """Return the versions of the libraries within which a seed reproduces."""
+    return {name: version(name) for name in ("kernelproof", "numpy", "hypothesis")}

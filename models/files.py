@@ -1,5 +1,7 @@
-"""Recognising what was saved in place of a model's file."""
+"""Finding a model's files, and recognising what was saved in their place."""
 
+import os
+import posixpath
 import re
 from pathlib import Path
 
@@ -44,3 +46,20 @@ def refuse_other_format(path: Path, head: bytes) -> None:
             raise UsageError(f"{path}: {what}")
     if path.suffix == ".pb":
         raise UsageError(f"{path}: a TensorFlow SavedModel or frozen graph; {_CONVERT}")
+
+
+def file_beside(model: Path, location: str, what: str) -> Path:
+    """Return the file that a model names. One outside the model's folder is refused."""
+    advice = "keep it beside the model, under a relative path"
+    if re.match(r"[a-zA-Z][\w+.-]+:|//", location):
+        raise UsageError(f"{what} {location!r} is a URL; {advice}")
+    path = model.parent / (relative := location.replace("\\", "/"))
+    # A cache may make links of all of a model's files, into one other folder.
+    homes = (model.parent.resolve(), model.resolve().parent)
+    climbs = re.match(r"[a-zA-Z]:|/|\.\.(/|$)", posixpath.normpath(relative))
+    if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
+        raise UsageError(f"{what} {location!r} is outside the model's folder; {advice}")
+    if not os.path.exists(path):
+        raise UsageError(f"{path}: this file of {model.name} is missing; copy it there")
+    refuse_stand_in(path, head_of(path))
+    return path

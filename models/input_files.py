@@ -12,8 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..core.dtypes import describe_dtype
-from ..core.errors import UsageError, one_line
+from ..core.errors import UsageError
 from ..core.tensors import Array, as_tensor
+from ..core.text import one_line
 from .files import head_of, refuse_stand_in
 
 MAX_INPUT_ELEMENTS = 2**25

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.formats.files import read_text
+from ..core.text import first_few
 from .builtin import PREFIX, built_in
 from .files import head_of, refuse_other_format, refuse_stand_in
 from .model import Model
@@ -76,7 +77,7 @@ def _only_model(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if path.is_file())
     found = [path for path in files if any(reader.finds(path) for reader in READERS)]
     if len(found) > 1:
-        names = ", ".join(path.name for path in found[:3]) + ", …" * (len(found) > 3)
+        names = first_few([path.name for path in found], 3)
         raise UsageError(f"{folder}: holds {len(found)} models ({names}); name one of them")
     if not found:
         if (saved := folder / "saved_model.pb") in files:

@@ -1,19 +1,22 @@
 """The declaration of one op, from which its tests, coverage and documentation derive."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ..core.case import Case
-from ..core.dtypes import dtype_name
-from ..core.errors import InvalidCall, unknown
+from ..core.dtypes import DTYPES, dtype_name
+from ..core.errors import InvalidCall, UsageError, unknown
 from ..core.numerics import LIBRARY, NumericModel
-from ..core.tensors import Array
+from ..core.tensors import MAX_ELEMENTS, Array
 from .bounds.arithmetic import Arithmetic
 from .bounds.bounded import Bounded
+from .bounds.storage import stored_as_half
 from .drawing.draw import Call, Draw
 from .signature import REQUIRED, Role, Signature, read_signature
 
@@ -22,7 +25,7 @@ NUMERIC = ("float32", "int32")
 BOOL = ("bool",)
 ANY = ("float32", "int32", "bool")
 
-_arithmetic = cache(Arithmetic)
+_output_limit = ContextVar("output_limit", default=MAX_ELEMENTS)  # of the call under way
 
 
 def require(condition: Any, message: str) -> None:
@@ -32,6 +35,13 @@ def require(condition: Any, message: str) -> None:
     """
     if not condition:
         raise InvalidCall(message)
+
+
+def require_shape(shape: Sequence[int], field: str = "inputs", most: int = MAX_ELEMENTS) -> None:
+    """State the shape of an output that may outgrow the inputs, before it is allocated."""
+    require(min(shape, default=0) >= 0, f"{field}: gives a negative size")
+    if math.prod(int(size) or 1 for size in shape) > (limit := min(_output_limit.get(), most)):
+        raise InvalidCall(f"{field}: gives an output past the limit of {limit:,} elements")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +55,16 @@ class Op:
     fills: int = 4  # how many cases share one structure
     traits: Callable[[Case], Iterable[str]] | None = None  # beyond those that every op has
     shrinks: Callable[[Case], Iterable[Case]] | None = None  # moves that generic ones can't make
+    summed: bool = False  # its bound is a sum's, which grows as n where the real error grows as √n
+
+    def __post_init__(self) -> None:
+        for dtype in set(self.dtypes) - DTYPES.keys():
+            raise UsageError(f"{self.name}: {unknown('dtype', dtype, DTYPES)}")
+        if "float64" in self.dtypes and self.signature.takes_arithmetic:
+            raise UsageError(
+                f"{self.name}: `fp` derives bounds for float16 and float32 only; "
+                "remove float64 from its dtypes"
+            )
 
     @cached_property
     def signature(self) -> Signature:
@@ -59,14 +79,14 @@ class Op:
         return frozenset(p.name for p in self.signature.inputs if p.role is Role.INDICES)
 
     def lead(self, case: Case) -> Array | None:
-        """The input whose dtype is the case's: the first that holds data."""
+        """Return the input whose dtype is the case's: the first that holds data."""
         for name, array in case.inputs.items():
             if name not in self.index_inputs:
                 return array
         return next(iter(case.inputs.values()), None)
 
     def complete(self, case: Case) -> Case:
-        """`case` with its inputs in order and every attribute checked or filled in."""
+        """Return `case` with its inputs in order and every attribute checked or filled in."""
         declared = self.signature.attrs
         attrs = {}
         for name in case.attrs.keys() - declared.keys():
@@ -91,8 +111,12 @@ class Op:
                 raise InvalidCall(f"inputs.{name}: {problem}; {self.name} takes {takes}")
         return {name: inputs[name] for name in names}
 
-    def expect(self, case: Case, model: NumericModel = LIBRARY) -> list[Bounded]:
-        """The outputs of a complete case, with their bounds under `model`."""
+    def expect(self, case: Case, numerics: NumericModel = LIBRARY) -> list[Bounded]:
+        """Return the outputs of a complete case, with their bounds under `numerics`."""
+        compute = partial(self._compute, numerics)
+        return stored_as_half(case, compute) if numerics.storage else compute(case, Arithmetic)
+
+    def _compute(self, numerics: NumericModel, case: Case, kind: type[Arithmetic]) -> list[Bounded]:
         signature, lead = self.signature, self.lead(case)
         dtype = self.dtypes[0] if lead is None else dtype_name(lead)
         if dtype not in self.dtypes:
@@ -103,7 +127,7 @@ class Op:
         if signature.variadic:
             arguments += [array for name, array in case.inputs.items() if name.isdigit()]
         if signature.takes_arithmetic:
-            arguments.insert(0, _arithmetic(model, "float16" if dtype == "float16" else "float32"))
+            arguments.insert(0, kind(numerics, "float16" if dtype == "float16" else "float32"))
         with np.errstate(all="ignore"):
             outputs = self.reference(*arguments, **case.attrs)
         return [
@@ -111,16 +135,24 @@ class Op:
             for output in (outputs if isinstance(outputs, list | tuple) else [outputs])
         ]
 
-    def expect_unvetted(self, case: Case, model: NumericModel = LIBRARY) -> list[Bounded]:
-        """`expect` for a case that no strategy made, where NumPy's refusal means a bad call."""
+    def expect_unvetted(
+        self, case: Case, numerics: NumericModel = LIBRARY, limit: int = MAX_ELEMENTS
+    ) -> list[Bounded]:
+        """Do as `expect` for a case that no strategy made, where any refusal means a bad call.
+
+        An output that would grow past `limit` elements is refused before it is computed.
+        """
+        token = _output_limit.set(limit)
         try:
-            return self.expect(case, model)
+            return self.expect(case, numerics)
         except InvalidCall:
             raise
         except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
             raise InvalidCall(f"inputs and attrs don't fit {self.name}: {error}") from None
+        finally:
+            _output_limit.reset(token)
 
 
 def family_of(op: str) -> str:
-    """The prefix of an op's name, such as "onnx"; "core" for one that has none."""
+    """Return the prefix of an op's name, such as "onnx"; "core" for one that has none."""
     return op.rpartition(".")[0] or "core"

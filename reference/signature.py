@@ -15,7 +15,8 @@ from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_orig
 import numpy as np
 
 from ..core.errors import InvalidCall
-from ..core.tensors import NON_FINITE, Array
+from ..core.formats.records import NON_FINITE
+from ..core.tensors import Array
 
 
 class Role(Enum):

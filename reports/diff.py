@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..core.baseline.entries import with_implied
-from ..core.errors import one_line
 from ..core.results import Finding, Result, Run, Status
-from .summary import NOT_RUN, plural
+from ..core.text import first_few, one_line, plural
+from .summary import NOT_RUN
 from .text.terminal import table
 
 
@@ -26,6 +26,7 @@ class Change:
     subject: str
     detail: str
     accepted: bool = False  # a fault that the baseline knows, in something that didn't run before
+    backend_wide: bool = False  # it says nothing of this subject in particular
 
     @property
     def regression(self) -> bool:
@@ -47,9 +48,9 @@ def changes_between(old: Run, new: Run) -> list[Change]:
 def _changes(key: tuple[str, str, str], old: Result | None, new: Result | None) -> Iterator[Change]:
     was, now = _judged(old), _judged(new)
     if was and not now:
-        yield Change(Sort.MISSING, *key, f"now {_state(new)}")
+        yield Change(Sort.MISSING, *key, f"now {_state(new)}", backend_wide=_not_run(new))
     if now and not was:
-        yield Change(Sort.COVERED, *key, f"was {_state(old)}")
+        yield Change(Sort.COVERED, *key, f"was {_state(old)}", backend_wide=_not_run(old))
         for finding in now.findings:
             detail = f"{_describe(finding)} (was {_state(old)})"
             yield Change(Sort.FAILING, *key, detail, finding.known)
@@ -71,6 +72,10 @@ def _lost_op(result: Result) -> bool:
 
 def _judged(result: Result | None) -> Result | None:
     return result if result and result.status.judged and not _lost_op(result) else None
+
+
+def _not_run(result: Result | None) -> bool:
+    return result is None or result.status in NOT_RUN
 
 
 def _state(result: Result | None) -> str:
@@ -133,14 +138,12 @@ def _versions(old: Run, new: Run) -> Iterator[list[object]]:
 
 
 def _lines(changes: list[Change]) -> Iterator[str]:
-    """What befell a whole backend is said once."""
-    wholesale = {f"{tense} {state}" for tense in ("was", "now") for state in (*NOT_RUN, "not run")}
+    """Yield a line for each change. What befell a whole backend is said once."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for change in changes:
-        own = "" if change.detail in wholesale else change.subject
+        own = "" if change.backend_wide else change.subject
         groups.setdefault((change.backend, own, change.detail), []).append(change.subject)
     for (backend, _, detail), rows in groups.items():
         subjects = list(dict.fromkeys(rows))  # an op has a row in more than one suite
-        more = f" and {len(subjects) - 8} more" if len(subjects) > 8 else ""
-        cells = (backend, ", ".join(subjects[:8]) + more, detail)
+        cells = (backend, first_few(subjects, 8), detail)
         yield "  " + "  ".join(one_line(cell, 600) for cell in cells)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.case import CaseFile
 from ..core.errors import UsageError
-from ..core.formats.files import read_text, write_text
+from ..core.formats.files import read_text, require_writable, write_text
 from ..core.results import Finding, Result, Run
 from .html.render import render_html
 from .scripts.render import standalone_script
@@ -30,9 +30,7 @@ def check_writable(out: Path) -> None:
             Run.read(out / RESULTS)
         except UsageError as error:
             raise UsageError(f"{error} (it is left as it is: pass another --out)") from None
-    probe = out / ".writable"
-    write_text(probe, "")
-    probe.unlink(missing_ok=True)
+    require_writable(out / ".writable")
 
 
 def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..core.baseline.entries import with_implied
 from ..core.errors import Exit
 from ..core.results import Finding, Result, Run, Status
+from ..core.text import plural
 
 NOTHING_RAN = (
     "nothing ran: no available backend takes what was selected; see `kernelproof backends`"
@@ -74,10 +75,6 @@ def not_run(run: Run) -> dict[str, str]:
         why = f": {first.message}" if first.message else ""
         lines.setdefault(name, f"{first.status}, {plural(1 + len(others), 'test')} not run{why}")
     return lines
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def verdict(run: Run) -> str:

@@ -1,18 +1,18 @@
 """Driving the suites through pytest for `kernelproof run`, with our output in place of its."""
 
-import contextlib
 import io
-import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
 import pytest
 
-from kernelproof.core.errors import one_line
+from kernelproof.core.processes import environment
 from kernelproof.core.settings.options import SUITES, Settings
-from kernelproof.suites.plugin import RECORDER
+from kernelproof.core.text import one_line
+from kernelproof.suites.plugin import BAD_USAGE, RECORDER
 from kernelproof.suites.recorder import Recorder
 
 _FOLDER = Path(__file__).parent
@@ -40,14 +40,14 @@ class Engine(Recorder):
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            ours = "Traceback" not in report.longreprtext and "\n" not in report.longreprtext
-            (self.usage_errors if ours else self.faults).append(report.longreprtext[-2000:])
+            errors = self.usage_errors if hasattr(report, BAD_USAGE) else self.harness_errors
+            errors.append(report.longreprtext[-2000:])
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self.faults.append(str(excrepr)[-2000:])
+        self.harness_errors.append(str(excrepr)[-2000:])
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.interrupted = not self.usage_errors and not self.faults
+        self.interrupted = not self.usage_errors and not self.harness_errors
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         super().pytest_runtest_logreport(report)
@@ -71,19 +71,6 @@ class Engine(Recorder):
             self._progress.write("\r\x1b[K")
 
 
-@contextlib.contextmanager
-def _own_environment() -> Iterator[None]:
-    """Without the user's pytest plugins and options, which are meant for their own tests."""
-    saved = os.environ.copy()
-    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
-    try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        os.environ.clear()
-        os.environ.update(saved)
-
-
 def run_suites(settings: Settings, workers: str, progress: TextIO) -> Engine:
     engine = Engine(settings, progress)
     files = [
@@ -97,12 +84,14 @@ def run_suites(settings: Settings, workers: str, progress: TextIO) -> Engine:
         *("-n", "0" if workers == "1" else workers),
         f"--kp-settings={settings.to_json()}",
     ]
-    with _own_environment():
+    # The user's pytest plugins and options are meant for their own tests.
+    isolated = environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
+    with isolated, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         try:
             status = pytest.main(arguments, plugins=[engine])
         except KeyboardInterrupt:
             engine.interrupted = True
         else:
             if status == pytest.ExitCode.USAGE_ERROR:
-                engine.faults.append("pytest refused its arguments")
+                engine.harness_errors.append("pytest refused its arguments")
     return engine

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from kernelproof.core.errors import UsageError
 from kernelproof.core.settings.options import BACKEND_OPTIONS, SUITE_OPTIONS
 
 if TYPE_CHECKING:
     from kernelproof.suites.trial import Trial
 
 MARK = "kernelproof_suite"
+BAD_USAGE = "kernelproof_bad_usage"  # marks the report of a collection that bad input stopped
 RECORDER = "kernelproof-recorder"
+_REFUSED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,7 +31,21 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if suite := getattr(metafunc.function, MARK, None):
         from kernelproof.suites.trial import parametrize
 
-        parametrize(metafunc, suite)
+        try:
+            parametrize(metafunc, suite)
+        except UsageError as error:
+            metafunc.definition.listchain()[-2].stash[_REFUSED] = True  # on its module
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if report.failed and collector.stash.get(_REFUSED, False):
+        setattr(report, BAD_USAGE, True)
+    return report
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from kernelproof.core.errors import Exit, UsageError, one_line
+from kernelproof.core.errors import Exit, UsageError
+from kernelproof.core.formats.records import read_record
 from kernelproof.core.results import BackendInfo, Result, Run, Status, in_order
 from kernelproof.core.settings.options import Settings
-from kernelproof.harness.checks.guard import library_versions
+from kernelproof.core.text import one_line
+from kernelproof.harness.session import run_of
 from kernelproof.reports.folder import write_report
 from kernelproof.reports.summary import NOTHING_RAN
 from kernelproof.reports.text.terminal import render_run
 
 
 def _cause_told_once(results: Sequence[Result]) -> Iterator[Result]:
-    """Each xdist worker gives the cause of a block on a row of its own choosing."""
+    """Leave the cause of a block on one row; each xdist worker gave it on one of its own."""
     causes = {r.backend: r.findings for r in results if r.status is Status.BLOCKED and r.findings}
     for result in results:
         if result.suite == "contract" and result.status is Status.FAIL:
@@ -33,7 +35,7 @@ class Recorder:
         self.backends: dict[str, BackendInfo] = {}
         self.results: list[Result] = []
         self.usage_errors: list[str] = []
-        self.faults: list[str] = []  # tests of ours that failed without giving a result
+        self.harness_errors: list[str] = []  # tests of ours that failed without giving a result
         self.suites: set[str] = set()
         self.done = 0
 
@@ -44,21 +46,16 @@ class Recorder:
             self.usage_errors.append(record["usage"])
         elif "backend" in record:
             self.suites.add(record["suite"])
-            self.backends[record["backend"]] = BackendInfo.from_json(record["info"])
+            self.backends[record["backend"]] = read_record(BackendInfo, record["info"])
         elif report.failed and "_on_backend[" in report.nodeid:
-            self.faults.append(one_line(f"{report.nodeid}: {report.longreprtext[-300:]}"))
+            self.harness_errors.append(one_line(f"{report.nodeid}: {report.longreprtext[-300:]}"))
         if "result" in record:
             self.results.append(Result.from_json(record["result"]))
 
     def run(self, *, complete: bool) -> Run:
-        return Run(
-            self.settings.seed,
-            complete and not self.faults and not self.usage_errors,
-            dict(sorted(self.backends.items())),
-            tuple(_cause_told_once(in_order(self.results))),
-            library_versions(),
-            self.settings.recorded(),
-        )
+        rows = _cause_told_once(in_order(self.results))
+        complete = complete and not self.harness_errors and not self.usage_errors
+        return run_of(self.settings, dict(sorted(self.backends.items())), rows, complete=complete)
 
 
 class PytestRecorder(Recorder):
@@ -73,7 +70,7 @@ class PytestRecorder(Recorder):
             self.settings = replace(self.settings, suites=("contract",))
         try:
             run = write_report(self.run(complete=finished and not session.shouldfail), out)
-            self.summary = render_run(run, out, self.settings)
+            self.summary = render_run(run, out)
         except UsageError as error:
             self.summary = f"kernelproof: {error}"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR

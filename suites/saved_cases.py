@@ -23,7 +23,7 @@ def saved_cases(session: Session) -> Iterator[Subject]:
     for subject, path in files.items():
         if not deselected or CaseFile.read(path).case.op not in deselected:
             saved = load_case(path, subject)
-            yield Subject(subject, saved.prepared.op.family, saved)
+            yield Subject(subject, saved.subject.op.family, saved)
 
 
 def _subject(path: Path, taken: dict[str, Path]) -> str:

@@ -11,7 +11,7 @@ import pytest
 from kernelproof.core.errors import UsageError
 from kernelproof.core.results import Result, Status
 from kernelproof.core.settings.file import configured
-from kernelproof.core.settings.options import SUITES, Settings, parse_shard
+from kernelproof.core.settings.options import Settings, parse_shard
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
@@ -93,21 +93,17 @@ def settings_of(config: pytest.Config) -> Settings:
 
 def session_of(config: pytest.Config) -> Session:
     if _SESSION not in config.stash:
-        config.stash[_SESSION] = session = Session(settings_of(config))
+        alone = not hasattr(config, "workerinput")
+        config.stash[_SESSION] = session = Session(settings_of(config), core_is_free=alone)
         config.add_cleanup(session.close)
-        if len(session.runners) == 1 and not hasattr(config, "workerinput"):  # a core is free
-            resetting = {"contract", "warmup"}.intersection(session.settings.suites or SUITES)
-            session.runners[0].resets_due = len(resetting)
     return config.stash[_SESSION]
 
 
 def parametrize(metafunc: pytest.Metafunc, declared: Suite) -> None:
-    try:
-        session = session_of(metafunc.config)
-        wanted = declared.name in (session.settings.suites or [declared.name])
-        subjects = list(declared.subjects(session)) if wanted else []
-    except UsageError as error:
-        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    """Give the test a trial for each subject and backend. Raises UsageError."""
+    session = session_of(metafunc.config)
+    wanted = declared.name in (session.settings.suites or [declared.name])
+    subjects = list(declared.subjects(session)) if wanted else []
     if session.settings.shard:
         index, count = parse_shard(session.settings.shard)
         subjects = sorted(subjects, key=lambda subject: subject.name)[index - 1 :: count]
@@ -120,6 +116,7 @@ def parametrize(metafunc: pytest.Metafunc, declared: Suite) -> None:
         )
         for subject in subjects
         for runner in session.runners
-        if None in (subject.family, runner.spec.family) or subject.family == runner.spec.family
+        if None in (subject.family, runner.spec.entry.family)
+        or subject.family == runner.spec.entry.family
     ]
     metafunc.parametrize("kp_trial", trials)

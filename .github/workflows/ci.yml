@@ -15,7 +15,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {python: "3.11", env: "lint,types,py311"}
+          - {python: "3.11", env: "lint,types,py311,lowest"}
           - {python: "3.12", env: py312}
           - {python: "3.13", env: py313}
           - {python: "3.11", env: coverage}

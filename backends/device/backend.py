@@ -10,6 +10,7 @@ import numpy as np
 from ...core.errors import InputChanged, Unsupported
 from ...core.tensors import Array, identical
 from ..base import Backend, Device
+from ..capabilities import Needs
 from .dialect import Kernel, Scalar
 from .driver import Driver
 from .job import Job
@@ -121,6 +122,15 @@ class DeviceBackend(Backend):
 
     def reset_peaks(self) -> None:
         self._memory.reset_peaks()
+
+    start_measuring = reset_peaks
+
+    def measured_needs(self) -> Needs:
+        memory = self._memory
+        return Needs(memory.peak_bytes, memory.largest_buffer_bytes, memory.largest_texture)
+
+    def executes_as_it_runs(self) -> bool:
+        return type(self).run is DeviceBackend.run
 
     def ran_on_host(self) -> bool:
         return self._ran_on_host

@@ -1,4 +1,4 @@
-// Lets Python reach webgl.js in the page of tfjs-webgl, and shows a fault as an app would meet it.
+// Lets Python reach webgl.js in the tab of tfjs-webgl, and shows an injected failure as an app would meet it.
 
 (() => {
   // A lost context has no work left to wait for, so a read that outlasts this never ends.
@@ -8,7 +8,7 @@
   const pause = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
 
   function reached(name) {
-    if (!webglFaults.report().struck) node = name;
+    if (!webglEmulator.report().struck) node = name;
   }
 
   /** TensorFlow.js has no hook for it, but reads a node's category just before running it. */
@@ -76,7 +76,7 @@
     const {load, commands} = runtime, {run, runModel} = commands;
     runtime.load = async request => {
       const loaded = await load(request), env = loaded.tf.env();
-      for (const [name, value] of Object.entries(WEBGL_FAULTS.flags)) {
+      for (const [name, value] of Object.entries(WEBGL_PROFILE.flags)) {
         if (!(name in env.flagRegistry)) unknownFlags.push(name);
         else if (!(name in request.flags)) env.set(name, value);
       }
@@ -85,22 +85,22 @@
     };
     Object.assign(commands, {
       run(request) {
-        if (WEBGL_FAULTS.memory_bytes) emptyPool();  // or earlier cases would use up the memory
+        if (WEBGL_PROFILE.memory_bytes) emptyPool();  // or earlier cases would use up the memory
         return run(request);
       },
       runModel(request) {
-        if (WEBGL_FAULTS.profiled) followModels(runtime);
+        if (WEBGL_PROFILE.profiled) followModels(runtime);
         return runModel(request);
       },
-      'faults.arm'({faults}) {
-        webglFaults.arm(faults);
-        losing = 'lose_context' in faults || (losing && runtime.gpu.gl.isContextLost());
+      'emulation.arm'({injections}) {
+        webglEmulator.arm(injections);
+        losing = 'lose_context' in injections || (losing && runtime.gpu.gl.isContextLost());
         [node, hang] = [null, ''];
       },
-      'faults.report': () => ({...webglFaults.report(), node, hang, unknownFlags}),
-      'faults.emptyPool': emptyPool,
-      'faults.dropPrograms': dropPrograms,
-      'faults.measure': () => webglFaults.measure(),
+      'emulation.report': () => ({...webglEmulator.report(), node, hang, unknownFlags}),
+      'emulation.emptyPool': emptyPool,
+      'emulation.dropPrograms': dropPrograms,
+      'emulation.measure': () => webglEmulator.measure(),
     });
   }
 

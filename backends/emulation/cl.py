@@ -4,14 +4,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ...core.profile import FAULTS, Profile
+from ...core.profile import INJECTIONS, Profile
 from .emulator import PatchingEmulator
 
 Real = Callable[..., Any]
 
 
 class ClEmulator(PatchingEmulator):
-    PARTS = ("memory_mb", *FAULTS)
+    PARTS = ("memory_mb", *INJECTIONS)
 
     def __init__(self, profile: Profile, cl: Any) -> None:
         super().__init__(profile)

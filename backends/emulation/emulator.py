@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ...core.mismatch import Mismatch
-from ...core.profile import FAULTS, Emulated, Profile
+from ...core.profile import INJECTIONS, Emulated, Profile
 
 # No text at all, or code that stumbled over what the failed call left.
 _UNCLEAR = re.compile(
@@ -19,16 +19,18 @@ _UNCLEAR = re.compile(
 
 @dataclass(frozen=True)
 class Tally:
-    """Since the emulator was last armed."""
+    """What an emulator has counted since it was last armed."""
 
-    calls: Mapping[str, int] = field(default_factory=dict)  # by the fault that could strike them
-    struck: int = 0  # calls that were made to fail, by a fault or a limit
+    calls: Mapping[str, int] = field(
+        default_factory=dict
+    )  # by the injection that could strike them
+    struck: int = 0  # calls that were made to fail, by an injection or a limit
     node: str | None = None  # of a runtime's own executor, at the first strike
     hang: str = ""  # what an app would still be waiting for
 
 
 class Emulator:
-    """This base wraps no API: it stands for a backend that a profile doesn't reach."""
+    """Makes an API behave as a profile says. This base is for a backend that none reaches."""
 
     PARTS: ClassVar[tuple[str, ...]] = ()  # of a profile, that it can emulate
 
@@ -39,17 +41,17 @@ class Emulator:
     def emulated(self) -> Emulated:
         return Emulated(self.profile, tuple(p for p in self.profile.parts if p in self.PARTS))
 
-    def arm(self, fault: str | None = None, point: int = 0) -> None:
-        """Count afresh. The call numbered `point`, of the kind that `fault` strikes, will fail."""
+    def arm(self, injection: str | None = None, point: int = 0) -> None:
+        """Count afresh. Of the calls that `injection` can strike, number `point` will fail."""
 
     def tally(self) -> Tally:
         return Tally()
 
-    def cool(self, *, programs: bool) -> None:
-        """Drop the backend's pools, and perhaps its programs. They would hide a fault."""
+    def drop_caches(self, *, programs: bool) -> None:
+        """Drop the backend's pools, and perhaps its programs. They would hide an injection."""
 
     def explains(self, failure: Mismatch) -> bool:
-        """Whether it is a clear error that follows from the profile, and not from the call."""
+        """Say whether it is a clear error that follows from the profile, and not from the call."""
         if failure.kind != "error" or _UNCLEAR.search(failure.message):
             return False
         limit = self.profile.max_texture_size if "max_texture_size" in self.PARTS else None
@@ -62,7 +64,7 @@ class Emulator:
 
 
 class PatchingEmulator(Emulator):
-    """For an API in this process. It reaches any backend that uses that library."""
+    """An emulator of an API in this process. It reaches any backend that uses that library."""
 
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
@@ -72,26 +74,26 @@ class PatchingEmulator(Emulator):
         self._live_bytes = 0
         self.arm()
 
-    def arm(self, fault: str | None = None, point: int = 0) -> None:
-        self._due = (fault, point)
-        self._calls = Counter(dict.fromkeys(FAULTS, 0))
+    def arm(self, injection: str | None = None, point: int = 0) -> None:
+        self._due = (injection, point)
+        self._calls = Counter(dict.fromkeys(INJECTIONS, 0))
         self._struck = 0
 
     def tally(self) -> Tally:
         return Tally(dict(self._calls), self._struck)
 
-    def cool(self, *, programs: bool) -> None:
+    def drop_caches(self, *, programs: bool) -> None:
         if programs:
             self.forget_programs()
 
     def close(self) -> None:
         self._undo.close()
 
-    def _strikes(self, fault: str, refused: bool = False) -> bool:
+    def _strikes(self, injection: str, refused: bool = False) -> bool:
         """Count a call, and say whether it fails. `refused`: a limit forbids it anyway."""
         self.used = True
-        self._calls[fault] += 1
-        strikes = refused or self._due == (fault, self._calls[fault])
+        self._calls[injection] += 1
+        strikes = refused or self._due == (injection, self._calls[injection])
         self._struck += strikes
         return strikes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ...core.profile import FAULTS, Profile
+from ...core.profile import INJECTIONS, Profile
 from .emulator import PatchingEmulator
 
 Real = Callable[..., Any]
@@ -21,7 +21,7 @@ class _State:
 
 
 class GlEmulator(PatchingEmulator):
-    PARTS = ("max_texture_size", "half_float", "memory_mb", *FAULTS)
+    PARTS = ("max_texture_size", "half_float", "memory_mb", *INJECTIONS)
 
     def __init__(self, profile: Profile, moderngl: Any) -> None:
         super().__init__(profile)

@@ -3,79 +3,74 @@
 import contextlib
 import importlib
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ...core.errors import Unavailable
 from ...core.formats.files import read_text
 from ...core.profile import Profile
 from ..base import Backend
-from ..catalog import BUILT_IN, BackendSpec
+from ..capabilities import Metered
+from ..catalog import BackendSpec
 from ..loading import load_backend
+from .browser import WebglEmulator, WebglMeter, init_script
 from .cl import ClEmulator
 from .emulator import Emulator, PatchingEmulator
 from .gl import GlEmulator
 from .profile_file import read_profile
 
-_LIBRARIES = {"opengl": ("moderngl", GlEmulator), "opencl": ("pyopencl", ClEmulator)}
-_emulators: dict[int, Emulator] = {}  # by id, as a user's backend may not be hashable
-_watched: set[int] = set()
+_EMULATORS = {"moderngl": GlEmulator, "pyopencl": ClEmulator}
 
 
-def emulator_of(backend: Backend) -> Emulator | None:
-    """None if no profile was asked for."""
-    return _emulators.get(id(backend))
+@dataclass(frozen=True)
+class Instance:
+    """A backend that has started, with what watches the API below it."""
+
+    backend: Backend
+    emulator: Emulator | None = None  # None: no profile was asked for
+    api_meter: Metered | None = None
+
+    @property
+    def meter(self) -> Metered | None:
+        return self.backend if isinstance(self.backend, Metered) else self.api_meter
+
+    def close(self) -> None:
+        self.backend.close()
+        if self.emulator:
+            self.emulator.close()
 
 
-def has_webgl_bridge(backend: Backend) -> bool:
-    return id(backend) in _watched
-
-
-def load_under_profile(spec: BackendSpec) -> Backend:
+def load_under_profile(spec: BackendSpec) -> Instance:
     profile = read_profile(spec.profile) if spec.profile else None
-    name = next((name for name, entry in BUILT_IN.items() if entry.target == spec.target), None)
     try:
-        if name == "tfjs-webgl":
-            return _load_webgl(spec, profile)
-        return _load_patched(spec, profile, name) if profile else load_backend(spec)
+        if "webgl" in spec.entry.apis:
+            return _load_bridged(spec, profile)
+        return _load_patched(spec, profile) if profile else Instance(load_backend(spec))
     except Unavailable as reason:
         if profile:
             raise Unavailable(f"under the profile {profile.name}: {reason}") from None
         raise
 
 
-def unload(backend: Backend) -> None:
-    """For a process that outlives the backend."""
-    _watched.discard(id(backend))
-    if emulator := _emulators.pop(id(backend), None):
-        emulator.close()
-
-
-def _load_webgl(spec: BackendSpec, profile: Profile | None) -> Backend:
-    from ..tfjs.browser import TfjsWebgl
-    from .browser import WebglEmulator, init_script
-
+def _load_bridged(spec: BackendSpec, profile: Profile | None) -> Instance:
+    """Load a browser's backend with webgl.js below it."""
     own = read_text(Path(path)) if (path := spec.options.get("init_script")) else ""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder) / "init.js"
         script.write_text(f"{init_script(profile)}\n{own}", "utf-8")
-        backend = load_backend(replace(spec, options={**spec.options, "init_script": str(script)}))
-    assert isinstance(backend, TfjsWebgl)
-    _watched.add(id(backend))
-    if profile:
-        _emulators[id(backend)] = WebglEmulator(profile, backend)
-    return backend
+        options = {**spec.options, "init_script": str(script)}
+        backend: Any = load_backend(replace(spec, options=options))
+    emulator = WebglEmulator(profile, backend.call) if profile else None
+    return Instance(backend, emulator, WebglMeter(backend.call))
 
 
-def _load_patched(spec: BackendSpec, profile: Profile, built_in: str | None) -> Backend:
-    """A user's backend may use either library, so both are patched until it has shown which."""
-    from ..device.backend import DeviceBackend
-
+def _load_patched(spec: BackendSpec, profile: Profile) -> Instance:
+    """Load a backend with each library that it may use patched, until it has shown which."""
     patched: list[PatchingEmulator] = []
-    for name, (library, kind) in _LIBRARIES.items():
-        if built_in in (name, None):
-            with contextlib.suppress(ImportError, OSError):
-                patched.append(kind(profile, importlib.import_module(library)))
+    for library in spec.entry.apis:
+        with contextlib.suppress(ImportError, OSError):
+            patched.append(_EMULATORS[library](profile, importlib.import_module(library)))
     used = None
     try:
         backend = load_backend(spec)
@@ -84,7 +79,6 @@ def _load_patched(spec: BackendSpec, profile: Profile, built_in: str | None) -> 
         for emulator in patched:
             if emulator is not used:
                 emulator.close()
-    if used and isinstance(backend, DeviceBackend):
-        used.forget_programs = backend.forget_programs
-    _emulators[id(backend)] = used or Emulator(profile)
-    return backend
+    if used:
+        used.forget_programs = getattr(backend, "forget_programs", used.forget_programs)
+    return Instance(backend, used or Emulator(profile))

@@ -3,49 +3,31 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from os.path import exists
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import UsageError, one_line, unknown
+from ...core.errors import UsageError, unknown
 from ...core.formats.files import read_text
-from ...core.profile import BUILT_IN, FAULTS, SWEEP, Profile
-from .profile_flags import fields_from_flags, must_be, restricts
+from ...core.formats.records import read_record, read_value
+from ...core.profile import BUILT_IN, INJECTIONS, LIMITS, Count, Profile
+from ...core.text import one_line
+from .profile_flags import fields_from_flags, restricts
 
 _MAX_BYTES = 32 * 2**20
-_MAX_COUNT = 2**31
 _FLAG_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 # As consoles print an object: `{A: true, B: 2, …}`, or one `A: true` to a line.
 _PRINTED_FLAG = re.compile(r"""\b([A-Z][A-Z0-9_]{1,79})\\?["']?\s{0,9}:\s{0,9}([^\s,{}]{1,80})""")
 _NO_RESTRICTION = (
     "it implies no restriction; to test that user's own device, send them `kernelproof page MODEL`"
 )
-
-
-def _whole(least: int, most: int = _MAX_COUNT) -> Callable[[Any], bool]:
-    return lambda value: type(value) is int and least <= value <= most
-
-
-def _is_point(value: Any) -> bool:
-    return value == SWEEP or _whole(1)(value)
-
-
-_FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "name": (lambda value: isinstance(value, str) and bool(value.strip()), "some text"),
-    "max_texture_size": (_whole(1), "a whole number from 1 up"),
-    "max_texture_units": (_whole(1), "a whole number from 1 up"),
-    "webgl_version": (_whole(0, 2), "0, 1 or 2"),
-    "half_float": (lambda value: isinstance(value, bool), "true or false"),
-    "memory_mb": (lambda v: type(v) in (int, float) and 0 < v < _MAX_COUNT, "a number above zero"),
-    **dict.fromkeys(FAULTS, (_is_point, f'a whole number from 1 up, or "{SWEEP}"')),
-    "flags": (lambda value: isinstance(value, dict), "a table of TensorFlow.js flags"),
-}
+_FIELDS = ("name", *LIMITS, *INJECTIONS, "flags")
 
 
 def read_profile(argument: str) -> Profile:
-    """Raises UsageError, with the file and the field at fault."""
+    """Return the built-in profile of this name, or read one. Raises UsageError."""
     if argument in BUILT_IN:
         return BUILT_IN[argument]
     if not exists(argument) and not re.search(r"[./\\]", argument):
@@ -91,34 +73,26 @@ def _interpret(name: str, data: Any) -> Profile:
         raise UsageError("it holds no fields; write one, such as max_texture_size = 2048")
     if "backends" in data and "format" in data:
         return _from_results(name, data["backends"])
-    if any(map(_FLAG_NAME.fullmatch, data)) and not data.keys() & _FIELDS.keys():
+    if any(map(_FLAG_NAME.fullmatch, data)) and not data.keys() & set(_FIELDS):
         fields = fields_from_flags(data)
         return Profile(name, **fields, remark="" if restricts(fields) else _NO_RESTRICTION)
-    for field, value in data.items():
-        if field not in _FIELDS:
-            raise unknown("field", one_line(field, 80), _FIELDS)
-        if not _FIELDS[field][0](value):
-            raise must_be(field, _FIELDS[field][1], value)
-    fields = {"name": name} | data | _flags_of(data, "")
-    fields |= {field: value for field, value in data.items() if field != "flags"}
-    fields["half_float"] = fields.get("half_float") or None
-    profile = Profile(**fields)
+    for field in data.keys() - _FIELDS:
+        raise unknown("field", one_line(field, 80), _FIELDS)
+    implied = _flags_of(data, "")
+    profile = read_record(Profile, data | {"flags": None}, name=name, **implied)
+    profile = replace(profile, half_float=profile.half_float or None)
     if not profile.parts:
         raise UsageError("it restricts nothing; add a field, such as max_texture_size = 2048")
     return replace(profile, name=one_line(profile.name, 80))
 
 
 def _flags_of(holder: Mapping[str, Any], path: str) -> dict[str, Any]:
-    if not isinstance(flags := holder.get("flags", {}), dict):
-        raise must_be(f"{path}flags", _FIELDS["flags"][1], flags)
-    try:
-        return fields_from_flags(flags)
-    except UsageError as error:
-        raise UsageError(f"{path}flags.{error}") from None
+    flags = read_value(Mapping[str, Any], holder.get("flags", {}), f"{path}flags")
+    return fields_from_flags(flags, f"{path}flags.")
 
 
 def _from_results(name: str, backends: Any) -> Profile:
-    """The device behind WebGL, or failing that whichever backend recorded one."""
+    """Return the profile of the device behind WebGL, or else of any that was recorded."""
     found = {
         backend: info["details"]
         for backend, info in (backends.items() if isinstance(backends, dict) else ())
@@ -134,7 +108,6 @@ def _from_results(name: str, backends: Any) -> Profile:
     details, path = found[backend], f"backends.{one_line(backend, 80)}.details."
     fields = _flags_of(details, path)
     if size := details.get("max_texture_size"):
-        if not _whole(1)(size):
-            raise must_be(f"{path}max_texture_size", _FIELDS["max_texture_size"][1], size)
+        read_value(Count, size, f"{path}max_texture_size")
         fields["max_texture_size"] = min(size, fields.get("max_texture_size", size))
     return Profile(name, **fields)

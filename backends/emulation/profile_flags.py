@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.errors import UsageError, one_line
+from ...core.formats.records import at_least, read_value, rule
+from ...core.text import one_line
 
 # What a desktop GPU reports. TensorFlow.js uses at most 16 texture units.
 _UNRESTRICTED = {
@@ -26,6 +27,9 @@ _SWITCHES = re.compile(
 _THRESHOLDS = re.compile(
     r"WEBGL_(SIZE_UPLOAD_UNIFORM|MAX_SIZE_FOR_NARROW_TEXTURE|\w+_THRESHOLD)|\w*CPU_HANDOFF_\w+"
 )
+_threshold = rule(
+    "a number from 0 up, or -1", lambda n: type(n) in (int, float) and (n == -1 or 0 <= n < 2**53)
+)
 # These can be taken away, but not granted.
 _ABILITIES = ("WEBGL_DOWNLOAD_FLOAT_ENABLED", "WEBGL_FENCE_API_ENABLED", "WEBGL_BUFFER_SUPPORTED")
 _NOT_OF_THE_DEVICE = (
@@ -35,8 +39,8 @@ _NOT_OF_THE_DEVICE = (
 )
 
 
-def fields_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Fields of a `Profile`. Raises UsageError, naming the flag."""
+def fields_from_flags(flags: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the fields of a `Profile` that the flags imply. Raises UsageError, naming the flag."""
     fields: dict[str, Any] = {}
     settings: dict[str, bool | float] = {}
     ignored = []
@@ -46,21 +50,21 @@ def fields_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if name in _UNRESTRICTED:
             field, enough = _UNRESTRICTED[name]
-            if _count(name, value, least=int(name != "WEBGL_VERSION")) < enough:
+            if at_least(0 if name == "WEBGL_VERSION" else 1)(value, prefix + name) < enough:
                 fields[field] = value
         elif name in _HALF_FLOAT:
-            if _switch(name, value) is _HALF_FLOAT[name]:
+            if read_value(bool, value, prefix + name) is _HALF_FLOAT[name]:
                 fields["half_float"] = True
         elif name == "HAS_WEBGL":
-            if not _switch(name, value):
+            if not read_value(bool, value, prefix + name):
                 fields["webgl_version"] = 0
         elif name in _ABILITIES:
-            if not _switch(name, value):
+            if not read_value(bool, value, prefix + name):
                 settings[name] = False
         elif _SWITCHES.fullmatch(name):
-            settings[name] = _switch(name, value)
+            settings[name] = read_value(bool, value, prefix + name)
         elif _THRESHOLDS.fullmatch(name):
-            settings[name] = _threshold(name, value)
+            settings[name] = float(_threshold(value, prefix + name))
         else:
             ignored.append(one_line(name, 80))
     return fields | {"flags": settings, "ignored": tuple(ignored)}
@@ -69,25 +73,3 @@ def fields_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
 def restricts(fields: Mapping[str, Any]) -> bool:
     limited = fields.keys() - {"flags", "ignored"}
     return bool(limited) or any(name in fields["flags"] for name in _ABILITIES)
-
-
-def must_be(name: str, wanted: str, value: object) -> UsageError:
-    return UsageError(f"{one_line(name, 80)}: must be {wanted}, not {one_line(repr(value), 60)}")
-
-
-def _switch(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise must_be(name, "true or false", value)
-    return value
-
-
-def _count(name: str, value: object, least: int) -> int:
-    if type(value) is not int or value < least:
-        raise must_be(name, f"a whole number from {least} up", value)
-    return value
-
-
-def _threshold(name: str, value: Any) -> float:
-    if type(value) not in (int, float) or not (value == -1 or 0 <= value < 2**53):
-        raise must_be(name, "a number from 0 up, or -1", value)
-    return float(value)

@@ -1,8 +1,8 @@
 // Makes WebGL behave as on a weak or failing device, by wrapping the real calls.
 //
-// It is a classic script for a page or a Web Worker. Run it before any context is made:
+// It is a classic script for a window or a Web Worker. Run it before any context is made:
 //
-//   globalThis.WEBGL_FAULTS = {lose_context: 5};   // then this file's text
+//   globalThis.WEBGL_PROFILE = {lose_context: 5};   // then this file's text
 //
 // Every key is optional. Calls are counted from 1.
 //
@@ -15,12 +15,12 @@
 //   fail_link          this call of linkProgram fails
 //   lose_context       the context is lost just before this draw
 //
-// `webglFaults.arm({fail_link: 2})` replaces the last three keys and counts afresh.
-// `webglFaults.report()` gives the counts since then, how often a call was made to fail, and the
-// peaks of memory since `webglFaults.measure()`.
+// `webglEmulator.arm({fail_link: 2})` replaces the last three keys and counts afresh.
+// `webglEmulator.report()` gives the counts since then, how often a call was made to fail, and the
+// peaks of memory since `webglEmulator.measure()`.
 
 (() => {
-  const limits = globalThis.WEBGL_FAULTS ?? {};
+  const limits = globalThis.WEBGL_PROFILE ?? {};
   const GL = WebGLRenderingContext, GL2 = globalThis.WebGL2RenderingContext ?? {};
   const FLOAT32_TARGETS = ['EXT_color_buffer_float', 'WEBGL_color_buffer_float'];
   const FLOAT32_FORMATS = new Map([[GL2.R32F, 4], [GL2.RG32F, 8], [GL2.RGBA32F, 16]]);
@@ -30,10 +30,10 @@
 
   const storage = new WeakMap();  // of each texture
   const errors = new WeakMap();  // of each context, until getError is called
-  let faults, counts, peaks, liveBytes = 0;
+  let injections, counts, peaks, liveBytes = 0;
 
   function arm(chosen) {
-    faults = chosen;
+    injections = chosen;
     counts = {allocations: 0, links: 0, draws: 0, struck: 0};
   }
 
@@ -41,8 +41,8 @@
     peaks = {peak_bytes: liveBytes, largest_bytes: 0, largest_texture: [0, 0]};
   }
 
-  function strikes(counter, fault) {
-    const due = ++counts[counter] === faults[fault];
+  function strikes(counter, injection) {
+    const due = ++counts[counter] === injections[injection];
     counts.struck += due;
     return due;
   }
@@ -149,5 +149,5 @@
 
   arm(limits);
   measure();
-  globalThis.webglFaults = {arm, measure, report: () => ({...counts, ...peaks})};
+  globalThis.webglEmulator = {arm, measure, report: () => ({...counts, ...peaks})};
 })();

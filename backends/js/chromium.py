@@ -1,19 +1,22 @@
-"""A page in headless Chromium, started with Playwright."""
+"""A runtime in a tab of headless Chromium, started with Playwright. tab.mjs is the other end."""
 
 import base64
 import contextlib
-import fcntl
+import io
 import os
 import re
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
-from ...core.errors import Crashed, Unavailable, one_line
+from ...core.errors import Crashed, Unavailable
+from ...core.processes import environment, scratch_folder
+from ...core.text import one_line
+from . import wire
 from .loopback import Loopback
 
 VARIABLE = "KERNELPROOF_BROWSER"
@@ -23,6 +26,9 @@ _NAMES = (
 )
 _FIX = f"install Chromium (sudo apt-get install chromium), or set {VARIABLE} to a browser's path"
 _PIECE = 1 << 24  # characters of base64 in one message, far below the protocol's limit
+
+_HERE = Path(__file__).parent
+_OWN_FILES = {"tab.html": _HERE / "tab.html"} | {f"js/{f.name}": f for f in _HERE.glob("*.mjs")}
 
 _UNUSED_FEATURES = (
     # These cost a renderer process each, at every start.
@@ -59,47 +65,19 @@ def find_browser(given: str | None) -> str:
     raise Unavailable(f"no Chromium or Chrome is on PATH; {_FIX}")
 
 
-def may_have_gpu() -> bool:
-    devices = Path("/dev")
-    return sys.platform != "linux" or any(
-        any(devices.glob(pattern)) for pattern in ("dri/renderD*", "nvidia[0-9]*", "dxg")
-    )
+class Tab:
+    """A tab that runs the script `module`, which is among the `files` that it may load.
 
-
-@contextlib.contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    """A folder for the browser's profile. A killed worker can't remove its own: the next does."""
-    parent, prefix = Path(tempfile.gettempdir()), f"kernelproof-browser-{os.getuid()}-"
-    for claim in parent.glob(f"{prefix}*/claimed"):
-        with contextlib.suppress(OSError), claim.open() as held:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(claim.parent)
-    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        with (folder / "new").open("w") as held:
-            fcntl.flock(held, fcntl.LOCK_EX)
-            (folder / "new").rename(folder / "claimed")
-            yield folder
-
-
-@contextlib.contextmanager
-def _environment(**variables: Path) -> Iterator[None]:
-    """For the processes started meanwhile."""
-    previous = os.environ.copy()
-    os.environ.update({name: str(path) for name, path in variables.items()})
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(previous)
-
-
-class Page:
-    """`files` are all that it can load; it opens page.html. Raises Unavailable."""
+    Those are by their paths under backends/, as scripts import each other. Raises Unavailable.
+    """
 
     def __init__(
-        self, program: str, switches: Sequence[str], files: Mapping[str, Path], init_script: str
+        self,
+        program: str,
+        switches: Sequence[str],
+        files: Mapping[str, Path],
+        module: str,
+        init_script: str,
     ) -> None:
         try:
             from playwright.sync_api import Error, sync_playwright
@@ -107,42 +85,43 @@ class Page:
             fix = "pip install playwright"
             raise Unavailable(f"Playwright is not installed; run `{fix}`") from None
         with contextlib.ExitStack() as stack:
-            server = Loopback(files)
+            server = Loopback({**_OWN_FILES, **files})
             stack.callback(server.close)
-            scratch = stack.enter_context(_scratch_folder())
+            scratch = stack.enter_context(scratch_folder("browser"))
             # Compiling Playwright's driver is a third of the time that a start takes.
-            with _environment(TMPDIR=scratch, NODE_COMPILE_CACHE=user_cache_path("kernelproof")):
+            with environment(TMPDIR=scratch, NODE_COMPILE_CACHE=user_cache_path("kernelproof")):
                 playwright = stack.enter_context(sync_playwright())
             try:
                 browser = playwright.chromium.launch(
                     executable_path=program, args=[*_COMMON, *switches]
                 )
                 self.version = browser.version
-                self._page = browser.new_page(no_viewport=True)
+                self._tab = browser.new_page(no_viewport=True)
                 if init_script:
-                    self._page.add_init_script(init_script)
-                self._page.goto(f"{server.url}page.html")
+                    self._tab.add_init_script(init_script)
+                self._tab.goto(f"{server.url}tab.html")
+                self._tab.evaluate("async url => void await import(url)", server.url + module)
             except Error as error:
                 complaints = re.findall(r"\[err\] (.+)", str(error))
                 cause = one_line(complaints[-1], 200) if complaints else _cause(error)
                 raise Unavailable(f"{program} did not start: {cause}; {_FIX}") from None
             self.close = stack.pop_all().close
 
-    def exchange(self, request: bytes) -> bytes:
-        """The reply of js/page.mjs. Raises Crashed."""
-        text = base64.b64encode(request).decode()
+    def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Send a message and return the reply. Raises Crashed."""
+        text = base64.b64encode(b"".join(wire.encode(message))).decode()
         *first, last = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
         try:
             for piece in first:
-                self._page.evaluate("piece => mailbox.put(piece)", piece)
-            pieces = [self._page.evaluate("a => mailbox.send(...a)", [last, _PIECE])]
+                self._tab.evaluate("piece => mailbox.put(piece)", piece)
+            pieces = [self._tab.evaluate("a => mailbox.send(...a)", [last, _PIECE])]
             while len(pieces[-1]) == _PIECE:
-                pieces.append(self._page.evaluate("size => mailbox.take(size)", _PIECE))
+                pieces.append(self._tab.evaluate("size => mailbox.take(size)", _PIECE))
         except Exception as error:  # a bare one, if Playwright's own process has gone
             raise Crashed(f"the browser was lost: {_cause(error)}") from None
-        return base64.b64decode("".join(pieces))
+        return wire.decode(io.BytesIO(base64.b64decode("".join(pieces))).read)
 
 
 def _cause(error: Exception) -> str:
-    """The first line of Playwright's long log, without the name of the call."""
+    """Return the first line of Playwright's long log, without the name of the call."""
     return one_line(re.sub(r"^\w+\.\w+: ", "", str(error).partition("\n")[0]), 200)

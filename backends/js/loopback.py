@@ -1,4 +1,4 @@
-"""Serving a page its few files, on loopback only."""
+"""Serving a browser's tab its few files, on loopback only."""
 
 import contextlib
 import secrets
@@ -11,11 +11,11 @@ from typing import Any
 
 
 class Loopback(ThreadingHTTPServer):
-    """`files` are HTML pages and scripts, by their name under `url`."""
+    """A server of `files`, which are HTML documents and scripts, by their name under `url`."""
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        prefix = f"/{secrets.token_urlsafe(16)}/"  # keeps out other pages and other users
+        prefix = f"/{secrets.token_urlsafe(16)}/"  # keeps out other sites and other users
         self.files = {prefix + name: path for name, path in files.items()}
         self.url = f"http://127.0.0.1:{self.server_port}{prefix}"
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()

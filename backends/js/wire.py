@@ -1,4 +1,4 @@
-"""Messages to and from the JavaScript side; js/wire.mjs is the other end.
+"""Messages to and from the JavaScript side; wire.mjs is the other end.
 
 A message is two little-endian 32-bit lengths, a JSON header, and the bytes of its tensors.
 """
@@ -6,6 +6,7 @@ A message is two little-endian 32-bit lengths, a JSON header, and the bytes of i
 import json
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ LENGTHS = struct.Struct("<II")
 
 
 def encode(message: Any) -> list[bytes | memoryview]:
-    """In parts, so that a model's weights are not copied."""
+    """Return the message in parts, so that a model's weights are not copied."""
     payload = _Payload()
     header = json.dumps(payload.plain(message)).encode()
     return [LENGTHS.pack(len(header), payload.size), header, *payload.parts]
@@ -30,7 +31,7 @@ class _Payload:
         self.size = 0
 
     def plain(self, value: Any) -> Any:
-        """`value` as JSON takes it, with the bytes of its tensors moved here."""
+        """Return `value` as JSON takes it, with the bytes of its tensors moved here."""
         if isinstance(value, np.ndarray):
             tensor = {"dtype": dtype_name(value), "shape": value.shape}
             if value.dtype == object:
@@ -47,23 +48,30 @@ class _Payload:
         return value
 
 
-def decode(header: bytes, payload: bytes) -> Any:
-    """A tensor that breaks its own dtype or shape decodes to a `Malformed`, for the caller."""
+def decode(read: Callable[[int], bytes]) -> dict[str, Any]:
+    """Read one message. A tensor that breaks its own dtype or shape becomes a `Malformed`."""
+    header, payload = map(read, LENGTHS.unpack(read(LENGTHS.size)))
 
     def revive(data: dict[str, Any]) -> Any:
         if "$strings" in data:
             texts = [None if t is None else to_text(bytes(t)) for t in data["$strings"]]
-            return _checked(np.array(texts, dtype=object), data)
+            return _converted(np.array(texts, dtype=object), data)
         if "$bytes" in data:
             start, end = data["$bytes"]
-            return _checked(np.frombuffer(payload[start:end], data["stored"]), data)
+            return _converted(np.frombuffer(payload[start:end], data["stored"]), data)
         return data
 
-    return json.loads(header, object_hook=revive)
+    return dict(json.loads(header, object_hook=revive))
 
 
-def _checked(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
-    """TensorFlow.js keeps values in any typed array. Converting must not hide a wrong one."""
+def well_formed(output: Array | Malformed) -> Array:
+    if isinstance(output, Malformed):
+        raise output
+    return output
+
+
+def _converted(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
+    """Convert values from whatever typed array held them, without hiding a wrong one."""
     dtype, shape = tensor["dtype"], tensor["shape"]
     if dtype not in DTYPES or not all(type(size) is int and size >= 0 for size in shape):
         return MalformedShape(f"an output has dtype {dtype} and shape {shape}")

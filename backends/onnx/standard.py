@@ -7,8 +7,9 @@ from unittest import SkipTest
 
 import onnx
 
-from ...core.errors import Unavailable, Unsupported, one_line
+from ...core.errors import Unavailable, Unsupported
 from ...core.tensors import Array
+from ...core.text import one_line
 from ...models.source import ModelSource
 from ..base import Device, LoadedModel
 from .models import LoadedOnnx, proto_of

@@ -1,7 +1,8 @@
 """The `opencl` backend: OpenCL C kernels on a GPU, or on the CPU through PoCL."""
 
-from ...core.errors import Unavailable, UsageError, one_line, unknown
+from ...core.errors import Unavailable, UsageError, unknown
 from ...core.numerics import OPENCL
+from ...core.text import one_line
 from ..device.backend import DeviceBackend
 from .discovery import choose_device, load_pyopencl
 from .driver import OpenCLDriver

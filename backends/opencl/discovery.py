@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from ...core.errors import Unavailable, UsageError, one_line
+from ...core.errors import Unavailable, UsageError
+from ...core.text import one_line
 from . import pocl
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import one_line
 from ...core.tensors import Array
+from ...core.text import one_line
 from ..base import Device
 from ..device.dialect import Kernel, Scalar, kernels, module_source
 from ..device.driver import STORAGE, DeviceError, Driver
@@ -129,7 +129,7 @@ class OpenCLDriver(Driver):
             self._queue.finish()
         except self._cl.Error:  # no status says so, but only a lost context fails an empty call
             self.lost = True
-        lost = "its context is lost: " * self.lost
+        lost = "its context is lost: " if self.lost else ""
         return DeviceError(f"OpenCL could not {action}: {lost}{one_line(error, 800)}")
 
 

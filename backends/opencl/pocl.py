@@ -4,7 +4,6 @@ import ctypes
 import os
 import shutil
 import struct
-import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -12,7 +11,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Unavailable, one_line
+from ...core.errors import Unavailable
+from ...core.processes import run_program
+from ...core.text import one_line
 
 _INSTALL_LINKER = "sudo apt-get install binutils libc6-dev gcc"
 _DEVICE_RECORD_BYTES = 2048  # more than the part of PoCL's record that names the target
@@ -42,8 +43,7 @@ def require_linker(root: Path = Path("/")) -> None:
     if not (linker := shutil.which("ld")):
         raise Unavailable(f"PoCL needs the linker `ld`; run: {_INSTALL_LINKER}")
     with tempfile.TemporaryDirectory() as folder:
-        command = [linker, "-shared", "-o", os.path.join(folder, "probe.so"), "-lm", "-lc"]
-        if subprocess.run(command, capture_output=True, check=False).returncode:
+        if run_program([linker, "-shared", "-o", "probe.so", "-lm", "-lc"], Path(folder))[0]:
             raise Unavailable(f"PoCL needs libc's development files; run: {_INSTALL_LINKER}")
     if not any(root.glob("usr/lib*/gcc/*/*/libgcc.a")):
         raise Unavailable(f"PoCL needs libgcc's development files; run: {_INSTALL_LINKER}")

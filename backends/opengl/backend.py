@@ -4,8 +4,9 @@ import sys
 from functools import partial
 from typing import Any
 
-from ...core.errors import Unavailable, UsageError, one_line
+from ...core.errors import Unavailable, UsageError
 from ...core.numerics import GLSL, in_half_floats
+from ...core.text import one_line
 from ..device.backend import DeviceBackend
 from .driver import GL_VERSION, OpenGLDriver
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...core.errors import one_line
 from ...core.tensors import Array
+from ...core.text import one_line
 from ..base import Device
 from ..device.dialect import Kernel, Scalar, module_source
 from ..device.driver import STORAGE, DeviceError, Driver

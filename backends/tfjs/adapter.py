@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Crashed, InputChanged, Malformed, Unavailable, Unsupported, one_line
+from ...core.errors import Crashed, InputChanged, Unavailable, Unsupported
 from ...core.tensors import Array
+from ...core.text import one_line
 from ..base import Device
+from ..js.wire import well_formed
 from .install import find_install
 from .models import TfjsModels
 from .packages import Package, describe_conflict, installed_packages, packages_to_load, release_of
@@ -88,7 +90,7 @@ class TfjsBackend(TfjsModels):
             raise TfjsError(f"it freed its input {result['freed'][0]}")
         if result["changed"]:
             raise InputChanged(result["changed"][0])
-        return [_well_formed(output) for output in result["outputs"]]
+        return [well_formed(output) for output in result["outputs"]]
 
     # Tensors that stay on the backend, by handle.
 
@@ -96,7 +98,7 @@ class TfjsBackend(TfjsModels):
         return int(self.call("memory.upload", array=array))
 
     def download(self, tensor: int) -> Array:
-        return _well_formed(self.call("memory.download", handle=tensor))
+        return well_formed(self.call("memory.download", handle=tensor))
 
     def execute(self, op: str, inputs: Mapping[str, int], attrs: Mapping[str, Any]) -> list[int]:
         return list(self.call("memory.execute", op=op, inputs=dict(inputs), attrs=_given(attrs)))
@@ -130,9 +132,3 @@ class TfjsBackend(TfjsModels):
 
 def _given(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attrs.items() if value is not None}
-
-
-def _well_formed(output: Array | Malformed) -> Array:
-    if isinstance(output, Malformed):
-        raise output
-    return output

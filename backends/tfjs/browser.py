@@ -1,4 +1,4 @@
-"""The webgl and webgpu backends of TensorFlow.js, in a page of headless Chromium."""
+"""The webgl and webgpu backends of TensorFlow.js, in a tab of headless Chromium."""
 
 import json
 import re
@@ -10,20 +10,21 @@ from typing import Any
 from ...core.errors import Crashed, Unavailable, Unsupported, UsageError, unknown
 from ...core.formats.files import read_text
 from ...core.numerics import GLSL, WGSL
+from ...core.processes import may_have_gpu
 from ...core.tensors import Array
 from ..base import Device
-from ..js import wire
-from ..js.chromium import HARDWARE, SOFTWARE, Page, find_browser, may_have_gpu
+from ..js.chromium import HARDWARE, SOFTWARE, Tab, find_browser
 from .adapter import SCRIPTS, TfjsBackend
 from .packages import UNION, Package
 
 _OPTIONS = ("browser", "gpu", "init_script", "tfjs", "tfjs_load")
+_MODULE = "tfjs/js/in_tab.mjs"
 _SOFTWARE_ITERATIONS = 2**25
 _SOFTWARE_RENDERER = re.compile(r"swiftshader|llvmpipe|lavapipe|basic render", re.IGNORECASE)
 
 
 class BrowserBackend(TfjsBackend):
-    """`init_script` is a file that runs in the page before TensorFlow.js does.
+    """`init_script` is a file that runs in the tab before TensorFlow.js does.
 
     Options in capitals are flags of TensorFlow.js, as in `tfjs-webgl:WEBGL_PACK=false`.
     """
@@ -41,7 +42,7 @@ class BrowserBackend(TfjsBackend):
             raise unknown("gpu setting", gpu, ("auto", "hardware", "software"))
         self._flags = {name: _flag_value(name, text) for name, text in flags.items()}
         self._init_script = read_text(Path(init_script)) if init_script else ""
-        self._page: Page | None = None
+        self._tab: Tab | None = None
         super().__init__(tfjs, tfjs_load)
         self._program = find_browser(browser)
         if gpu == "hardware" or (gpu == "auto" and may_have_gpu()):
@@ -62,7 +63,7 @@ class BrowserBackend(TfjsBackend):
             raise Unavailable(f"the browser found no GPU, only {device.name}; drop gpu=hardware")
 
     def _launch(self) -> None:
-        files = {path.name: path for path in SCRIPTS.iterdir() if path.name != "node.mjs"}
+        files = {f"tfjs/js/{path.name}": path for path in SCRIPTS.iterdir()}
         bundles = {f"load/{index}.js": _bundle(p) for index, p in enumerate(self.packages)}
         files |= bundles
         libraries: dict[str, str | None] = {}  # None: the union package has brought it
@@ -72,8 +73,8 @@ class BrowserBackend(TfjsBackend):
             elif (package := Package.read(self.folder / "node_modules" / name)) and package.bundle:
                 libraries[name] = f"{name}.js"
                 files[f"{name}.js"] = package.path / package.bundle
-        self._page = Page(self._program, self._switches, files, self._init_script)
-        self._browser_version = self._page.version
+        self._tab = Tab(self._program, self._switches, files, _MODULE, self._init_script)
+        self._browser_version = self._tab.version
         try:
             self.start(scripts=list(bundles), libraries=libraries, flags=self._flags)
         except Unavailable:
@@ -81,18 +82,15 @@ class BrowserBackend(TfjsBackend):
             raise
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
-        if not self._page:
+        if not self._tab:
             self._launch()
-        assert self._page
+        assert self._tab
         try:
-            data = self._page.exchange(b"".join(wire.encode(message)))
+            reply = self._tab.exchange(message)
         except Crashed:
             self.close()
             raise
-        start = wire.LENGTHS.size
-        end = start + wire.LENGTHS.unpack_from(data)[0]
-        reply: dict[str, Any] = wire.decode(data[start:end], data[end:])
-        if "crashed" in reply:  # a page whose GPU is lost may never get another
+        if "crashed" in reply:  # a tab whose GPU is lost may never get another
             self.close()
         return reply
 
@@ -119,9 +117,9 @@ class BrowserBackend(TfjsBackend):
         )
 
     def close(self) -> None:
-        page, self._page = self._page, None
-        if page:
-            page.close()
+        tab, self._tab = self._tab, None
+        if tab:
+            tab.close()
 
 
 def _flag_value(name: str, text: str) -> bool | float:

@@ -1,14 +1,14 @@
 """Installing TensorFlow.js with npm, and finding an install."""
 
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 from platformdirs import user_data_path
 
-from ...core.errors import Unavailable, UsageError, one_line
+from ...core.errors import Unavailable, UsageError
 from ...core.formats.files import write_text
+from ...core.text import one_line
+from ..js.node import find_program, npm_install
 
 DEFAULT_VERSION = "4.22.0"
 SETUP_HINT = "run `kernelproof setup tfjs`, or pass --tfjs DIR"
@@ -18,20 +18,13 @@ def default_folder() -> Path:
     return user_data_path("kernelproof") / "tfjs"
 
 
-def find_program(name: str) -> str:
-    """The path of `node` or `npm`."""
-    if not (path := shutil.which(name)):
-        raise Unavailable(f"{name} is not on PATH; install it: sudo apt-get install nodejs npm")
-    return path
-
-
 def _holds_tfjs(folder: Path) -> bool:
     scope = folder / "node_modules" / "@tensorflow"
     return any((scope / name / "package.json").is_file() for name in ("tfjs-core", "tfjs"))
 
 
 def find_install(folder: str | None) -> Path:
-    """`folder`, else the current project, else what `setup` installed."""
+    """Return `folder`, else the current project, else what `setup` installed."""
     if folder:
         path = Path(folder).resolve()
         path = path.parent if path.name == "node_modules" else path
@@ -60,28 +53,20 @@ def packages_of(version: str) -> list[str]:
 
 
 def install(version: str = DEFAULT_VERSION, folder: Path | None = None) -> Path:
-    packages, npm = packages_of(version), find_program("npm")
+    packages = packages_of(version)
+    find_program("npm")  # before anything is written
     manifest = (folder or default_folder()).resolve() / "package.json"
     # The default folder is ours: start it afresh, or packages of another release would stay.
     if folder is None or not manifest.exists():
         write_text(manifest, '{"private": true}\n')
-    flags = ["--save-exact", "--ignore-scripts", "--legacy-peer-deps", "--no-audit", "--no-fund"]
-    done = subprocess.run(
-        [npm, "install", "--loglevel=error", *flags, *packages],
-        cwd=manifest.parent,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if "ETARGET" in done.stderr:
+    if (complaint := npm_install(manifest.parent, packages)) and "ETARGET" in complaint:
         raise UsageError(
             f"npm has no TensorFlow.js {version}; "
             "list its releases with `npm view @tensorflow/tfjs-backend-wasm versions`"
         )
-    if done.returncode:
+    if complaint is not None:
         raise Unavailable(
-            f"npm could not install TensorFlow.js: {one_line(done.stderr, 240)}; "
+            f"npm could not install TensorFlow.js: {one_line(complaint, 240)}; "
             "check the connection and run it again"
         )
     return manifest.parent

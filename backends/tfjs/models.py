@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Malformed
 from ...core.tensors import Array
 from ...models.source import ModelSource
 from ..base import Backend, LoadedModel, ModelSupport, Usage
+from ..js.wire import well_formed
 
 # A graph model suppresses boxes in JavaScript, whatever kernels the backend has.
 _OUTSIDE_KERNELS = frozenset(f"NonMaxSuppressionV{version}" for version in (3, 4, 5))
@@ -59,11 +59,7 @@ class _TfjsModel(LoadedModel):
 
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
         self._usage = self._backend.call("runModel", inputs=list(inputs.items()))
-        outputs: list[Array] = self._usage.pop("outputs")
-        for output in outputs:
-            if isinstance(output, Malformed):
-                raise output
-        return outputs
+        return [well_formed(output) for output in self._usage.pop("outputs")]
 
     def usage(self) -> Usage:
         keys = ("milliseconds", "compiles", "peakBuffers", "referenced")

@@ -31,7 +31,7 @@ class Package:
     version: str
     path: Path
     core: str  # the release of core that it belongs with
-    bundle: str | None  # the script that a page loads
+    bundle: str | None  # the script that a browser loads
     brings: frozenset[str]  # the names of its dependencies
 
     @classmethod

@@ -34,7 +34,7 @@ class _Block:
 
 
 class BaselineFile:
-    """Raises UsageError for a file that can't be read, so that none is overwritten."""
+    """A baseline as text. One that can't be read raises UsageError, so none is overwritten."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,7 +48,7 @@ class BaselineFile:
     def write(
         self, dropped: Collection[int], added: Sequence[Known], covered: Mapping[str, set[str]]
     ) -> None:
-        """`dropped` holds indices into `baseline.known`."""
+        """Rewrite the file with these changes. `dropped` holds indices into `baseline.known`."""
         blocks = [_Block(block.text, block.data) for block in self._blocks]
         entries = [block for block in blocks if block.order]
         for index in dropped:
@@ -69,7 +69,7 @@ class BaselineFile:
 
 
 def _split(text: str) -> Iterator[_Block]:
-    """tomlkit gives a comment above a table to the table before, so blocks are cut here."""
+    """Cut the text into blocks. tomlkit would give a table's comment to the table before."""
     lines: list[str] = []
     first = True
     for line in text.split("\n"):
@@ -90,7 +90,7 @@ def _split(text: str) -> Iterator[_Block]:
 
 
 def _detached_comments(text: str) -> str:
-    """The comments after an entry's last blank line, which aren't about the entry."""
+    """Return the comments after an entry's last blank line, which aren't about the entry."""
     paragraphs = text.rstrip("\n").split("\n\n")
     kept: list[str] = []
     while paragraphs and all(line.lstrip()[:1] in ("#", "") for line in paragraphs[-1].split("\n")):

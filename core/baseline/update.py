@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..case import CaseFile
-from ..errors import one_line
 from ..results import Finding, Result, Run, Status
+from ..text import one_line
 from .entries import Baseline, Known, key_of, with_implied
 from .file import BaselineFile
 
@@ -47,27 +47,30 @@ def update_baseline(
     for result in sorted(run.results, key=lambda result: not _is_op(result)):
         for finding in result.findings:
             if _is_op(result):
-                new = not finding.known and not _accounted(added, result, finding)
+                new = not finding.known and not _any_accounts_for(added, result, finding)
             else:  # it may have been known through an entry that is now dropped
-                new = not finding.known or _accounted(gone, result, finding)
-                new = new and not _accounted(kept + added, result, finding)
+                new = not finding.known or _any_accounts_for(gone, result, finding)
+                new = new and not _any_accounts_for(kept + added, result, finding)
             if new and (entry := _entry(result, finding)):
                 added.append(widen(entry) if widen and _is_op(result) else entry)
-    added = [entry for entry in added if not _superseded(entry, added)]
-    narrow = {identity(entry) for entry in provisional if _superseded(entry, added)}
+    added = [entry for entry in added if not _has_wider(entry, added)]
+    narrow = {identity(entry) for entry in provisional if _has_wider(entry, added)}
     dropped += [index for index, entry in enumerate(old.known) if identity(entry) in narrow]
     gone += [entry for entry in kept if identity(entry) in narrow]
-    file.write(dropped, added, _covered(old, list(rows.values())))
-    results = tuple(_accepted(result, Baseline(tuple(kept + added))) for result in run.results)
+    file.write(dropped, added, _covered_ops(old, list(rows.values())))
+    results = tuple(
+        _under_new_baseline(result, Baseline(tuple(kept + added))) for result in run.results
+    )
     return Update(replace(run, results=results), tuple(added), tuple(gone))
 
 
 def identity(entry: Known) -> Hashable:
+    """Return what tells an entry from all others, before and after it is written."""
     witness = entry.witness and entry.witness.case.digest()
     return entry.backend, entry.op, entry.kind, entry.traits, entry.subject, witness
 
 
-def _superseded(entry: Known, others: Sequence[Known]) -> bool:
+def _has_wider(entry: Known, others: Sequence[Known]) -> bool:
     return any(
         (other.backend, other.op, other.kind) == (entry.backend, entry.op, entry.kind)
         and other.witness
@@ -77,7 +80,7 @@ def _superseded(entry: Known, others: Sequence[Known]) -> bool:
     )
 
 
-def _accounted(entries: list[Known], result: Result, finding: Finding) -> bool:
+def _any_accounts_for(entries: list[Known], result: Result, finding: Finding) -> bool:
     return any(entry.accounts_for(result, finding) for entry in entries)
 
 
@@ -109,13 +112,17 @@ def _entry(result: Result, finding: Finding) -> Known | None:
     entry = Known(result.backend, key, finding.kind, frozenset(finding.traits), reason=reason)
     if witness and witness.case.op == key and (_is_op(result) or witness.case.size <= _MAX_WITNESS):
         brief = sum(case.size for case in witness.before) <= _MAX_WITNESS
-        return replace(entry, witness=CaseFile(witness.case, before=witness.before * brief))
+        return replace(
+            entry, witness=CaseFile(witness.case, before=witness.before if brief else ())
+        )
     if _is_op(result):
         return None  # a lost op, or failures that were left unexamined
-    return replace(entry, suite=result.suite, subject=result.subject * (result.subject != key))
+    return replace(
+        entry, suite=result.suite, subject="" if result.subject == key else result.subject
+    )
 
 
-def _covered(old: Baseline, rows: list[Result]) -> dict[str, set[str]]:
+def _covered_ops(old: Baseline, rows: list[Result]) -> dict[str, set[str]]:
     covered = {backend: set(ops) for backend, ops in old.covered.items()}
     for result in rows:
         if _lacks_op(result):
@@ -125,7 +132,7 @@ def _covered(old: Baseline, rows: list[Result]) -> dict[str, set[str]]:
     return covered
 
 
-def _accepted(result: Result, baseline: Baseline) -> Result:
+def _under_new_baseline(result: Result, baseline: Baseline) -> Result:
     if _is_op(result) and _lacks_op(result):
         return replace(result, status=Status.MISSING, findings=())
     return replace(baseline.excuse(result), fixed=())

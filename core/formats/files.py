@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ MAX_TEXT_BYTES = 256 * 2**20
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """The text of `path`, whatever its byte-order mark and line ends."""
+    """Return the text of `path`, whatever its byte-order mark and line ends."""
     try:
         with path.open("rb") as file:
             too_large = os.fstat(file.fileno()).st_size > limit
@@ -44,17 +45,33 @@ def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:
         raise UsageError(f"{path}: its JSON is nested too deeply or has a vast number") from None
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"not valid TOML: {error}") from None
+
+
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "backslashreplace"))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a reader never sees half a file."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+            draft.write_bytes(content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise UsageError(
-            f"{path}: cannot write it ({error.strerror}); choose another place"
-        ) from None
+        cause = f"cannot write it ({error.strerror})"
+        raise UsageError(f"{path}: {cause}; choose another place") from None
+
+
+def require_writable(probe: Path) -> None:
+    """Raise UsageError unless a file can be made at `probe`, which is removed again."""
+    write_text(probe, "")
+    probe.unlink(missing_ok=True)

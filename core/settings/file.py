@@ -3,46 +3,42 @@
 import argparse
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ..errors import UsageError, unknown
-from ..formats.files import read_text
+from ..errors import UsageError, naming, unknown
+from ..formats.files import parse_toml, read_text
+from ..formats.records import read_value, refuse, rule
 from .options import BACKEND_OPTIONS, SUITE_OPTIONS, Option, Settings
 
 _OPTIONS = {option.flag: option for option in (*BACKEND_OPTIONS, *SUITE_OPTIONS)}
 _SPELLINGS = _OPTIONS | {option.setting.replace("_", "-"): option for option in _OPTIONS.values()}
 _PATHS = ("out", "baseline", "tfjs", "models", "cases")
 _NUMBERS = ("timeout", "memory_cap", "examples", "seed", "warmup_budget")
+_Text = Annotated[str, rule("a string", lambda text: isinstance(text, str) and "\0" not in text)]
 
 
 def configured(options: Mapping[str, Any], prefix: str = "") -> Settings:
-    """`options` are parsed flags, where None means that the flag wasn't given."""
+    """Return the project's settings, overridden by the parsed flags that aren't None."""
     flags = {name: value for name, value in options.items() if value is not None}
     stored = {prefix + name: value for name, value in project_settings(Path.cwd()).items()}
     return Settings.from_options(stored | flags, prefix)
 
 
 def project_settings(start: Path) -> dict[str, Any]:
-    """From the nearest pyproject.toml at or above `start`, by the names of `Settings`."""
+    """Read the nearest pyproject.toml at or above `start`, by the names of `Settings`."""
     files = (folder / "pyproject.toml" for folder in (start, *start.parents))
     if not (path := next((file for file in files if file.is_file()), None)):
         return {}
     if "kernelproof" not in (text := read_text(path)):
         return {}  # whatever else is wrong with it is no concern of ours
-    try:
-        tools = tomllib.loads(text).get("tool")
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from None
-    table = tools.get("kernelproof", {}) if isinstance(tools, dict) else {}
-    if not isinstance(table, dict):
-        raise UsageError(f"{path}: tool.kernelproof must be a table, headed [tool.kernelproof]")
-    try:
+    with naming(path):
+        tools = parse_toml(text).get("tool")
+        table = tools.get("kernelproof", {}) if isinstance(tools, dict) else {}
+        table = read_value(Mapping[str, Any], table, "[tool.kernelproof]")
+    with naming(f"{path}: [tool.kernelproof]"):
         return dict(_setting(key, value, path.parent) for key, value in table.items())
-    except UsageError as error:
-        raise UsageError(f"{path}: [tool.kernelproof] {error}") from None
 
 
 def _setting(key: str, value: Any, folder: Path) -> tuple[str, Any]:
@@ -57,17 +53,13 @@ def _setting(key: str, value: Any, folder: Path) -> tuple[str, Any]:
 
 
 def _value(option: Option, key: str, value: Any, folder: Path) -> Any:
-    if option.setting in _NUMBERS:
-        if type(value) not in (int, float):
-            raise UsageError(f"{key}: must be a number, not {value!r:.40}")
-    elif not isinstance(value, str) or "\0" in value:
-        raise UsageError(f"{key}: must be a string, not {value!r:.40}")
+    read_value(float if option.setting in _NUMBERS else _Text, value, key)
     try:
         converted = option.convert(str(value))
     except argparse.ArgumentTypeError as error:
         raise UsageError(f"{key}: {error}") from None
     except ValueError:
-        raise UsageError(f"{key}: must be a whole number, not {value!r}") from None
+        refuse(key, "a whole number", value)
     if option.setting in _PATHS:
         return _from_here(folder, converted)
     if option.setting == "backends" and (own := re.fullmatch(r"([^=]+?\.py)(:.*)?", converted)):
@@ -76,6 +68,6 @@ def _value(option: Option, key: str, value: Any, folder: Path) -> Any:
 
 
 def _from_here(folder: Path, written: str) -> str:
-    """Relative where it was written so, since reports and baselines travel between machines."""
+    """Rebase a path on the current folder. It stays relative, since reports travel."""
     path = os.path.expanduser(written)
     return path if os.path.isabs(path) else os.path.relpath(folder / path)

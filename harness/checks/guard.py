@@ -2,10 +2,10 @@
 
 import traceback
 from collections.abc import Callable
-from importlib.metadata import version
 
-from ...core.errors import Unavailable, UsageError, one_line
+from ...core.errors import Unavailable, UsageError
 from ...core.results import Result, Status
+from ...core.text import one_line
 from ..session import Session
 from ..workers.runner import Runner
 from .contract.gate import Blocked, pass_gate
@@ -14,7 +14,7 @@ from .contract.gate import Blocked, pass_gate
 def guarded(
     session: Session, runner: Runner, suite: str, subject: str, check: Callable[[], Result | None]
 ) -> Result | None:
-    """The check's result. None if there is no row, as for a default backend that isn't here."""
+    """Return the check's row. There is none for a default backend that isn't here."""
     if not session.start(runner).info.available:
         absent = Result(suite, runner.name, subject, Status.UNAVAILABLE, message=runner.info.reason)
         return absent if runner.spec.required else None
@@ -41,8 +41,3 @@ def _harness_error(runner: Runner, suite: str, subject: str) -> Result:
     return Result(
         suite, runner.name, subject, Status.HARNESS_ERROR, message=message, details=details
     )
-
-
-def library_versions() -> dict[str, str]:
-    """The libraries within which a seed reproduces."""
-    return {name: version(name) for name in ("kernelproof", "numpy", "hypothesis")}

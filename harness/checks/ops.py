@@ -2,19 +2,22 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+from ...core.baseline.entries import Known
 from ...core.results import Finding, Result, Status, status_of
 from ...reference.cases.traits import traits_of
 from ...reference.op import Op
 from ...reference.registry import get_op
-from ..search.attempt import Outcome, Prepared, conclude
+from ..search.attempt import Outcome, attempt, conclude
 from ..search.investigate import explain_note
+from ..search.subject import OpSubject
 from ..search.triage import Triage
 from ..session import Session
 from ..workers.runner import Runner
-from .sweep import sweep_case, telling
+from .sweep import CallTarget, sweep, sweep_priority
 
 _BATCH = 50
 _CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
@@ -24,38 +27,40 @@ _DAMAGING = ("crash", "timeout", "state", "flaky")
 
 
 def check_op(session: Session, runner: Runner, name: str) -> Result | None:
-    """None if the backend doesn't speak the op's family."""
+    """Return the row of one op; None if the backend doesn't speak its family."""
     op = get_op(name)
     if op.family not in runner.families:
         return None
+    row = Result("ops", runner.name, name, Status.MISSING)
     if name not in runner.description.ops:
-        return _missing(session, runner, name)
+        lost = Finding("missing", name, "the baseline has this op, and the backend no longer does")
+        expected = session.baseline.expects(row)
+        return replace(row, status=Status.FAIL, findings=(lost,)) if expected else row
     with runner.small_cases():
-        check = _OpCheck(session, runner, op)
+        check = _OpCheck(session, runner, op, session.baseline.entries(row, name))
         result = check.run(session.cases(op, runner))
     if check.to_sweep:
-        return session.baseline.excuse(sweep_case(runner, check.to_sweep.prepared).add_to(result))
+        return session.baseline.excuse(
+            sweep(runner, CallTarget(runner, check.to_sweep.subject), result)
+        )
     return result
 
 
-def _missing(session: Session, runner: Runner, name: str) -> Result:
-    if not session.baseline.expects(runner.name, name):
-        return Result("ops", runner.name, name, Status.MISSING)
-    lost = Finding("missing", name, "the baseline has this op, and the backend no longer does")
-    return Result("ops", runner.name, name, Status.FAIL, findings=(lost,))
-
-
-def _top_up(batch: deque[Prepared], source: Iterator[Prepared]) -> None:
+def _top_up(batch: deque[OpSubject], source: Iterator[OpSubject]) -> None:
     batch.extend(islice(source, _BATCH - len(batch)))
 
 
 class _OpCheck:
-    def __init__(self, session: Session, runner: Runner, op: Op) -> None:
+    def __init__(self, session: Session, runner: Runner, op: Op, known: Iterable[Known]) -> None:
         self._runner = runner
         self._op = op
-        known = session.baseline.entries(runner.name, op.name)
         explore = session.examples(runner) // _CASES_PER_SHRINK if session.settings.explore else 0
-        self._triage = Triage(runner, op, known, explore)
+        self._attempt = partial(attempt, runner)
+        self._triage = Triage(self._attempt, runner.history, runner.failed, explore)
+        for entry in known:
+            small = entry.witness
+            witness = OpSubject.if_valid(op, small.case, runner.numerics) if small else None
+            self._triage.revisit(entry, witness)
         self._counts: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
         self._declined: Counter[str] = Counter()
@@ -63,19 +68,19 @@ class _OpCheck:
         self._notes: dict[str, Outcome] = {}
         self._traits: set[str] = set()
         self._worst = 0.0
-        self.to_sweep: Outcome | None = None  # a case that passed, to run under the faults
+        self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
-    def run(self, cases: Iterable[Prepared]) -> Result:
+    def run(self, cases: Iterable[OpSubject]) -> Result:
         source = iter(cases)
         batch = deque(islice(source, _BATCH))
         while batch:
-            upcoming: deque[Prepared] = deque()
+            upcoming: deque[OpSubject] = deque()
             while batch := self._runnable(batch):
                 self._run_until_lost(batch, partial(_top_up, upcoming, source))
             _top_up(batch := upcoming, source)
-        findings = self._triage.findings()
+        findings = self._triage.findings(self._op.name)
         notes = tuple(
-            explain_note(self._runner, outcome, reason, self._noted[reason])
+            explain_note(self._attempt, outcome, reason, self._noted[reason])
             for reason, outcome in sorted(self._notes.items())
         )
         if any(finding.kind in _DAMAGING for finding in findings):
@@ -107,17 +112,17 @@ class _OpCheck:
         left = self._triage.unexamined
         return f"{left} further failures were not examined" if left else ""
 
-    def _runnable(self, batch: deque[Prepared]) -> deque[Prepared]:
+    def _runnable(self, batch: deque[OpSubject]) -> deque[OpSubject]:
         given_up = any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
         kept = deque(p for p in batch if not given_up and not self._triage.would_be_fatal(p))
         self._counts["skipped"] += len(batch) - len(kept)
         return kept
 
-    def _run_until_lost(self, batch: deque[Prepared], meanwhile: Callable[[], None]) -> None:
+    def _run_until_lost(self, batch: deque[OpSubject], meanwhile: Callable[[], None]) -> None:
         lost, judged = False, []
-        for answer in self._runner.answers([prepared.case for prepared in batch]):
+        for answer in self._runner.answers([subject.case for subject in batch]):
             meanwhile()  # the next batch is generated while the worker is busy with this one
-            self._tally(outcome := conclude(batch.popleft(), self._runner.model, answer))
+            self._tally(outcome := conclude(batch.popleft(), answer))
             if outcome.judged:
                 judged.append(outcome.case)
             if answer.fatal and answer.mismatch:
@@ -125,7 +130,7 @@ class _OpCheck:
                 self._losses[answer.mismatch.kind] += 1
         self._counts["judged"] += len(judged)
         self._traits |= traits_of(self._op, *judged)
-        if lost or self._triage.crowded:
+        if lost or self._triage.is_crowded:
             self._triage.settle()
 
     def _tally(self, outcome: Outcome) -> None:
@@ -140,8 +145,8 @@ class _OpCheck:
             self._triage.add(outcome)
             return
         self._worst = max(self._worst, verdict.worst)
-        if self._runner.faults and outcome.judged:
-            self.to_sweep = min(self.to_sweep or outcome, outcome, key=telling)
+        if self._runner.injections and outcome.judged:
+            self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
         for reason in verdict.notes:
             self._noted[reason] += 1
             if reason not in self._notes or outcome.case.size < self._notes[reason].case.size:

@@ -1,97 +1,94 @@
 """Replaying a case file: the regressions suite, and `kernelproof replay`."""
 
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ...core.case import Case, CaseFile
-from ...core.dtypes import dtype_name
-from ...core.errors import UsageError
-from ...core.numerics import LIBRARY, MODELS
-from ...core.results import Finding, Result, Status, status_of
-from ...reference.oracle.judge import judge
+from ...core.errors import UsageError, naming
+from ...core.numerics import LIBRARY, NUMERIC_MODELS
+from ...core.results import Finding, Result, Run, Status, status_of
+from ...core.tensors import Array
 from ...reference.registry import get_op
-from ..search.attempt import Prepared, attempt
+from ..search.attempt import attempt
 from ..search.investigate import HANG_SECONDS, Diagnosis
+from ..search.subject import OpSubject
 from ..session import Session
 from ..workers.runner import Runner
-from .sweep import sweep_case
+from .guard import guarded
+from .sweep import CallTarget, sweep
 
 _TINY = 1024  # elements, in and out
 
 
 @dataclass(frozen=True)
 class SavedCase:
-    subject: str
-    prepared: Prepared
+    name: str
+    subject: OpSubject
     before: tuple[Case, ...]
 
     @property
     def is_tiny(self) -> bool:
-        outputs = sum(output.value.size for output in self.prepared.expected(LIBRARY))
-        return not self.before and self.prepared.case.size + outputs <= _TINY
+        outputs = sum(output.value.size for output in self.subject.expectation.outputs)
+        return not self.before and self.subject.case.size + outputs <= _TINY
 
 
-def load_case(path: Path, subject: str | None = None) -> SavedCase:
-    """Raises UsageError with the path and the field at fault."""
+def load_case(path: Path, name: str | None = None) -> SavedCase:
+    """Read a case file and check it against the reference. Raises UsageError."""
     stored = CaseFile.read(path)
-    try:
-        prepared = _prepare(stored.case)
-        before = tuple(_prepare(case).case for case in stored.before)
+    with naming(path):
+        subject, *before = map(_subject_of, (stored.case, *stored.before))
         if stored.expected is not None:
-            _check_expected(prepared, stored)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    return SavedCase(subject or str(path), prepared, before)
+            _check_expected(subject, stored.expected)
+    return SavedCase(name or str(path), subject, tuple(earlier.case for earlier in before))
 
 
-def _prepare(case: Case) -> Prepared:
-    try:
+def _subject_of(case: Case) -> OpSubject:
+    with naming("op"):
         op = get_op(case.op)
-    except UsageError as error:
-        raise UsageError(f"op: {error}") from None
-    prepared = Prepared(op, op.complete(case))
-    prepared.vet(LIBRARY)
-    return prepared
+    return OpSubject.checked(op, case, LIBRARY)
 
 
-def _check_expected(prepared: Prepared, stored: CaseFile) -> None:
-    """A file that contradicts the reference must not get a correct backend blamed."""
-    op, case, claimed = prepared.op, prepared.case, stored.expected or ()
-    if [dtype_name(x) for x in claimed] == [output.dtype for output in prepared.expected(LIBRARY)]:
-        verdicts = (judge(op, case, m, prepared.expected(m), claimed) for m in MODELS.values())
-        if any(verdict.mismatch is None for verdict in verdicts):
-            return
-    mismatch = judge(op, case, LIBRARY, prepared.expected(LIBRARY), claimed).mismatch
-    assert mismatch
-    raise UsageError(
-        f"expected: disagrees with the reference ({mismatch.message}); correct it or remove it"
-    )
+def _check_expected(subject: OpSubject, claimed: Sequence[Array]) -> None:
+    """Refuse outputs that contradict the reference, which would get a correct backend blamed."""
+    verdicts = (subject.under(each).expectation.judge(claimed) for each in NUMERIC_MODELS.values())
+    if (mismatch := next(verdicts).mismatch) and all(verdict.mismatch for verdict in verdicts):
+        raise UsageError(
+            f"expected: disagrees with the reference ({mismatch.message}); correct it or remove it"
+        )
+
+
+def replay_everywhere(session: Session, cases: Sequence[SavedCase]) -> Run:
+    def replay_all(runner: Runner) -> Iterator[Result | None]:
+        for saved in cases:
+            check = partial(replay_case, session, runner, saved)
+            yield guarded(session, runner, "regressions", saved.name, check)
+
+    families = {saved.subject.op.family for saved in cases}
+    return session.run_in_turn(lambda family: family in families, replay_all)
 
 
 def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | None:
-    op = saved.prepared.op
+    op = saved.subject.op
     if op.family not in runner.families:
         return None
-    result = Result("regressions", runner.name, saved.subject, Status.MISSING)
+    result = Result("regressions", runner.name, saved.name, Status.MISSING)
     if op.name not in runner.description.ops:
         return replace(result, message=f"it has no kernel for {op.name}")
-    if saved.before:
-        runner.refresh()
+    subject = saved.subject.under(runner.numerics)
     before = [case for case in saved.before if case.op in runner.description.ops]
-    entries = session.baseline.entries(runner.name, op.name)
-    hangs = any(entry.covers("timeout", saved.prepared.traits) for entry in entries)
+    hangs = session.baseline.covering(result, op.name, "timeout", subject.traits)
+    cap = HANG_SECONDS if any(entry.kind == "timeout" for entry in hangs) else math.inf
     with runner.small_cases() if saved.is_tiny else nullcontext():
-        outcome = attempt(runner, saved.prepared, before, HANG_SECONDS if hangs else None)
+        outcome = attempt(runner, subject, before, cap=cap, fresh=bool(saved.before))
     witness, verdict = outcome.witness(before), outcome.verdict
     findings: tuple[Finding, ...] = ()
     if mismatch := outcome.mismatch:
         kind = "state" if before else mismatch.kind
-        finding = Diagnosis(kind, mismatch.message, outcome.traits, witness).finding()
-        for entry in entries:
-            if entry.covers(kind, outcome.traits):
-                finding = replace(finding, known=True, reason=entry.reason, link=entry.link)
-        findings = (finding,)
+        findings = (Diagnosis(kind, mismatch.message, outcome.traits, witness).finding(),)
     notes = [Diagnosis("value", note, outcome.traits, witness) for note in sorted(verdict.notes)]
     result = replace(
         result,
@@ -105,6 +102,6 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
         unjudged=verdict.unjudged,
         worst=round(verdict.worst, 4),
     )
-    if runner.faults and result.status is Status.PASS:
-        return session.baseline.excuse(sweep_case(runner, saved.prepared).add_to(result))
-    return result
+    if runner.injections and result.status is Status.PASS:
+        result = sweep(runner, CallTarget(runner, subject), result)
+    return session.baseline.excuse(result)

@@ -1,27 +1,26 @@
-"""The rule under a fault, for one call of an op.
+"""The rule under an injected failure, and its sweep over the points at which one can strike.
 
 A backend gives the right answer or a clear error, in time, leaks nothing, and works afterwards.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
-from ...backends.base import Backend
-from ...backends.emulation.emulator import Emulator, Tally
-from ...backends.emulation.loading import emulator_of
-from ...core.case import Case
-from ...core.errors import one_line
 from ...core.mismatch import Mismatch
 from ...core.profile import SWEEP
 from ...core.results import Finding, Result, status_of
-from ..search.attempt import Outcome, Prepared, attempt, conclude
-from ..workers.op_tasks import Answer, answer
+from ...core.text import joined, one_line, plural
+from ..search.attempt import Outcome, conclude
+from ..search.subject import OpSubject
+from ..workers.injection_tasks import Aftermath, call_under
+from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
 from ..workers.worker import WorkerLost
 
-_POINTS = (1, 2, 3, 4, 6, 9)  # tried in turn, until one is past the op's last call
+_CALL_POINTS = (1, 2, 3, 4, 6, 9)  # tried in turn, until one is past the op's last call
 _WHEN = {
     "fail_allocation": "with allocation {} failing",
     "fail_link": "with link {} failing",
@@ -29,123 +28,105 @@ _WHEN = {
 }
 
 
-@dataclass
-class Sweep:
-    """What became of a backend at each point of failure."""
-
-    trials: list[dict[str, object]] = field(default_factory=list)  # in which the fault struck
-    findings: list[Finding] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-
-    def add_to(self, row: Result) -> Result:
-        findings = (*row.findings, *self.findings)
-        return replace(
-            row,
-            status=status_of(findings) if self.findings else row.status,
-            findings=findings,
-            message="; ".join(filter(None, (row.message, *self.remarks))),
-            details={**row.details, "faults": self.trials},
-        )
-
-
 @dataclass(frozen=True)
-class Aftermath:
-    tally: Tally
+class InjectedRun:
+    """What became of one run with a failure due."""
+
+    struck: bool
+    breaches: Sequence[Mismatch]  # a hang, a wrong answer, or an error that isn't clear
+    clear_error: str | None
     leaked: int
+    finding: Callable[[Mismatch, str], Finding]  # given the condition under which it was seen
+    place: Mapping[str, str | None] = field(default_factory=dict)  # of the strike
 
 
-def when(fault: str, point: int) -> str:
-    return _WHEN[fault].format(point)
+class Target(Protocol):
+    """What is swept: one call of an op, or a model's load and warm-up."""
+
+    strict: bool  # even a clear error is a finding
+
+    def points(self, injection: str) -> Sequence[int] | Finding:
+        """Return the points worth trying, or the finding if it fails with nothing injected."""
+
+    def run(self, injection: str | None = None, point: int = 0) -> InjectedRun:
+        """Run it. With no injection it meets whatever the last run left."""
 
 
-def never_struck(fault: str, point: int) -> str:
-    return f"not tested {when(fault, point)}, as it makes no such call"
+def sweep(runner: Runner, target: Target, row: Result, *, until_failure: bool = False) -> Result:
+    """Return the row with what each of the profile's injections does to the target."""
+    trials: list[dict[str, object]] = []
+    findings: dict[tuple[str, str], Finding] = {}  # one of each kind for each injection
+    remarks = [row.message]
+    for injection, at in runner.injections.items():
+        if isinstance(points := target.points(injection), Finding):
+            findings[injection, points.kind] = points
+            runner.reset()
+            break
+        for index, point in enumerate((points or [1]) if at == SWEEP else [at]):
+            ran, condition = target.run(injection, point), _WHEN[injection].format(point)
+            if not ran.struck:
+                remarks.append("" if index else f"not tested {condition}, as it makes no such call")
+                break
+            breaches = list(ran.breaches) or list(_unfit_afterwards(target.run()))
+            errors = [Mismatch("error", ran.clear_error)] if ran.clear_error else []
+            leaks = [_leak(ran.leaked, ran.clear_error)] if ran.leaked else []
+            told = ", ".join(breach.kind for breach in breaches + ([] if errors else leaks))
+            outcome = told or ran.clear_error or "the right answer"
+            trials.append({"fault": injection, "point": point, **ran.place, "outcome": outcome})
+            for mismatch in (errors if target.strict else []) + breaches + leaks:
+                findings.setdefault((injection, mismatch.kind), ran.finding(mismatch, condition))
+            if breaches:
+                runner.reset()  # and each further point would cost a worker too
+            if breaches or (until_failure and findings):
+                break
+    found = (*row.findings, *findings.values())
+    row = replace(row, message=joined(*remarks), details={**row.details, "faults": trials})
+    return replace(row, status=status_of(found), findings=found) if findings else row
 
 
-def leak_of(count: int, error: str | None) -> Mismatch:
+def _unfit_afterwards(again: InjectedRun) -> Iterator[Mismatch]:
+    if problem := again.breaches[0].message if again.breaches else again.clear_error:
+        yield Mismatch("state", f"it does not work again afterwards: {problem}")
+
+
+def _leak(count: int, error: str | None) -> Mismatch:
     after = f" after the error `{one_line(error, 160)}`" if error else ""
-    return Mismatch("leak", f"it leaks {count} buffer{'s' * (count > 1)}{after}")
+    return Mismatch("leak", f"it leaks {plural(count, 'buffer')}{after}")
 
 
-def cooled(backend: Backend, fault: str | None) -> tuple[Emulator, int | None]:
-    """In the worker: its emulator, ready for a trial, and how many buffers are live."""
-    emulator = emulator_of(backend)
-    assert emulator
-    if fault:
-        emulator.cool(programs=fault == "fail_link")
-    return emulator, backend.live_buffers()
-
-
-def aftermath(backend: Backend, emulator: Emulator, before: int | None) -> Aftermath:
-    tally = emulator.tally()
-    emulator.arm()
-    after = backend.live_buffers()
-    return Aftermath(tally, 0 if before is None or after is None else max(after - before, 0))
-
-
-def _trial(
-    backend: Backend, case: Case, fault: str, point: int
-) -> Iterator[tuple[Answer, Aftermath]]:
-    emulator, before = cooled(backend, fault)
-    yield answer(backend, case, fault, point), aftermath(backend, emulator, before)
-
-
-def telling(outcome: Outcome) -> tuple[bool, bool, int]:
-    """Least for the best case to sweep: on the device, with an answer that isn't zeros, small."""
-    outputs = outcome.answer.outputs or ()
+def sweep_priority(outcome: Outcome) -> tuple[bool, bool, int]:
+    """Rank a case that passed, the best to sweep first: on the device, not all zeros, small."""
+    outputs, expected = outcome.answer.outputs or (), outcome.subject.expectation.outputs
     visible = any(x.dtype != object and np.any(x) for x in outputs) and not outcome.verdict.notes
-    plain = not outcome.verdict.unjudged and not any(x.open for x in outcome.expected)
+    plain = not outcome.verdict.unjudged and not any(x.open for x in expected)
     return outcome.answer.on_host, not (visible and plain), abs(outcome.case.size - 16)
 
 
-def sweep_case(runner: Runner, prepared: Prepared) -> Sweep:
-    """`prepared` has passed with no fault."""
-    sweep = Sweep()
-    for fault, at in runner.faults.items():
-        points: Sequence[int] = _POINTS if at == SWEEP else (at,)
-        for point in points:
-            found = _try_point(runner, prepared, fault, point)
-            if found is None:
-                sweep.remarks += [never_struck(fault, point)] * (point == points[0])
-                break
-            outcome, breaches = found
-            kinds = [breach.kind for breach in breaches]
-            told = outcome.answer.declined or "the right answer"
-            sweep.trials.append(
-                {"fault": fault, "point": point, "outcome": ", ".join(kinds) or told}
-            )
-            for breach in breaches:
-                message = f"{when(fault, point)}: {breach.message}"
-                finding = Finding(breach.kind, prepared.op.name, message, witness=outcome.witness())
-                sweep.findings.append(finding)
-            if breaches:
-                if kinds != ["leak"]:
-                    runner.reset()
-                break
-    return sweep
+@dataclass
+class CallTarget:
+    """One call of an op, which has passed with nothing injected."""
 
+    runner: Runner
+    subject: OpSubject
+    strict: bool = False
 
-def _try_point(
-    runner: Runner, prepared: Prepared, fault: str, point: int
-) -> tuple[Outcome, list[Mismatch]] | None:
-    """None if the fault never struck."""
-    try:
-        ((given, after),) = runner.stream(_trial, runner.as_sent(prepared.case), fault, point)
-    except WorkerLost as lost:
-        mismatch = Mismatch(lost.kind, str(lost))
-        return conclude(prepared, runner.model, Answer(mismatch=mismatch, fatal=True)), [mismatch]
-    if not after.tally.struck:
-        return None
-    outcome = conclude(prepared, runner.model, replace(given, leaked=0))
-    breaches = [Mismatch("timeout", after.tally.hang)] if after.tally.hang else []
-    if outcome.mismatch:
-        silent = "no error, but a " * (given.outputs is not None)
-        breaches.append(replace(outcome.mismatch, message=silent + outcome.mismatch.message))
-    if breaches:
-        return outcome, breaches
-    again = attempt(runner, prepared)
-    if problem := again.answer.declined or (again.mismatch and again.mismatch.message):
-        breaches.append(Mismatch("state", f"it does not work again afterwards: {problem}"))
-    if after.leaked:
-        breaches.append(leak_of(after.leaked, given.declined))
-    return outcome, breaches
+    def points(self, injection: str) -> Sequence[int]:
+        return _CALL_POINTS
+
+    def run(self, injection: str | None = None, point: int = 0) -> InjectedRun:
+        case = self.runner.as_sent(self.subject.case)
+        try:
+            ((given, after),) = self.runner.stream(call_under, case, injection, point)
+        except WorkerLost as lost:
+            given, after = Answer(mismatch=lost.mismatch, fatal=True), Aftermath(struck=True)
+        outcome = conclude(self.subject, replace(given, leaked=0))
+        breaches = [Mismatch("timeout", after.hang)] if after.hang else []
+        if wrong := given.mismatch if given.fatal else outcome.mismatch:
+            silent = "" if given.outputs is None else "no error, but a "
+            breaches.append(replace(wrong, message=silent + wrong.message))
+
+        def finding(mismatch: Mismatch, condition: str) -> Finding:
+            message = f"{condition}: {mismatch.message}"
+            return Finding(mismatch.kind, case.op, message, witness=outcome.witness())
+
+        return InjectedRun(after.struck, breaches, given.declined, after.leaked, finding)

@@ -2,65 +2,62 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
-from weakref import WeakSet
 
 import numpy as np
 
-from ...backends.base import Backend
 from ...core.case import Case
 from ...core.dtypes import dtype_of
 from ...core.results import Result, Status, status_of
 from ...reference.cases.generation import BOUNDARY_CASES, generate
 from ...reference.op import Op
 from ...reference.registry import get_op
-from ..search.attempt import Outcome, Prepared, attempt
-from ..search.investigate import Diagnosis
-from ..search.shrink import vetted
+from ..search.attempt import Attempt, Outcome, attempt
+from ..search.investigate import Diagnosis, needed_history
+from ..search.subject import OpSubject
 from ..session import Session
 from ..workers.runner import Runner
 
 _LOOKED_AT = 40  # boundary cases, which cost no call of Hypothesis
 _MAX_SHAPES = 5  # some may be declined, or plainly wrong
 _SIZES = range(2, 2049)
-_RESTARTED: WeakSet[Runner] = WeakSet()
 
 
 def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
-    """What is wrong whatever came before it is the ops suite's to report, and is left out here."""
+    """Return the warm-up row of one op. What is wrong in any order is left to the ops suite."""
     op = get_op(name)
     if op.family not in runner.families:
         return None
     row = Result("warmup", runner.name, name, Status.MISSING)
     if name not in runner.description.ops:
         return row
-    if runner not in _RESTARTED:  # once, since each op is still new to the worker after that
-        _RESTARTED.add(runner)
+    if not runner.has_warmed_op:  # once, since each op is still new to the worker after that
+        runner.has_warmed_op = True
         runner.reset()
     cases = passed = 0
-    # A backend that asks for fewer examples compiles for each shape.
-    wanted = 1 if runner.description.default_examples < Backend.default_examples else 2
+    wanted = 1 if runner.compiles_per_shape else 2
     for sequence in _sequences(op, runner):
         outcomes: list[Outcome] = []
-        for prepared in sequence:
-            outcomes.append(attempt(runner, prepared))
+        for subject in sequence:
+            outcomes.append(attempt(runner, subject))
             if outcomes[-1].answer.fatal:
                 break
         cases += len(outcomes)
         passed += any(o.judged and o.verdict.elements and not o.mismatch for o in outcomes)
-        if diagnosis := _order_dependence(runner, outcomes):
+        if diagnosis := _order_dependence(partial(attempt, runner), outcomes):
             findings = (diagnosis.finding(),)
             return replace(row, status=status_of(findings), cases=cases, findings=findings)
         if passed == wanted or outcomes[-1].answer.fatal:
             break
     message = "" if passed else "it answered none of these cases rightly; see the ops suite"
-    if passed and runner.faults:
-        message = "no fault is injected here; see the ops suite"
+    if passed and runner.injections:
+        message = "nothing is injected here; see the ops suite"
     return replace(row, status=status_of((), judged=passed > 0), cases=cases, message=message)
 
 
-def _sequences(op: Op, runner: Runner) -> Iterator[list[Prepared]]:
-    """Calls of one shape each: real values first, and then as after an app's warm-up."""
+def _sequences(op: Op, runner: Runner) -> Iterator[list[OpSubject]]:
+    """Yield calls of one shape each: real values first, and then as after an app's warm-up."""
     drawn = islice(generate(op, 2 * BOUNDARY_CASES, 0), _LOOKED_AT)
     groups = (list(group) for _, group in groupby(drawn, _structure))
     usable = [found for group in groups if (found := [case for case in group if _is_plain(case)])]
@@ -72,7 +69,7 @@ def _sequences(op: Op, runner: Runner) -> Iterator[list[Prepared]]:
         }
         zeros = first.with_inputs({name: np.zeros_like(x) for name, x in data.items()})
         order = (zeros, last, first) if index % 2 else (first, zeros, last, first)
-        yield list(filter(None, (vetted(op, case, runner) for case in order)))
+        yield list(filter(None, (OpSubject.if_valid(op, case, runner.numerics) for case in order)))
 
 
 def _structure(case: Case) -> str:
@@ -84,7 +81,8 @@ def _is_plain(case: Case) -> bool:
     return all((np.abs(x) < 1e4).all() for x in floats)
 
 
-def _order_dependence(runner: Runner, outcomes: Sequence[Outcome]) -> Diagnosis | None:
+def _order_dependence(attempt: Attempt, outcomes: Sequence[Outcome]) -> Diagnosis | None:
+    """Diagnose the first wrong answer of a sequence, if it is right in another order."""
     wrong = [i for i, o in enumerate(outcomes) if o.mismatch and o.mismatch.kind != "leak"]
     if not wrong or (outcomes[wrong[0]].answer.fatal and not wrong[0]):
         return None
@@ -92,22 +90,16 @@ def _order_dependence(runner: Runner, outcomes: Sequence[Outcome]) -> Diagnosis 
     mismatch = failure.mismatch
     assert mismatch
     if not before:
-        again = attempt(runner, failure.prepared)
+        again = attempt(failure.subject)
         if again.mismatch or not again.judged:
             return None
-        runner.reset()
-        if not mismatch.like(attempt(runner, failure.prepared).mismatch):
+        if not mismatch.like(attempt(failure.subject, fresh=True).mismatch):
             return None  # the ops suite tells what is flaky, or needs other ops before it
         message = f"only on its first call: {mismatch.message}"
         return Diagnosis("state", message, frozenset(), failure.witness())
-    if mismatch.kind == "timeout":
+    if mismatch.kind == "timeout" or attempt(failure.subject, fresh=True).mismatch:
         return None
-    runner.reset()
-    if attempt(runner, failure.prepared).mismatch:
+    if not (needed := needed_history(attempt, failure, mismatch, before)):
         return None
-    for needed in (before[-1:], before) if before[1:] else (before,):
-        runner.reset()
-        if mismatch.like(attempt(runner, failure.prepared, needed).mismatch):
-            message = f"right when cold, but not after a call of the same shape: {mismatch.message}"
-            return Diagnosis("state", message, frozenset(), failure.witness(needed))
-    return None
+    message = f"right when cold, but not after a call of the same shape: {mismatch.message}"
+    return Diagnosis("state", message, frozenset(), failure.witness(needed))

@@ -2,57 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from math import inf
+from typing import Protocol
 
 from ...core.case import Case, CaseFile
-from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
-from ...core.numerics import NumericModel
-from ...reference.bounds.bounded import Bounded
-from ...reference.bounds.storage import as_stored
-from ...reference.cases.traits import traits_of
-from ...reference.op import Op
-from ...reference.oracle.judge import Verdict, judge, refusal_note
+from ...core.mismatch import CHANGES_INPUT, Mismatch
+from ...core.text import plural
+from ...reference.oracle.judge import Verdict
 from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
-
-
-class Prepared:
-    """A case with what derives from it alone, so that several backends can share the work."""
-
-    def __init__(self, op: Op, case: Case) -> None:
-        self.op = op
-        self.case = case
-        self._expected: dict[NumericModel | None, list[Bounded]] = {}
-
-    @cached_property
-    def traits(self) -> frozenset[str]:
-        return traits_of(self.op, self.case)
-
-    def expected(self, model: NumericModel) -> list[Bounded]:
-        if (key := self._shared(model)) not in self._expected:
-            self._expected[key] = as_stored(self.op, model).expect(self.case, model)
-        return self._expected[key]
-
-    def vet(self, model: NumericModel) -> None:
-        """For a case that no strategy made. Raises InvalidCall."""
-        expected = as_stored(self.op, model).expect_unvetted(self.case, model)
-        self._expected[self._shared(model)] = expected
-
-    def _shared(self, model: NumericModel) -> NumericModel | None:
-        """An op without arithmetic has the same answer under every model."""
-        return model if self.op.signature.takes_arithmetic or model.storage else None
+from .subject import OpSubject
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    prepared: Prepared
-    expected: Sequence[Bounded]
+    subject: OpSubject
     answer: Answer
     verdict: Verdict
 
     @property
     def case(self) -> Case:
-        return self.prepared.case
+        return self.subject.case
 
     @property
     def mismatch(self) -> Mismatch | None:
@@ -61,7 +31,7 @@ class Outcome:
     @property
     def traits(self) -> frozenset[str]:
         overwrote = self.mismatch and self.mismatch.symptom == CHANGES_INPUT
-        return self.prepared.traits | {CHANGES_INPUT} if overwrote else self.prepared.traits
+        return self.subject.traits | {CHANGES_INPUT} if overwrote else self.subject.traits
 
     @property
     def judged(self) -> bool:
@@ -71,36 +41,51 @@ class Outcome:
         return not self.verdict.elements or self.verdict.unjudged < self.verdict.elements
 
     def witness(self, before: Sequence[Case] = ()) -> CaseFile:
-        expected = tuple(output.rounded() for output in self.expected)
-        return CaseFile(self.case, expected, self.answer.outputs, tuple(before))
+        return self.subject.expectation.witness(self.answer.outputs, before)
 
 
-def conclude(prepared: Prepared, model: NumericModel, answer: Answer) -> Outcome:
-    expected = prepared.expected(model)
+def conclude(subject: OpSubject, answer: Answer) -> Outcome:
+    """Return the outcome of an answer, whether that is outputs, an error or a refusal."""
+    expectation, raised = subject.expectation, answer.mismatch
     if answer.outputs is not None:
-        op = as_stored(prepared.op, model)
-        verdict = judge(op, prepared.case, model, expected, answer.outputs)
+        verdict = expectation.judge(answer.outputs)
         if answer.leaked and not verdict.mismatch:
-            plural = "s" * (answer.leaked > 1)
-            verdict.mismatch = Mismatch("leak", f"it leaks {answer.leaked} buffer{plural} per call")
-    elif answer.mismatch and (reason := _left_open(answer.mismatch, expected)):
+            message = f"it leaks {plural(answer.leaked, 'buffer')} per call"
+            verdict.mismatch = Mismatch("leak", message)
+    elif raised and (reason := expectation.excuse_for(raised)):
         verdict = Verdict(notes={reason})
     else:
-        verdict = Verdict(answer.mismatch)
-    return Outcome(prepared, expected, answer, verdict)
+        verdict = Verdict(raised)
+    return Outcome(subject, answer, verdict)
 
 
-def _left_open(mismatch: Mismatch, expected: Sequence[Bounded]) -> str | None:
-    if mismatch.symptom == MALFORMED:
-        return next((part.reason for output in expected for part in output.open), None)
-    return refusal_note(expected) if mismatch.kind in ("error", "crash", "timeout") else None
+class Attempt(Protocol):
+    """All that the search needs of a backend: `partial(attempt, runner)`, or a test's own."""
+
+    def __call__(
+        self,
+        subject: OpSubject,
+        before: Sequence[Case] = (),
+        *,
+        cap: float = inf,
+        fresh: bool = False,
+    ) -> Outcome: ...
 
 
 def attempt(
-    runner: Runner, prepared: Prepared, before: Sequence[Case] = (), timeout: float | None = None
+    runner: Runner,
+    subject: OpSubject,
+    before: Sequence[Case] = (),
+    *,
+    cap: float = inf,
+    fresh: bool = False,
 ) -> Outcome:
-    """Run one case, after the cases in `before`."""
+    """Run one case after `before`, within `cap` seconds, in a `fresh` runtime or not."""
+    if fresh:
+        runner.refresh()
     if before:
         list(runner.answers(before))
-    (answer,) = runner.answers([prepared.case], timeout)
-    return conclude(prepared, runner.model, answer)
+    (answer,) = runner.answers([subject.case], min(cap, runner.timeout))
+    if (outcome := conclude(subject, answer)).mismatch:
+        runner.start_spare()  # a failure is confirmed in a fresh worker
+    return outcome

@@ -8,11 +8,12 @@ from pathlib import Path
 from ...core.baseline.entries import Known
 from ...core.baseline.file import BaselineFile
 from ...core.baseline.update import identity, update_baseline
-from ...core.errors import UsageError, one_line
-from ...core.formats.files import write_text
+from ...core.errors import UsageError
+from ...core.formats.files import require_writable
 from ...core.results import Result, Run, Status, status_of
 from ...core.settings.options import Settings
-from .widening import widened
+from ...core.text import one_line, plural
+from .widening import widen_entry
 
 DEPTH = 5  # times the usual cases, for every op
 _FURTHER_PASSES = 24  # at most, over the ops that keep giving new findings
@@ -27,8 +28,7 @@ class BaselineUpdate:
             raise UsageError("--update-baseline needs a file; add --baseline FILE")
         self._path = Path(settings.baseline)
         BaselineFile(self._path)
-        write_text(probe := self._path.with_name(f".{self._path.name}.writable"), "")
-        probe.unlink(missing_ok=True)
+        require_writable(self._path.with_name(f".{self._path.name}.writable"))
         deep = settings.examples is None and settings.depth == 1
         self._settings = replace(settings, depth=DEPTH, explore=True) if deep else settings
         self._finds: list[Known] = []  # all that were added, if only for a while
@@ -52,7 +52,7 @@ class BaselineUpdate:
     def _search_further(
         self, run: Run, run_suites: Callable[[Settings], Run], *, deep: bool
     ) -> Run:
-        """An op that has failed in many ways has rare ones left, so each earns it more seeds."""
+        """Run the ops with new findings on more seeds. One with many has rare ones left."""
         last_pass: dict[tuple[str, str], int] = {}
         seen = 0
         for number in range(1, (_FURTHER_PASSES if deep else _SHALLOW_PASSES) + 1):
@@ -69,16 +69,16 @@ class BaselineUpdate:
             ]
             if not again or not run.complete:
                 break
-            run = _joined(run, self._record(run_suites(self._narrowed(run, again, number))))
+            run = _with_later_pass(
+                run, self._record(run_suites(self._settings_of_pass(run, again, number)))
+            )
         return run
 
-    def _narrowed(self, run: Run, again: list[Result], number: int) -> Settings:
+    def _settings_of_pass(self, run: Run, again: list[Result], number: int) -> Settings:
         ops = tuple(sorted({result.subject for result in again}))
         backends = tuple(sorted({run.backends[result.backend].argument for result in again}))
         seed = self._settings.seed + number * _SEED_STRIDE
-        print(
-            f"Searching the {len(ops)} op{'s' * (len(ops) > 1)} with new failures on seed {seed}."
-        )
+        print(f"Searching the {plural(len(ops), 'op')} with new failures on seed {seed}.")
         return replace(
             self.settings, suites=("ops",), ops=ops, backends=backends, seed=seed, shard=None
         )
@@ -86,7 +86,7 @@ class BaselineUpdate:
     def _record(self, run: Run) -> Run:
         if not run.complete or not any(result.status.judged for result in run.results):
             return run
-        widen = widened if self._settings.explore else None
+        widen = widen_entry if self._settings.explore else None
         update = update_baseline(self._path, run, self._added, widen)
         ours, gone = set(map(identity, self._added)), set(map(identity, update.dropped))
         self._finds += update.added
@@ -102,8 +102,8 @@ class BaselineUpdate:
         return one_line(f"Baseline: {self._path} is updated ({changes}).")
 
 
-def _joined(run: Run, later: Run) -> Run:
-    """A later pass replays every entry, so its findings include those of the earlier ones."""
+def _with_later_pass(run: Run, later: Run) -> Run:
+    """Return the run with the findings of a later pass, which has replayed every entry."""
     rows = {(result.suite, result.backend, result.subject): result for result in later.results}
 
     def joined(result: Result) -> Result:

@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 
-from ...core.baseline.entries import Known, with_implied
+from ...core.baseline.entries import Known, strongest, with_implied
 from ...core.case import Case
 from ...core.errors import InvalidCall
 from ...core.mismatch import CHANGES_INPUT
 from ...reference.cases.traits import is_choice, traits_of
 from ...reference.registry import get_op
-from .investigate import strongest
-from .shrink import MOVES
+from .subject import MOVES
 
 # Widening may add so many cases of a sample to those that an entry covers.
 _SAMPLE = 2000
@@ -35,8 +34,8 @@ def _sample(name: str) -> Counter[frozenset[str]]:
     return Counter(traits_of(op, case) for case in seeded)
 
 
-def _tried(witness: Case, traits: frozenset[str]) -> set[str]:
-    """Those that a move removes by itself. Shrinking has tried that, and the failure went."""
+def _tried_traits(witness: Case, traits: frozenset[str]) -> set[str]:
+    """Return the traits that one move removes alone: shrinking tried that, and the failure went."""
     op = get_op(witness.op)
     alone: set[str] = set()
     for move in MOVES:
@@ -48,9 +47,10 @@ def _tried(witness: Case, traits: frozenset[str]) -> set[str]:
     return alone
 
 
-def widened(entry: Known) -> Known:
-    """A form of the fault that lacks such a trait is too rare to find, and turns up on some seed.
+def widen_entry(entry: Known) -> Known:
+    """Return the entry without the traits that exclude hardly any case.
 
+    A form of the fault that lacks such a trait is too rare to find, and turns up on some seed.
     Choices stay, since each was tried both ways, and so does at least one other trait.
     """
     if not entry.witness or sum(not is_choice(trait) for trait in entry.traits) < 2:
@@ -61,7 +61,7 @@ def widened(entry: Known) -> Known:
         return sum(count for has, count in sample.items() if traits - {CHANGES_INPUT} <= has)
 
     traits = entry.traits | (with_implied(entry.traits) & frozenset().union(*sample))
-    tried, before = _tried(entry.witness.case, traits), covered(traits)
+    tried, before = _tried_traits(entry.witness.case, traits), covered(traits)
 
     def allowance(trait: str) -> int:
         if entry.kind == "crash" and trait.startswith("length>="):

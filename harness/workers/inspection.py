@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ...backends.base import INTERFACE_VERSION, Backend
 from ...backends.capabilities import DeviceMemory, Packaged
+from ...backends.emulation.loading import Instance
 
 _MEMORY_METHODS = ("upload", "download", "execute", "retain", "release")
 
@@ -19,7 +20,8 @@ class Inspection:
     counts_buffers: bool
 
 
-def inspect_backend(backend: Backend) -> Iterator[Inspection]:
+def inspect_backend(instance: Instance) -> Iterator[Inspection]:
+    backend = instance.backend
     problems = {"interface": _interface_problem(backend), "methods": _method_problem(backend)}
     if isinstance(backend, Packaged):
         conflict = problems["loaded-versions"] = backend.loaded_conflict()
@@ -64,7 +66,7 @@ def _method_problem(backend: Backend) -> str | None:
 
 
 def _is_stub(method: object, *, returns: bool) -> bool:
-    """Whether it only raises NotImplementedError or, where it must return, does nothing."""
+    """Say whether it only raises NotImplementedError or, where it must return, does nothing."""
     if not inspect.ismethod(method) or hasattr(method, "__wrapped__"):
         return False
     try:

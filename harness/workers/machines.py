@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from ...backends.base import Backend, Usage
-from ...backends.device.backend import DeviceBackend
-from ...backends.device.memory import Tensor as DeviceTensor
+from ...backends.capabilities import HoldsModels
 from ...core.case import Case
 from ...core.dtypes import DTYPES
 from ...core.tensors import Array, Shape, as_tensor
 from ...models.model import Machine, Model, Steps, Tensor, Tensors
 from ...models.source import ModelSource
 from ...reference.op import ANY
+from .op_tasks import as_outputs
 
 
 class _BackendMachine(Machine):
-    """Every call goes through `Backend.run`."""
+    """Runs a model op by op, each through `Backend.run`."""
 
     op: str | None = None  # of the latest call
 
@@ -33,10 +33,7 @@ class _BackendMachine(Machine):
         self.op = case.op
         # Copies both ways, as a kernel may overwrite an input or reuse the memory of an output.
         inputs = {name: array.copy() for name, array in case.inputs.items()}
-        outputs = self._backend.run(case.op, inputs, case.attrs)
-        if not isinstance(outputs, list | tuple):
-            raise TypeError(f"run must return a list of arrays, not {type(outputs).__name__}")
-        return [as_tensor(output).copy() for output in outputs]
+        return [x.copy() for x in as_outputs(self._backend.run(case.op, inputs, case.attrs))]
 
     def usage(self) -> Usage:
         return Usage()
@@ -48,39 +45,40 @@ class _BackendMachine(Machine):
 class _Held:
     """One reference to a tensor on the device."""
 
-    def __init__(self, tensor: DeviceTensor) -> None:
+    def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
         self.shape: Shape = tensor.shape
         self.dtype: np.dtype[Any] = DTYPES[tensor.dtype].numpy
 
 
 class _DeviceMachine(_BackendMachine):
-    """Weights and intermediates stay on the device."""
+    """Runs a model with its weights and intermediates on the device."""
 
-    def __init__(self, backend: DeviceBackend, model: Model) -> None:
+    def __init__(self, backend: Backend, model: Model) -> None:
         super().__init__(backend, model)
+        assert isinstance(backend, HoldsModels)
         self._device = backend
         self._before = backend.statistics()
         self._peak = 0
         self._releases: dict[int, Any] = {}
-        self._weights = {id(x): self._held(x) for x in model.weights() if x.dtype.name in ANY}
+        self._weights = {id(x): self._uploaded(x) for x in model.weights() if x.dtype.name in ANY}
 
     def steps(self, feeds: Tensors) -> Steps:
-        # A model narrows an input of another dtype, such as ONNX's int64, before any op gets it.
-        held: Any = {n: self._held(x) if x.dtype.name in ANY else x for n, x in feeds.items()}
+        # A model narrows an input of another dtype, such as int64, before any op gets it.
+        held: Any = {n: self._uploaded(x) if x.dtype.name in ANY else x for n, x in feeds.items()}
         return super().steps(held)
 
-    def _hold(self, tensor: DeviceTensor) -> _Held:
+    def _hold(self, tensor: Any) -> _Held:
         held = _Held(tensor)
         self._releases[id(held)] = weakref.finalize(held, self._device.release, tensor)
         return held
 
-    def _held(self, tensor: Any) -> _Held:
+    def _uploaded(self, tensor: Any) -> _Held:
         return tensor if isinstance(tensor, _Held) else self._hold(self._device.upload(tensor))
 
     def run(self, case: Case) -> Sequence[Tensor]:
         self.op = case.op
-        held = {n: self._weights.get(id(x)) or self._held(x) for n, x in case.inputs.items()}
+        held = {n: self._weights.get(id(x)) or self._uploaded(x) for n, x in case.inputs.items()}
         outputs = self._device.execute(case.op, {n: x.tensor for n, x in held.items()}, case.attrs)
         self._peak = max(self._peak, self._device.live_buffers())
         return [self._hold(output) for output in outputs]
@@ -130,7 +128,6 @@ Loaded = _NativeModel | _BackendMachine
 def load(backend: Backend, model: Model | ModelSource) -> Loaded:
     if isinstance(model, ModelSource):
         return _NativeModel(backend, model)
-    # A subclass with a `run` of its own is tested through that.
-    if isinstance(backend, DeviceBackend) and type(backend).run is DeviceBackend.run:
+    if isinstance(backend, HoldsModels) and backend.executes_as_it_runs():
         return _DeviceMachine(backend, model)
     return _BackendMachine(backend, model)

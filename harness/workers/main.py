@@ -3,43 +3,42 @@
 import faulthandler
 import os
 import pickle
-import socket
-import sys
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
 
 from ...backends.emulation.loading import load_under_profile
 from ...core.errors import HarnessError, KernelproofError
-from .channel import DONE, ITEM, LENGTH, RAISED, frame
+from ...core.processes import connection_to_parent
+
+# A reply is one of these tags and a value.
+ITEM, DONE, RAISED = "item", "done", "raised"
 
 
-def _requests(channel: socket.socket) -> Iterator[Any]:
-    with channel.makefile("rb") as stream:
-        while stream.read(LENGTH.size):
-            yield pickle.load(stream)
+def send(connection: Connection, message: object) -> None:
+    """Do as `Connection.send`, in the protocol that doesn't copy a model's weights twice."""
+    connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
 
-def serve(channel: socket.socket) -> None:
-    requests = _requests(channel)
+def serve(connection: Connection) -> None:
     try:
-        backend = load_under_profile(next(requests))
+        instance = load_under_profile(connection.recv())
     except KernelproofError as error:
-        channel.sendall(frame((RAISED, _portable(error))))
-        return
-    for task, arguments in requests:
-        try:
-            for item in task(backend, *arguments):
-                channel.sendall(frame((ITEM, item)))
-            channel.sendall(frame((DONE, None)))
-        except Exception as error:
-            channel.sendall(frame((RAISED, _portable(error))))
-        del arguments  # or a model's weights would stay while the next request arrives
-    backend.close()
+        return send(connection, (RAISED, _portable(error)))
+    with closing(instance), suppress(EOFError):
+        while True:
+            task, arguments = connection.recv()
+            try:
+                for item in task(instance, *arguments):
+                    send(connection, (ITEM, item))
+                send(connection, (DONE, None))
+            except Exception as error:
+                send(connection, (RAISED, _portable(error)))
+            del arguments  # or a model's weights would stay while the next request arrives
 
 
 def _portable(error: Exception) -> KernelproofError:
-    """The error as a class that the harness can unpickle. Tasks catch the backend's own."""
+    """Return the error as a class that the harness can unpickle. Tasks catch the backend's own."""
     if not isinstance(error, KernelproofError):
         return HarnessError("".join(traceback.format_exception(error)))
     ours = next(c for c in type(error).__mro__ if c.__module__ == KernelproofError.__module__)
@@ -49,7 +48,5 @@ def _portable(error: Exception) -> KernelproofError:
 
 if __name__ == "__main__":
     faulthandler.enable()
-    descriptor = int(sys.argv[1])
-    os.set_inheritable(descriptor, False)
-    serve(socket.socket(fileno=descriptor))
+    serve(connection_to_parent())
     os._exit(0)  # a runtime's threads or exit handlers must not keep the worker alive

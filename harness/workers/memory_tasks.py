@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...backends.base import Backend
 from ...backends.capabilities import DeviceMemory
+from ...backends.emulation.loading import Instance
 from ...core.case import Case
 from ...core.dtypes import dtype_name
-from ...core.errors import Unsupported, one_line
+from ...core.errors import Unsupported
 from ...core.tensors import Array, identical
-from .op_tasks import answer, mismatch_of
+from ...core.text import one_line
+from .op_tasks import answer, growth, mismatch_of
 
 # Values that every numeric model holds exactly; the ops suite tries the others.
 SAMPLES: dict[str, Array] = {
@@ -36,15 +37,16 @@ def _difference(sent: Array, got: Array) -> str | None:
     return one_line(" came back as ".join(shown))
 
 
-def round_trip(backend: Backend, sent: Array, identity: Case | None) -> Iterator[str | None]:
-    """Through device memory, or else through the op `identity`. Yields nothing if it declines."""
+def round_trip(instance: Instance, sent: Array, identity: Case | None) -> Iterator[str | None]:
+    """Send data through device memory, or else through `identity`. A refusal yields nothing."""
     if identity:
-        result = answer(backend, identity)
+        result = answer(instance, identity)
         if result.mismatch:
             yield result.mismatch.message
         elif result.outputs is not None:
             yield _difference(sent, result.outputs[0]) if result.outputs else "nothing came back"
         return
+    backend = instance.backend
     assert isinstance(backend, DeviceMemory)
     try:
         tensor = backend.upload(sent.copy())
@@ -57,8 +59,9 @@ def round_trip(backend: Backend, sent: Array, identity: Case | None) -> Iterator
     yield problem
 
 
-def outlive_source(backend: Backend, holder: str) -> Iterator[str | None]:
-    """A second reference keeps the data, and releasing it too frees the buffer."""
+def outlive_source(instance: Instance, holder: str) -> Iterator[str | None]:
+    """Check that a second reference keeps the data, and that its release frees the buffer."""
+    backend = instance.backend
     assert isinstance(backend, DeviceMemory)
     sent = NARROW_SAMPLES["float32"]
     what = "a retained tensor" if holder == "retain" else f"the output of {holder}"
@@ -74,7 +77,7 @@ def outlive_source(backend: Backend, holder: str) -> Iterator[str | None]:
         lost = _difference(sent.ravel(), np.ravel(backend.download(kept)))
         backend.release(other)
         backend.release(kept)
-        left = _growth(before, backend.live_buffers())
+        left = growth(before, backend.live_buffers())
     except Unsupported:
         return
     except Exception as error:
@@ -85,20 +88,17 @@ def outlive_source(backend: Backend, holder: str) -> Iterator[str | None]:
         yield f"{what} is not freed by its last release" if left else None
 
 
-def upload_and_release(backend: Backend) -> Iterator[str | None]:
+def upload_and_release(instance: Instance) -> Iterator[str | None]:
+    backend = instance.backend
     assert isinstance(backend, DeviceMemory)
     try:
         for _ in range(2):  # what the first round keeps may be a cache
             before = backend.live_buffers()
             backend.release(backend.upload(SAMPLES["float32"].copy()))
-            left = _growth(before, backend.live_buffers())
+            left = growth(before, backend.live_buffers())
     except Unsupported:
         return
     except Exception as error:
         yield mismatch_of(error).message
     else:
         yield f"live buffers grow by {left} with each upload and release" if left else None
-
-
-def _growth(before: int | None, after: int | None) -> int:
-    return 0 if before is None or after is None else max(after - before, 0)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...backends.base import Backend, ModelSupport, Usage
-from ...backends.emulation.loading import emulator_of
-from ...backends.emulation.needs import Needs, measured_needs, start_measuring
-from ...core.errors import Unsupported, one_line
+from ...backends.base import ModelSupport, Usage
+from ...backends.capabilities import Needs
+from ...backends.emulation.loading import Instance
+from ...core.errors import Unsupported
 from ...core.mismatch import Mismatch
 from ...core.tensors import Array
+from ...core.text import one_line
 from ...models.model import Model, Steps, Tensors
 from ...models.source import ModelSource
 from .machines import Loaded, load
@@ -43,47 +44,48 @@ class Failed:
     mismatch: Mismatch
     declined: bool = False
     op: str | None = None
-    by_profile: bool = False  # a clear error, caused by an emulated limit or fault
+    by_profile: bool = False  # a clear error, caused by an emulated limit or injection
 
 
 Event = Progress | Finished | Failed
 
 
 def support(
-    backend: Backend, model_format: str, ops: frozenset[str]
+    instance: Instance, model_format: str, ops: frozenset[str]
 ) -> Iterator[ModelSupport | Failed]:
     try:
-        yield backend.model_support(model_format, ops)
+        yield instance.backend.model_support(model_format, ops)
     except Exception as error:
         yield Failed(mismatch_of(error))
 
 
 def exercise(
-    backend: Backend,
+    instance: Instance,
     model: Model | ModelSource,
     runs: Mapping[str, Tensors],
     reloads: int,
-    fault: str | None = None,
+    injection: str | None = None,
     point: int = 0,
 ) -> Iterator[Event]:
     """Load, do each run by its phase's name, and dispose; then only load and dispose again."""
     loaded: Loaded | None = None
-    emulator = emulator_of(backend)
+    backend, emulator = instance.backend, instance.emulator
     try:
         if emulator:
-            emulator.arm(fault, point)
-        start_measuring(backend)
+            emulator.arm(injection, point)
+        if meter := instance.meter:
+            meter.start_measuring()
         for cycle in range(1 + reloads):
             yield Progress(LOAD)
             start = time.perf_counter()
             loaded = load(backend, model)
-            yield _finished(backend, LOAD, start, loaded.usage())
+            yield _end_of_phase(instance, LOAD, start, loaded.usage())
             for phase, feeds in runs.items() if not cycle else ():
                 yield Progress(phase)
                 start = time.perf_counter()
                 with np.errstate(all="ignore"):
-                    outputs = yield from _reported(phase, loaded.steps(feeds))
-                yield _finished(backend, phase, start, loaded.usage(), outputs)
+                    outputs = yield from _with_progress(phase, loaded.steps(feeds))
+                yield _end_of_phase(instance, phase, start, loaded.usage(), outputs)
             yield Progress(DISPOSE)
             finished, loaded = loaded, None
             finished.dispose()
@@ -101,7 +103,7 @@ def exercise(
                 loaded.dispose()
 
 
-def _reported(phase: str, steps: Steps) -> Generator[Progress, None, dict[str, Array]]:
+def _with_progress(phase: str, steps: Steps) -> Generator[Progress, None, dict[str, Array]]:
     try:
         while True:
             yield Progress(phase, next(steps))
@@ -110,9 +112,9 @@ def _reported(phase: str, steps: Steps) -> Generator[Progress, None, dict[str, A
         return outputs
 
 
-def _finished(
-    backend: Backend, phase: str, start: float, usage: Usage, outputs: Tensors | None = None
+def _end_of_phase(
+    instance: Instance, phase: str, start: float, usage: Usage, outputs: Tensors | None = None
 ) -> Finished:
     milliseconds = usage.milliseconds or (time.perf_counter() - start) * 1000
-    needs = measured_needs(backend) if outputs else None
-    return Finished(phase, milliseconds, usage, backend.live_buffers(), outputs, needs)
+    needs = meter.measured_needs() if outputs and (meter := instance.meter) else None
+    return Finished(phase, milliseconds, usage, instance.backend.live_buffers(), outputs, needs)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...backends.base import Backend, Device
-from ...backends.emulation.loading import emulator_of
+from ...backends.capabilities import Restartable
+from ...backends.emulation.loading import Instance
 from ...backends.loading import failed_to_start
 from ...core.case import Case
 from ...core.dtypes import dtype_of
@@ -20,23 +21,25 @@ from ...core.errors import (
     Malformed,
     Unavailable,
     Unsupported,
-    one_line,
 )
 from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ...core.numerics import NumericModel, in_half_floats, numeric_model
 from ...core.profile import Emulated
 from ...core.tensors import Array, as_tensor, identical
+from ...core.text import one_line
 
 
 @dataclass(frozen=True)
 class Description:
     name: str
     ops: frozenset[str]
-    model: NumericModel
+    numerics: NumericModel
     device: Device
     default_examples: int
     extra_dtypes: frozenset[str]
-    emulated: Emulated | None = None  # None: no profile was asked for
+    emulated: Emulated | None  # None: no profile was asked for
+    restartable: bool
+    hung_after_cpu_seconds: float
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Answer:
     fatal: bool = False  # it cost the worker
 
 
-def describe(backend: Backend) -> Iterator[Description]:
+def describe(instance: Instance) -> Iterator[Description]:
+    backend, emulator = instance.backend, instance.emulator
     # A name that a subclass merely inherits would pass it off as its parent.
     name = vars(backend).get("name") or vars(type(backend)).get("name") or type(backend).__name__
     try:
@@ -59,19 +63,20 @@ def describe(backend: Backend) -> Iterator[Description]:
         versions = {str(key): str(value) for key, value in device.versions.items()}
         details = json.loads(json.dumps(dict(device.details), default=str))
         device = Device(str(device.name), versions, bool(device.software), details)
-        model = numeric_model(backend.numeric_model)
-        emulated = emulator.emulated if (emulator := emulator_of(backend)) else None
+        numerics = numeric_model(backend.numeric_model)
+        emulated = emulator.emulated if emulator else None
     except KernelproofError:
         raise
     except Exception as error:
         raise Unavailable(failed_to_start(error)) from None
     if emulated and "half_float" in emulated.applied:
-        model = in_half_floats(model)
-    extra = frozenset(backend.extra_dtypes)
-    yield Description(str(name), ops, model, device, backend.default_examples, extra, emulated)
+        numerics = in_half_floats(numerics)
+    cases = (backend.default_examples, frozenset(backend.extra_dtypes))
+    recovery = (isinstance(backend, Restartable), backend.hung_after_cpu_seconds)
+    yield Description(str(name), ops, numerics, device, *cases, emulated, *recovery)
 
 
-def dirty_heap(backend: Backend) -> Iterator[None]:
+def dirty_heap(instance: Instance) -> Iterator[None]:
     """Fill freed memory with junk, so that an unwritten output doesn't pass as zeros."""
     sizes = [*range(1, 257), *(2**power for power in range(9, 17))]
     junk = [np.full(size, 0x7B, np.uint8) for size in sizes for _ in range(8)]
@@ -80,32 +85,30 @@ def dirty_heap(backend: Backend) -> Iterator[None]:
     yield None
 
 
-def restart(backend: Backend) -> Iterator[None]:
-    from ...backends.tfjs.node import NodeBackend
-
-    assert isinstance(backend, NodeBackend)
+def restart(instance: Instance) -> Iterator[None]:
+    assert isinstance(instance.backend, Restartable)
     try:
-        backend.restart()
+        instance.backend.restart_runtime()
     except Exception as error:
         raise Unavailable(failed_to_start(error)) from None
     yield None
 
 
-def answer_all(backend: Backend, cases: Iterable[Case | Answer]) -> Iterator[Answer]:
-    """An answer among the cases is one that the harness already has, and keeps its place."""
+def answer_all(instance: Instance, cases: Iterable[Case | Answer]) -> Iterator[Answer]:
+    """Yield each case's answer. One that the harness already has is passed through."""
     for case in cases:
-        yield case if isinstance(case, Answer) else answer(backend, case)
+        yield case if isinstance(case, Answer) else answer(instance, case)
 
 
-def answer(backend: Backend, case: Case, fault: str | None = None, point: int = 0) -> Answer:
-    """Under a profile, a clear error that the device caused counts as declining the case."""
-    emulator = emulator_of(backend)
+def answer(instance: Instance, case: Case, injection: str | None = None, point: int = 0) -> Answer:
+    """Run one case. A clear error that a profile caused counts as declining it."""
+    backend, emulator = instance.backend, instance.emulator
     try:
         if emulator:
-            emulator.arm(fault, point)
-        first = _attempt(backend, case)
+            emulator.arm(injection, point)
+        first = _run_once(backend, case)
         # What a first call keeps may be a cache. A leak grows again.
-        return replace(first, leaked=_attempt(backend, case).leaked) if first.leaked else first
+        return replace(first, leaked=_run_once(backend, case).leaked) if first.leaked else first
     except Unsupported as reason:
         return Answer(declined=one_line(reason, 160) or "no reason given")
     except (Exception, SystemExit) as error:
@@ -116,7 +119,7 @@ def answer(backend: Backend, case: Case, fault: str | None = None, point: int = 
 
 
 def mismatch_of(error: BaseException) -> Mismatch:
-    """What an exception out of a backend amounts to."""
+    """Return what an exception out of a backend amounts to."""
     if isinstance(error, InputChanged):
         return Mismatch("value", f"it overwrote its input {error}", CHANGES_INPUT)
     if isinstance(error, Malformed):
@@ -127,23 +130,32 @@ def mismatch_of(error: BaseException) -> Mismatch:
     return Mismatch("error", message, re.sub(r"[\W\d]+", " ", message)[:48])
 
 
-def _attempt(backend: Backend, case: Case) -> Answer:
+def _run_once(backend: Backend, case: Case) -> Answer:
     inputs = {name: array.copy() for name, array in case.inputs.items()}
     before = backend.live_buffers()
     with np.errstate(all="ignore"):
         returned = backend.run(case.op, dict(inputs), copy.deepcopy(dict(case.attrs)))
     after = backend.live_buffers()
-    if not isinstance(returned, list | tuple):
-        raise TypeError(f"run must return a list of arrays, not {type(returned).__name__}")
+    outputs = as_outputs(returned)
     for name, array in inputs.items():
         if not identical(array, case.inputs[name]):
             raise InputChanged(name)
-    leaked = 0 if before is None or after is None else max(after - before, 0)
-    outputs = tuple(_plain(output) for output in returned)
-    return Answer(outputs, leaked=leaked, on_host=bool(backend.ran_on_host()))
+    return Answer(outputs, leaked=growth(before, after), on_host=bool(backend.ran_on_host()))
 
 
-def _plain(output: object) -> Array:
+def growth(before: int | None, after: int | None) -> int:
+    """Return how many buffers were left behind between two counts, if both are known."""
+    return 0 if before is None or after is None else max(after - before, 0)
+
+
+def as_outputs(returned: object) -> tuple[Array, ...]:
+    """Return what `Backend.run` returned as tensors. Raises TypeError for anything else."""
+    if not isinstance(returned, list | tuple):
+        raise TypeError(f"run must return a list of arrays, not {type(returned).__name__}")
+    return tuple(map(_as_output, returned))
+
+
+def _as_output(output: object) -> Array:
     tensor = as_tensor(output)
     texts = tensor.dtype == object and all(isinstance(item, str) for item in tensor.flat)
     if not dtype_of(tensor).is_numeric and not texts:

@@ -5,41 +5,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
+from weakref import WeakSet
 
-from ...backends.catalog import BUILT_IN, BackendSpec
-from ...backends.emulation.loading import load_under_profile, unload
+from ...backends.base import Backend
+from ...backends.catalog import BackendSpec
 from ...core.case import Case
 from ...core.dtypes import EXTRA_DTYPES, dtype_name
 from ...core.errors import Unavailable
-from ...core.mismatch import Mismatch
-from ...core.numerics import MODELS, NumericModel, in_half_floats
+from ...core.numerics import NumericModel
 from ...core.profile import Point
 from ...core.results import BackendInfo
 from ...core.settings.options import Settings
 from ...reference.bounds.storage import uploaded
 from ...reference.op import family_of
 from ...reference.registry import all_ops, get_op
-from . import op_tasks as tasks
+from . import op_tasks
+from .inspection import Inspection, inspect_backend
 from .op_tasks import Answer, Description
 from .worker import InProcessWorker, Worker, WorkerLost
 
 T = TypeVar("T")
 
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
-_ON_NODE = ("tfjs-cpu", "tfjs-wasm")
-# Ten times the slowest generated case on tfjs-cpu. A busy machine doesn't add CPU time.
-_BUSY_SECONDS = 3.0
-
-
-class _InProcessUnderProfile(InProcessWorker):
-    def __init__(self, spec: BackendSpec) -> None:
-        self._backend = load_under_profile(spec)
-
-    def close(self) -> None:
-        super().close()
-        unload(self._backend)
-
-    finish = close
 
 
 class Runner:
@@ -47,13 +34,15 @@ class Runner:
         self.spec = spec
         self.timeout = settings.timeout
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what this worker has run
-        self.resets_due = 0  # those that a run is sure to make; their workers start early
+        self.failed: WeakSet[Case] = WeakSet()  # cases that may have damaged their worker
+        self.has_run_model = False
+        self.has_warmed_op = False
+        self.block_explained = False  # a row has said why its contract blocks it
         self._memory_cap = settings.memory_cap
         self._in_process = in_process
-        name = spec.argument.partition(":")[0]
-        self._built_in = name if name in BUILT_IN and not in_process else None
         self._start_deadline = max(2 * self.timeout, 20)
-        self._busy_limit: float | None = None
+        self._cpu_limit = 0.0
+        self._resets_due = 0
         self._worker: Worker | InProcessWorker | None = None
         self._spare: Worker | None = None
         self._description: Description | None = None
@@ -61,7 +50,7 @@ class Runner:
 
     @property
     def description(self) -> Description:
-        """Starts the backend on first use. Raises Unavailable."""
+        """What the backend says of itself, which starts it. Raises Unavailable."""
         if self._description is None:
             self._live_worker()
         assert self._description
@@ -74,21 +63,32 @@ class Runner:
         options = ",".join(f"{key}={value}" for key, value in self.spec.options.items())
         return f"{self.description.name}:{options}" if options else self.description.name
 
-    @cached_property
-    def model(self) -> NumericModel:
-        """The shared object where there is one, so that backends share their bounds."""
-        own = self.description.model
-        shared = (*MODELS.values(), *map(in_half_floats, MODELS.values()))
-        return next((model for model in shared if vars(model) == vars(own)), own)
+    @property
+    def numerics(self) -> NumericModel:
+        return self.description.numerics
 
     @property
-    def faults(self) -> dict[str, Point]:
-        """Those of the profile that reach this backend."""
-        return emulated.faults if (emulated := self.description.emulated) else {}
+    def injections(self) -> dict[str, Point]:
+        """The profile's injected failures that reach this backend."""
+        return emulated.injections if (emulated := self.description.emulated) else {}
+
+    @property
+    def compiles_per_shape(self) -> bool:
+        """Whether a new shape is costly, which a backend says by asking for fewer examples."""
+        return self.description.default_examples < Backend.default_examples
 
     def as_sent(self, case: Case) -> Case:
-        """A device may round an upload either way, so it is sent what needs no rounding."""
-        return uploaded(case) if self.model.storage else case
+        """Return the case as the backend gets it: rounded, if its device may do that either way."""
+        return uploaded(case) if self.numerics.storage else case
+
+    @cached_property
+    def inspection(self) -> Inspection:
+        try:
+            # A short deadline for cases must not cut off the reading of many installed packages.
+            (found,) = self.stream(inspect_backend, timeout=max(self.timeout, 30))
+        except WorkerLost as lost:
+            raise Unavailable(f"it failed just after it started: {lost}") from None
+        return found
 
     @cached_property
     def info(self) -> BackendInfo:
@@ -102,7 +102,7 @@ class Runner:
             emulated.describe(device.name) if emulated else device.name,
             device.versions,
             software=device.software,
-            numeric_model=self.model.name,
+            numeric_model=self.numerics.name,
             argument=self.spec.argument,
             untested=tuple(sorted(self.description.ops - all_ops().keys())),
             details={**device.details, "profile": emulated.to_json()}
@@ -122,17 +122,17 @@ class Runner:
             self.history.clear()
             try:
                 self._worker = (
-                    _InProcessUnderProfile(self.spec)
+                    InProcessWorker(self.spec)
                     if self._in_process
                     else self._spare or Worker(self.spec, self._memory_cap)
                 )
                 self._spare = None
-                if self.resets_due:
-                    self.resets_due -= 1
-                    self.expect_refresh()
+                if self._resets_due:
+                    self._resets_due -= 1
+                    self.start_spare()
                 deadline = self._start_deadline
-                (self._description,) = self._worker.stream(tasks.describe, timeout=deadline)
-                list(self._worker.stream(tasks.dirty_heap, timeout=deadline))
+                (self._description,) = self._worker.stream(op_tasks.describe, timeout=deadline)
+                list(self._worker.stream(op_tasks.dirty_heap, timeout=deadline))
             except (Unavailable, WorkerLost) as error:
                 self.reset()
                 lost = isinstance(error, WorkerLost)
@@ -145,10 +145,10 @@ class Runner:
     ) -> Iterator[T]:
         """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
         worker, deadline = self._live_worker(), timeout or self.timeout
-        return worker.stream(task, *args, timeout=deadline, busy_limit=self._busy_limit)
+        return worker.stream(task, *args, timeout=deadline, cpu_limit=self._cpu_limit)
 
-    def _spared(self, case: Case) -> Answer | None:
-        """A backend of numbers is not at fault for what it makes of a string."""
+    def _refusal_on_its_behalf(self, case: Case) -> Answer | None:
+        """Decline a case in a dtype that the backend never claimed, such as strings."""
         dtypes = {*map(dtype_name, case.inputs.values()), str(case.attrs.get("dtype"))}
         for dtype in sorted(dtypes & EXTRA_DTYPES - self.description.extra_dtypes):
             if get_op(case.op).dtypes[0] != dtype:
@@ -156,39 +156,42 @@ class Runner:
         return None
 
     def answers(self, cases: Sequence[Case], timeout: float | None = None) -> Iterator[Answer]:
-        """One answer per case, ending early after one that cost the worker."""
+        """Yield one answer per case, ending early after one that cost the worker."""
         done = 0
         try:
-            sent = [self._spared(case) or self.as_sent(case) for case in cases]
-            for answer in self.stream(tasks.answer_all, sent, timeout=timeout):
+            sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
+            for answer in self.stream(op_tasks.answer_all, sent, timeout=timeout):
                 yield answer
                 self.history.append(cases[done])
                 done += 1
         except WorkerLost as lost:
             if done < len(cases):
-                yield Answer(mismatch=Mismatch(lost.kind, str(lost)), fatal=True)
+                yield Answer(mismatch=lost.mismatch, fatal=True)
 
     @contextmanager
     def small_cases(self) -> Iterator[None]:
-        """Meanwhile an endless loop is known by its CPU time, where that has a known limit."""
-        if self._built_in == "tfjs-cpu" and self.timeout == Settings.timeout:
-            self._busy_limit = _BUSY_SECONDS
+        """Apply the backend's limit on CPU time meanwhile, unless the user has set a deadline."""
+        if self.timeout == Settings.timeout:
+            self._cpu_limit = self.description.hung_after_cpu_seconds
         try:
             yield
         finally:
-            self._busy_limit = None
+            self._cpu_limit = 0
 
-    def expect_refresh(self) -> None:
+    def expect_resets(self, count: int) -> None:
+        """Have each of the next `count` workers start its successor early."""
+        self._resets_due = count
+
+    def start_spare(self) -> None:
         """Start the next worker now, on a core that would be idle."""
-        # A user's own backend may need its device to itself.
-        if self._built_in and self._built_in not in _ON_NODE:
+        if self.spec.entry.starts_early and not self._in_process:
             self._spare = self._spare or Worker(self.spec, self._memory_cap)
 
     def refresh(self) -> None:
         """Let the next call meet a runtime that has run nothing, by the quickest way."""
-        if self._built_in in _ON_NODE and self._worker and self._worker.alive:
+        if self._worker and self._worker.alive and self.description.restartable:
             with suppress(Unavailable, WorkerLost):
-                list(self.stream(tasks.restart, timeout=self._start_deadline))
+                list(self.stream(op_tasks.restart, timeout=self._start_deadline))
                 self.history.clear()
                 return
         self.reset()

@@ -11,6 +11,7 @@ from onnx import helper
 
 from ...core.errors import UsageError
 from ...core.tensors import Array, as_tensor
+from ...core.text import first_few
 from .functions import every_node
 from .opsets import OLDEST, REGISTERED, NodeCall, UnknownNode, calls_of
 from .program import Program, Step
@@ -24,9 +25,9 @@ def read_graph(graph: onnx.GraphProto, opset: int) -> Program:
     reader = _Reader(opset)
     program = reader.program(graph, frozenset())
     if unknown := list(reader.unknown.items()):
-        listed = "; ".join(f"{cause} (node {name!r})" for cause, name in unknown[:_LISTED])
+        listed = first_few([f"{cause} (node {name!r})" for cause, name in unknown], _LISTED, "; ")
         raise UsageError(
-            f"unknown op: {listed}{'; …' * (len(unknown) > _LISTED)}; export the model with "
+            f"unknown op: {listed}; export the model with "
             f"other standard ops, at opset {OLDEST} to {REGISTERED}"
         )
     return program

@@ -8,7 +8,8 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from ...core.errors import UsageError, one_line
+from ...core.errors import UsageError
+from ...core.text import one_line
 from ..source import ModelSource
 from .functions import inlined
 from .graph import read_graph

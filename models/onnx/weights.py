@@ -1,8 +1,6 @@
 """A model's tensors: their sizes, their external data and their values."""
 
 import math
-import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ...core.dtypes import DTYPES
 from ...core.errors import UsageError
 from ...core.tensors import MAX_RANK, Array, as_tensor
-from ..files import head_of, refuse_stand_in
+from ..files import file_beside
 from ..model import MAX_WEIGHT_BYTES
 
 
@@ -55,7 +53,7 @@ def _place(tensor: TensorProto, model: Path | None) -> tuple[Path, int]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     if model is None or not entries.get("location"):
         raise UsageError(f"the tensor {tensor.name!r} names no file for its data; export it again")
-    path, needed = _data_file(model, entries["location"]), _size(tensor)
+    path, needed = file_beside(model, entries["location"], "its external data"), _size(tensor)
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
     if offset < 0 or length != needed:
         raise UsageError(
@@ -68,26 +66,6 @@ def _place(tensor: TensorProto, model: Path | None) -> tuple[Path, int]:
             f"{tensor.name!r} ends at {offset + length:,}); download it again"
         )
     return path, offset
-
-
-def _data_file(model: Path, location: str) -> Path:
-    advice = "keep it beside the model, under a relative path"
-    if re.match(r"[a-zA-Z][\w+.-]+:|//", location):
-        raise UsageError(f"its external data {location!r} is a URL; {advice}")
-    relative = location.replace("\\", "/")
-    path = model.parent / relative
-    # A cache may make links of all of a model's files, into one other folder.
-    homes = (model.parent.resolve(), model.resolve().parent)
-    climbs = re.match("[a-zA-Z]:", relative) or os.path.normpath(relative).split("/")[0] in (
-        "..",
-        "",
-    )
-    if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
-        raise UsageError(f"its external data {location!r} is outside the model's folder; {advice}")
-    if not os.path.exists(path):
-        raise UsageError(f"its external data {path} is missing; copy it there")
-    refuse_stand_in(path, head_of(path))
-    return path
 
 
 def values_of(tensor: TensorProto, name: str) -> Array:

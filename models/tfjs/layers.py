@@ -169,7 +169,7 @@ class LayersModel(Model):
         self._weights = weights
         self._network = _Network(entry, weights)
         self.inputs = [self._input(layer) for layer in self._network.inputs]
-        names = [node + f":{output}" * bool(output) for node, output in self._network.outputs]
+        names = [f"{node}:{output}" if output else node for node, output in self._network.outputs]
         unique = (f"{name} ({i})" if name in names[:i] else name for i, name in enumerate(names))
         self.source = ModelSource("tfjs-layers", description, data, tuple(unique))
 

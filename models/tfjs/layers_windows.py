@@ -27,7 +27,7 @@ def _spatial(names: str) -> Callable[[_Apply], None]:
 
 def _window(layer: Layer, rank: int, *, dilated: bool = True) -> dict[str, Any]:
     """In one dimension, as a window over an image that is one pixel high."""
-    flat = [1] * (rank == 1)
+    flat = [1] if rank == 1 else []
     attrs = {"strides": flat + layer.sizes("strides", rank), "pad": layer.get("padding", "valid")}
     require(attrs["pad"] != "causal", "TensorFlow.js has no causal padding")
     return attrs | {"dilations": flat + layer.sizes("dilation_rate", rank)} if dilated else attrs
@@ -83,9 +83,9 @@ def transposed(ops: Ops, layer: Layer, x: Tensor) -> Tensor:
 @_spatial(" ".join(f"{how}Pooling{rank}D" for how in ("Max", "Average") for rank in (1, 2, 3)))
 def pool(ops: Ops, layer: Layer, x: Tensor) -> Tensor:
     rank = len(x.shape) - 2
-    sizes, flat = layer.sizes("pool_size", rank, 2), [1] * (rank == 1)
+    sizes, flat = layer.sizes("pool_size", rank, 2), [1] if rank == 1 else []
     y = ops(
-        ("MaxPool" if layer.kind.startswith("Max") else "AvgPool") + "3D" * (rank == 3),
+        ("MaxPool" if layer.kind.startswith("Max") else "AvgPool") + ("3D" if rank == 3 else ""),
         ops.view(x, *x.shape[:-1], *flat, x.shape[-1]),
         filterSize=sizes + flat,
         strides=layer.sizes("strides", rank, sizes) + flat,

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import UsageError, one_line
+from ...core.errors import UsageError
 from ...core.formats.files import read_json
+from ...core.text import one_line
 from ..model import Model
 from .graph import GraphModel
 from .layers import LayersModel

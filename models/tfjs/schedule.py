@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias, TypeVar
 
 from ...core.errors import UsageError
+from ...core.text import first_few
 from .nodes import Node
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def _refuse_cycle(needs: Mapping[T, Iterable[T]]) -> None:
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
-        cycle = " → ".join(map(str, error.args[1][:6])) + " → …" * (len(error.args[1]) > 6)
+        cycle = first_few([str(node) for node in error.args[1]], 6, " → ")
         raise UsageError(f"the graph is cyclic ({cycle}), so it cannot run") from None
 
 

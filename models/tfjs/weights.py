@@ -1,8 +1,6 @@
 """The weights manifest, its shards and their encodings."""
 
 import math
-import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 from ...core.dtypes import DTYPES, describe_dtype
 from ...core.errors import UsageError
 from ...core.tensors import MAX_RANK, Array, to_text
-from ..files import head_of, refuse_stand_in
+from ..files import file_beside
 from ..model import MAX_WEIGHT_BYTES
 
 _PLAIN = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
@@ -27,7 +25,10 @@ def read_shards(model: Path, manifest: list[Any]) -> tuple[list[Any], bytes]:
         _check_spec(model, spec)
     if sum(4 * math.prod(spec["shape"]) for spec in specs) > MAX_WEIGHT_BYTES:
         raise UsageError(f"{model}: its manifest lists weights past {_LIMIT}")
-    groups = [[_shard(model, name) for name in group["paths"]] for group in manifest]
+    groups = [
+        [file_beside(model, name, f"{model}: the shard") for name in group["paths"]]
+        for group in manifest
+    ]
     if sum(shard.stat().st_size for shards in groups for shard in shards) > MAX_WEIGHT_BYTES:
         raise UsageError(f"{model}: its shards are past {_LIMIT}")
     for group, shards in zip(manifest, groups, strict=True):
@@ -52,22 +53,6 @@ def _check_spec(model: Path, spec: Any) -> None:
             raise UsageError(f"{where} is quantised to {stored!r}, not {', '.join(_QUANTISED)}")
         if stored != "float16" and not {"min", "scale"} <= quantization.keys():
             raise UsageError(f'{where} is quantised to {stored}, but lacks "min" or "scale"')
-
-
-def _shard(model: Path, name: str) -> Path:
-    advice = "keep the shards beside it, under relative paths"
-    if re.match(r"[a-zA-Z][\w+.-]+:|//", name):
-        raise UsageError(f"{model}: the shard {name!r} is a URL; {advice}")
-    path = model.parent / name.replace("\\", "/")
-    # A cache may make links of all of a model's files, into one other folder.
-    homes = (model.parent.resolve(), model.resolve().parent)
-    climbs = os.path.normpath(name.replace("\\", "/")).split("/")[0] in ("..", "")
-    if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
-        raise UsageError(f"{model}: the shard {name!r} is outside the model's folder; {advice}")
-    if not os.path.exists(path):
-        raise UsageError(f"{path}: this shard of {model.name} is missing; copy it there")
-    refuse_stand_in(path, head_of(path))
-    return path
 
 
 def _stored(spec: Any) -> np.dtype[Any]:

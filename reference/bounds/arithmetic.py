@@ -24,7 +24,7 @@ class Arithmetic:
     """A reference receives one as its first parameter, `fp`."""
 
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
-        self.model = model
+        self.numerics = self.model = model  # the second is its released name
         self.dtype = dtype
         limits = DTYPES[dtype]
         self._stored = limits.numpy
@@ -56,7 +56,8 @@ class Arithmetic:
         relative = self.u if relative is None else relative
         magnitude = np.abs(value)
         # Underflow, gradual or flushed, loses at most the smallest normal number.
-        error = carried + relative * (magnitude + carried) + (magnitude < self.tiny) * self.tiny
+        underflow = np.where(magnitude < self.tiny, self.tiny, 0.0)
+        error = carried + relative * (magnitude + carried) + underflow
         if not np.isfinite(error).all():
             # Arithmetic on an infinity or NaN is exact, unless an operand's sign is in doubt.
             doubt: Any = np.isinf(carried) if not operands else False
@@ -86,9 +87,9 @@ class Arithmetic:
         a, b = self.of(a), self.of(b)
         value, divisor = a.value / b.value, np.abs(b.value)
         carried = (a.error + np.abs(value) * b.error) / np.maximum(divisor - b.error, 0)
-        relative = max(self.model.functions["div"].ulps * ULP, self.u)
+        relative = max(self.numerics.functions["div"].ulps * ULP, self.u)
         quotient = self.result(value, carried, a, b, relative=relative)
-        if self.model.full_range:
+        if self.numerics.full_range:
             return quotient
         # GLSL and WGSL promise an accuracy only for divisors in [2^-126, 2^126].
         extreme = (divisor < 2.0**-126) | ((divisor > 2.0**126) & (divisor < np.inf))

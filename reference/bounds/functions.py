@@ -45,11 +45,11 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
     """`name`(x), for a name in TRUE_VALUES."""
     x = fp.of(x)
     value = np.asarray(TRUE_VALUES[name](x.value))
-    accuracy = fp.model.functions.get(name, fp.model.other_functions)
+    accuracy = fp.numerics.functions.get(name, fp.numerics.other_functions)
     if accuracy is None and name in _SHADER_BUILTINS:
         return _inheriting(value, _SHADER_BUILTINS[name](fp, x))
     direct = _within(fp, accuracy or APPROXIMATE, value, _carried(name, x, value), x)
-    if name == "log" and not fp.model.full_range:
+    if name == "log" and not fp.numerics.full_range:
         # GLSL, "Exponential Functions": log is undefined for x <= 0. WGSL may assume no infinity.
         return direct.leave_open("the logarithm of zero in a shader", np.abs(x.value) < fp.tiny)
     if accuracy is None and name in _COMPOSITES:
@@ -63,7 +63,7 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
 def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
     base, exponent = fp.of(base), fp.of(exponent)
     value = np.asarray(np.power(base.value, exponent.value))
-    if "pow" not in fp.model.functions:
+    if "pow" not in fp.numerics.functions:
         # Shaders inherit pow from exp2(y·log2 x), and define it for a positive base only.
         size = replace(base, value=np.asarray(np.abs(base.value)))
         formula = function(fp, "exp", fp.mul(exponent, function(fp, "log", size)))
@@ -79,14 +79,14 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
             for j in (-1, 1)
         ]
         carried = _spread(corners, value)
-    return _within(fp, fp.model.functions["pow"], value, carried, base, exponent)
+    return _within(fp, fp.numerics.functions["pow"], value, carried, base, exponent)
 
 
 def atan2(fp: Arithmetic, y: Array, x: Array) -> Bounded:
     rise, run = fp.of(y), fp.of(x)
-    accuracy = fp.model.functions.get("atan2", APPROXIMATE)
+    accuracy = fp.numerics.functions.get("atan2", APPROXIMATE)
     angle = _within(fp, accuracy, np.arctan2(rise.value, run.value), 0.0, rise, run)
-    if fp.model.full_range:
+    if fp.numerics.full_range:
         return angle
     # WGSL promises an accuracy for |x| in [2^-126, 2^126] and a finite, normal y.
     usual = (abs(run.value) >= fp.tiny) & (abs(run.value) <= 2.0**126)
@@ -151,13 +151,13 @@ def _arc(fp: Arithmetic, name: str, x: Bounded, absolute: float) -> Bounded:
     """atan2 of x and sqrt(1 − x²): the root's error moves the angle by no more than itself."""
     root = function(fp, "sqrt", fp.sub(1.0, fp.mul(x, x)))
     value = np.asarray(TRUE_VALUES[name](x.value))
-    angle = _within(fp, fp.model.functions["atan2"], value, root.error + x.error, x)
+    angle = _within(fp, fp.numerics.functions["atan2"], value, root.error + x.error, x)
     return _at_least(angle, absolute)
 
 
 def _sqrt(fp: Arithmetic, x: Bounded) -> Bounded:
     """1/inverseSqrt(x): the errors of the two steps add."""
-    ulps = fp.model.functions["rsqrt"].ulps + fp.model.functions["div"].ulps
+    ulps = fp.numerics.functions["rsqrt"].ulps + fp.numerics.functions["div"].ulps
     value = np.asarray(np.sqrt(x.value))
     return _within(fp, Accuracy(ulps), value, _carried("sqrt", x, value), x)
 

@@ -5,17 +5,15 @@ passes, each of which stores its result, so any step may lose one float16 roundi
 """
 
 from collections.abc import Callable
-from dataclasses import fields, replace
-from functools import cache, cached_property, wraps
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_of
-from ...core.numerics import LIBRARY, NumericModel
+from ...core.numerics import NumericModel
 from ...core.tensors import Array
-from ..op import Op
 from .arithmetic import Arithmetic, Operand
 from .bounded import Bounded
 
@@ -25,12 +23,14 @@ ROUNDOFF = 2.0**-10  # a store may truncate
 WHOLE = 2048  # every integer up to this is a float16
 
 OVERFLOW = "beyond 65504, the range of float16"
+_INPUT_OVERFLOW = f"an input {OVERFLOW}"
+OVERFLOW_REASONS = (OVERFLOW, _INPUT_OVERFLOW)
 _LARGE_INTEGER = "an integer above 2048, which a float16 texture rounds"
 
 
 class HalfArithmetic(Arithmetic):
-    def __init__(self, model: NumericModel) -> None:
-        super().__init__(model)
+    def __init__(self, numerics: NumericModel, dtype: str) -> None:
+        super().__init__(numerics, "float32")  # what a shader computes in, whatever `dtype` is
         self._shader_u = self.u
         self.u = ROUNDOFF + self._shader_u * (1 + ROUNDOFF)
         self.tiny, self.largest = TINY, LARGEST
@@ -55,7 +55,7 @@ class HalfArithmetic(Arithmetic):
 
 
 def uploaded(case: Case) -> Case:
-    """The case as the device holds it. What is out of range stays, to show what becomes of it."""
+    """Return the case as the device holds it. What is out of range stays, to show its fate."""
     floats = {name: x for name, x in case.inputs.items() if dtype_of(x).is_inexact}
     return case.with_inputs({name: _rounded(x) for name, x in floats.items()})
 
@@ -93,61 +93,30 @@ def _stored(output: Bounded) -> Bounded:
     reach = np.abs(output.value) + output.error
     finite = np.isfinite(output.value)
     exact = (output.errors == 0) & _is_half(output.value.real) & _is_half(output.value.imag)
-    lost = ROUNDOFF * reach + TINY * (np.abs(output.value) - output.error < TINY)
+    lost = ROUNDOFF * reach + np.where(np.abs(output.value) - output.error < TINY, TINY, 0.0)
     output = output.widened(np.where(exact | ~finite, 0.0, lost))
     # A device may saturate where IEEE 754 gives infinity, and so may store infinity as 65504.
     return output.leave_open(OVERFLOW, reach > LARGEST)
 
 
-class _HalfOp(Op):
-    @cached_property
-    def _in_half(self) -> Op:
-        parts = {field.name: getattr(self, field.name) for field in fields(Op)}
-        plain = Op(**parts)
-        takes_arithmetic = self.signature.takes_arithmetic
-        return replace(plain, reference=_with_half(self.reference)) if takes_arithmetic else plain
-
-    def expect(self, case: Case, model: NumericModel = LIBRARY) -> list[Bounded]:
-        try:
-            outputs = self._in_half.expect(uploaded(case), model)
-        except ValueError:  # rounding has made the call invalid, if it was valid before
-            plain = super().expect(case, model)
-            reason = "a call that rounding to float16 makes invalid"
-            return [_all_open(output.unjudged(), reason) for output in plain]
-        with np.errstate(all="ignore"):
-            outputs = [_stored(output) for output in outputs]
-        arrays = list(case.inputs.values())
-        if any(exceeds_range(np.asarray(x)) or _has_infinity(x) for x in arrays):
-            return [_all_open(output, f"an input {OVERFLOW}") for output in outputs]
-        if any(_large_integers(x).any() for x in arrays if dtype_of(x).is_integer):
-            return [_all_open(output, _LARGE_INTEGER) for output in outputs]
-        return outputs
-
-
-def _has_infinity(array: Array) -> bool:
-    return dtype_of(array).is_inexact and bool(np.isinf(array).any())
+def stored_as_half(
+    case: Case, compute: Callable[[Case, type[Arithmetic]], list[Bounded]]
+) -> list[Bounded]:
+    """Return an op's outputs on such a device. `compute` runs its reference in an arithmetic."""
+    try:
+        outputs = compute(uploaded(case), HalfArithmetic)
+    except ValueError:  # rounding has made the call invalid, if it was valid before
+        reason = "a call that rounding to float16 makes invalid"
+        return [_all_open(output.unjudged(), reason) for output in compute(case, Arithmetic)]
+    with np.errstate(all="ignore"):
+        outputs = [_stored(output) for output in outputs]
+    arrays = case.inputs.values()
+    if any(exceeds_range(x) or np.isinf(x).any() for x in arrays if dtype_of(x).is_inexact):
+        return [_all_open(output, _INPUT_OVERFLOW) for output in outputs]
+    if any(_large_integers(x).any() for x in arrays if dtype_of(x).is_integer):
+        return [_all_open(output, _LARGE_INTEGER) for output in outputs]
+    return outputs
 
 
 def _all_open(output: Bounded, reason: str) -> Bounded:
     return replace(output.leave_open(reason, True, may_raise=True), any_shape=True)
-
-
-def _with_half(reference: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(reference)
-    def in_half(fp: Arithmetic, *inputs: Any, **attrs: Any) -> Any:
-        return reference(_arithmetic(fp.model), *inputs, **attrs)
-
-    return in_half
-
-
-_arithmetic = cache(HalfArithmetic)
-
-
-@cache
-def _half_op(op: Op) -> Op:
-    return _HalfOp(**{field.name: getattr(op, field.name) for field in fields(Op)})
-
-
-def as_stored(op: Op, model: NumericModel) -> Op:
-    """The op, with bounds that follow how the model's device stores tensors."""
-    return _half_op(op) if model.storage == "float16" else op

@@ -1,8 +1,9 @@
 """Ways to simplify a case's shapes and attributes. A move may be invalid; the reference tells."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 
 Place = tuple[str, int]  # an input and one of its axes
+_SMALL = 256  # elements; up to this every move is cheap
 
 
 def single_element(op: Op, case: Case) -> Iterator[Case]:
-    """The boldest move comes first, since each try may cost a worker."""
+    """Cut every input to one element: the boldest move, since each try may cost a worker."""
     corners = {name: x[(slice(1),) * x.ndim + (...,)] for name, x in case.inputs.items()}
     yield case.with_inputs(corners)
 
@@ -52,8 +54,18 @@ def slices(op: Op, case: Case) -> Iterator[Case]:
                         yield cut.with_attrs(attrs)
 
 
+def bold_slices(op: Op, case: Case) -> Iterator[Case]:
+    """Yield the slices that take off a good part, since each try on a real tensor is costly."""
+
+    def extent(of: Case) -> int:  # a product, so that halving any one input counts
+        return math.prod(max(x.size, 1) for x in of.inputs.values())
+
+    if case.size > _SMALL:
+        yield from islice((c for c in slices(op, case) if extent(c) <= 0.8 * extent(case)), 400)
+
+
 def _groups(case: Case, size: int) -> list[tuple[Place, ...]]:
-    """Sets of axes of this size that may have to shrink together."""
+    """Return the sets of axes of this size that may have to shrink together."""
     places = [(n, a) for n, x in case.inputs.items() for a in range(x.ndim) if x.shape[a] == size]
 
     def from_end(place: Place) -> int:
@@ -146,7 +158,7 @@ def simpler_attributes(op: Op, case: Case) -> Iterator[Case]:
 
 
 def with_choice(case: Case, name: str, value: Any) -> Iterator[Case]:
-    """The case with another value of an attribute, and with inputs laid out to suit it."""
+    """Yield the case with another value of an attribute, and with inputs laid out to suit it."""
     yield (changed := case.with_attrs({name: value}))
     if name.startswith("trans"):
         matrices = {n: x for n, x in case.inputs.items() if x.ndim >= 2}
@@ -177,7 +189,7 @@ def _all(value: Any, number: int) -> Any:
 
 
 def in_dtype(op: Op, case: Case, dtype: str) -> Case | None:
-    """The case with its data in another dtype; None if the values have no form there."""
+    """Return the case with its data in another dtype; None if the values have no form there."""
     lead = op.lead(case)
     if lead is None or dtype == "string" or lead.dtype == object:
         return None

@@ -60,7 +60,7 @@ class _UniformProvider(PrimitiveProvider):
     draw_float = draw_string = draw_bytes = _unused
 
 
-AVAILABLE_PROVIDERS["kernelproof"] = _UniformProvider
+AVAILABLE_PROVIDERS["kernelproof"] = f"{__name__}._UniformProvider"  # older releases take no class
 
 
 def sample_calls(op: Op, total: int, seed: int) -> list[Call]:

@@ -22,7 +22,7 @@ _LENGTHS = (2, 8, 512)
 
 
 def traits_of(op: Op, *cases: Case) -> frozenset[str]:
-    """The traits of a case, or those that any of several has."""
+    """Return the traits of a case, or those that any of several has."""
     found: set[str] = set()
     values: dict[tuple[str, DType], list[Array]] = {}  # index inputs by name, data all together
     previous = None
@@ -63,10 +63,10 @@ def structure_traits(op: Op, case: Case) -> Iterator[str]:
         if parameter.default is not REQUIRED and parameter.name in case.inputs:
             yield f"with-{parameter.name}"
     for name, parameter in op.signature.attrs.items():
-        yield from _attribute_traits(parameter, case.attrs[name])
+        yield from attribute_traits(parameter, case.attrs[name])
 
 
-def _attribute_traits(parameter: Parameter, value: Any) -> Iterator[str]:
+def attribute_traits(parameter: Parameter, value: Any) -> Iterator[str]:
     if parameter.choices:
         named = value is None or (not isinstance(value, list) and value in parameter.choices)
         yield choice_trait(parameter.name, value if named else "explicit")
@@ -96,7 +96,7 @@ def value_traits(array: Array) -> Iterator[str]:
 
 
 def value_masks(array: Array) -> dict[str, Array]:
-    """For each complication that values of this dtype can have, the elements that have it."""
+    """Return the elements that have each complication that values of this dtype can have."""
     dtype = dtype_of(array)
     if dtype.is_complex:
         real, imaginary = value_masks(array.real), value_masks(array.imag)

@@ -15,7 +15,7 @@ _ONE_BY_ONE = 24  # up to this many elements, each is simplified by itself
 
 
 def _counting(x: Array, start: int = 0) -> Array:
-    """Distinct small values, which have no trait and still show a wrong index."""
+    """Return distinct small values, which have no trait and still show a wrong index."""
     numbers = (np.arange(x.size) + start).reshape(x.shape) % 31 + 1
     return np.asarray(numbers.astype(str) if x.dtype == object else numbers).astype(x.dtype)
 
@@ -25,7 +25,7 @@ def _data(op: Op, case: Case) -> dict[str, Array]:
 
 
 def without_trait(op: Op, case: Case, trait: str) -> Iterator[Case]:
-    """The case with the values that have `trait` mended, in all its inputs."""
+    """Yield the case with the values that have `trait` mended, in all its inputs."""
     data = _data(op, case)
     masks = {name: value_masks(x).get(trait, np.False_) for name, x in data.items()}
     if not any(mask.any() for mask in masks.values()):
@@ -95,7 +95,7 @@ def _simpler(value: Any, dtype: DType) -> tuple[Any, ...]:
 
 
 def value_weight(op: Op, case: Case) -> float:
-    """How hard the values are to read."""
+    """Return how hard the values are to read."""
     total = 0.0
     for name, x in case.inputs.items():
         if x.dtype == object:
@@ -107,7 +107,7 @@ def value_weight(op: Op, case: Case) -> float:
         zero = 0 if name in op.index_inputs else 1.5
         cost = np.where(size == 0, zero, np.abs(np.log2(size + (size == 0))) + 0.1) + (wide < 0)
         for scale in (1, 4):
-            cost = cost + 2 * (size * scale != np.floor(size * scale))
+            cost = cost + np.where(size * scale != np.floor(size * scale), 2, 0)
         if dtype_of(x).is_float and x.size <= _ONE_BY_ONE:
             cost = cost + np.reshape([len(str(value)) / 2 for value in x.flat], x.shape)
         total += float(cost.sum())

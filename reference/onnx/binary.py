@@ -14,7 +14,7 @@ from ..bounds.bounded import Bounded
 from ..bounds.functions import power
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values, below, between, mapped, mostly
-from ..op import BOOL, require
+from ..op import BOOL, require, require_shape
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged
@@ -33,7 +33,7 @@ def _binary(
     dtypes: tuple[str, ...],
     formula: core.Formula,
     second: Values | None = None,
-    **details: str,
+    **details: Any,
 ) -> None:
     def reference(fp: Arithmetic, A: Array, B: Array) -> Any:
         require_alike(A, B)
@@ -81,7 +81,7 @@ def _divide(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     return fp.div(a, b) if dtype_of(a).is_float else core.integer_division(truncated_quotient, a, b)
 
 
-_binary("Div", NUMBERS, _divide, _divisors, bound="the model's division")
+_binary("Div", NUMBERS, _divide, _divisors, bound="the numeric model's division")
 
 
 def _mod_calls(draw: Draw) -> Call:
@@ -114,7 +114,9 @@ def _pow_traits(case: Case) -> Iterator[str]:
         yield "mixed-dtypes"
 
 
-@op("onnx.Pow", _pow_calls, WIDE, bound="the model's, for this function", traits=_pow_traits)
+@op(
+    "onnx.Pow", _pow_calls, WIDE, bound="the numeric model's, for this function", traits=_pow_traits
+)
 def raised(fp: Arithmetic, X: Array, Y: Array) -> Bounded:
     require_dtype("Y", Y, *NUMBERS)
     require_alike(X, whole := Y.astype(X.dtype))
@@ -149,7 +151,7 @@ def _variadic_calls(draw: Draw) -> Call:
 
 
 def _variadic(
-    name: str, dtypes: tuple[str, ...], formula: Callable[[Arithmetic, Array], Any], **details: str
+    name: str, dtypes: tuple[str, ...], formula: Callable[[Arithmetic, Array], Any], **details: Any
 ) -> None:
     """`formula` gets the inputs stacked along a first axis."""
 
@@ -162,9 +164,13 @@ def _variadic(
 
 _variadic("Max", NUMBERS, lambda fp, stack: reduce(np.maximum, stack))
 _variadic("Min", NUMBERS, lambda fp, stack: reduce(np.minimum, stack))
-_variadic("Sum", FLOATS, lambda fp, stack: fp.sum(stack, 0), bound="a sum of n terms")
+_variadic("Sum", FLOATS, lambda fp, stack: fp.sum(stack, 0), bound="a sum of n terms", summed=True)
 _variadic(
-    "Mean", FLOATS, lambda fp, stack: averaged(fp, stack, (0,), False), bound="a sum of n quotients"
+    "Mean",
+    FLOATS,
+    lambda fp, stack: averaged(fp, stack, (0,), False),
+    bound="a sum of n quotients",
+    summed=True,
 )
 
 
@@ -178,4 +184,5 @@ def _where_calls(draw: Draw) -> Call:
 def where(condition: Indices, X: Array, Y: Array) -> Array:
     require_dtype("condition", condition, "bool")
     require_alike(X, Y)
+    require_shape(np.broadcast_shapes(condition.shape, X.shape, Y.shape))
     return np.where(condition, X, Y)

@@ -49,7 +49,7 @@ def draw_index_dtype(draw: Draw) -> str:
 
 def either_end(draw: Draw, axes: Sequence[int], rank: int) -> list[int]:
     """`axes`, some of them counted from the end."""
-    return [axis % rank - rank * draw.one_in(4) for axis in axes]
+    return [axis % rank - (rank if draw.one_in(4) else 0) for axis in axes]
 
 
 def some_axes(draw: Draw, rank: int) -> list[int]:
@@ -69,7 +69,7 @@ def require_like(lead: Array, **others: Array | None) -> None:
 
 def listed(name: str, tensor: Array, *, or_int32: bool = False) -> list[int]:
     """The numbers of a vector of sizes or axes."""
-    require_dtype(name, tensor, "int64", *["int32"] * or_int32)
+    require_dtype(name, tensor, *(("int64", "int32") if or_int32 else ("int64",)))
     require(tensor.ndim == 1, f"inputs.{name}: must have rank 1")
     return list(tensor.tolist())
 
@@ -93,8 +93,8 @@ def axis_of(axis: int, rank: int) -> int:
 
 
 def in_dtype(fp: Arithmetic, dtype: str) -> Arithmetic:
-    """The same model's arithmetic on another dtype."""
-    return fp if fp.dtype == dtype else Arithmetic(fp.model, dtype)
+    """Return the same numeric model's arithmetic on another dtype."""
+    return fp if fp.dtype == dtype else Arithmetic(fp.numerics, dtype)
 
 
 def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
@@ -104,7 +104,11 @@ def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
 
 def stepwise(fp: Arithmetic) -> Arithmetic:
     """For an op that may store each partial result in the tensor's own dtype."""
-    return Arithmetic(replace(fp.model, accumulator=None), fp.dtype) if fp.model.accumulator else fp
+    return (
+        Arithmetic(replace(fp.numerics, accumulator=None), fp.dtype)
+        if fp.numerics.accumulator
+        else fp
+    )
 
 
 def require_broadcasts(name: str, operand: Array | None, shape: Shape) -> None:

@@ -93,6 +93,7 @@ def _require_bias(bias: Array | None, channels: int) -> None:
     _conv_calls,
     FLOATS,
     bound=BOUND,
+    summed=True,
     traits=convolution_traits,
     shrinks=window_shrinks,
 )
@@ -195,6 +196,7 @@ def _transposed_traits(case: Case) -> Iterator[str]:
     _transposed_calls,
     FLOATS,
     bound=BOUND,
+    summed=True,
     traits=_transposed_traits,
     shrinks=window_shrinks,
 )

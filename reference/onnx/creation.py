@@ -16,9 +16,8 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import below
-from ..op import require
+from ..op import require, require_shape
 from ..ops.creation import progression
-from ..ops.shaping import require_shape
 from ..registry import op
 from ..signature import Indices
 from .common import (
@@ -96,6 +95,7 @@ def _range_shrinks(case: Case) -> Iterator[Case]:
     _range_calls,
     ("int64", "float32", "int32"),
     bound="a sum of i + 1 terms at place i",
+    summed=True,
     fills=1,
     shrinks=_range_shrinks,
 )
@@ -106,7 +106,7 @@ def range_of(fp: Arithmetic, start: Array, limit: Array, delta: Array) -> Bounde
         np.isfinite([start, limit, delta]).all() and delta, "inputs: must be finite, delta not 0"
     )
     steps = (Fraction(limit.item()) - Fraction(start.item())) / Fraction(delta.item())
-    require_shape([16 * (count := max(math.ceil(steps), 0))], "inputs.limit")
+    require_shape([count := max(math.ceil(steps), 0)], "inputs.limit", most=2**24)
     if not dtype_of(start).is_float:
         return Bounded.exact((start + delta * np.arange(count)).astype(start.dtype))
     result = progression(fp, fp.of(start), fp.of(delta), count)
@@ -153,5 +153,5 @@ def one_hot(indices: Indices, depth: Indices, values: Array, *, axis: int = -1) 
     require_shape((*indices.shape, classes), "inputs.depth")
     (axis,) = counted("attrs.axis", [axis], indices.ndim + 1)
     whole = indices.astype(np.int64)[..., None]
-    on = whole + classes * (whole < 0) == np.arange(classes)
+    on = np.where(whole < 0, whole + classes, whole) == np.arange(classes)
     return np.asarray(np.moveaxis(np.where(on, values[1], values[0]), -1, axis))

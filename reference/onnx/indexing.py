@@ -12,11 +12,11 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import Filler, Values
-from ..op import require
+from ..op import require, require_shape
 from ..ops.indexing import flat_indices, index_shape, indices_below
 from ..ops.reduction import multiplied, shape_and_axis
 from ..ops.scatter import sum_rows, write_rows
-from ..ops.shaping import require_shape, with_size
+from ..ops.shaping import with_size
 from ..registry import op
 from ..signature import Axis, Indices
 from .common import EVERY, axis_of, draw_index_dtype, require_dtype, require_like, stepwise
@@ -44,7 +44,7 @@ def _in_range(indices: Array, limits: int | Shape, *dtypes: str) -> Array:
     require_dtype("indices", indices, "int64", *dtypes)
     sizes = np.array(limits, np.int64)
     require(((indices >= -sizes) & (indices < sizes)).all(), "inputs.indices: out of range")
-    return np.asarray(indices + sizes * (indices < 0))
+    return indices + np.where(indices < 0, sizes, 0)
 
 
 def _gather_calls(draw: Draw) -> Call:

@@ -13,7 +13,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
-from ..op import require
+from ..op import require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
 from ..registry import get_op, op
@@ -44,9 +44,10 @@ def product_traits(case: Case) -> Iterator[str]:
         yield "vector"
 
 
-@op("onnx.MatMul", _matmul_calls, WIDE, bound=core.BOUND, traits=product_traits)
+@op("onnx.MatMul", _matmul_calls, WIDE, bound=core.BOUND, summed=True, traits=product_traits)
 def matmul(fp: Arithmetic, A: Array, B: Array) -> Bounded:
     require(A.ndim and B.ndim, "inputs: must not be scalars")
+    core.require_product(A, B)
     return core.contraction(fp, np.matmul, A, B, terms=A.shape[-1])
 
 
@@ -71,6 +72,7 @@ def _gemm_calls(draw: Draw) -> Call:
     _gemm_calls,
     WIDE,
     bound=core.BOUND,
+    summed=True,
     differs="For integers alpha and beta are 1: the specification doesn't say how to round.",
 )
 def gemm(
@@ -88,7 +90,8 @@ def gemm(
     require_like(A, B=B, C=C)
     a, b = A.T if transA else A, B.T if transB else B
     require(a.shape[1] == len(b), f"inputs.B: must have {a.shape[1]} rows, as A has columns")
-    require_broadcasts("C", C, (len(a), b.shape[1]))
+    require_shape(shape := (len(a), b.shape[1]))
+    require_broadcasts("C", C, shape)
     if not dtype_of(A).is_float:
         require(alpha == beta == 1, "attrs: alpha and beta must be 1 for integers")
         c = np.zeros((), A.dtype) if C is None else C
@@ -185,6 +188,7 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
     _einsum_calls,
     NUMBERS,
     bound=core.BOUND,
+    summed=True,
     fills=2,
     traits=_einsum_traits,
     shrinks=_einsum_shrinks,
@@ -197,6 +201,7 @@ def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     sizes: dict[str, int] = {}
     for label, size in zip("".join(terms), (n for x in full for n in x.shape), strict=True):
         require(sizes.setdefault(label, size) == size, f"inputs: {label!r} has two sizes")
+    require_shape([sizes[label] for label in result])
     count = math.prod(size for label, size in sizes.items() if label not in result)
     large = math.prod(sizes.values()) > 2**20
     total = core.contraction(

@@ -282,7 +282,7 @@ def _response_calls(draw: Draw) -> Call:
     _response_calls,
     FLOATS,
     bound="inherited from x·(bias + alpha/size·Σx²)^−beta",
-    traits=lambda case: ["even-size"] * (case.attrs["size"] % 2 == 0),
+    traits=lambda case: [] if case.attrs["size"] % 2 else ["even-size"],
 )
 def local_response(
     fp: Arithmetic,

@@ -121,6 +121,7 @@ def max_pool(
     _pool_calls(count_include_pad=(0, 1)),
     FLOATS,
     bound=AVERAGE_BOUND,
+    summed=True,
     traits=_pool_traits,
     shrinks=window_shrinks,
 )
@@ -156,7 +157,7 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@op("onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND)
+@op("onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True)
 def global_average_pool(fp: Arithmetic, X: Array) -> Bounded:
     return averaged(fp, X, _spatial_axes(X), True)
 

@@ -14,6 +14,7 @@ from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import below
 from ..op import require
+from ..ops.matmul import require_product
 from ..registry import op
 from ..shared.windows import correlate
 from ..signature import Indices
@@ -107,6 +108,7 @@ def _matrix_operands(draw: Draw) -> list[Tensor]:
 
 def _product(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None) -> Array:
     require(a.ndim and b.ndim, "inputs: the matrices must not be scalars")
+    require_product(a, b)
     return np.asarray(_centred("a", a, a_zero, -2) @ _centred("b", b, b_zero, -1))
 
 

@@ -57,7 +57,7 @@ def _reduction_traits(case: Case) -> Iterator[str]:
 
 
 def _reduction(
-    name: str, dtypes: tuple[str, ...], values: Values | None = None, **details: str
+    name: str, dtypes: tuple[str, ...], values: Values | None = None, **details: Any
 ) -> Callable[[Reducer], Reducer]:
     def strategy(draw: Draw) -> Call:
         shape, axes = core.shape_and_axes(draw)
@@ -97,7 +97,7 @@ def _count(x: Array, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-@_reduction("Sum", WIDE, bound="a sum of n terms")
+@_reduction("Sum", WIDE, bound="a sum of n terms", summed=True)
 def _sum(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     total = contraction(fp, lambda x: x.sum(axes, keepdims=keep), x, terms=_count(x, axes))
     if x.dtype != np.int64:
@@ -107,13 +107,13 @@ def _sum(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded
     return total.leave_open("integer overflow", reach >= 2.0**63)
 
 
-@_reduction("SumSquare", WIDE, bound="a sum of n products")
+@_reduction("SumSquare", WIDE, bound="a sum of n products", summed=True)
 def sum_of_squares(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     terms = _count(x, axes)
     return contraction(fp, lambda a, b: (a * b).sum(axes, keepdims=keep), x, x, terms=terms)
 
 
-@_reduction("L1", WIDE, bound="a sum of n terms")
+@_reduction("L1", WIDE, bound="a sum of n terms", summed=True)
 def l1_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     if dtype_of(x).is_float:
         return fp.sum(np.abs(x), axes, keep)
@@ -125,7 +125,7 @@ def l2_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Boun
     return function(fp, "sqrt", sum_of_squares(fp, x, axes, keep))
 
 
-@_reduction("Mean", WIDE, bound="a sum of n quotients; for integers, either neighbour")
+@_reduction("Mean", WIDE, bound="a sum of n quotients; for integers, either neighbour", summed=True)
 def _mean(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     count = _count(x, axes)
     if dtype_of(x).is_float:
@@ -196,6 +196,7 @@ def _cumsum_calls(draw: Draw) -> Call:
     _cumsum_calls,
     WIDE,
     bound="a sum of k terms at place k",
+    summed=True,
     shrinks=without_unit_axes(),
 )
 def cumsum(

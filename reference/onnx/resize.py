@@ -11,8 +11,7 @@ from ...core.dtypes import dtype_name, dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
-from ..op import require
-from ..ops.shaping import require_shape
+from ..op import require, require_shape
 from ..registry import op
 from ..shared.resampling import (
     Coordinates,
@@ -157,7 +156,7 @@ def resize(
         a: s.length for a, s in zip(named, stretches, strict=True)
     }
     require(min(lengths.values()) > 0, "inputs: the result must not be empty")
-    require_shape([16, *lengths.values()], "inputs")
+    require_shape(list(lengths.values()), most=2**24)
     crops = _crops(roi, len(named)) if how == CROP else [(0.0, 1.0)] * len(named)
     moving = {
         axis: (stretch, _coordinates(fp, stretch, how, crop))

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.case import Case
 from ...core.tensors import Array
 from ..drawing.draw import MAX_RANK, Call, Draw
-from ..op import require
+from ..op import require, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes
 from ..registry import op
@@ -138,8 +138,8 @@ def _expand_calls(draw: Draw) -> Call:
 
 @op("onnx.Expand", _expand_calls, EVERY, fills=2, shrinks=without_unit_axes("shape"))
 def expand(input: Array, shape: Indices) -> Array:
-    core.require_shape(sizes := listed("shape", shape), "inputs.shape")
-    core.require_shape(full := np.broadcast_shapes(input.shape, tuple(sizes)), "inputs.shape")
+    require_shape(sizes := listed("shape", shape), "inputs.shape")
+    require_shape(full := np.broadcast_shapes(input.shape, tuple(sizes)), "inputs.shape")
     return np.broadcast_to(input, full)
 
 
@@ -157,7 +157,7 @@ def tile(input: Array, repeats: Indices) -> Array:
     times = listed("repeats", repeats)
     require(len(times) == input.ndim, "inputs.repeats: needs an entry for each axis")
     require(min(times, default=0) >= 0, "inputs.repeats: must not be negative")
-    core.require_shape([n * size for n, size in zip(times, input.shape, strict=True)], "inputs")
+    require_shape([n * size for n, size in zip(times, input.shape, strict=True)], "inputs")
     return np.tile(input, times)
 
 
@@ -173,6 +173,7 @@ def _concat_calls(draw: Draw) -> Call:
 @op("onnx.Concat", _concat_calls, EVERY, fills=2)
 def concat(*tensors: Array, axis: Axis) -> Array:
     require(len({x.dtype for x in tensors}) == 1, "inputs: must all have the same dtype")
+    require_shape([sum(x.size for x in tensors)])
     return np.concatenate(tensors, axis)
 
 

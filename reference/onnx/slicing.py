@@ -10,9 +10,9 @@ from ...core.dtypes import DTYPES
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..op import require
+from ..op import require, require_shape
 from ..ops.reduction import shape_and_axis
-from ..ops.shaping import require_shape, with_size
+from ..ops.shaping import with_size
 from ..registry import op
 from ..signature import Axis, Indices
 from .common import (
@@ -60,7 +60,7 @@ def _slice_calls(draw: Draw) -> Call:
 
 def _clamped(size: int, start: int, end: int, step: int) -> Array:
     """The indices of one axis. Backwards, the specification clamps a start unlike NumPy."""
-    start, end = (place + size * (place < 0) for place in (start, end))
+    start, end = (place + size if place < 0 else place for place in (start, end))
     if step > 0:
         return np.array(range(min(max(start, 0), size), min(max(end, 0), size), step), np.intp)
     return np.array(range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step), np.intp)
@@ -144,7 +144,7 @@ def _pad_calls(draw: Draw) -> Call:
     pairs, padded = [], draw.permutation(axes)[:3]
     for axis in axes:
         most = shape[axis] - 1 if mode == "reflect" else 5
-        pair = [min(draw.pick(0, 1, 1, 2, 5), most) * (axis in padded) for _ in range(2)]
+        pair = [min(draw.pick(0, 1, 1, 2, 5), most if axis in padded else 0) for _ in range(2)]
         if crops and draw.flag():
             pair[draw.integer(0, 1)] = -draw.integer(0, max(shape[axis] - 1, 0))
         pairs.append(pair)

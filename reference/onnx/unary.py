@@ -66,7 +66,7 @@ def _elementary(name: str, operand: str = "input", values: Values | None = None)
     def formula(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
-    _unary(name, operand, formula, FLOATS, values, bound="the model's, for this function")
+    _unary(name, operand, formula, FLOATS, values, bound="the numeric model's, for this function")
 
 
 for _name in ("Exp", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Erf"):
@@ -82,7 +82,7 @@ _elementary("Softplus", "X")
 _unary("Abs", "X", lambda fp, x: core.absolute(x), NUMBERS)
 _unary("Neg", "X", lambda fp, x: core.negative(x), SIGNED)
 _unary("Sign", "input", lambda fp, x: core.sign(x), NUMBERS)
-_unary("Reciprocal", "X", core.reciprocal, bound="the model's division")
+_unary("Reciprocal", "X", core.reciprocal, bound="the numeric model's division")
 _unary("Ceil", "X", lambda fp, x: np.ceil(x))
 _unary("Floor", "X", lambda fp, x: np.floor(x))
 _unary("Round", "X", lambda fp, x: np.rint(x))  # halves go to the even neighbour

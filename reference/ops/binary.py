@@ -13,7 +13,7 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import atan2, power
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Values, between, mapped, mostly
-from ..op import ANY, BOOL, FLOAT, NUMERIC, require
+from ..op import ANY, BOOL, FLOAT, NUMERIC, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .complex import COMPLEX, joined, parts
@@ -47,9 +47,10 @@ def broadcast_traits(case: Case) -> Iterator[str]:
 def require_alike(*tensors: Array) -> None:
     require(len({x.dtype for x in tensors}) == 1, "inputs: must all have the same dtype")
     try:
-        np.broadcast_shapes(*(x.shape for x in tensors))
+        shape = np.broadcast_shapes(*(x.shape for x in tensors))
     except ValueError:
         require(False, f"inputs: the shapes {[list(x.shape) for x in tensors]} don't broadcast")
+    require_shape(shape)
 
 
 Formula = Callable[[Arithmetic, Array, Array], Any]
@@ -87,8 +88,8 @@ _exact("LessEqual", np.less_equal, NUMERIC)
 _exact("LogicalAnd", np.logical_and, BOOL)
 _exact("LogicalOr", np.logical_or, BOOL)
 _binary("LogicalXor", BOOL)(lambda fp, a, b: a ^ b)
-_binary("RealDiv", FLOAT, bound="the model's division")(Arithmetic.div)
-_binary("Atan2", FLOAT, bound="the model's, for this function")(atan2)
+_binary("RealDiv", FLOAT, bound="the numeric model's division")(Arithmetic.div)
+_binary("Atan2", FLOAT, bound="the numeric model's, for this function")(atan2)
 
 
 @_binary("Add", NUMERIC + COMPLEX, bound="one rounding")
@@ -130,7 +131,7 @@ def squared_difference(fp: Arithmetic, a: Array, b: Array) -> Bounded:
 _POWERS = two_tensors(mostly(mapped(np.abs)), mostly(between(-4, 6)))
 
 
-@_binary("Pow", NUMERIC, _POWERS, bound="the model's, for this function")
+@_binary("Pow", NUMERIC, _POWERS, bound="the numeric model's, for this function")
 def raised(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if dtype_of(a).is_float:
         return power(fp, a, b)
@@ -153,7 +154,9 @@ def _quotient_range(fp: Arithmetic, a: Array, b: Array) -> tuple[Bounded, Array,
     return quotient, np.floor(quotient.value - error), np.floor(quotient.value + error)
 
 
-@_binary("FloorDiv", NUMERIC, bound="the floor of any quotient that the model's division allows")
+@_binary(
+    "FloorDiv", NUMERIC, bound="the floor of any quotient that the numeric model's division allows"
+)
 def floor_div(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if not dtype_of(a).is_float:
         return integer_division(np.floor_divide, a, b)
@@ -179,7 +182,7 @@ def floor_mod(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     lost = np.isfinite(value) & ~((greatest - least <= 1) & (np.abs(a) + size <= fp.largest))
     result = Bounded(value, fp.dtype, error, quotient.open).unjudged(lost)
     # Only a division that isn't exact can land on the wrong side of a whole quotient.
-    on_edge = (least < greatest) & ((value != 0) | (not fp.model.full_range))
+    on_edge = (least < greatest) & ((value != 0) | (not fp.numerics.full_range))
     # A remainder within a rounding or an underflow of b may be reduced once more.
     on_edge |= size - np.abs(value) <= fp.u * size + fp.tiny
     other_side = np.where(2 * np.abs(value) > size, value - b, value + b)
@@ -214,7 +217,7 @@ def _add_n_calls(draw: Draw) -> Call:
     return Call({str(index): tensor for index in range(draw.pick(1, 2, 2, 3, 4, 5, 9, 18))})
 
 
-@op("AddN", _add_n_calls, NUMERIC, bound="a sum of n terms")
+@op("AddN", _add_n_calls, NUMERIC, bound="a sum of n terms", summed=True)
 def add_n(fp: Arithmetic, *tensors: Array) -> Bounded:
     require_same_shape(*tensors)
     if dtype_of(tensors[0]).is_float:

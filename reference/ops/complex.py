@@ -59,10 +59,10 @@ def imaginary_part(input: Array) -> Array:
 def modulus(fp: Arithmetic, x: Array) -> Bounded:
     real, imag = parts(fp, x)
     value = np.hypot(real.value, imag.value)
-    root, division = function(fp, "sqrt", 1.0).error, fp.model.functions["div"].ulps * ULP
+    root, division = function(fp, "sqrt", 1.0).error, fp.numerics.functions["div"].ulps * ULP
     result = fp.result(value, real.error + imag.error, relative=root + division + 3 * fp.u)
     result = result.leave_open("the modulus of an infinity and NaN", np.isinf(x) & np.isnan(x))
-    extreme = (value > 2.0**126) & (not fp.model.full_range)
+    extreme = (value > 2.0**126) & (not fp.numerics.full_range)
     return result.leave_open("divisor outside the shader's range", extreme)
 
 
@@ -110,11 +110,11 @@ def _fourier(fp: Arithmetic, x: Array, inverse: bool) -> Bounded:
 _BOUND = "a sum of n terms, with the error of their angles, sines and cosines"
 
 
-@op("FFT", _fourier_calls, COMPLEX, bound=_BOUND, traits=_fourier_traits)
+@op("FFT", _fourier_calls, COMPLEX, bound=_BOUND, summed=True, traits=_fourier_traits)
 def fourier(fp: Arithmetic, input: Array) -> Bounded:
     return _fourier(fp, input, inverse=False)
 
 
-@op("IFFT", _fourier_calls, COMPLEX, bound=_BOUND, traits=_fourier_traits)
+@op("IFFT", _fourier_calls, COMPLEX, bound=_BOUND, summed=True, traits=_fourier_traits)
 def inverse_fourier(fp: Arithmetic, input: Array) -> Bounded:
     return _fourier(fp, input, inverse=True)

@@ -110,6 +110,7 @@ def _traits(case: Case) -> Iterator[str]:
 
 _DETAILS: dict[str, Any] = {
     "bound": BOUND,
+    "summed": True,
     "fills": 2,
     "traits": _traits,
     "shrinks": window_shrinks,
@@ -137,7 +138,7 @@ def _convolved(
     weights, groups = (as_grouped(weights), x.shape[-1]) if depthwise else (weights, 1)
     require_operand("bias", bias, (len(x), *output_sizes(windows), weights.shape[-1]))
     sums = convolution(fp, x, weights, windows, groups, bias)
-    if offset := fp.model.convolution_offset:
+    if offset := fp.numerics.convolution_offset:
         # Adding c to a float and taking it away each round by at most c, and between the two c
         # is one more term of the sum, whose share of the rounding is less than c.
         sums = replace(sums, error=sums.error + 3 * offset)

@@ -110,6 +110,7 @@ def _for_filter(
 
 _DETAILS: dict[str, Any] = {
     "bound": BOUND,
+    "summed": True,
     "fills": 2,
     "traits": _traits,
     "shrinks": window_shrinks,

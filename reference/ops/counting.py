@@ -10,12 +10,11 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import WIDTHS, Call, Draw, Tensor, Theme
 from ..drawing.values import below
-from ..op import NUMERIC, require
+from ..op import NUMERIC, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .indexing import require_int32
 from .scatter import sum_rows
-from .shaping import require_shape
 
 
 def _segment_calls(draw: Draw) -> Call:
@@ -43,6 +42,7 @@ def _segment_shrinks(case: Case) -> Iterator[Case]:
     _segment_calls,
     NUMERIC,
     bound="a sum of the segment's terms",
+    summed=True,
     shrinks=_segment_shrinks,
 )
 def unsorted_segment_sum(
@@ -80,6 +80,7 @@ def _bin_traits(case: Case) -> Iterator[str]:
     _dense_calls,
     NUMERIC,
     bound="a sum of the bin's weights",
+    summed=True,
     fills=2,
     traits=_bin_traits,
 )
@@ -103,6 +104,7 @@ def dense_bincount(
     lambda draw: _draw_bins(draw, draw.sizes(1, limit=4200)),
     NUMERIC,
     bound="a sum of the bin's weights",
+    summed=True,
     fills=2,
     traits=_bin_traits,
 )

@@ -15,10 +15,10 @@ from ..bounds.bounded import Bounded
 from ..cases.traits import value_traits
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import below
-from ..op import ANY, require
+from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Indices
-from .shaping import one_tensor_calls, require_shape
+from .shaping import one_tensor_calls
 
 Dtype: TypeAlias = Literal["float32", "int32", "bool"]
 
@@ -125,6 +125,7 @@ def _range_shrinks(case: Case) -> Iterator[Case]:
     "Range",
     _range_calls,
     bound="a sum of i + 1 terms at place i",
+    summed=True,
     differs="Towards a lower stop, a step of 1 counts down; any other whole step that leads away "
     "from the stop gives no elements. TensorFlow.js tests both, and TensorFlow refuses them.",
     fills=1,
@@ -164,7 +165,7 @@ def _lin_space_calls(draw: Draw) -> Call:
     return Call({}, {"start": start, "stop": stop, "num": num})
 
 
-@op("LinSpace", _lin_space_calls, bound="a sum of i + 1 terms at place i", fills=1)
+@op("LinSpace", _lin_space_calls, bound="a sum of i + 1 terms at place i", summed=True, fills=1)
 def lin_space(fp: Arithmetic, *, start: float, stop: float, num: int) -> Bounded:
     require(num > 0, "attrs.num: must be positive")
     require(math.isfinite(stop - start), "attrs: start and stop must be finite")

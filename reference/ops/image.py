@@ -105,8 +105,8 @@ def crop_and_resize(
     extrapolationValue: float = 0,
 ) -> Bounded:
     require_images(image, "image")
-    require_size(cropSize, "cropSize")
-    batch, height, width, _ = image.shape
+    batch, height, width, depth = image.shape
+    require_size(cropSize, boxInd.size * depth, "cropSize")
     require(boxInd.ndim == 1 and boxInd.dtype == np.int32, "inputs.boxInd: must be an int32 vector")
     require(((boxInd >= 0) & (boxInd < batch)).all(), "inputs.boxInd: names no image in the batch")
     require(boxes.shape == (boxInd.size, 4), "inputs.boxes: must have 4 numbers for each boxInd")
@@ -202,7 +202,7 @@ def _projections(height: int, width: int) -> Values:
         affine = np.array([1, 1, 1, 1, 1, 1, 0, 0])
         tilts = np.array([0, 0, 0, 0, 0, 0, 1 / width, 1 / height])
         kinds = [
-            identity + rng.integers(-2, 3, shape) * (shifts > 0),
+            identity + np.where(shifts > 0, rng.integers(-2, 3, shape), 0),
             identity + rng.uniform(-2.5, 2.5, shape) * shifts,
             identity + rng.normal(0, 0.4, shape) * affine,
             rng.integers(-4, 5, shape) / 2 * affine,
@@ -243,7 +243,9 @@ def _folded(axis: Coordinates, size: int, mode: str) -> Coordinates:
     elif mode == "wrap" and size > 1:
         # TensorFlow counts periods of size − 1, yet moves by size; TensorFlow.js follows it.
         periods = np.trunc(np.abs(at) / (size - 1))
-        at = np.where(at < 0, at + size * (periods + 1), at - size * periods * (at > size - 1))
+        at = np.where(
+            at < 0, at + size * (periods + 1), at - size * np.where(at > size - 1, periods, 0)
+        )
     return Coordinates(np.clip(at, 0, size - 1), axis.slack)
 
 
@@ -265,9 +267,9 @@ def transform(
     outputShape: list[int] | None = None,
 ) -> Bounded:
     require_images(image, "image")
-    batch, height, width, _ = image.shape
+    batch, height, width, depth = image.shape
     size = [height, width] if outputShape is None else outputShape
-    require_size(size, "outputShape")
+    require_size(size, batch * depth, "outputShape")
     require(transforms.shape in ((1, 8), (batch, 8)), "inputs.transforms: must be [1 or batch, 8]")
     require(np.isfinite(transforms).all(), "inputs.transforms: must be finite")
     matrices = np.append(transforms, np.ones((len(transforms), 1)), axis=1).reshape(-1, 3, 3)

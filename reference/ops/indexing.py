@@ -11,7 +11,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Palette, Values
-from ..op import ANY, require
+from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Axis, Indices
 from .reduction import normal_axes, shape_and_axis
@@ -98,6 +98,7 @@ def gather(x: Array, indices: Indices, *, axis: Axis = 0, batchDims: int = 0) ->
     require(x.shape[:batch] == indices.shape[:batch], "inputs.indices: must have x's batch axes")
     require(x.shape[axis] or not indices.size, "inputs.x: the axis must not be empty")
     own, after = indices.shape[batch:], x.ndim - axis - 1
+    require_shape((*x.shape[:axis], *own, *x.shape[axis + 1 :]))
     # Both get the output's axes: the batch, the rest before the axis, the indices' own, and after.
     places = indices.reshape(x.shape[:batch] + (1,) * (axis - batch) + own + (1,) * after)
     leading = np.indices(x.shape[:axis] + (1,) * len(own), sparse=True)[:axis]
@@ -150,6 +151,7 @@ def gather_nd(params: Array, indices: Indices) -> Bounded:
     fits = indices.ndim and indices.shape[-1] <= params.ndim
     require(fits, "inputs.indices: its last size must be at most the rank of params")
     indexed, rest = params.shape[: indices.shape[-1]], params.shape[indices.shape[-1] :]
+    require_shape((*indices.shape[:-1], *rest))
     within = indices.clip(0, np.array(indexed, np.int32) - 1)
     result = params.reshape(-1, *rest)[flat_indices(within, indexed), ...]
     outside = np.asarray((within != indices).any(-1))

@@ -13,7 +13,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import LONG, WIDTHS, Call, Draw, Theme
-from ..op import NUMERIC, require
+from ..op import NUMERIC, require, require_shape
 from ..registry import op
 from .fusion import Activation, activated, fused, require_operand
 
@@ -36,12 +36,19 @@ def contraction(
     return integer_result(formula, *factors).leave_open("integer overflow", overflows)
 
 
+def require_product(a: Array, b: Array) -> None:
+    """State the shape of `a @ b`."""
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    require_shape((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns))
+
+
 def _matrices(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> tuple[Array, Array]:
     require(min(a.ndim, b.ndim) >= 2, "inputs: a and b must have rank 2 or more")
     a, b = a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
     require(a.shape[-1] == b.shape[-2], f"inputs.b: must have {a.shape[-1]} rows, as a has columns")
     batches = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
     require(all(m == n or 1 in (m, n) for m, n in batches), "inputs: the batches don't broadcast")
+    require_product(a, b)
     return a, b
 
 
@@ -101,7 +108,7 @@ def _matmul_traits(case: Case) -> Iterator[str]:
             yield f"{name}-broadcast"
 
 
-@op("BatchMatMul", _matmul_call, NUMERIC, bound=BOUND, fills=3, traits=_matmul_traits)
+@op("BatchMatMul", _matmul_call, NUMERIC, bound=BOUND, summed=True, fills=3, traits=_matmul_traits)
 def batch_matmul(
     fp: Arithmetic, a: Array, b: Array, *, transposeA: bool = False, transposeB: bool = False
 ) -> Bounded:
@@ -113,6 +120,7 @@ def batch_matmul(
     "_FusedMatMul",
     lambda draw: _matmul_call(draw, fuse=True),
     bound=f"{BOUND}, then the activation's",
+    summed=True,
     fills=2,
     traits=_matmul_traits,
 )
@@ -185,6 +193,7 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
     _einsum_calls,
     NUMERIC,
     bound=BOUND,
+    summed=True,
     fills=2,
     traits=_einsum_traits,
     shrinks=_einsum_shrinks,
@@ -197,6 +206,7 @@ def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
         require(len(term) == x.ndim, f"inputs.{index}: must have rank {len(term)}, for {term!r}")
         for label, size in zip(term, x.shape, strict=True):
             require(sizes.setdefault(label, size) == size, f"inputs: {label!r} has two sizes")
+    require_shape([sizes[label] for label in result])
     summed = sizes.keys() - set(result)
     plain, large = f"{','.join(terms)}->{result}", math.prod(sizes.values()) > 2**20
     total = contraction(

@@ -85,7 +85,7 @@ def _gradient(
     return routed(fp, dy, scores, rounding + overflow, windows, collect, terms)
 
 
-@op("Dilation2DBackpropInput", _calls(gradient=True), bound=ROUTED_BOUND, **_DETAILS)
+@op("Dilation2DBackpropInput", _calls(gradient=True), bound=ROUTED_BOUND, summed=True, **_DETAILS)
 def dilation_input_gradient(
     fp: Arithmetic,
     x: Array,
@@ -102,7 +102,7 @@ def dilation_input_gradient(
     return _gradient(fp, scores, dy, windows, lambda parts: overlap_add(parts, windows), terms)
 
 
-@op("Dilation2DBackpropFilter", _calls(gradient=True), bound=ROUTED_BOUND, **_DETAILS)
+@op("Dilation2DBackpropFilter", _calls(gradient=True), bound=ROUTED_BOUND, summed=True, **_DETAILS)
 def dilation_filter_gradient(
     fp: Arithmetic,
     x: Array,

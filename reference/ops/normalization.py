@@ -129,7 +129,9 @@ def inverse_power(fp: Arithmetic, base: Bounded, beta: float) -> Bounded:
     """base^−beta: by pow, by its reciprocal, by exp and log, or for a half by a root."""
     by_log = function(fp, "exp", fp.mul(function(fp, "log", base), -beta))
     forms = [fp.div(1.0, power(fp, base, beta)), by_log]
-    return either(power(fp, base, -beta), *forms, *([inverse_root(fp, base)] * (beta == 0.5)))
+    return either(
+        power(fp, base, -beta), *forms, *([inverse_root(fp, base)] if beta == 0.5 else [])
+    )
 
 
 def _response_norm(fp: Arithmetic, x: Array, radius: int, bias: float, alpha: float) -> Bounded:

@@ -10,11 +10,10 @@ from ...core.case import Case
 from ...core.dtypes import dtype_name
 from ...core.tensors import Array, Shape
 from ..drawing.draw import Call, Draw
-from ..op import ANY, require
+from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Paddings
 from .creation import constant, constant_traits, draw_constant
-from .shaping import require_shape
 
 
 def padded_shape(shape: Shape, paddings: Sequence[Sequence[int]]) -> list[int]:
@@ -74,6 +73,7 @@ def mirror_pad(x: Array, *, paddings: Paddings, mode: Literal["reflect", "symmet
     _require_pairs(paddings, x.ndim, "paddings")
     for pair, size in zip(paddings, x.shape, strict=True):
         require(max(pair) <= size - (mode == "reflect"), "attrs.paddings: exceeds what x mirrors")
+    require_shape(padded_shape(x.shape, paddings), "attrs.paddings")
     return np.pad(x, paddings, mode)
 
 

@@ -78,7 +78,7 @@ def max_pool_2d(
     return max_pool(x, pool_windows(x, 2, filterSize, strides, pad, dimRoundingMode))
 
 
-@op("AvgPool", _pool_calls(2), bound=AVERAGE_BOUND, **_DETAILS)
+@op("AvgPool", _pool_calls(2), bound=AVERAGE_BOUND, summed=True, **_DETAILS)
 def average_pool_2d(
     fp: Arithmetic,
     x: Array,
@@ -105,7 +105,7 @@ def max_pool_3d(
     return open_if_cropped(max_pool(x, windows), windows, pad)
 
 
-@op("AvgPool3D", _pool_calls(3), bound=AVERAGE_BOUND, **_DETAILS)
+@op("AvgPool3D", _pool_calls(3), bound=AVERAGE_BOUND, summed=True, **_DETAILS)
 def average_pool_3d(
     fp: Arithmetic,
     x: Array,

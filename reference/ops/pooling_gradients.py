@@ -149,9 +149,14 @@ def _with_output(case: Case) -> Case:
 
 
 _COMMON: dict[str, Any] = {"fills": 2, "traits": pool_traits, "differs": OWN_PADDING}
-_AVERAGE: dict[str, Any] = _COMMON | {"bound": AVERAGE_BOUND, "shrinks": window_shrinks}
+_AVERAGE: dict[str, Any] = _COMMON | {
+    "bound": AVERAGE_BOUND,
+    "summed": True,
+    "shrinks": window_shrinks,
+}
 _MAX: dict[str, Any] = _COMMON | {
     "bound": ROUTED_BOUND,
+    "summed": True,
     "shrinks": with_derived(window_shrinks, "input", _with_output),
 }
 

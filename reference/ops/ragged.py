@@ -12,12 +12,10 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import below
-from ..op import ANY, NUMERIC, require
+from ..op import ANY, NUMERIC, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .sparse import INT32_INDICES, int32_tensor, require_int32
-
-MAX_RANGE = 2**24  # elements that RaggedRange's reference will list
 
 
 def splits_of(lengths: Array | Sequence[int]) -> Array:
@@ -153,6 +151,7 @@ def _range_calls(draw: Draw) -> Call:
     _range_calls,
     NUMERIC,
     bound="a sum of k terms at place k; a length that rounding decides is unjudged",
+    summed=True,
     differs=INT32_INDICES,
     fills=1,
 )
@@ -165,7 +164,7 @@ def ragged_range(fp: Arithmetic, starts: Array, limits: Array, deltas: Array) ->
     require(deltas.all(), "inputs.deltas: must not be zero")
     start, limit, delta = (x.astype(np.float64).ravel() for x in np.broadcast_arrays(*given))
     quotient = (limit - start) / delta
-    require(np.maximum(quotient, 0).sum() <= MAX_RANGE, f"inputs: over {MAX_RANGE} elements")
+    require_shape([int(np.maximum(np.ceil(quotient), 0).sum())], most=2**24)
     lengths = np.maximum(np.ceil(quotient), 0).astype(np.intp)
     first, step, places = np.repeat(start, lengths), np.repeat(delta, lengths), _columns(lengths)
     splits = Bounded.exact(splits_of(lengths))
@@ -293,6 +292,7 @@ def ragged_tensor_to_tensor(
     require(fits, f"inputs.shape: must be -1, or {len(natural)} sizes of which any may be -1")
     sizes = np.where(shape < 0, natural, shape)
     require(tuple(sizes[len(levels) + 1 :]) == values.shape[1:], "inputs.shape: must fit values")
+    require_shape(sizes.tolist(), "inputs.shape")
     places = np.arange(levels[0].size)[None]
     for level in levels:
         places = np.vstack([np.repeat(places, level, axis=1), _columns(level)])

@@ -115,7 +115,7 @@ def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: boo
     return result.leave_open("the extreme of no elements", no_elements, may_raise=True)
 
 
-@op("Sum", _reduction_calls(), NUMERIC, bound="a sum of n terms", traits=axis_traits)
+@op("Sum", _reduction_calls(), NUMERIC, bound="a sum of n terms", summed=True, traits=axis_traits)
 def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return summed(fp, x, normal_axes(axis, x.ndim), keepDims)
 
@@ -125,6 +125,7 @@ def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = 
     _reduction_calls(),
     NUMERIC,
     bound="a sum of n quotients",
+    summed=True,
     traits=axis_traits,
     differs="The mean of int32 is float32, as in TensorFlow.js's own tests; TensorFlow truncates.",
 )
@@ -216,7 +217,14 @@ def scan(step: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) ->
     return np.moveaxis(step.accumulate(rows)[:: -1 if reverse else 1], 0, axis)
 
 
-@op("Cumsum", _scan_calls(), NUMERIC, bound="a sum of k terms at place k", traits=axis_traits)
+@op(
+    "Cumsum",
+    _scan_calls(),
+    NUMERIC,
+    bound="a sum of k terms at place k",
+    summed=True,
+    traits=axis_traits,
+)
 def cumsum(
     fp: Arithmetic, x: Array, *, axis: Axis = 0, exclusive: bool = False, reverse: bool = False
 ) -> Bounded:

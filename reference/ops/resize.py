@@ -11,7 +11,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import WIDTHS, Call, Draw, Theme
 from ..drawing.values import Filler
-from ..op import NUMERIC, require
+from ..op import NUMERIC, require, require_shape
 from ..registry import op
 from ..shared.resampling import (
     Coordinates,
@@ -72,8 +72,9 @@ def require_images(images: Array, name: str = "images") -> None:
     require(all(images.shape[1:]), f"inputs.{name}: only the batch may be empty")
 
 
-def require_size(size: list[int], name: str = "size") -> None:
+def require_size(size: list[int], planes: int, name: str = "size") -> None:
     require(len(size) == 2 and min(size) > 0, f"attrs.{name}: must be a positive height and width")
+    require_shape([planes, *size], f"attrs.{name}")
 
 
 def _grid(
@@ -81,7 +82,7 @@ def _grid(
 ) -> dict[int, Coordinates]:
     """Where the new rows and columns lie. `offset` applies to half-pixel centres."""
     require_images(images)
-    require_size(size)
+    require_size(size, len(images) * images.shape[-1])
     require(not (corners and centers), "attrs.halfPixelCenters: can't go with alignCorners")
     grid = {}
     for axis, new in zip((1, 2), size, strict=True):
@@ -202,6 +203,7 @@ def _nearest_weights(fp: Arithmetic, candidates: list[Array], old: int) -> Bound
     "ResizeBilinearGrad",
     _gradient_calls,
     bound="a sum of n terms, whose weights inherit from rounding the coordinates",
+    summed=True,
     fills=2,
     traits=_resize_traits,
 )
@@ -223,6 +225,7 @@ def resize_bilinear_grad(
     "ResizeNearestNeighborGrad",
     _gradient_calls,
     bound="a sum of n terms; one on the border of two pixels may go to either",
+    summed=True,
     fills=2,
     traits=_resize_traits,
 )

@@ -10,7 +10,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Filler, Palette, Values
-from ..op import require
+from ..op import require, require_shape
 from ..registry import op
 from .reduction import softmax_along
 
@@ -73,7 +73,7 @@ def multinomial(
     require(
         logits.ndim == 2 and logits.size > 1, "inputs.logits: must be [batch, classes], 2 or more"
     )
-    require(numSamples >= 0, "attrs.numSamples: must not be negative")
+    require_shape([len(logits), numSamples], "attrs.numSamples")
     require(seed, "attrs.seed: must not be zero, for which the public op picks another")
     require(np.isfinite(logits.max(axis=1)).all(), "inputs.logits: each row needs a finite maximum")
     weights = fp.of(logits) if normalized else softmax_along(fp, logits, 1)

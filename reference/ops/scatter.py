@@ -17,11 +17,11 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import Filler, Values, below
-from ..op import ANY, require
+from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .indexing import flat_indices, index_shape, indices_below, require_int32
-from .shaping import ANY_OR_STRING, require_same_dtype, require_shape
+from .shaping import ANY_OR_STRING, require_same_dtype
 
 
 def sum_rows(fp: Arithmetic, rows: Array, targets: Array, count: int) -> Bounded:
@@ -151,6 +151,7 @@ def _scatter_shrinks(case: Case) -> Iterator[Case]:
     _scatter_calls,
     ANY,
     bound="a sum of the updates at each index",
+    summed=True,
     differs="A vector of indices selects rows of an output of any rank, as in TensorFlow.js's own "
     "tests; TensorFlow wants a column.",
     fills=2,

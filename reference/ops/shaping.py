@@ -1,28 +1,21 @@
 """Ops that rearrange, repeat, join or part tensors without looking at their values."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from ...core.case import Case
-from ...core.tensors import MAX_ELEMENTS, Array, Shape
+from ...core.tensors import Array, Shape
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
-from ..op import ANY, require
+from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Axes, Axis, Indices, PerAxis
 from .reduction import normal_axes, shape_and_axes, shape_and_axis
 
 ANY_OR_STRING = (*ANY, "string")
 EVERY = (*ANY_OR_STRING, "complex64")
-
-
-def require_shape(shape: Sequence[int], field: str) -> None:
-    """The shape of an output that attributes decide, checked before it is allocated."""
-    require(min(shape, default=0) >= 0, f"{field}: gives a negative size")
-    fits = math.prod(size or 1 for size in shape) <= MAX_ELEMENTS
-    require(fits, f"{field}: gives an output past the limit of {MAX_ELEMENTS} elements")
 
 
 def require_same_dtype(**tensors: Array) -> None:
@@ -171,6 +164,7 @@ def _joining_traits(case: Case) -> Iterator[str]:
 def concat(*tensors: Array, axis: Axis = 0) -> Array:
     require(len(tensors) > 1, "inputs: needs two or more; one alone is an Identity")
     require_same_dtype(**{str(index): tensor for index, tensor in enumerate(tensors)})
+    require_shape([sum(x.size for x in tensors)])
     return np.concatenate(tensors, normal_axes(axis, tensors[0].ndim)[0])
 
 
@@ -184,6 +178,7 @@ def _pack_calls(draw: Draw) -> Call:
 @op("Pack", _pack_calls, EVERY, fills=2, traits=_joining_traits)
 def pack(*tensors: Array, axis: Axis = 0) -> Array:
     require_same_dtype(**{str(index): tensor for index, tensor in enumerate(tensors)})
+    require_shape([sum(x.size for x in tensors)])
     return np.stack(tensors, normal_axes(axis, tensors[0].ndim + 1)[0])
 
 

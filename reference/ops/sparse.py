@@ -13,7 +13,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Values, below
-from ..op import ANY, NUMERIC, require
+from ..op import ANY, NUMERIC, require, require_shape
 from ..registry import op
 from ..signature import Indices
 
@@ -72,6 +72,7 @@ def sparse_fill_empty_rows(
     require(values.shape == indices.shape[:1], "inputs.values: must have one for each index")
     require(defaultValue.shape == (), "inputs.defaultValue: must be a scalar")
     require(defaultValue.dtype == values.dtype, "inputs.defaultValue: must have the values' dtype")
+    require_shape([int(denseShape[0]) + values.size, denseShape.size])
     empty = np.bincount(indices[:, 0], minlength=denseShape[0]) == 0
     added = np.zeros((empty.sum(), denseShape.size), np.int32)
     added[:, 0] = np.flatnonzero(empty)
@@ -160,6 +161,7 @@ def _segment_sizes(data: Array, indices: Array, ids: Array) -> Array:
     require(ids.size == indices.size, "inputs.segmentIds: must have one for each index")
     require(((indices >= 0) & (indices < len(data))).all(), "inputs.indices: names no row of data")
     require((np.diff(ids, prepend=0) >= 0).all(), "inputs.segmentIds: must ascend from 0 or more")
+    require_shape([max(int(ids.max(initial=0)) + 1, ids.size), *data.shape[1:]])
     return np.bincount(ids).reshape(-1, *[1] * (data.ndim - 1))
 
 
@@ -170,7 +172,14 @@ def _by_segment(rows: Array, sizes: Array) -> Array:
     return totals
 
 
-@op("SparseSegmentSum", _segment_calls, NUMERIC, bound="a sum of n terms", traits=_segment_traits)
+@op(
+    "SparseSegmentSum",
+    _segment_calls,
+    NUMERIC,
+    bound="a sum of n terms",
+    summed=True,
+    traits=_segment_traits,
+)
 def sparse_segment_sum(
     fp: Arithmetic, data: Array, indices: Indices, segmentIds: Indices
 ) -> Bounded:
@@ -180,7 +189,13 @@ def sparse_segment_sum(
     return fp.sums(lambda rows: _by_segment(rows, sizes), data[indices], terms=sizes)
 
 
-@op("SparseSegmentMean", _segment_calls, bound="a sum of n quotients", traits=_segment_traits)
+@op(
+    "SparseSegmentMean",
+    _segment_calls,
+    bound="a sum of n quotients",
+    summed=True,
+    traits=_segment_traits,
+)
 def sparse_segment_mean(
     fp: Arithmetic, data: Array, indices: Indices, segmentIds: Indices
 ) -> Bounded:

@@ -12,7 +12,7 @@ from ...core.errors import InvalidCall
 from ...core.tensors import Array, Shape, to_bytes, to_text
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values
-from ..op import require
+from ..op import require, require_shape
 from ..registry import op
 from ..shared.farmhash import fingerprint64
 from ..signature import Indices
@@ -70,7 +70,9 @@ _GROUPED = ("(a)b", r"(\w+) ", "([,.])", "(a+?)(b|c)")
 
 def _replace_calls(draw: Draw) -> Call:
     pattern = draw.pick(*_PATTERNS, *_GROUPED, "a*", "b{2}")
-    rewrites = ("", "x", " ", "aa", "日", "$", "$$") + (r"<\1>",) * 3 * (pattern in _GROUPED)
+    rewrites = ("", "x", " ", "aa", "日", "$", "$$") + (r"<\1>",) * (
+        3 if pattern in _GROUPED else 0
+    )
     attrs = {"pattern": pattern, "rewrite": draw.pick(*rewrites), "replaceGlobal": draw.flag()}
     return Call({"x": draw.tensor(draw.shape(limit=70), _PHRASES)}, attrs)
 
@@ -168,6 +170,8 @@ def string_n_grams(
     require(data.ndim == 1, "inputs.data: must be a vector")
     require_splits("dataSplits", dataSplits, data.size)
     require(min(nGramWidths, default=0) > 0, "attrs.nGramWidths: must list positive widths")
+    pads = (width - 1 if padWidth < 0 else min(padWidth, width - 1) for width in nGramWidths)
+    require_shape([sum(data.size + dataSplits.size * max(pad, 1) for pad in pads)], "attrs")
 
     def padded(words: list[str], count: int) -> list[str]:
         return [leftPad] * count + words + [rightPad] * count

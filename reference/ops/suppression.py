@@ -49,7 +49,7 @@ class _Contest:
             _limit, (rules.score_threshold, rules.iou_threshold)
         )
         # An area has 3 roundings. The union, at least half of the two areas, gathers 12.
-        self._iou_error = 16 * fp.u + fp.model.functions["div"].ulps * ULP
+        self._iou_error = 16 * fp.u + fp.numerics.functions["div"].ulps * ULP
         self.scores = np.tile(rules.scores.astype(np.float64), (3, 1))
         self.running = self.scores > self._least_score
 
@@ -71,7 +71,7 @@ class _Contest:
         decay = function(fp, "exp", fp.result(exponent, 3 * self._iou_error * np.abs(exponent)))
         error = np.where(overlaps > 0, decay.error + 2 * fp.u * decay.value, 0.0)
         self.scores *= np.maximum(decay.value + _SIDES * error, 0)
-        self.scores += _SIDES * fp.tiny * (overlaps > 0)
+        self.scores += _SIDES * np.where(overlaps > 0, fp.tiny, 0)
         self.running &= self.scores > self._least_score
 
     def contenders(self) -> Array:
@@ -157,7 +157,7 @@ def _scores(soft: bool) -> Values:
 def _calls(**options: tuple[Any, ...]) -> Callable[[Draw], Call]:
     def strategy(draw: Draw) -> Call:
         (count,) = draw.sizes(1, limit=1100)
-        count += 6 * (draw.theme is Theme.HIGH_RANK)
+        count += 6 if draw.theme is Theme.HIGH_RANK else 0
         attrs = {name: draw.pick(*values) for name, values in options.items()} | {
             # The public op asks for no more boxes than there are.
             "maxOutputSize": min(count, draw.pick(0, 1, 2, 3, 5, 5, 10, 10, 10, 20)),

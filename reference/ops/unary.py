@@ -33,7 +33,7 @@ def _elementary(name: str, values: Values | None = None) -> None:
     def reference(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
-    op(name, one_tensor(values), bound="the model's, for this function")(reference)
+    op(name, one_tensor(values), bound="the numeric model's, for this function")(reference)
 
 
 for _name in ("Exp", "Expm1", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh"):
@@ -97,12 +97,12 @@ def square(fp: Arithmetic, x: Array) -> Bounded:
     return fp.mul(x, x) if dtype_of(x).is_float else integer_result(np.square, x)
 
 
-@op("Reciprocal", one_tensor(), bound="the model's division")
+@op("Reciprocal", one_tensor(), bound="the numeric model's division")
 def reciprocal(fp: Arithmetic, x: Array) -> Bounded:
     return fp.div(1.0, x)
 
 
-@op("Elu", one_tensor(), bound="the model's, for expm1")
+@op("Elu", one_tensor(), bound="the numeric model's, for expm1")
 def elu(fp: Arithmetic, x: Array) -> Bounded:
     return choose(x > 0, fp.of(x), function(fp, "expm1", x))
 
@@ -162,7 +162,7 @@ def converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
     row, target = DTYPES[dtype], DTYPES[dtype].numpy
     if row.is_float and x.dtype != target:
         exact = x.astype(target) == x.astype(np.float64)
-        rounded = Arithmetic(fp.model, dtype).result(x.astype(np.float64), 0.0)
+        rounded = Arithmetic(fp.numerics, dtype).result(x.astype(np.float64), 0.0)
         return choose(exact, Bounded.exact(x.astype(target)), rounded)
     if row.is_integer and not dtype_of(x).is_bool:
         whole = np.trunc(x.astype(np.float64)) if dtype_of(x).is_float else x

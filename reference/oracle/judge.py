@@ -1,18 +1,17 @@
-"""Judging a backend's outputs against the reference's values and bounds."""
+"""Comparing one output with its bound, element by element."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core.dtypes import DTYPES, dtype_of
 from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
 from ...core.tensors import Array, identical
 from ..bounds.bounded import Bounded
-from ..op import Op
 
 FLUSHED = "subnormal flushed to zero"
 
@@ -20,53 +19,18 @@ FLUSHED = "subnormal flushed to zero"
 @dataclass
 class Verdict:
     mismatch: Mismatch | None = None
-    notes: set[str] = field(default_factory=set)  # differences that the op or model leaves open
+    notes: set[str] = field(default_factory=set)  # differences that are left open
     elements: int = 0
     unjudged: int = 0  # elements that have no bound
     worst: float = 0.0  # the largest error that passed, as a share of its bound
 
 
-def judge(
-    op: Op, case: Case, model: NumericModel, expected: Sequence[Bounded], got: Sequence[Array]
-) -> Verdict:
-    """`expected` is `op.expect(case, model)`."""
-    verdict = Verdict()
-    if len(got) != len(expected):
-        message = f"{len(got)} outputs, expected {len(expected)}"
-        verdict.mismatch = Mismatch("shape", message, "output count")
-        return verdict
-    for index, (want, have) in enumerate(zip(expected, got, strict=True)):
-        where = f" in output {index}" if len(expected) > 1 else ""
-        if dtype_name(have) != want.dtype:
-            message = f"wrong dtype{where}: {dtype_name(have)}, expected {want.dtype}"
-            verdict.mismatch = Mismatch("dtype", message)
-        elif have.shape != want.value.shape and want.any_shape:
-            return Verdict(elements=1, unjudged=1)
-        elif have.shape != want.value.shape:
-            message = f"wrong shape{where}: {list(have.shape)}, expected {list(want.value.shape)}"
-            verdict.mismatch = Mismatch("shape", message)
-        if verdict.mismatch:
-            return verdict
-    with np.errstate(all="ignore"):
-        for index, (want, have) in enumerate(zip(expected, got, strict=True)):
-            wrong = ~_agrees(want, have, got, verdict)
-            if wrong.any():
-                wrong = _unexcused(op, case, model, index, want, got, wrong, verdict.notes)
-            if wrong.any():
-                where = f" in output {index}" if len(expected) > 1 else ""
-                verdict.mismatch = Mismatch(
-                    "value", f"wrong value{where}{_tell(want, have, wrong)}"
-                )
-                break
-    return verdict
+# Given other inputs, it returns the output that they should give. Raises ValueError.
+Recompute = Callable[[Mapping[str, Array]], Bounded]
 
 
-def refusal_note(expected: Sequence[Bounded]) -> str | None:
-    """Why the backend may refuse this call with an error, if it may."""
-    return next((part.reason for want in expected for part in want.open if part.may_raise), None)
-
-
-def _agrees(want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict) -> Array:
+def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict) -> Array:
+    """Return the elements of `have` that are right, and add to the counts of `verdict`."""
     verdict.elements += have.size
     if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
         return np.asarray(same)  # the usual end of an exact op
@@ -112,55 +76,41 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     return np.asarray(right | same_special | overflowed)
 
 
-def _unexcused(
-    op: Op,
-    case: Case,
-    model: NumericModel,
-    index: int,
+def excuses(
     want: Bounded,
     got: Sequence[Array],
-    wrong: Array,
-    notes: set[str],
-) -> Array:
-    """The wrong elements that remain once those left open have become notes."""
-    for reason, excused in _excuses(op, case, model, index, want, got):
-        if (wrong & excused).any():
-            notes.add(reason)
-            wrong = wrong & ~np.asarray(excused)
-            if not wrong.any():
-                break
-    return wrong
-
-
-def _excuses(
-    op: Op, case: Case, model: NumericModel, index: int, want: Bounded, got: Sequence[Array]
+    index: int,
+    case: Case,
+    numerics: NumericModel,
+    recompute: Recompute,
 ) -> Iterator[tuple[str, Any]]:
+    """Yield each reason for which elements of `got[index]` may differ, with those elements."""
     yield from ((part.reason, part.where) for part in want.open)
     floats = {name: array for name, array in case.inputs.items() if dtype_of(array).is_inexact}
     constants: list[Any] = [value for value in case.attrs.values() if isinstance(value, float)]
     is_float = DTYPES[want.dtype].is_inexact
     for present, test, reason in (
-        (model.has_nan, np.isnan, "NaN, which the numeric model lacks"),
-        (model.has_infinity, np.isinf, "infinity, which the numeric model lacks"),
+        (numerics.has_nan, np.isnan, "NaN, which the numeric model lacks"),
+        (numerics.has_infinity, np.isinf, "infinity, which the numeric model lacks"),
     ):
         if not present:
             # What such an input does to the arithmetic around it is undefined as well.
             fed = any(test(values).any() for values in (*floats.values(), *constants))
             yield reason, fed or (is_float and test(want.rounded()))
-    for reason, inputs in _lookalikes(floats, model):
+    for reason, inputs in _lookalikes(floats, numerics):
         try:
-            other = op.expect_unvetted(case.with_inputs(inputs), model)[index]
+            other = recompute(inputs)
         except ValueError:
             continue
         if other.value.shape == want.value.shape:
-            excused = _agrees(other, got[index], got, Verdict())
+            excused = within_bound(other, got[index], got, Verdict())
             if reason == FLUSHED:
                 # A comparison may flush its operands, and still select one of them as it was.
                 seen = [_flushed(array) if dtype_of(array).is_float else array for array in got]
-                excused = excused | _agrees(other, seen[index], seen, Verdict())
+                excused = excused | within_bound(other, seen[index], seen, Verdict())
             for part in other.open:
                 excused = excused | part.where
-            if is_float and not model.has_nan:
+            if is_float and not numerics.has_nan:
                 excused = excused | np.isnan(other.value)
             yield reason, excused
 
@@ -173,9 +123,9 @@ def _flushed(array: Array) -> Array:
 
 
 def _lookalikes(
-    floats: dict[str, Array], model: NumericModel
+    floats: dict[str, Array], numerics: NumericModel
 ) -> Iterator[tuple[str, dict[str, Array]]]:
-    """Inputs that a backend may take these ones for."""
+    """Yield the inputs that a backend may take these ones for."""
     flushed = {}
     for name, array in floats.items():
         if not identical(without := _flushed(array), array):
@@ -184,18 +134,8 @@ def _lookalikes(
         yield FLUSHED, flushed
     if len(flushed) > 1:
         yield from ((FLUSHED, {name: array}) for name, array in flushed.items())
-    if not model.has_signed_zero:
+    if not numerics.has_signed_zero:
         zeroed = {name: array for name, array in (floats | flushed).items() if (array == 0).any()}
         for zero in (0.0, -0.0) if zeroed else ():
             signed = {n: np.where(a == 0, a.dtype.type(zero), a) for n, a in zeroed.items()}
             yield "the sign of zero, which the numeric model lacks", signed
-
-
-def _tell(want: Bounded, have: Array, wrong: Array) -> str:
-    place = np.unravel_index(int(np.argmax(wrong)), have.shape)
-    at = f" at {[int(index) for index in place]}" if have.size > 1 else ""
-    expected, error = want.rounded()[place], float(want.errors[place])
-    bound = f" ± {error:.2g}" if error and np.isfinite(expected) else ""
-    count = f" ({int(wrong.sum())} of {have.size} elements)" if have.size > 1 else ""
-    show = repr if have.dtype == object else str
-    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"

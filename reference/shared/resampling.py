@@ -27,7 +27,9 @@ def coordinate_error(fp: Arithmetic) -> float:
 
     Coordinates are float32 whatever the tensor's dtype.
     """
-    return (fp.model.functions["div"].ulps + (1 if fp.model.rounding == "nearest" else 2)) * ULP
+    return (
+        fp.numerics.functions["div"].ulps + (1 if fp.numerics.rounding == "nearest" else 2)
+    ) * ULP
 
 
 def scaled(fp: Arithmetic, positions: Array, scale: float, offset: float = 0.0) -> Coordinates:

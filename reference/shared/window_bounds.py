@@ -37,7 +37,7 @@ def _winograd_error(
 ) -> Any:
     """What a fast convolution may add. `magnitude` gives Σ|w|·max|x| over the summed channels."""
     axes = sum(axis.taps > 1 for axis in windows)
-    if not (fp.model.fast_convolution and axes):
+    if not (fp.numerics.fast_convolution and axes):
         return 0.0
     growth, roundings = WINOGRAD_GROWTH**axes, terms + axes * _WINOGRAD_ROUNDINGS
     reach = growth * magnitude()
@@ -189,7 +189,7 @@ def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:
 
 def averaging_error(fp: Arithmetic, terms: int, magnitude: Array) -> Array:
     """The error in a sum of quotients of that total size, divided before the sum or after it."""
-    division = max(fp.model.functions["div"].ulps * ULP, fp.u) + fp.u  # or a rounded reciprocal
+    division = max(fp.numerics.functions["div"].ulps * ULP, fp.u) + fp.u  # or a rounded reciprocal
     relative = (1 + fp.gamma(terms)) * (1 + division) - 1
     return np.asarray(relative * magnitude + 2 * terms * fp.tiny)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...core.tensors import Array, Shape
-from ..op import require
+from ..op import require, require_shape
 
 # "same" puts an odd cell of padding after the input, and "same_lower" before it.
 Padding: TypeAlias = Literal["same", "same_lower"] | tuple[int, int]
@@ -110,6 +110,7 @@ def _unfold(padded: Array, windows: Windows) -> Array:
 
 def _patch_view(x: Array, windows: Windows, fill: Any) -> Array:
     require(x.shape[1:-1] == tuple(axis.size for axis in windows), "inputs: don't fit the windows")
+    require_shape((len(x), *output_sizes(windows), x.shape[-1]))
     if not reads_padding(windows):
         return _unfold(x, windows)
     padded = _canvas(len(x), x.shape[-1], windows, fill, x.dtype)
@@ -156,7 +157,7 @@ def _contract(seen: Array, weights: Array, rows: int, groups: int) -> Array:
 def correlate(x: Array, weights: Array, windows: Windows, groups: int = 1) -> Array:
     """What machine learning calls convolution: [batch, *outputs, output channels]."""
     view, taps = _patch_view(x, windows, 0), tap_counts(windows)
-    shape = (len(x), *output_sizes(windows), weights.shape[-1])
+    require_shape(shape := (len(x), *output_sizes(windows), weights.shape[-1]))
     rows = math.prod(shape[:-1])
     if view.size <= _MOST_UNFOLDED:
         flat = weights.reshape(math.prod(taps), *weights.shape[-2:])
@@ -171,6 +172,7 @@ def correlate(x: Array, weights: Array, windows: Windows, groups: int = 1) -> Ar
 def correlate_transposed(dy: Array, weights: Array, windows: Windows, groups: int = 1) -> Array:
     """The gradient of `correlate` for its input. `windows` are those of the forward pass."""
     rows, taps, depth = math.prod(dy.shape[:-1]), math.prod(tap_counts(windows)), weights.shape[-2]
+    require_shape((len(dy), *(axis.size for axis in windows), groups * depth))
     grouped = _by_group(dy, rows, 1, groups)[:, 0], _by_group(weights, taps, depth, groups)
     parts = np.einsum("rgm,tcgm->rtgc", *grouped, optimize=rows * weights.size > _MOST_UNFOLDED)
     return overlap_add(parts.reshape(*dy.shape[:-1], taps, groups * depth), windows)
@@ -179,6 +181,7 @@ def correlate_transposed(dy: Array, weights: Array, windows: Windows, groups: in
 def correlate_for_filter(x: Array, dy: Array, windows: Windows, groups: int = 1) -> Array:
     """The gradient of `correlate` for its filter."""
     rows, taps = math.prod(dy.shape[:-1]), tap_counts(windows)
+    require_shape(shape := (*taps, x.shape[-1] // groups, dy.shape[-1]))
     seen = _by_group(patches(x, windows), rows, math.prod(taps), groups)
     sums = np.einsum("rtgc,rgm->tcgm", seen, _by_group(dy, rows, 1, groups)[:, 0])
-    return np.asarray(sums).reshape(*taps, x.shape[-1] // groups, dy.shape[-1])
+    return np.asarray(sums).reshape(shape)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from ...core.errors import UsageError
-from ...core.formats.files import read_json, write_text
+from ...core.formats.files import read_json, write_bytes, write_text
 
 LEDGER = "kernelproof-files.json"
 _KEY = "written by kernelproof page"
@@ -57,7 +57,7 @@ def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
     _write_ledger(out, {name: old.get(name, []) + new.get(name, []) for name in old | new})
     try:
         for name in new:
-            _replace(out / name, files[name])
+            write_bytes(out / name, files[name])
         for name in old.keys() - new.keys():
             (out / name).unlink()
             if "/" in name:
@@ -97,16 +97,6 @@ def _read_ledger(out: Path) -> Ledger:
 
 def _write_ledger(out: Path, ledger: Ledger) -> None:
     write_text(out / LEDGER, json.dumps({_KEY: ledger}, indent=1) + "\n")
-
-
-def _replace(path: Path, content: bytes) -> None:
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _unwritable(out: Path, error: OSError) -> UsageError:

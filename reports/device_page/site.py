@@ -14,9 +14,9 @@ from ...core.dtypes import dtype_name
 from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
 from ...core.results import FORMAT
 from ...core.tensors import Array
-from ...harness.checks.guard import library_versions
 from ...harness.checks.models.envelope import DESCRIPTION
 from ...harness.checks.models.reference_run import ModelCase
+from ...harness.session import library_versions
 from ...models.inputs import zeros_like
 from .bundles import BACKENDS, Bundles
 from .folder import digest
@@ -50,7 +50,7 @@ def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
     source, tensors = case.model.source, bytearray()
     inputs = {spec.name: case.feeds[spec.name] for spec in case.model.inputs}
     zeros = zeros_like(inputs)
-    warm_up = zeros if case.reference(zeros) is not None else inputs
+    warm_up = zeros if case.takes(zeros) else inputs
     model = {
         "format": source.format,
         "dynamic": source.dynamic,
@@ -88,7 +88,7 @@ def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
 
 
 def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
-    """What the outputs are held to."""
+    """Return what the outputs are held to."""
     envelope, rules = case.envelope(numerics), []
     for name in case.model.source.outputs:
         want = envelope.outputs[name]

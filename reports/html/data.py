@@ -1,17 +1,16 @@
 """What the HTML report shows when a cell is opened, as compact JSON for its script."""
 
 import math
-from collections.abc import Iterable
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from ...core.dtypes import dtype_name
+from ...core.dtypes import dtype_name, dtype_of
 from ...core.results import Finding, Result, Run
-from ...core.tensors import Array
-from ..evidence import Output, comparable, distance, judged_outputs
+from ...core.tensors import Array, distance
 from ..text.findings import replay_command
 
 _SHOWN = 48  # elements of a tensor; the case file has them all
@@ -20,8 +19,8 @@ _PICTURE = (24, 64)  # rows and columns, at most
 _MAX_TEXT = 2000
 
 
-def page_data(run: Run, out: Path) -> dict[str, Any]:
-    """Empty values are left out, and a trait is an index into one list of names."""
+def report_data(run: Run, out: Path) -> dict[str, Any]:
+    """Return the rows, without empty values, and with each trait as an index into one list."""
     traits = sorted({trait for result in run.results for trait in result.traits})
     indices = {trait: index for index, trait in enumerate(traits)}
 
@@ -56,31 +55,21 @@ def _finding(run: Run, result: Result, finding: Finding, out: Path, note: bool) 
         attrs = (f"{name}={value}" for name, value in case.attrs.items() if value is not None)
         data["attrs"] = "  ".join(attrs)[:_MAX_TEXT]
         data["before"] = len(witness.before)
-        judged = [] if note else judged_outputs(finding, run.backends.get(result.backend))
+        allowed = () if note else witness.allowed_errors()
+        outputs = zip_longest(witness.expected or (), witness.got or (), allowed)
         data["outputs"] = [
-            _output(expected, got, judged[index] if index < len(judged) else None, shown)
-            for index, (expected, got) in enumerate(_pairs(witness.expected, witness.got))
+            _output(want, have, error, shown) for want, have, error in islice(outputs, 8)
         ]
     return _lean(data)
 
 
-def _pairs(
-    expected: tuple[Array, ...] | None, got: tuple[Array, ...] | None
-) -> Iterable[tuple[Array | None, Array | None]]:
-    expected, got = expected or (), got or ()
-    for index in range(min(max(len(expected), len(got)), 8)):
-        yield (
-            expected[index] if index < len(expected) else None,
-            got[index] if index < len(got) else None,
-        )
-
-
 def _output(
-    expected: Array | None, got: Array | None, judged: Output | None, shown: int
+    expected: Array | None, got: Array | None, allowed: Array | None, shown: int
 ) -> dict[str, Any]:
-    wrong = judged.wrong if judged else None
-    if not judged and expected is not None and got is not None and comparable(expected, got):
-        wrong = distance(expected, got) > 0  # in a note, any difference is the point
+    """Describe one output. With no `allowed`, as in a note, any difference is marked."""
+    wrong = None
+    if expected is not None and got is not None and _comparable(expected, got):
+        wrong = distance(expected, got) > (0 if allowed is None else allowed)
     places = np.flatnonzero(wrong) if wrong is not None else np.array([], int)
     start = int(places[0]) - shown // 4 if places.size and places[0] >= shown else 0
     data: dict[str, Any] = {
@@ -90,9 +79,13 @@ def _output(
         "marked": [int(place) - start for place in places[:shown] if place < start + shown],
         "wrong": int(places.size),
     }
-    if judged and wrong is not None and wrong.size > 1 and places.size:
+    if allowed is not None and wrong is not None and wrong.size > 1 and places.size:
         data["picture"] = _picture(wrong)
     return _lean(data)
+
+
+def _comparable(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and dtype_of(a).is_string == dtype_of(b).is_string
 
 
 def _tensor(array: Array, start: int, shown: int) -> list[Any]:
@@ -102,7 +95,7 @@ def _tensor(array: Array, start: int, shown: int) -> list[Any]:
 
 
 def _picture(wrong: Array) -> dict[str, Any]:
-    """The last axis runs across and the others down. A large tensor is drawn in blocks."""
+    """Return a grid of the wrong elements, with the last axis across. A large one is in blocks."""
     shape = [size for size in wrong.shape if size > 1]
     grid = wrong.reshape(-1, shape[-1])
     block = [math.ceil(size / limit) for size, limit in zip(grid.shape, _PICTURE, strict=True)]

@@ -1,4 +1,4 @@
-"""A run as one HTML page that works offline."""
+"""A run as one HTML file that works offline."""
 
 import base64
 import gzip
@@ -9,12 +9,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Exit, one_line
+from ...core.errors import Exit
 from ...core.results import BackendInfo, Result, Run, Status
+from ...core.text import one_line
 from ...reference.op import family_of
 from ..summary import NOT_RUN, Fault, faults, not_run, qualifiers, verdict
 from ..templating import TEMPLATES, render
-from .data import page_data
+from .data import report_data
 
 _PACKED_ABOVE = 300_000  # bytes of data; a smaller report stays searchable as text
 _SUITES = {
@@ -84,7 +85,7 @@ def render_html(run: Run, out: Path) -> str:
         qualifiers=qualifiers,
         one_line=one_line,
         asset=lambda name: (TEMPLATES / name).read_text("utf-8"),
-        data=_embedded(page_data(run, out)),
+        data=_embedded(report_data(run, out)),
     )
 
 

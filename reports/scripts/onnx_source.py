@@ -12,7 +12,7 @@ from ...core.case import Case
 
 
 @dataclass(frozen=True)
-class ModelSource:
+class NodeSource:
     op_type: str
     inputs: list[str]
     outputs: list[str]
@@ -30,12 +30,12 @@ class _Recorder(OneNodeBackend):
         return lambda inputs: []
 
 
-def model_source(case: Case, weights: str, literal: Callable[[Any], str]) -> ModelSource:
+def model_source(case: Case, weights: str, literal: Callable[[Any], str]) -> NodeSource:
     recorder = _Recorder(weights)
     recorder.run(case.op, case.inputs, case.attrs)
     model = recorder.model
     (node,) = model.graph.node
-    return ModelSource(
+    return NodeSource(
         node.op_type,
         list(node.input),
         list(node.output),

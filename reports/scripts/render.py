@@ -4,45 +4,43 @@ Each script prints what it expected and what it got, and exits with 1 while the 
 """
 
 import json
-import math
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ...backends.catalog import BackendSpec, parse_backend
+from ...backends.catalog import BackendSpec, parse_backend, split_target
 from ...core.case import Case
 from ...core.dtypes import dtype_name, dtype_of
-from ...core.errors import UsageError, one_line
+from ...core.errors import UsageError
 from ...core.results import BackendInfo, Finding, Result, Run
 from ...core.settings.options import Settings
 from ...core.tensors import Array, tensor_to_json, to_bytes
-from ..evidence import completed, judged_outputs
+from ...core.text import one_line
+from ...reference.op import family_of
+from ...reference.registry import get_op
 from ..templating import render
 
 _MAX_ELEMENTS = 100_000  # no bug report would take more; the case file serves then
-_TFJS = ("tfjs-cpu", "tfjs-wasm", "tfjs-webgl", "tfjs-webgpu")
-_ONNX_RUNTIMES = ("onnxruntime", "openvino")
 _LIST_INPUT = {"RaggedGather": "paramsNestedSplits", "RaggedTensorToTensor": "rowPartitionTensors"}
 
 
 def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, str] | None:
-    """The file's suffix and its text. None if the case or the backend is unknown here."""
+    """Return the file's suffix and its text. None if the case or the backend is unknown here."""
     witness, info = finding.witness, run.backends.get(result.backend, BackendInfo(available=True))
     if not witness or sum(case.size for case in (*witness.before, witness.case)) > _MAX_ELEMENTS:
         return None
     if run.settings.get("profile"):  # a script would run on the device as it really is
         return None
-    calls = [call for case in (*witness.before, witness.case) if (call := completed(case))]
-    outputs = judged_outputs(finding, info)
-    if len(calls) <= len(witness.before) or not outputs:
+    # A case that was recorded without its bounds, or that this release doesn't take, gets none.
+    if not (outputs := list(zip(witness.expected or (), witness.allowed_errors(), strict=False))):
         return None
     try:
+        calls = [get_op(case.op).complete(case) for case in (*witness.before, witness.case)]
         spec = parse_backend(info.argument or result.backend, Settings())
     except UsageError:
         return None
-    name = spec.argument.partition(":")[0]
     versions = ", ".join(f"{package} {version}" for package, version in info.versions.items())
     heading = (
         f"{witness.case.op} on {result.backend}: {finding.message}",
@@ -54,15 +52,14 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
         "outputs": outputs,
         "allowed": _allowed,
     }
-    if name in _TFJS:
-        return ".js", _javascript(name.removeprefix("tfjs-"), calls, run, info, common)
-    return _python(name, spec, calls, run, common)
+    if spec.entry.script in ("node", "browser"):
+        return ".js", _javascript(spec, calls, run, info, common)
+    return _python(spec, calls, common)
 
 
 def _javascript(
-    backend: str, calls: list[Case], run: Run, info: BackendInfo, common: Mapping[str, Any]
+    spec: BackendSpec, calls: list[Case], run: Run, info: BackendInfo, common: Mapping[str, Any]
 ) -> str:
-    in_page = backend in ("webgl", "webgpu")
     loaded = [name for name in info.versions if "tfjs" in name]
     folder = run.settings.get("tfjs")
     order = [name.strip() for name in str(run.settings.get("tfjs_load") or "").split(",")]
@@ -70,8 +67,8 @@ def _javascript(
     return render(
         "script.js.jinja",
         **{**common, "heading": [line.replace("<", "&lt;") for line in common["heading"]]},
-        backend=backend,
-        in_page=in_page,
+        backend=spec.argument.partition(":")[0].removeprefix("tfjs-"),
+        in_browser=spec.entry.script == "browser",
         packages=packages,
         package_names=one_line(", ".join(packages)).replace("<", "&lt;"),
         folders=[os.path.abspath(str(folder))] if folder else [],
@@ -88,7 +85,7 @@ def _given(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _js(value: Any) -> str:
-    """JSON, with NaN and Infinity, is JavaScript. Without `<` it can't end a page's script."""
+    """Return `value` as JavaScript, with no `<` that could end a script element."""
     return json.dumps(value).replace("<", "\\u003c")
 
 
@@ -121,21 +118,17 @@ def _js_inputs(case: Case) -> str:
 
 
 def _allowed(allowed: Array) -> Any:
-    """Rounded up to three digits: one number if it is the same for every element, else a list."""
-    numbers = [
-        float(f"{x * 1.005:.3g}") if 0 < x < math.inf else x for x in allowed.ravel().tolist()
-    ]
+    """Return one number if it is the same for every element, or else a list."""
+    numbers = _js_values(allowed.astype(np.float32))
     return numbers if len(set(numbers)) > 1 else max(numbers, default=0)
 
 
 def _python(
-    name: str, spec: BackendSpec, calls: list[Case], run: Run, common: Mapping[str, Any]
+    spec: BackendSpec, calls: list[Case], common: Mapping[str, Any]
 ) -> tuple[str, str] | None:
-    source, _, attribute = (
-        spec.target.rpartition(":") if ":" in spec.target else (spec.target, "", "")
-    )
+    source, attribute = split_target(spec.entry.target)
     models = []
-    if all(call.op.startswith("onnx.") for call in calls):
+    if all(family_of(call.op) == "onnx" for call in calls):
         try:
             from .onnx_source import model_source
         except ImportError:  # onnx is installed only where the backend ran
@@ -144,7 +137,7 @@ def _python(
     text = render(
         "script.py.jinja",
         **common,
-        runtime=name if name in _ONNX_RUNTIMES and models else None,
+        runtime=spec.entry.script if models and spec.entry.script != "python" else None,
         options=dict(spec.options),
         source=source,
         attribute=attribute,
@@ -156,7 +149,7 @@ def _python(
 
 
 def _py(value: Any) -> str:
-    """A Python expression, given `np`, `nan` and `inf`."""
+    """Return a Python expression, given `np`, `nan` and `inf`."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_py(k)}: {_py(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -4,19 +4,19 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...backends.catalog import BUILT_IN
 from ...core.dtypes import dtype_name
-from ...core.errors import one_line
-from ...core.results import Finding, Result, Run
-from ...core.settings.options import Settings
+from ...core.results import WRONG_ANSWERS, Finding, Result, Run
 from ...core.tensors import Array
+from ...core.text import one_line
 
 _SHOWN = 16  # elements
 
 
 def show_tensor(array: Array) -> str:
     show = repr if array.dtype == object else str
-    items = [show(item) for item in array.ravel()[:_SHOWN]] + ["…"] * (array.size > _SHOWN)
-    return one_line(f"[{', '.join(items)}]  {dtype_name(array)} {list(array.shape)}")
+    items = ", ".join(map(show, array.ravel()[:_SHOWN])) + (", …" if array.size > _SHOWN else "")
+    return one_line(f"[{items}]  {dtype_name(array)} {list(array.shape)}")
 
 
 def witness_rows(finding: Finding) -> list[tuple[str, str]]:
@@ -30,28 +30,28 @@ def witness_rows(finding: Finding) -> list[tuple[str, str]]:
     return rows + [("got", show_tensor(array)) for array in witness.got or ()]
 
 
-def replay_command(run: Run, backend: str, case: Path, settings: Settings | None = None) -> str:
-    info = run.backends.get(backend)
-    words = ["kernelproof", "replay", str(case), "--backend", (info and info.argument) or backend]
-    given = settings.recorded() if settings else run.settings
-    for name in ("profile", "tfjs", "tfjs_load") if backend.startswith("tfjs") else ("profile",):
-        if given.get(name):
-            words += [f"--{name.replace('_', '-')}", str(given[name])]
+def replay_command(run: Run, backend: str, case: Path) -> str:
+    argument = (info.argument if (info := run.backends.get(backend)) else "") or backend
+    words = ["kernelproof", "replay", str(case), "--backend", argument]
+    entry = BUILT_IN.get(argument.partition(":")[0])
+    for name in ("profile", *(entry.settings if entry else ())):
+        if value := run.settings.get(name):
+            words += [f"--{name.replace('_', '-')}", str(value)]
     return shlex.join(words)
 
 
 def next_steps(
-    run: Run, result: Result, finding: Finding, out: Path | None, settings: Settings | None = None
+    run: Run, result: Result, finding: Finding, out: Path | None
 ) -> list[tuple[str, str]]:
     if not out or not finding.case:
         return []
-    steps = [("replay", replay_command(run, result.backend, out / finding.case, settings))]
+    steps = [("replay", replay_command(run, result.backend, out / finding.case))]
     return [*steps, ("script", str(out / finding.script))] if finding.script else steps
 
 
 def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str, str]] = ()) -> str:
     subject = f"{result.subject}  {finding.node}" if finding.node else result.subject
-    kind = "" if finding.message.startswith("wrong ") else f"{finding.kind}: "
+    kind = "" if finding.kind in WRONG_ANSWERS else f"{finding.kind}: "
     rows = [("when", ", ".join(finding.traits))] if finding.traits else []
     rows += [*witness_rows(finding), *more]
     lines = [

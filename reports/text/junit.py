@@ -5,8 +5,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from ...core.errors import Exit, one_line
+from ...core.errors import Exit
 from ...core.results import Result, Run, Status
+from ...core.text import one_line
 from ..summary import NOT_RUN, NOTHING_RAN, not_run
 from .findings import describe_finding, next_steps
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...core.errors import one_line
 from ...core.results import Run, Status
-from ..summary import NOT_RUN, Fault, faults, not_run, plural, verdict
+from ...core.text import one_line, plural
+from ..summary import NOT_RUN, Fault, faults, not_run, verdict
 
 # GitHub takes 65,536 characters in a comment.
 _MAX_ROWS = 40
@@ -40,10 +40,10 @@ def render_markdown(run: Run) -> str:
 
 
 def _code(text: object) -> str:
-    """In a code span nothing is markup, a link or a mention. Only a table's bars still count."""
+    """Return `text` as a code span, in which nothing is markup, a link or a mention."""
     line = one_line(text, _MAX_CELL).replace("\\|", "\\ |").replace("|", "\\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
-    padding = " " * ("`" in line)
+    padding = " " if "`" in line else ""
     return f"{fence}{padding}{line}{padding}{fence}" if line else ""
 
 
@@ -51,8 +51,8 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rows = list(rows)
     shown = [headers, ["---"] * len(headers), *rows[:_MAX_ROWS]]
     lines = [f"| {' | '.join(row)} |" for row in shown]
-    rest = [f"\n… and {len(rows) - _MAX_ROWS} more in index.html."] * (len(rows) > _MAX_ROWS)
-    return "\n".join(lines + rest)
+    rest = len(rows) - _MAX_ROWS
+    return "\n".join(lines) + (f"\n\n… and {rest} more in index.html." if rest > 0 else "")
 
 
 def _totals(run: Run) -> str:
@@ -64,7 +64,7 @@ def _totals(run: Run) -> str:
     rows = []
     for name, count in sorted(counts.items()):
         info = run.backends.get(name)
-        device = _code(info.device) + " (software)" * info.software if info else ""
+        device = _code(info.place) if info else ""
         rows.append([_code(name), device, *(str(count[status]) for status in statuses)])
     return _table(["Backend", "Device", *statuses], rows) if rows else ""
 

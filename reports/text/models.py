@@ -6,23 +6,23 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ...core.errors import one_line
-from ...core.results import Finding, Result, Run, Status
-from .needs import faults_table, needs_table
+from ...core.results import WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
+from ...core.text import first_few, one_line, plural
+from .needs import injections_table, needs_table
 
 _COLUMNS = ("backend", "load ms", "first run ms", "steady ms", "compiles", "peak buffers", "nodes")
 _CAUSES = 3
 
 
 def condensed(run: Run) -> Run:
-    """For the terminal: one finding for all the nodes that share a case file."""
+    """Return the run with one finding for all the nodes that share a case file."""
 
     def grouped(findings: Sequence[Finding]) -> Iterator[Finding]:
         groups: dict[object, list[Finding]] = {}
         for index, finding in enumerate(findings):
             groups.setdefault((finding.kind, finding.case or index), []).append(finding)
         for first, *others in groups.values():
-            more = f" and {len(others)} more node{'s' * (len(others) > 1)}"
+            more = f" and {plural(len(others), 'more node')}"
             yield replace(first, node=f"{first.node}{more}") if others else first
 
     return replace(
@@ -44,10 +44,11 @@ def render_verdicts(run: Run) -> str:
         for r in run.results
         for note in r.notes
     ]
-    verdicts = sorted(_verdicts(run, rows), key=lambda line: not line.startswith("Passed"))
+    passed_first = sorted(rows, key=lambda name: any(r.status != "pass" for r in rows[name]))
+    verdicts = [_verdict(name, run.backends[name], rows[name]) for name in passed_first]
     blocks = ([*_legend(run), *dict.fromkeys(remarks)], verdicts)
     texts = ("\n".join(one_line(line, 1200) for line in block) for block in blocks)
-    return "\n\n".join(filter(None, (table, needs_table(run), faults_table(run), *texts)))
+    return "\n\n".join(filter(None, (table, needs_table(run), injections_table(run), *texts)))
 
 
 def _details(results: Sequence[Result]) -> dict[str, Any]:
@@ -75,27 +76,17 @@ def _legend(run: Run) -> Iterator[str]:
         yield f"The end-to-end tolerance is {end_to_end['tolerance']}."
 
 
-def _verdicts(run: Run, rows: dict[str, list[Result]]) -> Iterator[str]:
-    for name, results in rows.items():
-        info = run.backends[name]
-        where = f"{name} on {info.device}{' (software)' * info.software}"
-        findings = [finding for result in results for finding in result.findings]
-        undecided = next((result for result in results if result.status is not Status.PASS), None)
-        if findings:
-            known = " (known)" * all(finding.known for finding in findings)
-            yield f"Avoid: {where}: {_causes(findings)}{known}"
-        elif undecided is None:
-            yield f"Passed: {where}"
-        elif undecided.status is Status.BLOCKED:
-            yield f"Avoid: {where}: {undecided.message}"
-        else:
-            yield f"No verdict: {name}: {undecided.message or undecided.status}"
-
-
-def _causes(findings: Sequence[Finding]) -> str:
-    causes = list(dict.fromkeys(map(_cause, findings)))
-    rest = len(causes) - _CAUSES
-    return "; ".join(causes[:_CAUSES]) + (f"; and {rest} more" if rest > 0 else "")
+def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
+    undecided = next((result for result in results if result.status is not Status.PASS), None)
+    if findings := [finding for result in results for finding in result.findings]:
+        causes = first_few(list(dict.fromkeys(map(_cause, findings))), _CAUSES, "; ")
+        known = " (known)" if all(finding.known for finding in findings) else ""
+        return f"Avoid: {name} on {info.place}: {causes}{known}"
+    if undecided is None:
+        return f"Passed: {name} on {info.place}"
+    if undecided.status is Status.BLOCKED:
+        return f"Avoid: {name} on {info.place}: {undecided.message}"
+    return f"No verdict: {name}: {undecided.message or undecided.status}"
 
 
 def _cause(finding: Finding) -> str:
@@ -103,5 +94,5 @@ def _cause(finding: Finding) -> str:
         return f"no {finding.op} kernel"
     if not finding.op:
         return one_line(finding.message, 90)
-    wrong = "wrong " * (finding.kind in ("value", "shape", "dtype"))
+    wrong = "wrong " if finding.kind in WRONG_ANSWERS else ""
     return f"{wrong}{finding.kind} in {finding.op}"

@@ -1,15 +1,15 @@
-"""What a model needs of each device, beside that device's limits; and what faults did to it."""
+"""What a model needs of each device, beside that device's limits; and what injections did to it."""
 
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from ...core.errors import one_line
 from ...core.results import Run
+from ...core.text import one_line
 from .terminal import table
 
 _NEEDS = ["backend", "largest texture", "largest buffer", "peak memory", "source"]
-_FAULTS = ["backend", "fault", "call", "during", "node", "outcome"]
+_INJECTIONS = ["backend", "injection", "call", "during", "node", "outcome"]
 
 
 def needs_table(run: Run) -> str:
@@ -18,14 +18,14 @@ def needs_table(run: Run) -> str:
     return table(rows, _NEEDS) if rows else ""
 
 
-def faults_table(run: Run) -> str:
+def injections_table(run: Run) -> str:
     rows: list[list[object]] = []
     for result in run.results:
         trials = result.details.get("faults", ())
         for trial in sorted(trials, key=itemgetter("fault", "point")):
             cells = (trial.get(key) or "" for key in ("fault", "point", "phase", "node"))
             rows.append([result.backend, *cells, one_line(trial["outcome"], 100)])
-    return table(rows, _FAULTS) if rows else ""
+    return table(rows, _INJECTIONS) if rows else ""
 
 
 def _cells(needs: Mapping[str, Any]) -> Iterator[str]:
@@ -33,8 +33,8 @@ def _cells(needs: Mapping[str, Any]) -> Iterator[str]:
     side = limits.get("max_texture_size")
     if texture and side:
         # A backend lays a tensor out afresh for the limit that it finds, so the area decides.
-        over = texture[0] * texture[1] > side**2
-        yield f"{texture[0]}×{texture[1]} ({'OVER the ' * over}limit {side}×{side})"
+        over = "OVER the " if texture[0] * texture[1] > side**2 else ""
+        yield f"{texture[0]}×{texture[1]} ({over}limit {side}×{side})"
     else:
         yield "×".join(map(str, texture or ()))
     yield _beside(needs["largest_buffer_bytes"], limits.get("max_buffer_bytes"))
@@ -45,7 +45,7 @@ def _cells(needs: Mapping[str, Any]) -> Iterator[str]:
 def _beside(needed: int, limit: int | None) -> str:
     if limit is None:
         return _size(needed)
-    return f"{_size(needed)} ({'OVER the ' * (needed > limit)}limit {_size(limit)})"
+    return f"{_size(needed)} ({'OVER the ' if needed > limit else ''}limit {_size(limit)})"
 
 
 def _size(count: int) -> str:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ...core.errors import one_line
 from ...core.results import Run, Status
-from ...core.settings.options import Settings
+from ...core.text import one_line
 from ..summary import cell_text, faults, not_run, op_matrix, status_counts
 from .findings import describe_finding, next_steps
 
@@ -16,9 +15,9 @@ _WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left o
 _KNOWN_SHOWN = 30
 
 
-def render_run(run: Run, out: Path | None, settings: Settings | None = None) -> str:
-    """`out` is where the report was written, if it was."""
-    parts = (_coverage(run), *_new_findings(run, out, settings), _known(run), _totals(run))
+def render_run(run: Run, out: Path | None) -> str:
+    """Return the run as text. `out` is where the report was written, if it was."""
+    parts = (_coverage(run), *_new_findings(run, out), _known(run), _totals(run))
     return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
 
 
@@ -42,10 +41,10 @@ def _coverage(run: Run) -> str:
     return table(rows, ["op", *backends]) + (f"\n… and {rest} more ops" if rest else "")
 
 
-def _new_findings(run: Run, out: Path | None, settings: Settings | None) -> Iterator[str]:
+def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
     for fault in faults(run, known=False):
         result, finding = fault.members[0]
-        more = next_steps(run, result, finding, out, settings)
+        more = next_steps(run, result, finding, out)
         if fault.cause:
             ops = f"{len(fault.subjects)} ops fail {one_line(fault.cause)}"
             more.append(("alike", f"{ops}: {', '.join(fault.subjects)}"))
@@ -91,7 +90,7 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
     for name, info in run.backends.items():
         if not info.available:
             continue
-        yield one_line(f"{name}: on {info.device}{' (software)' * info.software}")
+        yield one_line(f"{name}: on {info.place}")
         if info.untested and any(result.suite == "ops" for result in run.results):
             yield one_line(f"{name}: untested, for want of a reference: {', '.join(info.untested)}")
     if not run.complete:

@@ -7,7 +7,7 @@ from kernelproof.core.baseline.entries import Baseline, Known
 from kernelproof.core.baseline.update import update_baseline
 from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.results import Finding
-from kernelproof.harness.search.widening import widened
+from kernelproof.harness.search.widening import widen_entry
 from kernelproof.reference.registry import get_op
 
 ADD = "a, b = inputs['a'], inputs['b']\ny = np.asarray(a + b)\n{}\nreturn [y]"
@@ -106,7 +106,7 @@ def test_a_wider_entry_replaces_only_those_of_its_own_update(tmp_path, same_upda
 def test_an_entry_loses_only_traits_that_exclude_hardly_any_case(case, found, kept):
     witness = CaseFile(get_op(case.op).complete(case))
     entry = Known("mine", case.op, "value", frozenset(found.split()), witness)
-    assert widened(entry).traits == set(kept.split())
+    assert widen_entry(entry).traits == set(kept.split())
 
 
 @pytest.mark.parametrize(("kind", "keeps_length"), [("value", True), ("crash", False)])
@@ -115,7 +115,9 @@ def test_only_a_crash_loses_a_length_that_excludes_a_few_cases(kind, keeps_lengt
     attrs |= {"newAxisMask": 2, "shrinkAxisMask": 1}
     case = get_op("StridedSlice").complete(Case("StridedSlice", {"x": np.ones((1, 8), "f")}, attrs))
     needed = frozenset({"newAxisMask>1", "shrinkAxisMask", "strides<0"})
-    traits = widened(Known("mine", case.op, kind, needed | {"length>=8"}, CaseFile(case))).traits
+    traits = widen_entry(
+        Known("mine", case.op, kind, needed | {"length>=8"}, CaseFile(case))
+    ).traits
     assert needed <= traits and ("length>=8" in traits) == keeps_length
 
 
@@ -135,7 +137,7 @@ def test_findings_of_every_suite_can_be_known(tmp_path, failing):
     assert len(update(path, failing).added) == 1
     baseline = Baseline.read(path)
     assert baseline.mark(failing).status == "known" and not baseline.mark(failing).fixed
-    assert not baseline.expects("mine", "OneHot")
+    assert not baseline.expects(row("OneHot"))
     assert not update(path, failing).added
 
 
@@ -170,3 +172,24 @@ def test_a_damaged_baseline_is_named_and_kept(tmp_path, capsys, text, cause):
     status, _, error = command(capsys, "run", "--baseline", path, "--update-baseline")
     assert status == 2 and cause in error and error.count("\n") == 1
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize("suite", ["regressions", "models", "warmup"])
+@pytest.mark.parametrize(
+    ("known", "kind", "traits", "status"),
+    [
+        ("value", "value", ("rank>=5", "nan"), "known"),
+        ("value", "value", ("rank>=2",), "fail"),
+        ("value", "error", ("rank>=3",), "fail"),
+        ("value", "value", ("rank>=3", "changes-input"), "fail"),
+        ("crash", "timeout", ("rank>=3",), "known"),
+        ("crash", "timeout", (), "fail"),
+        ("crash", "value", ("rank>=3",), "fail"),
+        ("timeout", "crash", ("rank>=3",), "fail"),
+    ],
+)
+def test_every_suite_matches_entries_by_the_same_rule(suite, known, kind, traits, status):
+    entry = Known("mine", "Add", known, frozenset({"rank>=3"}), wrong_add().witness)
+    failing = row("any", wrong_add(kind=kind, traits=traits), suite=suite)
+    assert Baseline((entry,)).mark(failing).status == status
+    assert entry.covers(kind, traits) == (status == "known")

@@ -14,7 +14,6 @@ from kernelproof.core.numerics import GLSL, LIBRARY, WGSL
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.replay import load_case, replay_case
 from kernelproof.harness.session import Session
-from kernelproof.reference.oracle.judge import judge
 
 FILES = sorted((ROOT / "suites" / "corpus" / "tfjs").glob("*.json"))
 CALLS = all_calls()
@@ -27,14 +26,14 @@ every_file = pytest.mark.parametrize("path", FILES, ids=[path.stem for path in F
 
 @every_file
 def test_tensorflow_gives_the_expected_answer(path):
-    prepared = load_case(path).prepared
+    subject = load_case(path).subject
     try:
-        if prepared.op.name not in CALLS:
-            raise NoAnswer(prepared.op.differs)
-        got = answer(CALLS[prepared.op.name], prepared.case)
+        if subject.op.name not in CALLS:
+            raise NoAnswer(subject.op.differs)
+        got = answer(CALLS[subject.op.name], subject.case)
     except NoAnswer as reason:
         pytest.skip(f"TensorFlow has no answer: {reason}")
-    assert not judge(prepared.op, prepared.case, LIBRARY, prepared.expected(LIBRARY), got).mismatch
+    assert not subject.expectation.judge(got).mismatch
 
 
 def in_node(folder, backend, case):
@@ -82,7 +81,7 @@ def in_browser(browser, folder, backend, case):
         return page.evaluate("([backend, c]) => publicCall(tf, backend, c)", [backend, case])
 
 
-def shows_a_fault(seen, prepared, model):
+def shows_a_fault(seen, subject, model):
     if "error" in seen or seen["changed"] or seen["leaked"]:
         return True
     got = []
@@ -94,7 +93,7 @@ def shows_a_fault(seen, prepared, model):
         if typed.size != np.prod(shape) or (dtype in ("bool", "int32") and (typed != values).any()):
             return True
         got.append(typed.reshape(shape))
-    return bool(judge(prepared.op, prepared.case, model, prepared.expected(model), got).mismatch)
+    return bool(subject.under(model).expectation.judge(got).mismatch)
 
 
 def kernel_fails_hard(path, case, backend):
@@ -106,7 +105,7 @@ def kernel_fails_hard(path, case, backend):
 
 
 def public_call_fails(request, path, case, backend):
-    folder, prepared = tfjs(case["fails_on"]["version"]), load_case(path).prepared
+    folder, subject = tfjs(case["fails_on"]["version"]), load_case(path).subject
     model = {"webgl": GLSL, "webgpu": WGSL}.get(backend, LIBRARY)
     if model is LIBRARY:
         seen = in_node(folder, backend, case)
@@ -115,7 +114,7 @@ def public_call_fails(request, path, case, backend):
     assert "unavailable" not in seen
     if "error" in seen:  # it must be the kernel's, and not a slip in the call
         assert kernel_fails_hard(path, case, backend), seen
-    return shows_a_fault(seen, prepared, model)
+    return shows_a_fault(seen, subject, model)
 
 
 @every_file

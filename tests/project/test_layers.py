@@ -1,6 +1,7 @@
-"""Each folder imports only from those below it."""
+"""Each folder imports only from those below it, and knows only what is its to know."""
 
 import ast
+import re
 
 import pytest
 from helpers import ROOT
@@ -42,7 +43,44 @@ def test_the_layer_order_holds(folder):
 
 
 def test_the_check_sees_a_breach():
-    assert forbidden("from ..harness.judge import judge", "reference") == {"harness"}
+    assert forbidden("from ..harness.session import Session", "reference") == {"harness"}
     assert forbidden("from ... import reference", "backends", ["tfjs"]) == {"reference"}
     assert forbidden("import kernelproof", "core") == {"api"}
     assert not forbidden("from ..core import case", "reference")
+
+
+def lines_matching(pattern, *folders):
+    return [
+        f"{file.relative_to(ROOT)}: {line.strip()}"
+        for folder in folders
+        for file in sorted((ROOT / folder).rglob("*.py"))
+        for line in file.read_text(encoding="utf-8").splitlines()
+        if re.search(pattern, line)
+    ]
+
+
+def test_the_harness_names_no_backend():
+    names = r"(?i)tfjs|tensorflow|opencl|opengl|webgl|webgpu|wasm|onnx|openvino|chromium"
+    assert lines_matching(names, "harness") == []
+    assert lines_matching(r"backends\.(device|js)\b", "harness") == []
+    assert lines_matching(names, "backends")
+
+
+def test_the_javascript_hosts_know_no_runtime():
+    files = [file for file in (ROOT / "backends/js").iterdir() if file.is_file()]
+    pattern = re.compile(r"(?i)tfjs|tensorflow|\btf\b")
+    assert files and [file.name for file in files if pattern.search(file.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "home"),
+    [
+        (
+            r"^\s*(import|from) (subprocess|psutil|fcntl|select|socket|filelock)\b",
+            "core/processes.py",
+        ),
+        (r"dtype\.kind|np\.[fi]info", "core/dtypes.py"),
+    ],
+)
+def test_one_file_knows_of_processes_and_one_of_dtypes(pattern, home):
+    assert {line.partition(":")[0] for line in lines_matching(pattern, *LEVEL)} == {home}

@@ -2,15 +2,19 @@
 
 import json
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
-from kernelproof.core.case import Case
-from kernelproof.core.numerics import MODELS
+from kernelproof import authoring
+from kernelproof.core.case import Case, CaseFile
+from kernelproof.core.errors import UsageError
+from kernelproof.core.numerics import NUMERIC_MODELS
 from kernelproof.reference.cases.generation import BOUNDARY_CASES, generate
 from kernelproof.reference.cases.traits import DTYPE, choice_trait, traits_of
-from kernelproof.reference.oracle.judge import judge
-from kernelproof.reference.registry import all_ops
+from kernelproof.reference.op import Op
+from kernelproof.reference.oracle.expectation import Expectation
+from kernelproof.reference.registry import all_ops, get_op
 
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops()))
 
@@ -19,9 +23,11 @@ every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops())
 def test_the_rounded_reference_meets_its_own_bound_under_every_model(op):
     elements = unjudged = 0
     for case in generate(op, 40, seed=1):
-        for model in MODELS.values():
+        for model in NUMERIC_MODELS.values():
             expected = op.expect(case, model)
-            verdict = judge(op, case, model, expected, [output.rounded() for output in expected])
+            verdict = Expectation(op, case, model, expected).judge(
+                [output.rounded() for output in expected]
+            )
             assert verdict.mismatch is None, (model.name, case.to_json())
             elements += verdict.elements > 0
             unjudged += verdict.unjudged > verdict.elements / 2
@@ -42,10 +48,27 @@ def test_boundary_cases_reach_every_dtype_and_attribute_value(op):
 def test_cases_survive_a_case_file(op):
     for case in generate(op, 6, seed=2):
         text = json.dumps(case.to_json(), allow_nan=False)
-        assert op.complete(Case.from_json(json.loads(text))).digest() == case.digest()
+        assert op.complete(CaseFile.from_json(json.loads(text)).case).digest() == case.digest()
 
 
 def test_every_kernel_of_tensorflow_js_has_a_reference():
     registered = json.loads((ROOT / "tests" / "support" / "tfjs-kernels.json").read_text())
     kernels = set().union(*registered.values()) - {"Draw", "FromPixels"}
     assert kernels == {name for name, op in all_ops().items() if op.family == "core"}
+
+
+def scaled(fp, x):
+    return fp.mul(x, 2.0)
+
+
+def test_an_op_whose_bound_cannot_be_derived_is_refused_and_an_exact_one_is_not():
+    strategy = get_op("Neg").strategy
+    with pytest.raises(UsageError, match=r"acme\.Twice: .*remove float64"):
+        authoring.op("acme.Twice", strategy, ("float32", "float64"))(scaled)
+    with pytest.raises(UsageError, match="unknown dtype 'flaot32'; nearest: float32"):
+        authoring.op("acme.Twice", strategy, ("flaot32",))(scaled)
+    assert "acme.Twice" not in all_ops()
+    exact, x = Op("acme.Neg", lambda x: -x, strategy, ("float64",)), np.array([0.1])
+    expectation = Expectation.of(exact, Case(exact.name, {"x": x}))
+    assert expectation.judge([-x]).mismatch is None
+    assert expectation.judge([-np.nextafter(x, 1)]).mismatch.kind == "value"

@@ -43,7 +43,7 @@ def host(folder, headers=None):
 
 def webgl_fault(**faults):
     wrappers = (ROOT / "backends" / "emulation" / "webgl.js").read_text()
-    return f"globalThis.WEBGL_FAULTS = {json.dumps(faults)};\n{wrappers}"
+    return f"globalThis.WEBGL_PROFILE = {json.dumps(faults)};\n{wrappers}"
 
 
 def run_first_in_workers(page, script):

@@ -4,7 +4,7 @@ import numpy as np
 
 from kernelproof.core.case import Case
 from kernelproof.core.numerics import LIBRARY
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
 
 
@@ -20,7 +20,7 @@ def outcome(name, inputs, attrs, *got, model=LIBRARY):
     """The kind of the mismatch; or else "note", "unjudged" or "pass"."""
     op = get_op(name)
     case = op.complete(Case(name, inputs, attrs))
-    verdict = judge(op, case, model, op.expect(case, model), got)
+    verdict = Expectation.of(op, case, model).judge(got)
     if verdict.mismatch:
         return verdict.mismatch.kind
     return "note" if verdict.notes else "unjudged" if verdict.unjudged else "pass"

@@ -3,10 +3,17 @@
 import numpy as np
 
 from kernelproof.cli.main import main
-from kernelproof.core.case import Case, CaseFile
+from kernelproof.core.case import Case
 from kernelproof.core.results import BackendInfo, Finding, Result, Run, Status, in_order, status_of
+from kernelproof.reference.oracle.expectation import Expectation
+from kernelproof.reference.registry import get_op
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1">|`@all`\x1b[31m\x00]]>\ud800\n# é'
+
+
+def witness_of(case, got=None, before=()):
+    op = get_op(case.op)
+    return Expectation.of(op, op.complete(case)).witness(got, before)
 
 
 def wrong_add(shape=(1,), **fields):
@@ -14,7 +21,7 @@ def wrong_add(shape=(1,), **fields):
     ones = np.ones(shape, "float32")
     got = 2 * ones
     got.flat[-1] = 7
-    witness = CaseFile(Case("Add", {"a": ones, "b": ones}), (2 * ones,), (got,))
+    witness = witness_of(Case("Add", {"a": ones, "b": ones}), [got])
     return Finding(
         **{"kind": "value", "op": "Add", "message": "wrong value"} | fields, witness=witness
     )

@@ -11,7 +11,7 @@ import pytest
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.core.tensors import as_tensor, to_bytes
 from kernelproof.reference.cases.generation import generate
-from kernelproof.reference.oracle.judge import judge, refusal_note
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -59,10 +59,10 @@ def hold_to_tensorflow(name, call):
         except NoAnswer:
             continue
         except (tf.errors.OpError, ValueError) as error:
-            if refusal_note(expected):
+            if any(part.may_raise for output in expected for part in output.open):
                 continue
             pytest.fail(f"TensorFlow refuses {_outline(case)}: {error}")
-        mismatch = judge(op, case, LIBRARY, expected, got).mismatch
+        mismatch = Expectation(op, case, LIBRARY, expected).judge(got).mismatch
         assert mismatch is None, f"{_outline(case)}: {mismatch.message}"
         compared += 1
     assert compared >= EXAMPLES / 2

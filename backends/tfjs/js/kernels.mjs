@@ -2,7 +2,7 @@
 
 import {callPublicOp} from './legacy.mjs';
 import {implementsMethod} from './methods.mjs';
-import {HostTensor} from './wire.mjs';
+import {HostTensor} from '../../js/wire.mjs';
 
 // Kernels that take a list of tensors under one name, beside their other inputs.
 const LIST_INPUT = {RaggedGather: 'paramsNestedSplits', RaggedTensorToTensor: 'rowPartitionTensors'};

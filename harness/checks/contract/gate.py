@@ -1,16 +1,13 @@
 """The contract as a gate: what a check yields instead of running on a broken backend."""
 
 from dataclasses import replace
-from weakref import WeakSet
 
-from ....core.errors import one_line
 from ....core.results import Result, Status
+from ....core.text import one_line
 from ....reference.op import family_of
 from ...session import Session
 from ...workers.runner import Runner
 from .rules import SUITE, applies, blocking_break, is_blocked
-
-_explained: WeakSet[Runner] = WeakSet()
 
 
 class Blocked(Exception):
@@ -19,11 +16,11 @@ class Blocked(Exception):
 
 
 def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> None:
-    """Raises Blocked. The cause is one finding: on its rule's row, else the first blocked."""
+    """Raise Blocked if the contract is broken. Its rule's row has the cause, or else the first."""
     if not (cause := blocking_break(session, runner)):
         return
     if suite == SUITE:
-        _explained.add(runner)
+        runner.block_explained = True
         if not is_blocked(subject, cause):
             return
         if not applies(runner, subject):
@@ -32,7 +29,7 @@ def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> Non
         raise Blocked(None)
     message = f"it breaks the contract ({cause.subject}): {cause.findings[0].message}"
     result = Result(suite, runner.name, subject, Status.BLOCKED, message=one_line(message, 200))
-    if runner not in _explained:
-        _explained.add(runner)
+    if not runner.block_explained:
+        runner.block_explained = True
         result = replace(result, findings=cause.findings)
     raise Blocked(result)

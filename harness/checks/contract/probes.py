@@ -1,4 +1,4 @@
-"""The rules that run something. Each yields its trials, and none if it doesn't apply."""
+"""The rules that run something. Each yields its probes, and none if it doesn't apply."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from ....core.mismatch import Mismatch
 from ....reference.cases.traits import DTYPE
 from ....reference.op import Op
 from ....reference.registry import all_ops
-from ...search.attempt import Outcome, Prepared, attempt
+from ...search.attempt import Outcome, attempt
+from ...search.subject import OpSubject
 from ...session import Session
-from ...workers import memory_tasks as memory
-from ...workers.inspection import Inspection
+from ...workers import memory_tasks
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 
@@ -26,9 +26,9 @@ _SAMPLE_OPS = 4
 
 
 @dataclass(frozen=True)
-class Trial:
+class Probe:
     problem: str | None
-    trait: str | None = None  # tells it from the rule's other trials, for the baseline
+    trait: str | None = None  # tells it from the rule's other probes, for the baseline
     failure: Outcome | None = None  # the case at fault, if there is one
 
 
@@ -36,52 +36,55 @@ class Trial:
 class Probes:
     session: Session
     runner: Runner
-    inspection: Inspection
 
-    def round_trip(self) -> Iterator[Trial]:
+    def round_trip(self) -> Iterator[Probe]:
         identity = self._identity()
-        if not self.inspection.has_device_memory and not identity:
+        if not self.runner.inspection.has_device_memory and not identity:
             return
-        samples = memory.NARROW_SAMPLES if self.runner.model.storage else memory.SAMPLES
+        samples = (
+            memory_tasks.NARROW_SAMPLES if self.runner.numerics.storage else memory_tasks.SAMPLES
+        )
         for dtype, sent in samples.items():
             case = None
-            if identity and not self.inspection.has_device_memory:
+            if identity and not self.runner.inspection.has_device_memory:
                 if dtype not in identity.dtypes:
                     continue
                 inputs = {identity.signature.inputs[0].name: sent}
                 case = identity.complete(Case(identity.name, inputs, {}))
-            for problem in self._task(memory.round_trip, sent, case):
+            for problem in self._task(memory_tasks.round_trip, sent, case):
                 message = problem and f"{dtype} data does not survive a round trip: {problem}"
-                yield Trial(message, f"{DTYPE}={dtype}")
+                yield Probe(message, f"{DTYPE}={dtype}")
 
-    def reference_counts(self) -> Iterator[Trial]:
-        aliasing = [op for op in memory.ALIASING if op in self.runner.description.ops]
+    def reference_counts(self) -> Iterator[Probe]:
+        aliasing = [op for op in memory_tasks.ALIASING if op in self.runner.description.ops]
         for holder in ("retain", *aliasing):
-            for problem in self._task(memory.outlive_source, holder):
-                yield Trial(problem, f"holder={holder}")
+            for problem in self._task(memory_tasks.outlive_source, holder):
+                yield Probe(problem, f"holder={holder}")
 
-    def live_buffers(self) -> Iterator[Trial]:
-        """A leak that only some ops have is the ops suite's to report."""
-        if self.inspection.has_device_memory:
-            for problem in self._task(memory.upload_and_release):
-                yield Trial(problem)
+    def live_buffers(self) -> Iterator[Probe]:
+        """Probe for a leak in every call. One that only some ops have is the ops suite's."""
+        if self.runner.inspection.has_device_memory:
+            for problem in self._task(memory_tasks.upload_and_release):
+                yield Probe(problem)
                 if problem:
                     return
-        outcomes = (attempt(self.runner, next(_ordinary_cases(op))) for op in self._sample_ops())
+        outcomes = (
+            attempt(self.runner, next(self._ordinary_cases(op))) for op in self._sample_ops()
+        )
         ran = [outcome for outcome in outcomes if outcome.answer.outputs is not None]
         if ran and all(outcome.answer.leaked for outcome in ran):
             ops = ", ".join(outcome.case.op for outcome in ran)
-            yield Trial(f"live buffers grow with each call of every op tried ({ops})", None, ran[0])
+            yield Probe(f"live buffers grow with each call of every op tried ({ops})", None, ran[0])
         elif ran:
-            yield Trial(None)
+            yield Probe(None)
 
-    def ops_run(self) -> Iterator[Trial]:
-        for op in self._declared(self.session.ops):
+    def ops_run(self) -> Iterator[Probe]:
+        for op in self._implemented(self.session.ops):
             failures: list[Outcome] = []
-            for prepared in islice(_ordinary_cases(op), _TRIES):
-                outcome = attempt(self.runner, prepared)
+            for subject in islice(self._ordinary_cases(op), _TRIES):
+                outcome = attempt(self.runner, subject)
                 if outcome.answer.outputs is not None or _kind(outcome.answer.mismatch) == "value":
-                    yield Trial(None, f"op={op.name}")
+                    yield Probe(None, f"op={op.name}")
                     break
                 if outcome.mismatch:
                     failures.append(outcome)
@@ -93,24 +96,26 @@ class Probes:
                 if failures:
                     yield _never_runs(failures)
 
-    def error_recovery(self) -> Iterator[Trial]:
-        outcomes = (attempt(self.runner, next(_ordinary_cases(op))) for op in self._sample_ops())
-        if not (good := next((o.prepared for o in outcomes if o.judged and not o.mismatch), None)):
+    def error_recovery(self) -> Iterator[Probe]:
+        outcomes = (
+            attempt(self.runner, next(self._ordinary_cases(op))) for op in self._sample_ops()
+        )
+        if not (good := next((o.subject for o in outcomes if o.judged and not o.mismatch), None)):
             return
         try:
             for bad in self._bad_calls(good.case):
                 (answer,) = self.runner.answers([bad])
-                # No backend has to check its arguments, so only a clean error starts a trial.
+                # No backend has to check its arguments, so only a clean error starts a probe.
                 if answer.fatal or answer.outputs is not None:
                     self.runner.reset()
                 else:
-                    yield Trial(problem := self._poisoning(good, bad))
+                    yield Probe(problem := self._poisoning(good, bad))
                     if problem:
                         return
         finally:
             self.runner.reset()  # whatever those calls left must not be blamed on an op
 
-    def _poisoning(self, good: Prepared, bad: Case) -> str | None:
+    def _poisoning(self, good: OpSubject, bad: Case) -> str | None:
         def fails_after(before: Case) -> Mismatch | None:
             self.runner.reset()
             return attempt(self.runner, good, [good.case, before]).mismatch
@@ -129,16 +134,26 @@ class Probes:
             shapes = {"a": (2,), "b": (3,)}
             yield good.with_inputs({name: np.ones(s, np.float32) for name, s in shapes.items()})
 
+    def _ordinary_cases(self, op: Op) -> Iterator[OpSubject]:
+        """Yield the first boundary case, which mostly suffices; then others, the plainest first."""
+        from ....reference.cases.generation import generate  # Hypothesis is slow to import
+
+        drawn = islice(generate(op, 2 * _POOL, 0), _POOL)
+        cases = (OpSubject(op, case, self.runner.numerics) for case in drawn)
+        yield next(cases)
+        by_traits = {subject.traits: subject for subject in cases if "empty" not in subject.traits}
+        yield from sorted(by_traits.values(), key=lambda s: (len(s.traits), s.case.size))
+
     def _identity(self) -> Op | None:
-        ops = self._declared(all_ops().values())
+        ops = self._implemented(all_ops().values())
         return next((op for op in ops if op.name.rpartition(".")[2] == "Identity"), None)
 
-    def _declared(self, ops: Iterable[Op]) -> list[Op]:
+    def _implemented(self, ops: Iterable[Op]) -> list[Op]:
         return [op for op in ops if op.name in self.runner.description.ops]
 
     def _sample_ops(self) -> list[Op]:
-        """A few of the selected ops, Add first."""
-        selected = self._declared(self.session.ops)
+        """Return a few of the selected ops, Add first."""
+        selected = self._implemented(self.session.ops)
         return sorted(selected, key=lambda op: op.name != "Add")[:_SAMPLE_OPS]
 
     def _task(self, task: Callable[..., Iterator[str | None]], *args: Any) -> list[str | None]:
@@ -152,19 +167,9 @@ def _kind(mismatch: Mismatch | None) -> str:
     return mismatch.kind if mismatch else ""
 
 
-def _never_runs(failures: list[Outcome]) -> Trial:
+def _never_runs(failures: list[Outcome]) -> Probe:
     first = failures[0]
     assert first.mismatch
     op = first.case.op
     message = f"it declares {op}, and no ordinary case of it runs: {first.mismatch.message}"
-    return Trial(message, f"op={op}", first)
-
-
-def _ordinary_cases(op: Op) -> Iterator[Prepared]:
-    """The first boundary case, which mostly suffices; then the others, the plainest first."""
-    from ....reference.cases.generation import generate  # Hypothesis is slow to import
-
-    cases = (Prepared(op, case) for case in islice(generate(op, 2 * _POOL, 0), _POOL))
-    yield next(cases)
-    by_traits = {prepared.traits: prepared for prepared in cases if "empty" not in prepared.traits}
-    yield from sorted(by_traits.values(), key=lambda p: (len(p.traits), p.case.size))
+    return Probe(message, f"op={op}", first)

@@ -1,286 +1,228 @@
 """One model on one backend: does it load, does it warm up, is it right, and which node is not?"""
 
-from collections import Counter
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self
-from weakref import WeakSet
 
-from ....backends.base import ModelSupport
 from ....core.mismatch import Mismatch
 from ....core.results import Finding, Result, Status, status_of
-from ....models.inputs import another, zeros_like
+from ....core.text import first_few, joined
+from ....models.inputs import zeros_like
 from ....models.model import Tensors
-from ....models.source import UNOPTIMIZED
+from ....reference.bounds.storage import OVERFLOW_REASONS
 from ...session import Session
-from ...workers import model_tasks as tasks
+from ...workers.model_tasks import Failed
 from ...workers.runner import Runner
-from ...workers.worker import WorkerLost
-from . import warmup
+from ..sweep import sweep
+from . import half, warmup
 from .envelope import DESCRIPTION, Comparison
+from .needs import needs_of
 from .nodes import NodeJudge
-from .phases import Exercise, exercise
-from .reference_run import NONSENSE, ModelCase
-from .warmup import COLD, REAL, RELOADS, SECOND, ZEROS
+from .phases import Exercise
+from .reference_run import ModelCase
+from .runs import ModelRuns
+from .sweep import ModelTarget
+from .warmup import COLD, REAL, ZEROS
 
-_NAMED = 5  # nodes, in a message
-_USED: WeakSet[Runner] = WeakSet()  # whose worker may have run a model
+_NAMED = 5  # nodes or outputs, in a message
+_OPTIMIZED = "only under graph optimisation: "
+_SENSITIVE = "every node is within its bound, but the model amplifies their differences: "
+_SEE_WARMUP = "its nodes were judged with nothing injected; the injections struck in its warm-up"
+
+
+@dataclass
+class _Evidence:
+    """What a row is made from."""
+
+    ran: Exercise
+    comparison: Comparison | None = None
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    judged: bool = True
 
 
 class ModelCheck:
-    """Each method gives one row of the results. They share the runs that they have in common."""
+    """Gives the rows of one model on one backend, from the runs that they have in common."""
 
     def __init__(self, session: Session, runner: Runner, case: ModelCase) -> None:
-        self._first = runner not in _USED
-        _USED.add(runner)
         self._session = session
         self._runner = runner
         self._case = case
-        self._warm: Exercise | None = None
-        self._judged: Result | None = None
+        self._runs = ModelRuns(runner, case)
+        self._known_nodes: dict[str, Finding] = {}  # by kind, if `judge` found nothing new
 
     @classmethod
     def of(cls, session: Session, runner: Runner, case: ModelCase) -> Self | None:
-        """None if the model has no form in ops that the backend speaks."""
+        """Return the check; None if the model has no form in ops that the backend speaks."""
         spoken = case.for_families(runner.families)
         return cls(session, runner, spoken) if spoken else None
 
     def both(self) -> tuple[Result, Result]:
-        """The rows of the models and warmup suites, with the warm-up in the freshest worker."""
-        if not self._preflight("warmup", reported=False):
-            self._warm_up()
-        return self.judge(), self.warmup()
+        """Return the models row and the warmup row, with the warm-up in the freshest worker."""
+        if self._obstacle("warmup"):
+            return self.judge(), self.warmup()
+        self._runs.warm_up()
+        judged = self._judge()
+        if self._runner.injections and judged.status.judged:
+            judged = replace(judged, message=joined(judged.message, _SEE_WARMUP))
+        return judged, self.warmup()
 
-    def quick(self) -> Result:
+    def quick(self) -> tuple[Result, Comparison | None]:
         """Load, warm up and judge end to end, with no run node by node."""
-        if refused := self._preflight("warmup", reported=True):
-            return refused
-        warm = self._warm_up(reloads=0)
-        findings = self._warmup_findings(warm, None)
-        comparison = self._compare(warm.outputs(REAL))
-        if comparison and comparison.mismatch:
-            findings.append(_end_to_end(comparison.mismatch))
-        judged = bool(comparison and comparison.judged)
-        return self._row("warmup", warm, findings, warmup.leaks(warm)[1], comparison, judged=judged)
+        if refused := self._obstacle("warmup", reported=True):
+            return refused, None
+        seen = self._warm_evidence(self._runs.warm_up(reloads=0), None)
+        seen.comparison = comparison = self._runs.compare(seen.ran.outputs(REAL))
+        seen.judged = bool(comparison and comparison.judged)
+        if comparison and comparison.mismatch and not self._overflow:
+            seen.findings.append(_end_to_end(comparison.mismatch))
+        self._add_overflow(seen)
+        return self._swept(self._row("warmup", seen), seen.ran, until_failure=True), comparison
 
     def warmup(self) -> Result:
-        if refused := self._preflight("warmup", reported=False):
+        if refused := self._obstacle("warmup"):
             return refused
-        warm = self._warm_up()
-        findings = self._warmup_findings(warm, None if warm.failure else self._cold)
-        causes = {f.kind: f for f in self._judged.findings if f.node} if self._judged else {}
-        if self._judged and self._judged.status is Status.KNOWN:
-            findings = [_known_as(f, causes.get(f.kind)) for f in findings]
-        return self._row("warmup", warm, findings, warmup.leaks(warm)[1], None)
+        warm = self._runs.warm_up()
+        seen = self._warm_evidence(warm, None if warm.failure else self._runs.cold)
+        seen.findings = [f.known_as(self._known_nodes.get(f.kind)) for f in seen.findings]
+        return self._swept(self._row("warmup", seen), warm)
 
     def judge(self) -> Result:
-        if refused := self._preflight("models", reported=True):
-            return refused
-        cold = self._cold
-        got = cold.outputs(COLD)
-        comparison = self._compare(got)
-        natively = self._support.native and got is not None
-        nodes = NodeJudge(
-            self._runner,
-            self._session.baseline,
-            self._support.outside_kernels,
-            ran_natively=natively,
+        return self._obstacle("models", reported=True) or self._swept(
+            self._judge(), self._runs.cold
         )
-        stepwise = self._node_by_node(nodes) if self._support.node_by_node else None
-        findings, notes = list(nodes.findings.values()), list(nodes.notes.values())
-        remarks = []
-        if cold.declined and nodes.declined and not self._may_decline(cold):
-            findings += nodes.refusals()
-        elif cold.failure and not _explained(cold.failure, findings):
-            findings += [] if self._may_decline(cold) else [cold.failure]
-        if got and comparison and (mismatch := comparison.mismatch):
-            if any(finding.kind != "leak" for finding in findings):
-                remarks.append(f"end to end: {mismatch.message}")
-            elif stepwise and not self._compare_with(got, stepwise).mismatch:
-                # Every node is within its bound, and the model gives what its nodes give.
-                notes.append(replace(_end_to_end(mismatch), message=_SENSITIVE + mismatch.message))
-            else:
-                findings.append(_end_to_end(mismatch))
-        if (
-            findings
-            and stepwise
-            and not nodes.findings
-            and not cold.declined
-            and self._is_right_unoptimized()
-        ):
-            findings = [replace(f, message=_OPTIMIZED + f.message) for f in findings]
-            remarks.append("it passes with graph optimisation off")
-        if self._support.node_by_node and stepwise is None:
-            remarks.append("some nodes were not reached")
-        judged = bool(comparison and (comparison.judged or (stepwise and nodes.rows)))
-        row = self._row("models", cold, findings, notes, comparison, remarks, judged=judged)
-        counts = nodes.counts
-        self._judged = replace(
-            row,
-            cases=row.cases + counts["cases"],
-            declined=dict(Counter(f.message for f in nodes.declined.values()).most_common(8)),
-            skipped=counts["skipped"],
-            on_host=counts["on_host"],
-            elements=counts["elements"],
-            unjudged=counts["unjudged"],
-            worst=nodes.worst,
-            details={**row.details, "nodes": list(nodes.rows.values())},
-        )
-        return self._judged
 
-    def _is_right_unoptimized(self) -> bool:
-        """End to end, on a backend that can load the model with graph optimisation off."""
-        case, source = self._case, self._case.model.source
-        source = replace(source, format=source.format + UNOPTIMIZED)
-        if isinstance(asked := self._ask(source.format), tasks.Failed) or not asked.native:
-            return False
-        self._runner.reset()
-        ran = exercise(self._runner, case, {COLD: case.feeds}, native=True, source=source)
-        comparison = self._compare(ran.outputs(COLD))
-        return bool(comparison and comparison.judged and not (comparison.mismatch or ran.failure))
+    def _judge(self) -> Result:
+        """Judge a cold run end to end, and then the model node by node."""
+        support, cold = self._runs.support, self._runs.cold
+        row = Result("models", self._runner.name, self._case.subject, Status.PASS)
+        natively = support.native and cold.outputs(COLD) is not None
+        covering = partial(self._session.baseline.covering, row)
+        nodes = NodeJudge(self._runner, covering, support.outside_kernels, ran_natively=natively)
+        stepwise = nodes.walk(self._case) if support.node_by_node else None
+        row = self._row("models", self._cold_evidence(nodes, stepwise))
+        if row.status is Status.KNOWN:
+            self._known_nodes = {finding.kind: finding for finding in row.findings if finding.node}
+        settings, failed = self._session.settings, row.status is not Status.PASS
+        needs = needs_of(self._runner, settings, self._case, cold, support.native, failed=failed)
+        return nodes.added_to(row, needs=needs)
+
+    def _cold_evidence(self, nodes: NodeJudge, stepwise: Tensors | None) -> _Evidence:
+        cold = self._runs.cold
+        comparison = self._runs.compare(got := cold.outputs(COLD))
+        explained = OVERFLOW_REASONS if self._overflow else ()
+        notes = [note for (_, reason), note in nodes.notes.items() if reason not in explained]
+        seen = _Evidence(cold, comparison, list(nodes.findings.values()), notes)
+        if cold.declined and nodes.declined and not self._may_decline(cold):
+            seen.findings += nodes.refusals()
+        elif cold.failure and not _follows_from(cold.failure, seen.findings):
+            seen.findings += [] if self._may_decline(cold) else [cold.failure]
+        if comparison and (mismatch := comparison.mismatch):
+            from_nodes = self._runs.compare(got, stepwise) if stepwise else None
+            if any(finding.kind != "leak" for finding in seen.findings):
+                seen.remarks.append(f"end to end: {mismatch.message}")
+            elif self._overflow:
+                pass  # that is the finding
+            elif from_nodes and not from_nodes.mismatch:
+                seen.notes.append(Finding(mismatch.kind, None, _SENSITIVE + mismatch.message))
+            else:
+                seen.findings.append(_end_to_end(mismatch))
+        nodes_are_right = stepwise and not nodes.findings and not cold.declined
+        if seen.findings and nodes_are_right and self._runs.is_right_unoptimized():
+            seen.findings = [replace(f, message=_OPTIMIZED + f.message) for f in seen.findings]
+            seen.remarks.append("it passes with graph optimisation off")
+        if self._runs.support.node_by_node and stepwise is None:
+            seen.remarks.append("some nodes were not reached")
+        seen.judged = bool(comparison and (comparison.judged or (stepwise and nodes.rows)))
+        self._add_overflow(seen)
+        return seen
+
+    def _warm_evidence(self, warm: Exercise, cold: Exercise | None) -> _Evidence:
+        leaks, notes = warmup.leaks(warm)
+        findings = [warm.failure] if warm.failure and not self._may_decline(warm) else []
+        findings += warmup.state_findings(self._case, self._runner.numerics, warm, cold)
+        findings += warmup.slowness(warm, self._session.settings.warmup_budget)
+        return _Evidence(warm, None, findings + leaks, notes)
 
     @cached_property
-    def _asked(self) -> ModelSupport | tasks.Failed:
-        return self._ask(self._case.model.source.format)
+    def _overflow(self) -> Finding | None:
+        """The first node to leave the range of the device's storage, if that is narrow."""
+        narrow = self._runner.numerics.storage
+        return half.first_overflow(self._case.model, self._case.feeds) if narrow else None
 
-    def _ask(self, model_format: str) -> ModelSupport | tasks.Failed:
-        needs = frozenset(self._case.trace.needs)
-        try:
-            (answer,) = self._runner.stream(tasks.support, model_format, needs)
-        except WorkerLost as lost:
-            return tasks.Failed(Mismatch(lost.kind, str(lost)))
-        return answer
+    def _add_overflow(self, seen: _Evidence) -> None:
+        """Add an overflow as a note, or as a finding if it changes the model's answer."""
+        if (overflow := self._overflow) and seen.comparison and seen.comparison.mismatch:
+            message = f"{overflow.message}; end to end: {seen.comparison.mismatch.message}"
+            seen.findings.insert(0, replace(overflow, message=message))
+        elif overflow:
+            seen.notes.insert(0, overflow)
 
-    @property
-    def _support(self) -> ModelSupport:
-        assert isinstance(self._asked, ModelSupport)
-        return self._asked
-
-    def _preflight(self, suite: str, *, reported: bool) -> Result | None:
-        """The row, if the backend cannot even try. `reported` gives it the findings."""
+    def _obstacle(self, suite: str, *, reported: bool = False) -> Result | None:
+        """Return the row if the backend cannot even try. `reported` gives it the findings."""
         row = Result(suite, self._runner.name, self._case.subject, Status.MISSING)
-        if isinstance(asked := self._asked, tasks.Failed):
+        if isinstance(asked := self._runs.preflight, Failed):
             message = f"during preflight: {asked.mismatch.message}"
             found: tuple[Finding, ...] = (Finding(asked.mismatch.kind, None, message),)
             return replace(row, status=Status.FAIL, findings=found)
         if asked.missing:
-            needs = {op: self._case.trace.needs[op] for op in sorted(asked.missing)}
+            needs = {op: self._case.trace.nodes_by_op[op] for op in sorted(asked.missing)}
             row = replace(row, message=f"it has no kernel for {', '.join(needs)}")
             if reported and self._case.shipped:
-                found = tuple(_missing(op, nodes) for op, nodes in needs.items())
+                found = tuple(_missing_kernel(op, nodes) for op, nodes in needs.items())
                 row = replace(row, status=Status.FAIL, findings=found, details={"missing": needs})
             return self._session.baseline.excuse(row)
         if not asked.native and not asked.node_by_node:
             return replace(row, status=Status.UNCOVERED, message=asked.remark)
         return None
 
-    def _warm_up(self, reloads: int = RELOADS) -> Exercise:
-        if self._warm is None:
-            feeds = self._case.feeds
-            runs = {ZEROS: zeros_like(feeds), REAL: feeds, SECOND: another(feeds)}
-            self._warm = self._exercise(runs, reloads)
-            while (phase := self._warm.failed_in) in runs and not self._valid(runs[phase]):
-                runs[phase] = feeds  # the model itself refuses those inputs
-                self._warm = self._exercise(runs, reloads)
-        return self._warm
-
     def _may_decline(self, ran: Exercise) -> bool:
         case = self._case
         return ran.declined and (not case.shipped or (ran.by_profile and not case.strict))
 
-    def _valid(self, feeds: Tensors) -> bool:
-        return feeds is self._case.feeds or self._case.reference(feeds) is not None
-
-    @cached_property
-    def _cold(self) -> Exercise:
-        warm = self._warm
-        if warm and warm.failure and warm.failure.kind == "timeout" and not warm.first(REAL):
-            return Exercise([], warm.failure, warm.failed_in)  # it would only hang again
-        return self._exercise({COLD: self._case.feeds})
-
-    def _exercise(self, runs: dict[str, Tensors], reloads: int = 0) -> Exercise:
-        if self._case.shipped and (self._warm or self._runner.history or not self._first):
-            self._runner.reset()
-        return exercise(
-            self._runner, self._case, runs, native=self._support.native, reloads=reloads
-        )
-
-    def _warmup_findings(self, warm: Exercise, cold: Exercise | None) -> list[Finding]:
-        budget = self._session.settings.warmup_budget
-        findings = [
-            *warmup.state_findings(self._case, self._runner.model, warm, cold),
-            *warmup.slowness(warm, budget),
-            *warmup.leaks(warm)[0],
-        ]
-        if warm.failure and not self._may_decline(warm):
-            findings.insert(0, warm.failure)
-        return findings
-
-    def _node_by_node(self, nodes: NodeJudge) -> Tensors | None:
-        try:
-            return self._case.model.evaluate(nodes, self._case.feeds, lambda: nodes.given_up)
-        except NONSENSE:
-            if not nodes.notes:
-                raise
-            return None  # a value that an op leaves open has led to an invalid call
-
-    def _compare(self, got: Tensors | None) -> Comparison | None:
-        return None if got is None else self._compare_with(got, None)
-
-    def _compare_with(self, got: Tensors, against: Tensors | None) -> Comparison:
-        return self._case.envelope(self._runner.model).compare(got, against)
-
-    def _row(
-        self,
-        suite: str,
-        ran: Exercise,
-        findings: list[Finding],
-        notes: list[Finding],
-        comparison: Comparison | None,
-        remarks: list[str] | None = None,
-        *,
-        judged: bool = True,
-    ) -> Result:
-        details: dict[str, Any] = warmup.measurements(self._warm or ran)
+    def _row(self, suite: str, seen: _Evidence) -> Result:
+        ran, findings = seen.ran, tuple(seen.findings)
+        details: dict[str, Any] = warmup.measurements(self._runs.warm or ran)
         details["inputs"] = {name: list(x.shape) for name, x in self._case.feeds.items()}
-        remarks = [*(remarks or ()), self._support.remark]
-        if comparison:
-            details["end_to_end"] = {"tolerance": DESCRIPTION}
+        excused = ran.failure.message if ran.failure and not findings else ""
+        remarks = [excused, *seen.remarks, self._runs.support.remark]
+        if comparison := seen.comparison:
+            narrow = f", {half.DESCRIPTION}" if self._runner.numerics.storage else ""
+            details["end_to_end"] = {"tolerance": DESCRIPTION + narrow}
             if comparison.judged:
                 details["end_to_end"]["worst"] = round(comparison.worst, 4)
             if unsure := comparison.inconclusive:
                 details["end_to_end"]["inconclusive"] = unsure
-                remarks.append(
-                    f"inconclusive end to end, as rounding changes them: {_some(unsure)}"
-                )
-        if ran.failure and not findings:
-            remarks.insert(0, ran.failure.message)
-        row = Result(
-            suite,
-            self._runner.name,
-            self._case.subject,
-            status_of(tuple(findings), judged=judged and not ran.failure),
-            sum(event.outputs is not None for event in ran.finished),
-            tuple(findings),
-            tuple(notes),
-            message="; ".join(filter(None, remarks)),
-            details=details,
-        )
+                names = first_few(unsure, _NAMED)
+                remarks.append(f"inconclusive end to end, as rounding changes them: {names}")
+        status = status_of(findings, judged=seen.judged and not ran.failure)
+        runs = sum(event.outputs is not None for event in ran.finished)
+        row = Result(suite, self._runner.name, self._case.subject, status, runs, findings)
+        row = replace(row, notes=tuple(seen.notes), message=joined(*remarks), details=details)
         return self._session.baseline.excuse(row)
 
+    def _swept(self, row: Result, ran: Exercise, *, until_failure: bool = False) -> Result:
+        """Return the row with what the profile's injections do to the phases of `ran`."""
+        runner, case = self._runner, self._case
+        if not runner.injections:
+            return row
+        if ran.failure:
+            remark = "nothing was injected, as it fails without that"
+            return replace(row, message=joined(row.message, remark))
+        runs = {COLD: case.feeds}
+        if ran is self._runs.warm:
+            zeros = zeros_like(case.feeds)
+            runs = {ZEROS: zeros if case.takes(zeros) else case.feeds, REAL: case.feeds}
+        target = ModelTarget(runner, case, runs, self._runs.support.native, case.strict)
+        return self._session.baseline.excuse(
+            sweep(runner, target, row, until_failure=until_failure)
+        )
 
-_OPTIMIZED = "only under graph optimisation: "
-_SENSITIVE = "every node is within its bound, but the model amplifies their differences: "
 
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {rest} more" if rest > 0 else "")
-
-
-def _missing(op: str, nodes: list[str]) -> Finding:
+def _missing_kernel(op: str, nodes: list[str]) -> Finding:
     need = "the node" if len(nodes) == 1 else f"{len(nodes)} nodes:"
-    message = f"it has no kernel for {op}, needed by {need} {_some(nodes)}"
+    message = f"it has no kernel for {op}, needed by {need} {first_few(nodes, _NAMED)}"
     return Finding("missing", op, message, nodes[0], count=len(nodes))
 
 
@@ -288,12 +230,8 @@ def _end_to_end(mismatch: Mismatch) -> Finding:
     return Finding(mismatch.kind, None, f"end to end: {mismatch.message}")
 
 
-def _explained(failure: Finding, by_node: list[Finding]) -> bool:
-    """A wrong shape or index from one node can make a later one raise, or be malformed."""
+def _follows_from(failure: Finding, by_node: list[Finding]) -> bool:
+    """Say whether a node explains it: a wrong shape or index can make a later node raise."""
     if failure.kind in ("error", "value"):
         return any(finding.kind != "leak" for finding in by_node)
     return any(finding.kind == failure.kind for finding in by_node)
-
-
-def _known_as(finding: Finding, cause: Finding | None) -> Finding:
-    return replace(finding, known=True, reason=cause.reason, link=cause.link) if cause else finding

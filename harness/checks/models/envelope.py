@@ -42,9 +42,9 @@ class Perturbed(Machine):
         op = get_op(case.op)
         outputs = op.expect_unvetted(case, self._numerics)
         with np.errstate(all="ignore"):
-            return [self._disturbed(output, op.bound.startswith("a sum")) for output in outputs]
+            return [self._with_noise(output, op.summed) for output in outputs]
 
-    def _disturbed(self, output: Bounded, summed: bool) -> Array:
+    def _with_noise(self, output: Bounded, summed: bool) -> Array:
         result = output.rounded()
         if dtype_of(result).is_inexact and result.size and np.any(output.error):
             noise = self._rng.random(result.shape, np.float32) * (2 * GAIN) - GAIN
@@ -77,7 +77,7 @@ class Comparison:
 
 
 class Envelope:
-    """`others` are the outputs of the perturbed runs; None for one that could not finish."""
+    """The tolerance of each output, from the perturbed runs `others`; None if one didn't finish."""
 
     def __init__(self, outputs: Tensors, others: Sequence[Tensors | None]) -> None:
         self.outputs = outputs
@@ -90,7 +90,7 @@ class Envelope:
         self._dense = {name for name in outputs if all(r and _is_dense(r[name]) for r in runs)}
 
     def compare(self, got: Tensors, against: Tensors | None = None) -> Comparison:
-        """With the reference's outputs, unless others are given."""
+        """Compare with the reference's outputs, unless others are given."""
         comparison = Comparison()
         for name, want in (against or self.outputs).items():
             have, tolerance, problem = got[name], self.tolerances[name], None
@@ -114,7 +114,7 @@ class Envelope:
         return comparison
 
     def tells_apart(self, first: Tensors, second: Tensors) -> bool:
-        """Whether no correct backend could give one and the same answer for both."""
+        """Say whether no correct backend could give one and the same answer for both."""
         if (comparison := self.compare(first, second)).mismatch:
             return True
         pairs = ((first[n], second[n]) for n in comparison.inconclusive if n in self._dense)
@@ -134,7 +134,7 @@ def _is_blank(x: Array) -> bool:
 
 
 def _tolerance(value: Array, others: Sequence[object]) -> float | None:
-    """None if the runs disagree on something discrete."""
+    """Return one output's tolerance; None if the runs disagree on something discrete."""
     spread, finite = 0.0, None
     for other in others:
         if not isinstance(other, np.ndarray) or other.shape != value.shape:

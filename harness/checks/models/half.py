@@ -19,13 +19,14 @@ _STEPS = 2**11  # in a binade's worth of frexp's fraction
 
 
 class StoredAsHalf(Perturbed):
-    """Truncation is biased, and adds up over layers as noise doesn't, so each run has a direction.
+    """The perturbed reference, with every tensor rounded to float16's precision.
 
+    Truncation is biased, and adds up over layers as noise doesn't, so each run has a direction.
     The range stays that of float32: an overflow is an error to report, not one to tolerate.
     """
 
     def __init__(self, numerics: NumericModel, rng: np.random.Generator, run: int) -> None:
-        super().__init__(numerics, rng)
+        super().__init__(replace(numerics, storage=None), rng)  # the rounding is done here
         self._direction = ("down", "up", "random")[run % 3]
 
     def run(self, case: Case) -> Sequence[Tensor]:
@@ -63,15 +64,7 @@ class _Watcher(Machine):
 
 
 def first_overflow(model: Model, feeds: Tensors) -> Finding | None:
-    """By the reference's own values, so that it doesn't depend on how a device overflows."""
+    """Return the first node whose values in the reference are past float16's range, if any."""
     watcher = _Watcher()
     model.evaluate(watcher, feeds, lambda: watcher.found is not None)
     return watcher.found
-
-
-def with_effect(overflow: Finding, effect: str) -> Finding:
-    return replace(overflow, message=f"{overflow.message}; end to end: {effect}")
-
-
-def follows_from_overflow(note: Finding) -> bool:
-    return OVERFLOW in note.message

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from ....backends.emulation.needs import Needs
+from ....backends.capabilities import Needs
 from ....core.errors import Unavailable
 from ....core.settings.options import Settings
 from ...workers.runner import Runner
@@ -19,31 +19,34 @@ def needs_of(
     settings: Settings,
     case: ModelCase,
     ran: Exercise,
-    *,
     native: bool,
+    *,
     failed: bool,
 ) -> dict[str, Any]:
     emulated = runner.description.emulated
-    needs, source = _measured(ran), "measured"
+    needs, source = _measured_needs(ran), "measured"
     if failed and emulated and _CAPACITY.intersection(emulated.applied):
         # A run that met a limit has shown only what it got.
-        needs, source = _unrestricted(runner, settings, case, native), "measured with no profile"
+        needs, source = (
+            _needs_with_no_profile(runner, settings, case, native),
+            "measured with no profile",
+        )
     if needs is None:
         trace = case.trace
         needs, source = Needs(trace.peak_bytes, trace.largest_bytes, None), "from the graph"
     return {**asdict(needs), "source": source, "limits": _limits(runner)}
 
 
-def _measured(ran: Exercise) -> Needs | None:
+def _measured_needs(ran: Exercise) -> Needs | None:
     return None if ran.failure else next((e.needs for e in ran.finished[::-1] if e.needs), None)
 
 
-def _unrestricted(
+def _needs_with_no_profile(
     runner: Runner, settings: Settings, case: ModelCase, native: bool
 ) -> Needs | None:
     free = Runner(replace(runner.spec, profile=None), settings)
     try:
-        return _measured(exercise(free, case, {COLD: case.feeds}, native=native))
+        return _measured_needs(exercise(free, case, {COLD: case.feeds}, native=native))
     except Unavailable:
         return None
     finally:

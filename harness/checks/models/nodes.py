@@ -1,78 +1,92 @@
 """Judging a model node by node, each on the inputs that the backend itself produced."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ....core.baseline.entries import Baseline
+from ....core.baseline.entries import Known
 from ....core.case import Case, CaseFile
 from ....core.mismatch import Mismatch
-from ....core.results import Finding
-from ....models.model import Machine, Tensor
-from ....reference.cases import moves
+from ....core.results import Finding, Result
+from ....models.model import Machine, Tensor, Tensors
 from ....reference.registry import get_op
-from ...search.attempt import Outcome, Prepared, attempt
+from ...search.attempt import Attempt, Outcome, attempt
 from ...search.investigate import Diagnosis, explain_note, investigate
-from ...search.shrink import Budget, Shrinker, vetted
+from ...search.shrink import Budget, Shrinker, cut_down
+from ...search.subject import OpSubject
 from ...workers.runner import Runner
+from .reference_run import NONSENSE, ModelCase
 
-_SMALL = 256  # elements; below this the shrinker's own moves are cheap
 _TOO_LARGE_TO_SHRINK = 2**18
-_CUT_CALLS = 120
-_CUT_CANDIDATES = 400
 _SHRINKS_PER_OP = 3
 _MAX_NOTES = 6
 _HISTORY_ELEMENTS = 2**22
 _MAX_TIMEOUTS = 2
 
 
-@dataclass
-class _Fault:
-    first: Mismatch
-    diagnosis: Diagnosis
-
-
 class NodeJudge(Machine):
-    """After a bad node the reference's output goes on, so that it doesn't hide the next."""
+    """Runs a model on a backend, judging each call. `covering` gives the baseline's entries.
+
+    After a bad node the reference's output goes on, so that it doesn't hide the next.
+    """
 
     def __init__(
-        self, runner: Runner, baseline: Baseline, skipped: frozenset[str], *, ran_natively: bool
+        self,
+        runner: Runner,
+        covering: Callable[[str, str, frozenset[str]], Iterator[Known]],
+        skipped: frozenset[str],
+        *,
+        ran_natively: bool,
     ) -> None:
         self.findings: dict[str, Finding] = {}  # by node
         self.declined: dict[str, Finding] = {}
         self.notes: dict[tuple[str, str], Finding] = {}
         self.rows: dict[str, dict[str, Any]] = {}
-        self.counts: Counter[str] = Counter()
-        self.worst = 0.0
+        self._counts: Counter[str] = Counter()  # by the names of the row's fields
+        self._timeouts = 0
+        self._worst = 0.0
         self._runner = runner
-        self._baseline = baseline
+        self._attempt = partial(attempt, runner)
+        self._covering = covering
         self._skipped = set(skipped)
         self._ran_natively = ran_natively
-        self._faults: dict[str, list[_Fault]] = {}
+        self._faults: dict[str, list[tuple[Mismatch, Diagnosis]]] = {}
         self._refused: dict[tuple[str | None, str], Outcome] = {}
 
-    @property
-    def given_up(self) -> bool:
-        return self.counts["timeouts"] >= _MAX_TIMEOUTS
+    def walk(self, case: ModelCase) -> Tensors | None:
+        """Judge every node, and return the model's outputs; None if the end wasn't reached."""
+        try:
+            return case.model.evaluate(self, case.feeds, lambda: self._timeouts >= _MAX_TIMEOUTS)
+        except NONSENSE:
+            if not self.notes:
+                raise
+            return None  # a value that an op leaves open has led to an invalid call
+
+    def added_to(self, row: Result, **details: Any) -> Result:
+        """Return the model's row with what was counted node by node."""
+        counts: dict[str, Any] = {**self._counts, "cases": row.cases + self._counts["cases"]}
+        declined = dict(Counter(f.message for f in self.declined.values()).most_common(8))
+        details = {**row.details, "nodes": list(self.rows.values()), **details}
+        return replace(row, **counts, declined=declined, worst=self._worst, details=details)
 
     def run(self, case: Case) -> Sequence[Tensor]:
-        prepared = Prepared(get_op(case.op), case)
-        prepared.vet(self._runner.model)
+        subject = OpSubject.checked(get_op(case.op), case, self._runner.numerics)
         if case.op in self._skipped:
-            self.counts["skipped"] += 1
-        elif (outputs := self._judged(prepared)) is not None:
+            self._counts["skipped"] += 1
+        elif (outputs := self._right_outputs(subject)) is not None:
             return outputs
-        return [output.rounded() for output in prepared.expected(self._runner.model)]
+        return [output.rounded() for output in subject.expectation.outputs]
 
-    def _judged(self, prepared: Prepared) -> Sequence[Tensor] | None:
+    def _right_outputs(self, subject: OpSubject) -> Sequence[Tensor] | None:
+        """Run one call and record what became of it. Return its outputs if they are right."""
         history = self._runner.history
         while sum(case.size for case in history) > _HISTORY_ELEMENTS or len(history) > 64:
             history.popleft()
-        earlier, outcome = tuple(history), attempt(self._runner, prepared)
-        answer, verdict, op = outcome.answer, outcome.verdict, prepared.op.name
-        self.counts.update(
+        earlier, outcome = tuple(history), self._attempt(subject)
+        answer, verdict, op = outcome.answer, outcome.verdict, subject.op.name
+        self._counts.update(
             cases=1, on_host=answer.on_host, elements=verdict.elements, unjudged=verdict.unjudged
         )
         if answer.declined:
@@ -91,19 +105,19 @@ class NodeJudge(Machine):
                 self.findings[self.node] = self._finding(outcome, mismatch, earlier)
             if mismatch.kind == "timeout":  # each further node would take as long
                 self._skipped.add(op)
-                self.counts["timeouts"] += 1
+                self._timeouts += 1
             return None
         for reason in sorted(verdict.notes):
             self._note(outcome, reason)
         return answer.outputs
 
     def refusals(self) -> list[Finding]:
-        """The declined nodes, each with a shrunk case."""
-        cases = {key: _shrunk_refusal(self._runner, first) for key, first in self._refused.items()}
+        """Return the declined nodes, each with a shrunk case."""
+        cases = {key: _shrunk_refusal(self._attempt, first) for key, first in self._refused.items()}
         return [replace(f, witness=cases[f.op, f.message]) for f in self.declined.values()]
 
     def _record(self, outcome: Outcome) -> None:
-        """A node that makes several calls gets one row: that of the last, or of a bad one."""
+        """Write the node's row: that of its last call, or of a bad one."""
         row, worst = self.rows.get(self.node, {"ok": True}), round(outcome.verdict.worst, 4)
         if not row["ok"]:
             return
@@ -114,23 +128,23 @@ class NodeJudge(Machine):
         }
         if not outcome.mismatch:
             self.rows[self.node]["worst"] = max(worst, row.get("worst", 0.0))
-            self.worst = max(self.worst, worst)
+            self._worst = max(self._worst, worst)
 
     def _finding(self, outcome: Outcome, mismatch: Mismatch, earlier: Sequence[Case]) -> Finding:
         op = outcome.case.op
-        for entry in self._baseline.entries(self._runner.name, op):
-            if entry.witness and entry.covers(mismatch.kind, outcome.traits):
-                found = Diagnosis(entry.kind, mismatch.message, entry.traits, entry.witness)
-                known = found.finding(node=self.node)
-                return replace(known, known=True, reason=entry.reason, link=entry.link)
+        for entry in self._covering(op, mismatch.kind, outcome.traits):
+            if entry.witness and (small := outcome.subject.variant(entry.witness.case)):
+                witness = small.expectation.witness(None, entry.witness.before)
+                found = Diagnosis(mismatch.kind, mismatch.message, entry.traits, witness)
+                return found.finding(node=self.node).known_as(entry)
         faults = self._faults.setdefault(op, [])
-        alike = [fault.diagnosis for fault in faults if fault.first.like(mismatch)]
+        alike = [diagnosis for first, diagnosis in faults if first.like(mismatch)]
         diagnosis = next((d for d in alike if d.traits <= outcome.traits), None)
         if diagnosis is None and alike and len(faults) >= _SHRINKS_PER_OP:
             diagnosis = alike[0]
         if diagnosis is None:
-            diagnosis = _diagnose(self._runner, outcome, mismatch, earlier)
-            faults.append(_Fault(mismatch, diagnosis))
+            diagnosis = _diagnose(self._attempt, outcome, mismatch, earlier)
+            faults.append((mismatch, diagnosis))
         own = replace(diagnosis, message=mismatch.message) if diagnosis.repeatable else diagnosis
         return own.finding(node=self.node)
 
@@ -138,60 +152,30 @@ class NodeJudge(Machine):
         if note := self.notes.get(key := (outcome.case.op, reason)):
             self.notes[key] = replace(note, count=note.count + 1)
         elif len(self.notes) < _MAX_NOTES:
-            small = _cut_down(self._runner, outcome, lambda other: reason in other.verdict.notes)
+            small = cut_down(self._attempt, outcome, lambda other: reason in other.verdict.notes)
             note = Finding("value", outcome.case.op, reason)
             if small.case.size <= _TOO_LARGE_TO_SHRINK:
-                note = explain_note(self._runner, small, reason, 1)
+                note = explain_note(self._attempt, small, reason, 1)
             self.notes[key] = replace(note, node=self.node)
 
 
-def _shrunk_refusal(runner: Runner, start: Outcome) -> CaseFile:
+def _shrunk_refusal(attempt: Attempt, start: Outcome) -> CaseFile:
     def persists(other: Outcome) -> bool:
         return other.answer.declined == start.answer.declined
 
-    small = _cut_down(runner, start, persists)
-    return Shrinker(runner, small, persists, Budget(60, 400, workers=1)).shrink().witness()
+    small = cut_down(attempt, start, persists)
+    return Shrinker(attempt, small, persists, Budget(60, 400, workers=1)).shrink().witness()
 
 
 def _diagnose(
-    runner: Runner, failure: Outcome, mismatch: Mismatch, earlier: Sequence[Case]
+    attempt: Attempt, failure: Outcome, mismatch: Mismatch, earlier: Sequence[Case]
 ) -> Diagnosis:
-    small = _cut_down(runner, failure, lambda other: mismatch.like(other.mismatch))
+    small = cut_down(attempt, failure, lambda other: mismatch.like(other.mismatch))
     if small.case.size > _TOO_LARGE_TO_SHRINK:
-        runner.reset()
-        if mismatch.like((alone := attempt(runner, small.prepared)).mismatch):
+        if mismatch.like((alone := attempt(small.subject, fresh=True)).mismatch):
             return Diagnosis(mismatch.kind, mismatch.message, alone.traits, alone.witness())
-        return investigate(runner, failure, earlier)
-    diagnosis = investigate(runner, small, earlier)
+        return investigate(attempt, failure, earlier)
+    diagnosis = investigate(attempt, small, earlier)
     if diagnosis.kind == "flaky" and small is not failure:
-        return investigate(runner, failure, earlier)  # the cuts left the worker's state behind
+        return investigate(attempt, failure, earlier)  # the cuts left the worker's state behind
     return diagnosis
-
-
-def _cut_down(runner: Runner, start: Outcome, persists: Callable[[Outcome], bool]) -> Outcome:
-    """Only slices that take off a good part, since each try on a real tensor is costly."""
-    best, calls, op = start, _CUT_CALLS, start.prepared.op
-    if start.answer.fatal:
-        return start  # the shrinker rations the tries that cost a worker
-    while best.case.size > _SMALL:
-        bold = (c for c in moves.slices(op, best.case) if _extent(c) <= 0.8 * _extent(best.case))
-        for case in islice(bold, _CUT_CANDIDATES):
-            if calls <= 0:
-                return best
-            if prepared := vetted(op, case, runner):
-                outcome = attempt(runner, prepared)
-                calls -= 20 if outcome.answer.fatal else 1
-                if persists(outcome):
-                    best = outcome
-                    break
-        else:
-            break
-    return best
-
-
-def _extent(case: Case) -> int:
-    """The product, so that halving any one input counts, however large the others are."""
-    extent = 1
-    for array in case.inputs.values():
-        extent *= max(array.size, 1)
-    return extent

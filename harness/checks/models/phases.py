@@ -5,12 +5,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ....core.mismatch import Mismatch
 from ....core.results import Finding
 from ....models.model import Model, Tensors
 from ....models.source import ModelSource
-from ...workers import model_tasks as tasks
-from ...workers.model_tasks import Failed, Finished, Progress
+from ...workers import model_tasks
+from ...workers.model_tasks import LOAD, Failed, Finished, Progress
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 from .reference_run import ModelCase
@@ -21,6 +20,8 @@ CALLS_PER_DEADLINE = 100
 
 @dataclass
 class Exercise:
+    """What became of loading a model and running it."""
+
     finished: list[Finished] = field(default_factory=list)
     failure: Finding | None = None
     failed_in: str = ""
@@ -40,7 +41,7 @@ def deadline_of(runner: Runner, case: ModelCase, *, native: bool) -> float:
 
 
 def _without_file(model: Model) -> Model:
-    """To run op by op, a worker needs the decoded weights and not their bytes as well."""
+    """Return the model without its file's bytes; op by op, the decoded weights are enough."""
     lean = copy.copy(model)
     lean.source = replace(model.source, data=b"")
     return lean
@@ -55,12 +56,12 @@ def exercise(
     reloads: int = 0,
     source: ModelSource | None = None,
 ) -> Exercise:
-    """`source` is for the runtime's own loader, in place of the model's."""
-    result, progress, failed = Exercise(), Progress(tasks.LOAD), None
+    """Load the model and do each run. `source` replaces the model's own, for a native loader."""
+    result, progress, failed = Exercise(), Progress(LOAD), None
     model = (source or case.model.source) if native else _without_file(case.model)
     timeout = deadline_of(runner, case, native=native)
     try:
-        for event in runner.stream(tasks.exercise, model, runs, reloads, timeout=timeout):
+        for event in runner.stream(model_tasks.exercise, model, runs, reloads, timeout=timeout):
             match event:
                 case Progress():
                     progress = event
@@ -69,7 +70,7 @@ def exercise(
                 case Failed():
                     failed = event
     except WorkerLost as lost:
-        failed = failed or Failed(Mismatch(lost.kind, str(lost)))
+        failed = failed or Failed(lost.mismatch)
     if failed:
         runner.reset()  # whatever went wrong may have left the runtime unfit for the next check
         op = (failed.op or case.trace.op_of(progress.node)) if progress.node else None

@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from ....core.case import Case
-from ....core.errors import InvalidCall, UsageError, one_line
+from ....core.errors import UsageError
 from ....core.numerics import NumericModel
 from ....core.tensors import Array
+from ....core.text import one_line
 from ....models.model import Machine, Model, Tensor, Tensors
 from ....reference.registry import get_op
 from .envelope import RUNS, Envelope, Perturbed
@@ -27,13 +28,13 @@ class Trace:
     """The reference's run."""
 
     outputs: Tensors
-    needs: dict[str, list[str]]  # the nodes that need each op, on any branch
+    nodes_by_op: dict[str, list[str]]  # on any branch
     calls: int
     peak_bytes: int  # of the weights and the tensors that are live together
     largest_bytes: int
 
     def op_of(self, node: str | None) -> str | None:
-        return next((op for op, nodes in self.needs.items() if node in nodes), None)
+        return next((op for op, nodes in self.nodes_by_op.items() if node in nodes), None)
 
 
 class _Reference(Machine):
@@ -54,12 +55,14 @@ class _Reference(Machine):
     def run(self, case: Case) -> Sequence[Tensor]:
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
-        refuse_vast(case)
-        return [self.hold(out.rounded()) for out in get_op(case.op).expect_unvetted(case)]
+        outputs = get_op(case.op).expect_unvetted(case, limit=MAX_TENSOR_ELEMENTS)
+        return [self.hold(output.rounded()) for output in outputs]
 
 
 @dataclass(eq=False)
 class ModelCase:
+    """A model with its inputs, and the reference's runs of it."""
+
     subject: str
     model: Model
     feeds: Tensors
@@ -83,7 +86,7 @@ class ModelCase:
 
     @cached_property
     def trace(self) -> Trace:
-        """Raises UsageError if the model cannot run on these inputs."""
+        """The reference's run. Raises UsageError if the model cannot run on these inputs."""
         machine = _Reference()
         for array in (*self.model.weights(), *self.feeds.values()):
             machine.hold(array)
@@ -105,8 +108,11 @@ class ModelCase:
         return Trace(outputs, needs, machine.calls, machine.peak_bytes, machine.largest_bytes)
 
     def reference(self, feeds: Tensors) -> Tensors | None:
-        """The outputs for other inputs. None if the model doesn't take them."""
+        """Return the outputs for other inputs; None if the model doesn't take them."""
         return self._outputs(_Reference(), feeds)
+
+    def takes(self, feeds: Tensors) -> bool:
+        return feeds is self.feeds or self.reference(feeds) is not None
 
     def envelope(self, numerics: NumericModel) -> Envelope:
         if numerics not in self._envelopes:
@@ -124,25 +130,3 @@ class ModelCase:
             return self.model.evaluate(machine, feeds)
         except NONSENSE:
             return None
-
-
-def refuse_vast(case: Case) -> None:
-    """Only attributes and broadcasting can make an output far larger than the inputs."""
-    shapes = [x.shape for x in case.inputs.values()]
-    lead, attrs, sizes = np.array(shapes[0] if shapes else (), float), case.attrs, []
-    if len(shapes) == 2 and not attrs:
-        pairs = zip(*(s[::-1] + (1,) * 8 for s in shapes), strict=False)
-        sizes.append(np.prod([max(p) if min(p) <= 1 else 1 for p in pairs], dtype=float))
-    for name in ("shape", "outputShape", "inputShape"):
-        sizes.append(np.prod(np.abs(attrs.get(name) or 1), dtype=float))
-    if "reps" in attrs:
-        sizes.append(lead.prod() * np.prod(attrs["reps"], dtype=float))
-    if len(attrs.get("paddings", ())) == lead.size > 0:
-        sizes.append((lead + np.sum(attrs["paddings"], 1)).prod())
-    if "images" in case.inputs and lead.size == 4:
-        sizes.append(lead[0] * lead[3] * np.prod(attrs.get("size") or 1, dtype=float))
-    if "filter" in case.inputs and lead.size == 4:
-        step = np.prod(attrs["strides"], dtype=float)
-        sizes.append(lead[:3].prod() / max(step, 1) * case.inputs["filter"].shape[-1])
-    if max(sizes) > MAX_TENSOR_ELEMENTS:
-        raise InvalidCall(f"its output is past the limit of {MAX_TENSOR_ELEMENTS:,} elements")

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ....core.results import BackendInfo, Result, Run
+from ....core.results import Result, Run
 from ....models.builtin import PREFIX, built_in, built_in_families
 from ....models.inputs import make_inputs
 from ....models.reading import read_model
 from ...session import Session
 from ...workers.runner import Runner
-from ..guard import guarded, library_versions
-from .profiled import ProfiledCheck
+from ..guard import guarded
+from .check import ModelCheck
 from .reference_run import ModelCase
+
+T = TypeVar("T")
 
 
 def prepare(
@@ -22,17 +24,19 @@ def prepare(
     seed: int = 0,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | None = None,
+    strict: bool = True,
 ) -> ModelCase:
-    """A user's model with its inputs. Raises UsageError unless the reference can run it."""
+    """Read a user's model with its inputs. Raises UsageError unless the reference can run it."""
     model = read_model(location)
-    case = ModelCase(str(location), model, make_inputs(model, seed, shapes, inputs), seed)
+    feeds = make_inputs(model, seed, shapes, inputs)
+    case = ModelCase(str(location), model, feeds, seed, strict=strict)
     _ = case.trace
     return case
 
 
 @dataclass(frozen=True)
 class SuiteModel:
-    """It is read only when a test needs it."""
+    """A model of the suites, which is read only when a test needs it."""
 
     name: str
     seed: int
@@ -42,9 +46,7 @@ class SuiteModel:
     @lru_cache(maxsize=2)  # noqa: B019 - the backends of one model come in a row
     def case(self) -> ModelCase:
         if self.shipped:
-            case = prepare(self.name, self.seed)
-            case.strict = False
-            return case
+            return prepare(self.name, self.seed, strict=False)
         model = built_in(self.name.removeprefix(PREFIX), self.seed)
         feeds = make_inputs(model, self.seed)
         return ModelCase(self.name, model, feeds, self.seed, shipped=False, strict=False)
@@ -59,11 +61,11 @@ def suite_models(session: Session) -> Iterator[SuiteModel]:
         yield SuiteModel(location, settings.seed, None, shipped=True)
 
 
-def _suite_check(session: Session, runner: Runner, model: SuiteModel) -> ProfiledCheck | None:
-    """Each family of ops has built-in models of its own, so none of those is lowered."""
+def _suite_check(session: Session, runner: Runner, model: SuiteModel) -> ModelCheck | None:
+    """Return its check, if any. Each family has built-in models, so none of those is lowered."""
     if model.family and model.family not in runner.families:
         return None
-    return ProfiledCheck.of(session, runner, model.case())
+    return ModelCheck.of(session, runner, model.case())
 
 
 def judge_model(session: Session, runner: Runner, model: SuiteModel) -> Result | None:
@@ -76,50 +78,36 @@ def warm_up_model(session: Session, runner: Runner, model: SuiteModel) -> Result
     return check.warmup() if check else None
 
 
-def quick_check(session: Session, runner: Runner, case: ModelCase) -> Result | None:
-    """Load, warm up and judge end to end. None as for `guarded`."""
+def guarded_check(
+    session: Session,
+    runner: Runner,
+    suite: str,
+    case: ModelCase,
+    method: Callable[[ModelCheck], tuple[Result, T]],
+) -> tuple[Result | None, T | None]:
+    """Call a method of the check that gives a row and something more, under `guarded`."""
+    more = None
 
     def check() -> Result | None:
-        found = ProfiledCheck.of(session, runner, case)
-        return found.quick() if found else None
+        nonlocal more
+        found = ModelCheck.of(session, runner, case)
+        row, more = method(found) if found else (None, None)
+        return row
 
-    return guarded(session, runner, "warmup", case.subject, check)
+    return guarded(session, runner, suite, case.subject, check), more
 
 
 def full_check(session: Session, runner: Runner, case: ModelCase) -> list[Result]:
-    """Its rows in the models and warmup suites."""
-    rest: list[Result] = []
-
-    def check() -> Result | None:
-        if not (found := ProfiledCheck.of(session, runner, case)):
-            return None
-        judged, warmed = found.both()
-        rest.append(warmed)
-        return judged
-
-    first = guarded(session, runner, "models", case.subject, check)
-    return [session.baseline.mark(row) for row in (first, *rest) if row]
+    """Return its rows in the models and warmup suites."""
+    rows = guarded_check(session, runner, "models", case, ModelCheck.both)
+    return [session.baseline.mark(row) for row in rows if row]
 
 
 def check_everywhere(
     session: Session, case: ModelCase, announce: Callable[[str], None] = lambda name: None
 ) -> Run:
-    """One backend at a time, so that they neither share memory nor disturb each other's times.
+    def check(runner: Runner) -> list[Result]:
+        announce(runner.spec.argument)
+        return full_check(session, runner, case)
 
-    An interrupt gives a run that isn't complete.
-    """
-    results: list[Result] = []
-    backends: dict[str, BackendInfo] = {}
-    finished = partial(Run, session.settings.seed, backends=backends, versions=library_versions())
-    try:
-        for runner in session.runners:
-            family = runner.spec.family
-            if family and not case.for_families({family}):
-                continue
-            announce(runner.spec.argument)
-            backends[session.start(runner).name] = runner.info
-            results += full_check(session, runner, case)
-            runner.close()
-    except KeyboardInterrupt:
-        return finished(complete=False, results=tuple(results))
-    return finished(results=tuple(results))
+    return session.run_in_turn(lambda family: case.for_families({family}), check)

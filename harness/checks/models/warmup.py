@@ -7,9 +7,11 @@ from typing import Any
 from ....core.numerics import NumericModel
 from ....core.results import Finding
 from ....core.tensors import identical
+from ....core.text import plural
 from ....models.inputs import another, zeros_like
 from ....models.model import Tensors
 from ...workers.model_tasks import DISPOSE, LOAD
+from ...workers.op_tasks import growth
 from .phases import Exercise
 from .reference_run import ModelCase
 
@@ -55,29 +57,29 @@ def slowness(warm: Exercise, budget: float | None) -> Iterator[Finding]:
 
 
 def leaks(warm: Exercise) -> tuple[list[Finding], list[Finding]]:
-    """The backend's own, and as notes those of the model code above it."""
+    """Return the backend's own leaks, and as notes those of the model code above it."""
     findings, notes = [], []
     for phases, when in (((ZEROS, REAL, SECOND), "run"), ((DISPOSE,), "load and disposal")):
         events = [event for event in warm.finished if event.phase in phases]
-        live = _growth([event.live_buffers for event in events])
-        above = _growth([event.usage.referenced_buffers for event in events])
+        live = _steady_growth([event.live_buffers for event in events])
+        above = _steady_growth([event.usage.referenced_buffers for event in events])
         if (lost := live - above) > 0:
-            message = f"it leaks {lost} buffer{'s' * (lost > 1)} per {when}"
+            message = f"it leaks {plural(lost, 'buffer')} per {when}"
             findings.append(Finding("leak", None, message))
         if above:
-            kept = f"{above} buffer{'s' * (above > 1)} per {when}"
+            kept = f"{plural(above, 'buffer')} per {when}"
             notes.append(Finding("leak", None, f"the runtime keeps {kept}, on any backend"))
     return findings, notes
 
 
-def _growth(counts: list[int | None]) -> int:
-    """What the first time keeps may be a cache. A leak grows every time."""
-    steps = [(after or 0) - (before or 0) for before, after in pairwise(counts)]
-    return max(min(steps), 0) if len(steps) > 1 else 0
+def _steady_growth(counts: list[int | None]) -> int:
+    """Return the least growth between counts. What only the first time keeps is a cache."""
+    steps = [growth(*pair) for pair in pairwise(counts)]
+    return min(steps) if len(steps) > 1 else 0
 
 
 def measurements(ran: Exercise) -> dict[str, Any]:
-    """For `Result.details`, without what is unknown."""
+    """Return the times and counts that are known, for `Result.details`."""
     runs = [event for event in ran.finished if event.outputs is not None]
     times = {"load": loaded.milliseconds} if (loaded := ran.first(LOAD)) else {}
     details: dict[str, Any] = {}

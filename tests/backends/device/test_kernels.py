@@ -9,7 +9,7 @@ from kernelproof.backends.opengl.backend import OpenGL
 from kernelproof.core.case import Case
 from kernelproof.core.errors import Unsupported
 from kernelproof.reference.cases.generation import generate
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import all_ops, get_op
 
 PAST_THE_LOOP_CAP = 140_000
@@ -26,7 +26,7 @@ def mismatch(backend, case):
     op, model = get_op(case.op), backend.numeric_model
     case = op.complete(case)
     got = backend.run(case.op, case.inputs, case.attrs)
-    return judge(op, case, model, op.expect(case, model), got).mismatch
+    return Expectation.of(op, case, model).judge(got).mismatch
 
 
 def digits(*shape):

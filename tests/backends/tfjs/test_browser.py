@@ -17,7 +17,7 @@ from kernelproof.backends.tfjs.browser import TfjsWebgl, TfjsWebgpu
 from kernelproof.core.case import Case
 from kernelproof.core.errors import Crashed, UsageError
 from kernelproof.core.numerics import GLSL
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
 
 X = np.float32([[1, -2, 3]])
@@ -150,5 +150,5 @@ def test_only_the_declared_offset_of_a_convolution_is_allowed(model, got, passes
     op = get_op("DepthwiseConv2dNative")
     inputs = {"x": np.float32([-5, 5]).reshape(1, 1, 2, 1), "filter": np.ones((1, 2, 1, 1), "f")}
     case = op.complete(Case(op.name, inputs, {"strides": 1, "pad": "valid"}))
-    verdict = judge(op, case, model, op.expect(case, model), [np.full((1, 1, 1, 1), got, "f")])
+    verdict = Expectation.of(op, case, model).judge([np.full((1, 1, 1, 1), got, "f")])
     assert (verdict.mismatch is None) == passes

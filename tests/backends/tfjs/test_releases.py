@@ -80,7 +80,7 @@ def test_a_restart_leaves_nothing_of_the_old_runtime():
         for _ in range(2):  # the second takes the spare
             backend.upload(np.float32([1]))
             assert backend.live_buffers() == 1
-            backend.restart()
+            backend.restart_runtime()
             assert backend.live_buffers() == 0
         assert backend.run("Neg", {"x": np.float32([2])}, {})[0].tolist() == [-2]
     finally:

@@ -8,7 +8,7 @@ from helpers import write_backend
 
 from kernelproof.backends.catalog import parse_backend
 from kernelproof.backends.device.driver import DeviceError
-from kernelproof.backends.emulation.loading import emulator_of, load_under_profile, unload
+from kernelproof.backends.emulation.loading import load_under_profile
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
@@ -104,7 +104,8 @@ def test_a_fault_that_never_strikes_is_said_so(check):
 @pytest.mark.parametrize("name", ["opengl", "opencl"])
 def test_memory_comes_back_and_tensors_do_not_outlive_their_context(tmp_path, name):
     (path := tmp_path / "device.toml").write_text("memory_mb = 0.1\nlose_context = 1")
-    backend = load_under_profile(parse_backend(name, Settings(profile=str(path))))
+    instance = load_under_profile(parse_backend(name, Settings(profile=str(path))))
+    backend = instance.backend
     try:
         large = np.ones(20_000, np.float32)
         first = backend.upload(large)
@@ -112,7 +113,7 @@ def test_memory_comes_back_and_tensors_do_not_outlive_their_context(tmp_path, na
             backend.upload(large)
         backend.release(first)
         kept = backend.upload(large)
-        emulator_of(backend).arm("lose_context", 1)
+        instance.emulator.arm("lose_context", 1)
         with pytest.raises(DeviceError, match="context is lost"):
             backend.run("Neg", {"x": large[:2]}, {})
         with pytest.raises(DeviceError, match="upload it again"):
@@ -121,5 +122,4 @@ def test_memory_comes_back_and_tensors_do_not_outlive_their_context(tmp_path, na
         assert backend.run("Neg", {"x": large[:2]}, {})[0].tolist() == [-1, -1]
         assert backend.live_buffers() == 0
     finally:
-        backend.close()
-        unload(backend)
+        instance.close()

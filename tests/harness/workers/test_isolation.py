@@ -81,9 +81,9 @@ def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
 
     try:
         answers("Wait")  # its imports are done now
-        assert answers("Wait", busy_limit=0.3)[0].outputs == ()
+        assert answers("Wait", cpu_limit=0.3)[0].outputs == ()
         with pytest.raises(WorkerLost, match=r"0\.3 s of CPU time"):
-            answers("Loop", busy_limit=0.3)
+            answers("Loop", cpu_limit=0.3)
     finally:
         worker.close()
 

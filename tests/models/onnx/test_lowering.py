@@ -10,7 +10,7 @@ from kernelproof.models.onnx.lowered import LoweredExecution, narrowed
 from kernelproof.models.onnx.lowering import LOWERINGS
 from kernelproof.models.onnx.opsets import NodeCall
 from kernelproof.reference.cases.generation import generate
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
 
 
@@ -39,7 +39,7 @@ def mismatches(name, examples=60):
         # Every other case has constants for all its inputs but the first, as a model has.
         got, called = lowered(case, list(case.inputs)[1:] if index % 2 else ())
         if name not in called:
-            yield judge(op, case, LIBRARY, op.expect(case), got).mismatch
+            yield Expectation.of(op, case, LIBRARY).judge(got).mismatch
 
 
 @pytest.mark.parametrize("name", LOWERINGS)
@@ -84,4 +84,4 @@ def test_each_way_to_resize_an_image(mode, how, rounding):
         inputs = {"X": rng.random((2, 3, *before), np.float32), "sizes": np.int64([2, 3, *after])}
         got, called = lowered(case := op.complete(Case(op.name, inputs, attrs)))
         assert op.name not in called
-        assert not judge(op, case, LIBRARY, op.expect(case), got).mismatch
+        assert not Expectation.of(op, case, LIBRARY).judge(got).mismatch

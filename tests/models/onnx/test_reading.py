@@ -97,7 +97,7 @@ def test_a_folder_with_one_model_is_that_model(tmp_path):
 def test_nodes_without_names_get_their_outputs(tmp_path):
     net = scaling()
     net.graph.node[0].name = ""
-    assert prepare(saved(tmp_path, net)).trace.needs == {"onnx.Mul": ["y"]}
+    assert prepare(saved(tmp_path, net)).trace.nodes_by_op == {"onnx.Mul": ["y"]}
 
 
 def test_if_takes_one_branch_and_needs_the_ops_of_both(tmp_path):
@@ -110,7 +110,11 @@ def test_if_takes_one_branch_and_needs_the_ops_of_both(tmp_path):
     assert outputs(path, x=X, flag=True)["z"] == [[-2, 6, -12]]
     assert outputs(path, x=X, flag=False)["z"] == [[0, 0, 1]]
     core = prepare(path, inputs={"flag": True}).for_families({"core"})
-    assert core.trace.needs == {"Multiply": ["y"], "Neg": ["negated"], "onnx.Hardmax": ["largest"]}
+    assert core.trace.nodes_by_op == {
+        "Multiply": ["y"],
+        "Neg": ["negated"],
+        "onnx.Hardmax": ["largest"],
+    }
 
 
 def with_functions(*callees):
@@ -130,7 +134,7 @@ def with_functions(*callees):
 def test_a_models_own_functions(tmp_path):
     path = saved(tmp_path, with_functions("Sign", "F0"))
     assert outputs(path, x=X) == {"y": [[1, -1, 1]]}
-    assert len(prepare(path).trace.needs["onnx.Sign"]) == 4
+    assert len(prepare(path).trace.nodes_by_op["onnx.Sign"]) == 4
     assert "calls itself" in refusal(saved(tmp_path, with_functions("F1", "F0")))
     vast = with_functions("Sign", *(f"F{index}" for index in range(60)))
     assert "limit of 100,000 nodes" in refusal(saved(tmp_path, vast))

@@ -95,7 +95,7 @@ def test_a_branch_is_chosen_by_its_input_and_both_count_as_needed(tmp_path):
     path = branching().save(tmp_path)
     assert outputs_of(path, x=[3, -1]) == {"y": [9, 1]}
     assert outputs_of(path, x=[-3, 1]) == {"y": [3, -1]}
-    needs = prepare(path).trace.needs
+    needs = prepare(path).trace.nodes_by_op
     assert (needs["Neg"], needs["Square"]) == (["else"], ["then"])
 
 

@@ -7,9 +7,9 @@ from kernelproof.core.case import Case
 from kernelproof.core.numerics import GLSL, in_half_floats
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.ops import check_op
-from kernelproof.harness.search.attempt import Prepared, attempt, conclude
+from kernelproof.harness.search.attempt import attempt
+from kernelproof.harness.search.subject import OpSubject
 from kernelproof.harness.session import Session
-from kernelproof.harness.workers.op_tasks import Answer
 from kernelproof.reference.registry import get_op
 
 HALF = in_half_floats(GLSL)
@@ -17,11 +17,11 @@ HALF = in_half_floats(GLSL)
 
 def call(op, **inputs):
     arrays = {name: np.asarray(values, np.float32) for name, values in inputs.items()}
-    return Prepared(get_op(op), get_op(op).complete(Case(op, arrays, {})))
+    return OpSubject.checked(get_op(op), Case(op, arrays, {}), HALF)
 
 
-def verdict(prepared, got, model=HALF):
-    return conclude(prepared, model, Answer((np.asarray(got, np.float32),))).verdict
+def verdict(subject, got, numerics=HALF):
+    return subject.under(numerics).expectation.judge([np.asarray(got, np.float32)])
 
 
 @pytest.fixture(scope="module")

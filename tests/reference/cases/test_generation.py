@@ -21,7 +21,7 @@ PINNED = {
     "onnx.Resize": "0470a2a836b22b3b",
 }
 DIGESTS = """
-from kernelproof.reference.generation import generate
+from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.registry import get_op
 print([case.digest() for case in generate(get_op("Conv2D"), 60, 3)])
 """

@@ -13,7 +13,7 @@ from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.models.onnx.opsets import REGISTERED, calls_of
 from kernelproof.reference.onnx.common import EVERY
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import all_ops, get_op
 
 # Calls that the references refuse, though the op is registered and opset 23 has the call.
@@ -80,7 +80,7 @@ def outcome(test):
         else:
             assert (ours == theirs).all()
     if not narrow and test.name not in ROUNDED:
-        verdict = judge(op, case, LIBRARY, expected, wanted)
+        verdict = Expectation(op, case, LIBRARY, expected).judge(wanted)
         assert (verdict.mismatch, verdict.notes) == (None, set())
     return "pass"
 

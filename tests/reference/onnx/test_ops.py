@@ -12,7 +12,7 @@ from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.models.onnx.opsets import _value
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op, select_ops
 from kernelproof.reference.signature import REQUIRED
 
@@ -30,7 +30,7 @@ def call(name, attrs=None, **inputs):
 
 
 def verdict(op, case, *got, model=LIBRARY):
-    return judge(op, case, model, op.expect(case, model), got)
+    return Expectation.of(op, case, model).judge(got)
 
 
 def right(op, case, *got, model=LIBRARY):

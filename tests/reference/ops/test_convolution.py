@@ -58,7 +58,7 @@ def test_rounding_decides_on_a_window_that_half_fits(mode, outputs):
 
 def test_a_mistyped_padding_is_refused_before_it_takes_all_memory():
     inputs = {"x": normal(1, 2, 2, 1), "filter": normal(1, 1, 1, 1)}
-    with pytest.raises(InvalidCall, match="too large"):
+    with pytest.raises(InvalidCall, match="past the limit"):
         evaluate("Conv2D", inputs, {"strides": 1, "pad": 100_000})
 
 

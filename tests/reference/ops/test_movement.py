@@ -7,7 +7,7 @@ from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.reference.cases.generation import generate
-from kernelproof.reference.oracle.judge import judge
+from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import evaluate, get_op
 
 
@@ -22,7 +22,7 @@ def ints(*values):
 def verdict(name, inputs, attrs, *got):
     op = get_op(name)
     case = op.complete(Case(name, inputs, attrs))
-    return judge(op, case, LIBRARY, op.expect(case), got)
+    return Expectation.of(op, case, LIBRARY).judge(got)
 
 
 def passes(*call):

@@ -5,7 +5,8 @@ import pytest
 
 from kernelproof.core.case import Case
 from kernelproof.core.numerics import GLSL, LIBRARY, OPENCL
-from kernelproof.reference.oracle.judge import FLUSHED, judge
+from kernelproof.reference.oracle.expectation import Expectation
+from kernelproof.reference.oracle.judge import FLUSHED
 from kernelproof.reference.registry import get_op
 
 NAN, INF, LARGEST = np.nan, np.inf, np.finfo("float32").max
@@ -14,7 +15,7 @@ NAN, INF, LARGEST = np.nan, np.inf, np.finfo("float32").max
 def verdict(name, inputs, got, model=LIBRARY, **attrs):
     op = get_op(name)
     case = op.complete(Case(name, {k: np.float32(v)[...] for k, v in inputs.items()}, attrs))
-    return judge(op, case, model, op.expect(case, model), [np.array(got, "float32")])
+    return Expectation.of(op, case, model).judge([np.array(got, "float32")])
 
 
 def test_the_same_error_passes_or_fails_by_the_numeric_model():

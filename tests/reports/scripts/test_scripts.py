@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, tfjs, write_backend
+from helpers import ROOT, kernelproof, tfjs, write_backend
 from playwright.sync_api import sync_playwright
-from runs import HOSTILE, row, wrong_add
+from runs import HOSTILE, row, witness_of, wrong_add
 
 from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.results import BackendInfo, Finding, Run
@@ -34,7 +34,7 @@ def verdict(*command, cwd=None):
 
 
 def from_corpus(name, kind="value"):
-    witness = CaseFile.read(ROOT / "suites/corpus/tfjs" / f"{name}.json")
+    witness = witness_of(CaseFile.read(ROOT / "suites/corpus/tfjs" / f"{name}.json").case)
     return Finding(kind, witness.case.op, HOSTILE, witness=witness)
 
 
@@ -58,7 +58,7 @@ def test_javascript_shows_a_leak(tmp_path):
 
 def test_javascript_in_a_page(tmp_path):
     large = Case("Neg", {"x": np.array([2**24 + 1], "int32")})  # a texture holds float32
-    findings = (Finding("value", "Neg", HOSTILE, witness=CaseFile(large)), wrong_add())
+    findings = (Finding("value", "Neg", HOSTILE, witness=witness_of(large)), wrong_add())
     flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
@@ -85,7 +85,9 @@ def test_javascript_in_a_page(tmp_path):
                 "state",
                 "Add",
                 "",
-                witness=CaseFile(wrong_add().witness.case, before=(wrong_add((2,)).witness.case,)),
+                witness=witness_of(
+                    wrong_add().witness.case, before=(wrong_add((2,)).witness.case,)
+                ),
             ),
             "y += hasattr(self, 'used'); self.used = True",
             "FAULT: wrong values",
@@ -105,14 +107,50 @@ def test_python_needs_only_numpy_and_the_backend(tmp_path, finding, fault, said)
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "onnxruntime.backend"])
 def test_python_on_onnx_runtimes(tmp_path, backend):
     inputs = {"data": np.arange(6, dtype="float32").reshape(2, 3) / 7, "axes": np.array([1])}
-    witness = CaseFile(Case("onnx.ReduceSum", inputs, {"keepdims": 0}))
+    witness = witness_of(Case("onnx.ReduceSum", inputs, {"keepdims": 0}))
     script = script_for(tmp_path, backend, Finding("value", "onnx.ReduceSum", "", witness=witness))
     assert verdict(sys.executable, script) == "OK"
 
 
 def test_python_shows_a_fault_of_onnxruntime(tmp_path):
     inputs = {"X": np.array([2**54 - 1]), "Y": np.array([1], "int32")}  # it works in float64
-    finding = Finding("value", "onnx.Pow", "", witness=CaseFile(Case("onnx.Pow", inputs)))
+    finding = Finding("value", "onnx.Pow", "", witness=witness_of(Case("onnx.Pow", inputs)))
     script = script_for(tmp_path, "onnxruntime", finding)
     assert verdict(sys.executable, script) == "FAULT: wrong values"
     assert "kernelproof" not in script.read_text()
+
+
+STRICTER = """
+import dataclasses
+functions = {**kernelproof.LIBRARY.functions, "exp": kernelproof.Accuracy(ulps=1)}
+numeric_model = dataclasses.replace(kernelproof.LIBRARY, functions=functions)
+"""
+
+
+def test_a_script_and_the_report_hold_a_backend_to_its_own_numeric_model(tmp_path):
+    """Four ULP is within `library`, whose name the changed model still has."""
+    exp = "return [np.float32(np.exp(np.float64(inputs['x'])) * (1 + {} * 2.0**-23))[...]]"
+    backend = write_backend(tmp_path, exp.format(4), ["Exp"], more=STRICTER)
+    ran = kernelproof(tmp_path, "run", "--backend", backend, "--suite", "ops", "--op", "Exp")
+    finding = ran.row("Exp")["findings"][0]
+    assert ran.report["backends"]["mine"]["numeric_model"] == "library"
+    assert verdict(sys.executable, "-B", ran.out / finding["script"]) == "FAULT: wrong values"
+    assert '"marked":[0],"wrong":1' in (ran.out / "index.html").read_text()
+    write_backend(tmp_path, exp.format(0), ["Exp"], more=STRICTER)
+    assert verdict(sys.executable, "-B", ran.out / finding["script"]) == "OK"
+
+
+def test_python_tells_large_integers_apart_beside_an_element_that_is_left_open(tmp_path):
+    case = Case("onnx.Add", {"A": np.array([2**60, 2**63 - 1]), "B": np.array([1, 1])})
+    for slip, said in ((1, "FAULT: wrong values"), (0, "OK")):
+        backend = write_backend(tmp_path, f"return [inputs['A'] + inputs['B'] + {slip}]", [case.op])
+        script = script_for(
+            tmp_path, backend, Finding("value", case.op, "", witness=witness_of(case))
+        )
+        assert verdict(sys.executable, "-B", script) == said
+
+
+def test_javascript_rounds_each_output_by_its_own_dtype(tmp_path):
+    inputs = {"boxes": np.float32([[0, 0, 1, 1]]), "scores": np.float32([0.3])}
+    witness = witness_of(Case("NonMaxSuppressionV5", inputs, {"maxOutputSize": 1}))
+    assert in_node(tmp_path, "cpu", Finding("value", witness.case.op, "", witness=witness)) == "OK"

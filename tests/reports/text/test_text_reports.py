@@ -112,10 +112,10 @@ def test_results_are_strict_json(tmp_path):
     [
         ('"format": 1', '"format": 2', "upgrade kernelproof"),
         ('"results": [', '"results": [[', "not valid JSON at line"),
-        ('"results"', '"other"', '"results" is absent'),
-        ('"cases":10', '"cases":"ten"', r'results\[0\]: "cases" must be a whole number'),
-        ('"status":"fail"', '"status":"bad"', '"status" must be one of pass'),
-        ('"message":"wrong value"', '"message":[]', '"message" must be text'),
+        ('"results"', '"other"', "results: must be a list"),
+        ('"cases":10', '"cases":"ten"', r"results\[0\]\.cases: must be a whole number"),
+        ('"status":"fail"', '"status":"bad"', "status: must be one of pass"),
+        ('"message":"wrong value"', '"message":[]', "message: must be a string"),
     ],
 )
 def test_damaged_results_are_named_and_kept(tmp_path, old, new, cause):

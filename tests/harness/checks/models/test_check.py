@@ -1,13 +1,17 @@
 """Each thing that `check` looks for, on backends that are wrong in one way."""
 
+import numpy as np
 import pytest
 from helpers import kernelproof
 from model_helpers import OPS, checked, numpy_backend, small_graph
 
 import kernelproof as package
+from kernelproof.core.errors import UsageError
 from kernelproof.core.settings.options import Settings
-from kernelproof.harness.checks.models.subjects import prepare, quick_check
+from kernelproof.harness.checks.models.check import ModelCheck
+from kernelproof.harness.checks.models.subjects import prepare
 from kernelproof.harness.session import Session
+from kernelproof.models.tfjs.builder import GraphBuilder
 
 # A loader of its own, which computes the small graph in one piece.
 NATIVE = """
@@ -93,7 +97,7 @@ def test_a_refusal_fails_the_check(model, tmp_path):
 def test_a_hang_names_its_phase_and_node(model, tmp_path):
     backend = numpy_backend(tmp_path, "if op == 'Exp': __import__('time').sleep(600)")
     with Session(Settings(backends=(backend,), timeout=2)) as session:
-        row = quick_check(session, session.runners[0], prepare(model))
+        row, _ = ModelCheck(session, session.runners[0], prepare(model)).quick()
     assert summary(row) == [("timeout", "Exp", "y")]
     assert row.findings[0].message.startswith("during the warm-up on zeros: no answer within 2 s")
 
@@ -121,7 +125,7 @@ def test_a_warm_up_that_changes_later_answers_is_caught(model, tmp_path):
 def test_a_second_input_must_not_get_the_first_result(model, tmp_path):
     twist = "if op == 'Exp' and inputs['x'].any(): y = vars(self).setdefault('kept', y)"
     with Session(Settings(backends=(numpy_backend(tmp_path, twist),))) as session:
-        row = quick_check(session, session.runners[0], prepare(model))
+        row, _ = ModelCheck(session, session.runners[0], prepare(model)).quick()
     assert [f.message for f in row.findings] == [
         "the run on a second input returned the result of the run after the warm-up"
     ]
@@ -152,3 +156,26 @@ def test_a_missing_op_is_coverage_for_built_in_models_only(model, tmp_path):
     statuses = {row["subject"]: row["status"] for row in ran.report["results"]}
     built_in = dict.fromkeys(("mobilenet", "detector", "attention"), "missing")
     assert statuses == built_in | {str(model): "fail"}
+
+
+@pytest.mark.parametrize("profile", [(), ("--profile", "half-float")])
+def test_check_records_its_settings_for_the_replay_command_and_the_script(tmp_path, profile):
+    wrong = numpy_backend(tmp_path, "y = y + np.float32(op == 'Exp')")
+    (tmp_path / "pyproject.toml").write_text('[tool.kernelproof]\nshard = "1/2"')
+    ran = kernelproof(tmp_path, "check", small_graph().save(tmp_path), "--backend", wrong, *profile)
+    (finding,) = (finding for row in ran.report["results"] for finding in row["findings"])
+    assert "shard" not in ran.report["settings"]
+    assert ("--profile half-float" in (ran.out / "index.html").read_text()) == bool(profile)
+    assert (finding["script"] is None) == bool(profile)
+
+
+def test_a_product_past_the_limit_is_refused_before_it_is_computed(tmp_path):
+    def outer_product(side):
+        graph = GraphBuilder()
+        graph.add("MatMul", graph.input("x", [side, 1]), np.ones((1, side)), name="y")
+        return graph.save(tmp_path)
+
+    assert prepare(outer_product(200)).trace.outputs["y"].shape == (200, 200)
+    for side in (8193, 20_000):
+        with pytest.raises(UsageError, match=r"'y' cannot run: .* limit of 67,108,864 elements"):
+            prepare(outer_product(side))

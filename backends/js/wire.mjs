@@ -1,4 +1,4 @@
-// Messages to and from Python; ../wire.py is the other end and describes the format.
+// Messages to and from Python; wire.py is the other end and describes the format.
 
 const TYPED = {float32: Float32Array, complex64: Float32Array, int32: Int32Array, bool: Uint8Array};
 const STORED = {Float32Array: 'float32', Int32Array: 'int32', Uint8Array: 'uint8'};

@@ -1,13 +1,11 @@
-// Serves runtime.mjs in Node: requests on stdin, replies on the descriptor in argv.
+// Serves runtime.mjs in Node.
 
 import fs from 'node:fs';
 import {createRequire} from 'node:module';
 import path from 'node:path';
 
+import {nextRequest, reply} from '../../js/node.mjs';
 import {Runtime} from './runtime.mjs';
-import {decode, encode} from './wire.mjs';
-
-const REPLIES = Number(process.argv[2]);
 
 function load({folder, paths, union}) {
   const require = createRequire(path.join(folder, 'index.js'));
@@ -30,21 +28,6 @@ function load({folder, paths, union}) {
   };
 }
 
-function read(size) {
-  const bytes = Buffer.allocUnsafe(size);
-  for (let done = 0; done < size;) {
-    const count = fs.readSync(0, bytes, done, size - done);
-    if (!count) process.exit(0);
-    done += count;
-  }
-  return bytes;
-}
-
-function nextRequest() {
-  const lengths = read(8);
-  return decode(read(lengths.readUInt32LE(0)), read(lengths.readUInt32LE(4)));
-}
-
 /** Each wasm instance adds listeners, which would keep its heap alive once it is replaced. */
 function releaseOldInstances() {
   for (const event of ['uncaughtException', 'unhandledRejection']) {
@@ -61,6 +44,5 @@ const runtime = new Runtime(() => loading);
 for (;;) {
   const answer = await runtime.handle(nextRequest());
   if (answer.crashed) releaseOldInstances();
-  const reply = encode(answer);
-  for (let done = 0; done < reply.length;) done += fs.writeSync(REPLIES, reply, done);
+  reply(answer);
 }

@@ -1,0 +1,24 @@
+"""Wording that messages and reports share."""
+
+from collections.abc import Sequence
+
+
+def one_line(text: object, limit: int = 400) -> str:
+    """Return `text` on a single line, without control characters, cut to `limit`."""
+    line = "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def first_few(items: Sequence[str], limit: int, separator: str = ", ") -> str:
+    """Join up to `limit` items, and count the rest."""
+    shown = separator.join(items[:limit])
+    return f"{shown} and {len(items) - limit} more" if len(items) > limit else shown
+
+
+def joined(*remarks: str) -> str:
+    """Join the remarks that aren't empty into one message."""
+    return "; ".join(filter(None, remarks))

@@ -1,0 +1,122 @@
+"""A call of an op as the search sees it: its traits, its answer, and how it can be simplified."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.dtypes import dtype_name
+from ...core.errors import InvalidCall
+from ...core.numerics import NumericModel
+from ...reference.bounds.bounded import Bounded
+from ...reference.cases import moves, value_moves
+from ...reference.cases.traits import DTYPE, attribute_traits, choice_trait, is_choice, traits_of
+from ...reference.op import Op
+from ...reference.oracle.expectation import Expectation
+from ...reference.signature import REQUIRED
+
+Move = Callable[[Op, Case], Iterator[Case]]
+MOVES: tuple[Move, ...] = (
+    *(moves.single_element, value_moves.plain_values, moves.fewer_inputs, moves.own_moves),
+    *(moves.slices, moves.fewer_axes, moves.simpler_attributes, moves.plainer_shapes),
+    *(moves.commoner_dtype, value_moves.plainer_elements),
+)
+
+
+class OpSubject:
+    def __init__(self, op: Op, case: Case, numerics: NumericModel) -> None:
+        self.op, self.case, self.numerics = op, case, numerics
+        self._outputs: dict[NumericModel | None, list[Bounded]] = {}  # shared by `under`
+
+    @classmethod
+    def checked(cls, op: Op, case: Case, numerics: NumericModel) -> "OpSubject":
+        """Return a case that no strategy made as a subject. Raises InvalidCall."""
+        subject = cls(op, op.complete(case), numerics)
+        subject._outputs[subject._key] = op.expect_unvetted(subject.case, numerics)
+        return subject
+
+    @classmethod
+    def if_valid(cls, op: Op, case: Case, numerics: NumericModel) -> "OpSubject | None":
+        with suppress(InvalidCall):
+            return cls.checked(op, case, numerics)
+        return None
+
+    def variant(self, case: Case) -> "OpSubject | None":
+        """Return another case of the same op as a subject, if the op accepts it."""
+        return self.if_valid(self.op, case, self.numerics)
+
+    def under(self, numerics: NumericModel) -> "OpSubject":
+        """Return it for another backend. Each answer of the reference is computed once for all."""
+        other = OpSubject(self.op, self.case, numerics)
+        other._outputs = self._outputs
+        return other
+
+    @property
+    def _key(self) -> NumericModel | None:
+        """What the answer depends on. Without arithmetic it is the same for every backend."""
+        depends = self.op.signature.takes_arithmetic or self.numerics.storage
+        return self.numerics if depends else None
+
+    @cached_property
+    def expectation(self) -> Expectation:
+        if (outputs := self._outputs.get(self._key)) is None:
+            outputs = self._outputs[self._key] = self.op.expect(self.case, self.numerics)
+        return Expectation(self.op, self.case, self.numerics, outputs)
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        return traits_of(self.op, self.case)
+
+    @property
+    def complications(self) -> set[str]:
+        return {trait for trait in self.traits if not is_choice(trait)}
+
+    @cached_property
+    def weight(self) -> tuple[float, ...]:
+        """How hard it is to read. Shrinking makes this smaller."""
+        op, case, lead = self.op, self.case, self.op.lead(self.case)
+        return (
+            len(self.complications),
+            case.size,
+            sum(x.ndim + sum(x.shape) + 1 for x in case.inputs.values()),
+            0 if lead is None else op.dtypes.index(dtype_name(lead)),
+            sum(
+                0 if case.attrs[name] == attr.default else 1 + _attribute_weight(case.attrs[name])
+                for name, attr in op.signature.attrs.items()
+            ),
+            value_moves.value_weight(op, case),
+        )
+
+    def candidates(self, move: Move) -> Iterator[Case]:
+        return move(self.op, self.case)
+
+    def without(self, trait: str) -> Case | None:
+        """Return the case with the values that have `trait` mended, if it has any."""
+        return next(value_moves.without_trait(self.op, self.case, trait), None)
+
+    def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
+        """Yield each choice; whether it is the plainest; and the case's forms for each other."""
+        op, case = self.op, self.case
+        if (lead := op.lead(case)) is not None:
+            dtypes = [dtype for dtype in op.dtypes if dtype != dtype_name(lead)]
+            variants = (moves.in_dtype(op, case, dtype) for dtype in dtypes)
+            yield f"{DTYPE}={dtype_name(lead)}", False, [[other] for other in variants if other]
+        for name, attr in op.signature.attrs.items():
+            if attr.choices:
+                trait = next(attribute_traits(attr, case.attrs[name]))
+                values = [value for value in attr.choices if choice_trait(name, value) != trait]
+                plainest = attr.choices[0] if attr.default is REQUIRED else attr.default
+                forms: list[Iterable[Case]] = [moves.with_choice(case, name, v) for v in values]
+                yield trait, trait == choice_trait(name, plainest), forms
+
+
+def _attribute_weight(value: Any) -> float:
+    if isinstance(value, list):
+        return sum(1 + _attribute_weight(item) for item in value)
+    if not isinstance(value, int | float):
+        return 0
+    sign, fraction = 2 if value < 0 else 0, 3 if isinstance(value, float) else 0
+    return float(np.fmin(abs(value), 1e9)) + sign + fraction

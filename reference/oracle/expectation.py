@@ -1,0 +1,122 @@
+"""What one case should give under one numeric model, and the verdict on what it gave."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ...core.case import Case, CaseFile
+from ...core.dtypes import dtype_name
+from ...core.mismatch import MALFORMED, Mismatch
+from ...core.numerics import LIBRARY, NumericModel
+from ...core.tensors import Array, distance
+from ..bounds.bounded import Bounded
+from ..op import Op
+from .judge import Verdict, excuses, within_bound
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    op: Op
+    case: Case
+    numerics: NumericModel
+    outputs: Sequence[Bounded]
+
+    @classmethod
+    def of(cls, op: Op, case: Case, numerics: NumericModel = LIBRARY) -> Self:
+        """Run the reference on a complete case."""
+        return cls(op, case, numerics, op.expect(case, numerics))
+
+    def judge(self, got: Sequence[Array]) -> Verdict:
+        """Hold a backend's outputs to their dtypes, shapes and bounds."""
+        if misfit := self._misfit(got):
+            return misfit
+        verdict = Verdict()
+        for index, (want, have) in enumerate(zip(self.outputs, got, strict=True)):
+            if (wrong := self._wrong_elements(index, got, verdict)).any():
+                message = f"wrong value{self._place(index)}{_first_wrong(want, have, wrong)}"
+                verdict.mismatch = Mismatch("value", message)
+                break
+        return verdict
+
+    def excuse_for(self, failure: Mismatch) -> str | None:
+        """Return why the call may end in this error, crash or malformed output, if it may."""
+        parts = (part for output in self.outputs for part in output.open)
+        refused = failure.kind in ("error", "crash", "timeout")
+        malformed = failure.symptom == MALFORMED
+        return next((p.reason for p in parts if malformed or (refused and p.may_raise)), None)
+
+    def witness(self, got: Sequence[Array] | None, before: Sequence[Case] = ()) -> CaseFile:
+        """Record the case with the error allowed in each element, so that no report judges it."""
+        judged = None if got is None or self._misfit(got) else got
+        expected = tuple(output.rounded() for output in self.outputs)
+        allowed = tuple(self._allowed(index, judged) for index in range(len(expected)))
+        seen = None if got is None else tuple(got)
+        return CaseFile(self.case, expected, seen, tuple(before), allowed)
+
+    def _misfit(self, got: Sequence[Array]) -> Verdict | None:
+        """Return the verdict on outputs that can't be compared element by element."""
+        if len(got) != len(self.outputs):
+            message = f"{len(got)} outputs, expected {len(self.outputs)}"
+            return Verdict(Mismatch("shape", message, "output count"))
+        for index, (want, have) in enumerate(zip(self.outputs, got, strict=True)):
+            if dtype_name(have) != want.dtype:
+                dtypes = f"{dtype_name(have)}, expected {want.dtype}"
+                return Verdict(Mismatch("dtype", f"wrong dtype{self._place(index)}: {dtypes}"))
+            if have.shape != want.value.shape and want.any_shape:
+                return Verdict(elements=1, unjudged=1)
+            if have.shape != want.value.shape:
+                shapes = f"{list(have.shape)}, expected {list(want.value.shape)}"
+                return Verdict(Mismatch("shape", f"wrong shape{self._place(index)}: {shapes}"))
+        return None
+
+    def _place(self, index: int) -> str:
+        return f" in output {index}" if len(self.outputs) > 1 else ""
+
+    @np.errstate(all="ignore")
+    def _wrong_elements(self, index: int, got: Sequence[Array], verdict: Verdict) -> Array:
+        """Return the wrong elements of one output. Those that are left open become notes."""
+
+        def recompute(inputs: Mapping[str, Array]) -> Bounded:
+            return self.op.expect_unvetted(self.case.with_inputs(inputs), self.numerics)[index]
+
+        want = self.outputs[index]
+        wrong = np.asarray(~within_bound(want, got[index], got, verdict))
+        reasons = excuses(want, got, index, self.case, self.numerics, recompute)
+        while wrong.any() and (excuse := next(reasons, None)):
+            reason, excused = excuse
+            if (wrong & excused).any():
+                verdict.notes.add(reason)
+                wrong = wrong & ~np.asarray(excused)
+        return wrong
+
+    @np.errstate(all="ignore")
+    def _allowed(self, index: int, got: Sequence[Array] | None) -> Array:
+        """Return how far from the rounded value each element may lie.
+
+        The elements of `got` that lie further are exactly those that `judge` finds wrong.
+        """
+        want = self.outputs[index]
+        rounded = want.rounded()
+        # The bound is around the true value. The last factor keeps float32 from rounding it down.
+        rounding = np.nan_to_num(distance(want.value, rounded), posinf=0)
+        allowed = np.where(want.errors > 0, (want.errors + rounding) * (1 + 2.0**-20), 0)
+        for part in want.open:
+            allowed = np.where(part.where, np.inf, allowed)
+        allowed = allowed.astype(np.float32)
+        if got is not None:
+            gap, wrong = distance(rounded, got[index]), self._wrong_elements(index, got, Verdict())
+            short_of_gap = np.minimum(allowed, np.nextafter(gap.astype(np.float32), np.float32(0)))
+            allowed = np.where(wrong, short_of_gap, np.where(gap > allowed, np.inf, allowed))
+        return np.asarray(values[0]) if len(values := np.unique(allowed)) == 1 else allowed
+
+
+def _first_wrong(want: Bounded, have: Array, wrong: Array) -> str:
+    place = np.unravel_index(int(np.argmax(wrong)), have.shape)
+    at = f" at {[int(index) for index in place]}" if have.size > 1 else ""
+    expected, error = want.rounded()[place], float(want.errors[place])
+    bound = f" ± {error:.2g}" if error and np.isfinite(expected) else ""
+    count = f" ({int(wrong.sum())} of {have.size} elements)" if have.size > 1 else ""
+    show = repr if have.dtype == object else str
+    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"
