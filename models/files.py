@@ -60,6 +60,6 @@ def file_beside(model: Path, location: str, what: str) -> Path:
     if climbs or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
         raise UsageError(f"{what} {location!r} is outside the model's folder; {advice}")
     if not os.path.exists(path):
-        raise UsageError(f"{path}: this file of {model.name} is missing; copy it there")
+        raise UsageError(f"{path} is missing, and {model.name} needs it; copy it there")
     refuse_stand_in(path, head_of(path))
     return path
