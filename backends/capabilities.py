@@ -9,7 +9,7 @@ from ..core.tensors import Array
 
 @runtime_checkable
 class DeviceMemory(Protocol):
-    """Whoever gets a tensor from `upload` or `execute` holds one reference, and releases it."""
+    """Tensors on a device. Whoever gets one from `upload` or `execute` must release it."""
 
     def upload(self, array: Array, /) -> Any: ...
     def download(self, tensor: Any, /) -> Array: ...
@@ -25,13 +25,13 @@ class Packaged(Protocol):
     """An adapter for a runtime that comes as several packages."""
 
     def missing_methods(self) -> Sequence[str]:
-        """Those that the runtime needs, and its backend lacks or only inherits as stubs."""
+        """Return those that the runtime needs, and its backend lacks or only inherits as stubs."""
 
     def loaded_conflict(self) -> str | None:
-        """The loaded packages that don't belong together, and the fix."""
+        """Describe the loaded packages that don't belong together, and the fix."""
 
     def installed_conflict(self) -> str | None:
-        """The same for all that are installed, loaded or not."""
+        """Do the same for all that are installed, loaded or not."""
 
 
 @runtime_checkable
@@ -61,7 +61,8 @@ class Metered(Protocol):
 class HoldsModels(DeviceMemory, Protocol):
     """Device memory that can keep a model's tensors: they have `shape`, `dtype` and `reshape`."""
 
-    def executes_as_it_runs(self) -> bool:
+    @classmethod
+    def executes_as_it_runs(cls) -> bool:
         """Say whether `execute` does the work of `run`, so that testing one tests the other."""
 
     def live_buffers(self) -> int: ...

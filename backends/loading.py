@@ -5,6 +5,8 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -19,15 +21,22 @@ from .onnx.packages import importing, turn_off_telemetry
 
 def load_backend(spec: BackendSpec) -> Backend:
     turn_off_telemetry()  # anyone's backend may import a runtime that has some
-    try:
+    with starting():
         return _build(_resolve(spec.entry.target), spec)
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """Turn an error in a backend's start-up into Unavailable, with its place and the fix."""
+    try:
+        yield
     except KernelproofError:
         raise
     except (Exception, SystemExit) as error:
-        raise Unavailable(failed_to_start(error)) from None
+        raise Unavailable(_why_it_failed(error)) from None
 
 
-def failed_to_start(error: BaseException) -> str:
+def _why_it_failed(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     where = ""
     if frames and not isinstance(error, SyntaxError):

@@ -4,34 +4,18 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..core.errors import Exit, UsageError
+from ..core.errors import Exit
 from ..core.settings.options import positive
 from ..core.text import one_line
 from .common import conclude, declare_backend_options, settings_from
-from .model_options import named_file, named_shape
+from .model_options import by_input, declare_input_options
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model's file, or a folder that holds one model")
-    add(
-        "--shape",
-        dest="shapes",
-        action="append",
-        type=named_shape,
-        metavar="NAME=1,256,256,3",
-        help="the shape of an input whose sizes are free; repeatable",
-    )
-    add(
-        "--input",
-        dest="inputs",
-        action="append",
-        type=named_file,
-        metavar="NAME=FILE",
-        help="an input from a .npy, .npz, PNG or JPEG file; repeatable (default: seeded values)",
-    )
+    declare_input_options(parser, "an input from a .npy, .npz, PNG or JPEG file")
     add("--warmup-budget", type=positive(float), metavar="MS", help="a slower first run fails")
-    add("--seed", type=int, metavar="N", help="the seed of the default inputs (default: 0)")
     declare_backend_options(parser)
 
 
@@ -48,11 +32,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
 
     settings = settings_from(arguments)
     out = Path(settings.out)
-    for flag, pairs in (("--shape", arguments.shapes), ("--input", arguments.inputs)):
-        if len(dict(pairs or ())) < len(pairs or ()):
-            raise UsageError(f"{flag} is given twice for one input; name each, as in NAME=…")
+    shapes, inputs = by_input(arguments, "shape"), by_input(arguments, "input")
     with Session(settings) as session:
-        shapes, inputs = dict(arguments.shapes or ()), dict(arguments.inputs or ())
         case = prepare(arguments.model, settings.seed, shapes, inputs)
         check_writable(out)
         run = write_report(check_everywhere(session, case, _announce), out)

@@ -1,8 +1,29 @@
-"""The values of `--shape` and `--input`."""
+"""The options that give a model its inputs."""
 
 import argparse
 import re
 from pathlib import Path
+from typing import Any
+
+from ..core.errors import UsageError
+
+
+def declare_input_options(parser: argparse.ArgumentParser, input_help: str) -> None:
+    for flag, convert, metavar, purpose in (
+        ("--shape", named_shape, "NAME=1,256,256,3", "the shape of an input whose sizes are free"),
+        ("--input", named_file, "NAME=FILE", input_help),
+    ):
+        text = f"{purpose}; repeatable"
+        parser.add_argument(flag, action="append", type=convert, metavar=metavar, help=text)
+    seed_help = "the seed of the default inputs (default: 0)"
+    parser.add_argument("--seed", type=int, metavar="N", help=seed_help)
+
+
+def by_input(arguments: argparse.Namespace, option: str) -> dict[str, Any]:
+    """Return the values of `--shape` or `--input`, by the input's name."""
+    if len(values := dict(pairs := getattr(arguments, option) or ())) < len(pairs):
+        raise UsageError(f"--{option} is given twice for one input; name each, as in NAME=…")
+    return values
 
 
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:

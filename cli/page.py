@@ -9,19 +9,14 @@ from ..core.errors import Exit, UsageError
 from ..core.settings.options import Settings, positive
 from ..core.text import one_line
 from .common import settings_from
-from .model_options import named_file, named_shape
+from .model_options import by_input, declare_input_options
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a TensorFlow.js model.json, or its folder")
     add("--out", required=True, metavar="DIR", help="the folder to host")
-    for flag, convert, metavar, purpose in (
-        ("shape", named_shape, "NAME=1,256,256,3", "the shape of an input whose sizes are free"),
-        ("input", named_file, "NAME=FILE", "an input from a file, which the page then publishes"),
-    ):
-        add(f"--{flag}", action="append", default=[], type=convert, metavar=metavar, help=purpose)
-    add("--seed", type=int, metavar="N", help="the seed of the default inputs (default: 0)")
+    declare_input_options(parser, "an input from a file, which the page then publishes")
     add("--tfjs", metavar="DIR", help="a folder whose node_modules holds the TensorFlow.js to use")
     add(
         "--timeout",
@@ -48,9 +43,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     from ..reports.device_page.site import build_site, code_files
 
     settings, location, out = settings_from(arguments), Path(arguments.model), Path(arguments.out)
-    shapes, inputs = dict(arguments.shape), dict(arguments.input)
-    if len(shapes) + len(inputs) < len(arguments.shape) + len(arguments.input):
-        raise UsageError("--shape or --input is given twice for one input; name each, as in NAME=…")
+    shapes, inputs = by_input(arguments, "shape"), by_input(arguments, "input")
     if location.suffix.lower() == ".onnx":  # reading it would first ask for the onnx package
         raise _not_for_browsers(arguments.model)
     model = read_model(arguments.model)

@@ -28,7 +28,6 @@ class Role(Enum):
 Indices: TypeAlias = Annotated[Array, Role.INDICES]
 Axis: TypeAlias = Annotated[int, Role.AXIS]
 Axes: TypeAlias = Annotated[int | list[int] | None, Role.AXIS]
-AxisList: TypeAlias = Annotated[list[int], Role.AXIS]
 PerAxis: TypeAlias = Annotated[list[int], Role.PER_AXIS]
 Paddings: TypeAlias = Annotated[list[list[int]], Role.PER_AXIS]
 

@@ -66,7 +66,7 @@ def _changes(key: tuple[str, str, str], old: Result | None, new: Result | None) 
 
 
 def _lost_op(result: Result) -> bool:
-    """A baseline turns a missing op into a failure, though nothing was run."""
+    """Say whether it fails only because the baseline expects an op that is missing."""
     return result.suite == "ops" and any(f.kind == "missing" for f in result.findings)
 
 
@@ -89,7 +89,7 @@ def _only_in(result: Result, other: Result) -> list[Finding]:
 
 
 def _same_fault(a: Finding, b: Finding) -> bool:
-    """Shrinking may stop earlier in one run, which leaves more traits."""
+    """Say whether they are one fault. Shrinking may stop earlier in one, with more traits."""
     ours, theirs = with_implied(a.traits), with_implied(b.traits)
     return (a.kind, a.op, a.node) == (b.kind, b.op, b.node) and (ours <= theirs or theirs <= ours)
 

@@ -34,7 +34,7 @@ def check_writable(out: Path) -> None:
 
 
 def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
-    """Returns the run with each finding's `case` and `script` pointing at their files.
+    """Write the folder, and return the run with its findings pointing at their files.
 
     `scripts` is what `read_report` gathered, for a run that was made elsewhere.
     """
@@ -68,7 +68,7 @@ def read_report(report: Path, scripts: dict[str, str]) -> Run:
     folder = path.parent.resolve()
 
     def inside(name: str | None) -> Path | None:
-        """The file may come from anyone's device, so it gets to name nothing outside its folder."""
+        """Return a file within the folder only, since the report may come from anyone."""
         if not name or not re.fullmatch(r"[\w./-]{1,240}", name):
             return None
         file = (folder / name).resolve()

@@ -14,7 +14,7 @@ _LOCAL = ("shard", "tfjs")  # settings in which the shards of one run may differ
 
 
 def merge(runs: Mapping[str, Run]) -> Run:
-    """`runs` is keyed by where each was read from. Raises UsageError unless all shards are here."""
+    """Join runs, keyed by where each was read. Raises UsageError unless all shards are here."""
     wholes: list[Run] = []
     sharded: dict[str, dict[str, Run]] = {}
     for source, run in runs.items():
@@ -29,7 +29,7 @@ def merge(runs: Mapping[str, Run]) -> Run:
 
 
 def _by_backends(shards: dict[str, Run]) -> list[dict[str, Run]]:
-    """Jobs that choose their backend with `pytest -k` have the same settings."""
+    """Group shards by backend, since jobs that choose one with `-k` have the same settings."""
     if len({str(run.settings["shard"]) for run in shards.values()}) == len(shards):
         return [shards]
     groups: dict[frozenset[str], dict[str, Run]] = {}

@@ -27,7 +27,7 @@ _WIDE_OPS = 4  # so many ops failing alike make a fault backend-wide
 
 
 def status_counts(run: Run) -> dict[tuple[str, str], Counter[Status]]:
-    """By backend and suite."""
+    """Count the statuses, by backend and suite."""
     counts: dict[tuple[str, str], Counter[Status]] = {}
     for result in sorted(run.results, key=lambda result: result.backend):
         counts.setdefault((result.backend, result.suite), Counter())[result.status] += 1
@@ -107,7 +107,7 @@ class Fault:
 
 
 def faults(run: Run, *, known: bool) -> list[Fault]:
-    """By backend, the backend-wide ones first."""
+    """Return the new or known faults by backend, the backend-wide ones first."""
     pairs = list(findings_of(run, known=known))
     generated: dict[tuple[str, str | None, str], list[Finding]] = {}
     for result, finding in pairs:

@@ -29,13 +29,10 @@ class Engine(Recorder):
         self._shown = -float("inf")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._count([item.nodeid for item in session.items])
+        self._total = len(session.items)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._count(ids)
-
-    def _count(self, ids: Sequence[str]) -> None:
         self._total = len(ids)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

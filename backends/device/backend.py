@@ -129,8 +129,9 @@ class DeviceBackend(Backend):
         memory = self._memory
         return Needs(memory.peak_bytes, memory.largest_buffer_bytes, memory.largest_texture)
 
-    def executes_as_it_runs(self) -> bool:
-        return type(self).run is DeviceBackend.run
+    @classmethod
+    def executes_as_it_runs(cls) -> bool:
+        return cls.run is DeviceBackend.run
 
     def ran_on_host(self) -> bool:
         return self._ran_on_host

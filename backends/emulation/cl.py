@@ -38,7 +38,7 @@ class ClEmulator(PatchingEmulator):
         return error
 
     def _require_alive(self, context: Any, routine: str) -> None:
-        """OpenCL has no status for a lost device; drivers answer every call with this one."""
+        """Raise what drivers answer for a lost device, for which OpenCL has no status."""
         if context in self._lost:
             raise self._error(routine, "OUT_OF_RESOURCES")
 

@@ -106,11 +106,11 @@ class PatchingEmulator(Emulator):
         setattr(owner, name, value)
 
     def _wrap(self, owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-        """`wrapper` gets the real method, and then what that would have got."""
+        """Replace a method by `wrapper`, which gets the real one and then its arguments."""
         real = getattr(owner, name)
         self._replace(owner, name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
 
     def _wrap_property(self, owner: type, name: str, wrapper: Callable[[Any, Any], Any]) -> None:
-        """`wrapper` gets the object and the real value."""
+        """Replace a property by `wrapper`, which gets the object and the real value."""
         real = getattr(owner, name)
         self._replace(owner, name, property(lambda this: wrapper(this, real.__get__(this))))

@@ -1,6 +1,7 @@
 """Running a call of an `onnx.*` op as a model of one node."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from ...core.errors import Unsupported, UsageError
+from ...core.numerics import LIBRARY
 from ...core.tensors import Array, tensor_from_json
 from ..base import Backend
 
@@ -21,6 +23,10 @@ _PARAMETERS = frozenset(
     {"axes", "axis", "shape", "starts", "ends", "steps", "pads", "repeats", "split", "K", "k"}
     | {"roi", "scales", "sizes", "depth", "ratio", "training_mode"}
 )
+
+# A runtime with no float16 arithmetic converts to float32, which is exact, and rounds the result
+# once. So a sum of n terms is within gamma(n) at float32's roundoff, plus one rounding to float16.
+WIDENING = replace(LIBRARY, name="library, float32 sums", accumulator="float32")
 
 Session = Callable[[dict[str, Array]], Sequence[Array]]
 

@@ -7,7 +7,6 @@ from ...core.numerics import LIBRARY
 from ...core.tensors import Array
 from ...models.source import ModelSource
 from ..base import Device, LoadedModel
-from .numerics import WIDENING
 from .packages import importing
 from .refusals import OPENVINO
 
@@ -16,7 +15,7 @@ with importing("onnx", "openvino"):
     import openvino
 
     from .models import LoadedOnnx, file_or_bytes
-    from .one_node import OneNodeBackend, Session, choice, schemas
+    from .one_node import WIDENING, OneNodeBackend, Session, choice, schemas
 
 
 class OpenVino(OneNodeBackend):

@@ -8,7 +8,6 @@ from ...core.errors import Unavailable
 from ...core.numerics import LIBRARY
 from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel
-from .numerics import WIDENING
 from .packages import importing
 from .refusals import ONNXRUNTIME
 
@@ -18,7 +17,7 @@ with importing("onnx", "onnxruntime"):
     from onnxruntime.capi import _pybind_state as native
 
     from .models import LoadedOnnx, file_or_bytes
-    from .one_node import OneNodeBackend, Session, choice, schemas
+    from .one_node import WIDENING, OneNodeBackend, Session, choice, schemas
 
 CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # errors reach the caller as exceptions

@@ -35,7 +35,7 @@ class Settings:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:
-        """Settings from parsed options, where None means the default."""
+        """Build settings from parsed options, where None means the default."""
         given = {f.name: options.get(prefix + f.name) for f in fields(cls)}
         chosen: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
@@ -48,7 +48,7 @@ class Settings:
         return json.dumps(asdict(self))
 
     def recorded(self) -> dict[str, Any]:
-        """What results.json keeps: all that decides what ran, and what a replay needs."""
+        """Return what results.json keeps: all that decides what ran, and what a replay needs."""
         optional = ("backends", "models", "cases", "shard", "profile", "tfjs", "tfjs_load")
         always = {"examples": self.examples, "suites": self.suites, "ops": self.ops}
         return always | {name: value for name in optional if (value := getattr(self, name))}
@@ -87,7 +87,7 @@ class Option:
     convert: Callable[[str], Any] = str
 
     def declare(self, add: Callable[..., Any], prefix: str = "") -> None:
-        """`add` is argparse's `add_argument` or pytest's `addoption`."""
+        """Declare it through argparse's `add_argument` or pytest's `addoption`."""
         default = getattr(Settings, self.setting)
         add(
             f"--{prefix}{self.flag}",

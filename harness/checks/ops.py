@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from ...core.baseline.entries import Known
 from ...core.results import Finding, Result, Status, status_of
@@ -38,11 +39,10 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
         return replace(row, status=Status.FAIL, findings=(lost,)) if expected else row
     with runner.small_cases():
         check = _OpCheck(session, runner, op, session.baseline.entries(row, name))
-        result = check.run(session.cases(op, runner))
+        result = check.run(row, session.cases(op, runner))
     if check.to_sweep:
-        return session.baseline.excuse(
-            sweep(runner, CallTarget(runner, check.to_sweep.subject), result)
-        )
+        target = CallTarget(runner, check.to_sweep.subject)
+        return session.baseline.excuse(sweep(runner, target, result))
     return result
 
 
@@ -61,7 +61,8 @@ class _OpCheck:
             small = entry.witness
             witness = OpSubject.if_valid(op, small.case, runner.numerics) if small else None
             self._triage.revisit(entry, witness)
-        self._counts: Counter[str] = Counter()
+        self._counts: Any = Counter()  # by the names of the row's fields
+        self._any_judged = False
         self._losses: Counter[str] = Counter()
         self._declined: Counter[str] = Counter()
         self._noted: Counter[str] = Counter()
@@ -70,7 +71,7 @@ class _OpCheck:
         self._worst = 0.0
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
-    def run(self, cases: Iterable[OpSubject]) -> Result:
+    def run(self, row: Result, cases: Iterable[OpSubject]) -> Result:
         source = iter(cases)
         batch = deque(islice(source, _BATCH))
         while batch:
@@ -85,25 +86,18 @@ class _OpCheck:
         )
         if any(finding.kind in _DAMAGING for finding in findings):
             self._runner.refresh()  # or the next op's verdict would depend on the order of ops
-        counts = self._counts
-        status = status_of(findings, judged=counts["judged"] > 0)
-        return Result(
-            "ops",
-            self._runner.name,
-            self._op.name,
-            status,
-            counts["cases"],
-            findings,
-            (*notes, *self._triage.aftermath),
-            tuple(self._triage.fixed),
+        status = status_of(findings, judged=self._any_judged)
+        return replace(
+            row,
+            status=status,
+            findings=findings,
+            notes=(*notes, *self._triage.aftermath),
+            fixed=tuple(self._triage.fixed),
             message=self._message(status),
             declined=dict(self._declined.most_common(8)),
-            skipped=counts["skipped"],
-            on_host=counts["on_host"],
-            elements=counts["elements"],
-            unjudged=counts["unjudged"],
             worst=round(self._worst, 4),
             traits=tuple(sorted(self._traits)),
+            **self._counts,
         )
 
     def _message(self, status: Status) -> str:
@@ -128,17 +122,14 @@ class _OpCheck:
             if answer.fatal and answer.mismatch:
                 lost = True
                 self._losses[answer.mismatch.kind] += 1
-        self._counts["judged"] += len(judged)
+        self._any_judged |= bool(judged)
         self._traits |= traits_of(self._op, *judged)
         if lost or self._triage.is_crowded:
             self._triage.settle()
 
     def _tally(self, outcome: Outcome) -> None:
         answer, verdict = outcome.answer, outcome.verdict
-        self._counts["cases"] += 1
-        self._counts["on_host"] += answer.on_host
-        self._counts["elements"] += verdict.elements
-        self._counts["unjudged"] += verdict.unjudged
+        self._counts.update(outcome.counts)
         if answer.declined:
             self._declined[answer.declined] += 1
         if verdict.mismatch:

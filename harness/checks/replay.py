@@ -93,14 +93,11 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
     result = replace(
         result,
         status=status_of(findings, judged=outcome.judged),
-        cases=1,
         findings=findings,
         notes=tuple(note.finding() for note in notes),
         message=outcome.answer.declined or "",
-        on_host=int(outcome.answer.on_host),
-        elements=verdict.elements,
-        unjudged=verdict.unjudged,
         worst=round(verdict.worst, 4),
+        **outcome.counts,
     )
     if runner.injections and result.status is Status.PASS:
         result = sweep(runner, CallTarget(runner, subject), result)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import Protocol
+from typing import Any, Protocol
 
 from ...core.case import Case, CaseFile
 from ...core.mismatch import CHANGES_INPUT, Mismatch
@@ -39,6 +39,12 @@ class Outcome:
         if self.answer.outputs is None:
             return self.mismatch is not None
         return not self.verdict.elements or self.verdict.unjudged < self.verdict.elements
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """What it adds to a row, by the names of the row's fields."""
+        elements = {"elements": self.verdict.elements, "unjudged": self.verdict.unjudged}
+        return {"cases": 1, "on_host": int(self.answer.on_host), **elements}
 
     def witness(self, before: Sequence[Case] = ()) -> CaseFile:
         return self.subject.expectation.witness(self.answer.outputs, before)

@@ -128,6 +128,7 @@ Loaded = _NativeModel | _BackendMachine
 def load(backend: Backend, model: Model | ModelSource) -> Loaded:
     if isinstance(model, ModelSource):
         return _NativeModel(backend, model)
-    if isinstance(backend, HoldsModels) and backend.executes_as_it_runs():
+    # By its class: a wrapper that forwards unknown names must still be tested through its `run`.
+    if issubclass(kind := type(backend), HoldsModels) and kind.executes_as_it_runs():
         return _DeviceMachine(backend, model)
     return _BackendMachine(backend, model)

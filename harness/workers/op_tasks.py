@@ -11,17 +11,10 @@ import numpy as np
 from ...backends.base import Backend, Device
 from ...backends.capabilities import Restartable
 from ...backends.emulation.loading import Instance
-from ...backends.loading import failed_to_start
+from ...backends.loading import starting
 from ...core.case import Case
 from ...core.dtypes import dtype_of
-from ...core.errors import (
-    Crashed,
-    InputChanged,
-    KernelproofError,
-    Malformed,
-    Unavailable,
-    Unsupported,
-)
+from ...core.errors import Crashed, InputChanged, Malformed, Unsupported
 from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ...core.numerics import NumericModel, in_half_floats, numeric_model
 from ...core.profile import Emulated
@@ -58,21 +51,17 @@ def describe(instance: Instance) -> Iterator[Description]:
     backend, emulator = instance.backend, instance.emulator
     # A name that a subclass merely inherits would pass it off as its parent.
     name = vars(backend).get("name") or vars(type(backend)).get("name") or type(backend).__name__
-    try:
+    with starting():
         ops, device = frozenset(map(str, backend.ops())), backend.device()
         versions = {str(key): str(value) for key, value in device.versions.items()}
         details = json.loads(json.dumps(dict(device.details), default=str))
         device = Device(str(device.name), versions, bool(device.software), details)
         numerics = numeric_model(backend.numeric_model)
         emulated = emulator.emulated if emulator else None
-    except KernelproofError:
-        raise
-    except Exception as error:
-        raise Unavailable(failed_to_start(error)) from None
     if emulated and "half_float" in emulated.applied:
         numerics = in_half_floats(numerics)
     cases = (backend.default_examples, frozenset(backend.extra_dtypes))
-    recovery = (isinstance(backend, Restartable), backend.hung_after_cpu_seconds)
+    recovery = (issubclass(type(backend), Restartable), backend.hung_after_cpu_seconds)
     yield Description(str(name), ops, numerics, device, *cases, emulated, *recovery)
 
 
@@ -87,10 +76,8 @@ def dirty_heap(instance: Instance) -> Iterator[None]:
 
 def restart(instance: Instance) -> Iterator[None]:
     assert isinstance(instance.backend, Restartable)
-    try:
+    with starting():
         instance.backend.restart_runtime()
-    except Exception as error:
-        raise Unavailable(failed_to_start(error)) from None
     yield None
 
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -38,7 +39,7 @@ class Runner:
         self.has_run_model = False
         self.has_warmed_op = False
         self.block_explained = False  # a row has said why its contract blocks it
-        self._memory_cap = settings.memory_cap
+        self._settings = settings
         self._in_process = in_process
         self._start_deadline = max(2 * self.timeout, 20)
         self._cpu_limit = 0.0
@@ -76,6 +77,9 @@ class Runner:
     def compiles_per_shape(self) -> bool:
         """Whether a new shape is costly, which a backend says by asking for fewer examples."""
         return self.description.default_examples < Backend.default_examples
+
+    def without_profile(self) -> "Runner":
+        return Runner(replace(self.spec, profile=None), self._settings)
 
     def as_sent(self, case: Case) -> Case:
         """Return the case as the backend gets it: rounded, if its device may do that either way."""
@@ -124,7 +128,7 @@ class Runner:
                 self._worker = (
                     InProcessWorker(self.spec)
                     if self._in_process
-                    else self._spare or Worker(self.spec, self._memory_cap)
+                    else self._spare or Worker(self.spec, self._settings.memory_cap)
                 )
                 self._spare = None
                 if self._resets_due:
@@ -185,7 +189,7 @@ class Runner:
     def start_spare(self) -> None:
         """Start the next worker now, on a core that would be idle."""
         if self.spec.entry.starts_early and not self._in_process:
-            self._spare = self._spare or Worker(self.spec, self._memory_cap)
+            self._spare = self._spare or Worker(self.spec, self._settings.memory_cap)
 
     def refresh(self) -> None:
         """Let the next call meet a runtime that has run nothing, by the quickest way."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import UsageError
+from ...core.errors import UsageError, naming
 from ...core.formats.files import read_json
 from ...core.text import one_line
 from ..model import Model
@@ -33,15 +33,11 @@ def read(path: Path) -> Model:
 def assemble(label: str, document: dict[str, Any], specs: list[Any], data: bytes) -> Model:
     """`specs` describe the weights that lie end to end in `data`."""
     artifacts = {key: document[key] for key in _LOADED if document.get(key) is not None}
-    with _well_formed(label):
-        try:
-            weights = decode_weights(specs, data)
-            description = json.dumps(artifacts | {"weightSpecs": specs})
-            if "node" in document["modelTopology"]:
-                return GraphModel(label, document, weights, description, data)
-            return LayersModel(label, document, weights, description, data)
-        except UsageError as error:
-            raise UsageError(f"{label}: {error}") from None
+    with _well_formed(label), naming(label):
+        weights = decode_weights(specs, data)
+        description = json.dumps(artifacts | {"weightSpecs": specs})
+        kind = GraphModel if "node" in document["modelTopology"] else LayersModel
+        return kind(label, document, weights, description, data)
 
 
 @contextmanager

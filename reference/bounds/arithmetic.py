@@ -96,7 +96,7 @@ class Arithmetic:
         return quotient.leave_open("divisor outside the shader's range", extreme)
 
     def clip(self, a: Operand, low: float = -np.inf, high: float = np.inf) -> Bounded:
-        """Clamping is exact, and moves no two values further apart."""
+        """Clamp a value. That is exact, and moves no two values further apart."""
         a = a if isinstance(a, Bounded) else self.of(a)
         return replace(a, value=np.asarray(np.clip(a.value, low, high)))
 

@@ -63,7 +63,7 @@ class Bounded:
         return replace(self, open=(*self.open, Open(reason, mask, may_raise)))
 
     def unjudged(self, where: Any = True) -> Self:
-        """No bound exists for these elements."""
+        """Return it with no bound for these elements."""
         return replace(self, error=np.where(where, np.inf, self.error))
 
     def widened(self, extra: Any) -> Self:

@@ -38,13 +38,13 @@ class HalfArithmetic(Arithmetic):
         self.accumulator_u = self.u
 
     def of(self, operand: Operand) -> Bounded:
-        """A constant may reach the shader in a texture."""
+        """Return a bounded value. A constant is rounded, as it may arrive in a texture."""
         if isinstance(operand, float | int) and not _is_half(np.float64(operand)):
             return self.result(np.float64(operand), 0.0)
         return super().of(operand)
 
     def gamma(self, roundings: Any) -> Any:
-        """n float32 roundings, and a store for each pass.
+        """Return the error of n float32 roundings, and a store for each pass.
 
         A pass at least halves the terms that are left, and one more may scale or add a bias.
         """

@@ -17,31 +17,7 @@ T = TypeVar("T")
 
 MAX_RANK = 6
 # Around the widths of vectors, tiles and work groups.
-WIDTHS = (
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    12,
-    13,
-    15,
-    16,
-    17,
-    31,
-    32,
-    33,
-    63,
-    64,
-    65,
-    127,
-    128,
-    129,
-    255,
-    256,
-    257,
-)
+WIDTHS = (3, 4, 5, 7, 8, 9, 12, 13, *(2**bits + off for bits in range(4, 9) for off in (-1, 0, 1)))
 LONG = (513, 1000, 1023, 1024, 1025, 2049, 3001, 4096, 4097, 66_001)  # the last passes 16 bits
 
 

@@ -112,7 +112,7 @@ class Filler:
         return self.rng.integers(0, 2, count) * 2 - 1
 
     def _sprinkled(self, ordinary: Array, special: Array) -> Array:
-        """Sometimes densely, so they meet; sometimes thinly, so a reduction has just one."""
+        """Mix special values in: densely, so they meet, or thinly, so a reduction has one."""
         count = ordinary.size
         chosen = self.rng.random(count) < self._one(0.5, 0.25, 1.5 / max(count, 3))
         return np.where(chosen, self._among(special, count), ordinary)

@@ -195,18 +195,10 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
 )
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result, full = _explicit(equation, tensors)
-    plain = f"{','.join(terms)}->{result}"
     if len(full) <= 2:
-        return core.einsum(fp, *full, equation=plain)
-    sizes: dict[str, int] = {}
-    for label, size in zip("".join(terms), (n for x in full for n in x.shape), strict=True):
-        require(sizes.setdefault(label, size) == size, f"inputs: {label!r} has two sizes")
-    require_shape([sizes[label] for label in result])
-    count = math.prod(size for label, size in sizes.items() if label not in result)
-    large = math.prod(sizes.values()) > 2**20
-    total = core.contraction(
-        fp, lambda *xs: np.einsum(plain, *xs, optimize=large), *full, terms=count
-    )
+        return core.einsum(fp, *full, equation=f"{','.join(terms)}->{result}")
+    total, summed = core.einstein_sum(fp, terms, result, full)
+    count = math.prod(summed.values())
     if not dtype_of(full[0]).is_float:
         return total
     # The operands may be paired in any order, and the rest then scale what a pair underflows by.

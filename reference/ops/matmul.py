@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,22 @@ def contraction(
     reach = formula(*(np.abs(x.astype(np.float64)) for x in factors))
     overflows = reach > dtype_of(factors[0]).largest
     return integer_result(formula, *factors).leave_open("integer overflow", overflows)
+
+
+def einstein_sum(
+    fp: Arithmetic, terms: Sequence[str], result: str, tensors: Sequence[Array]
+) -> tuple[Bounded, dict[str, int]]:
+    """Return the sum over the labels that `result` lacks, and the size of each of those."""
+    sizes: dict[str, int] = {}
+    for index, (term, x) in enumerate(zip(terms, tensors, strict=True)):
+        require(len(term) == x.ndim, f"inputs.{index}: must have rank {len(term)}, for {term!r}")
+        for label, size in zip(term, x.shape, strict=True):
+            require(sizes.setdefault(label, size) == size, f"inputs: {label!r} has two sizes")
+    require_shape([sizes[label] for label in result])
+    summed = {label: size for label, size in sizes.items() if label not in result}
+    large = math.prod(sizes.values()) > 2**20
+    formula = partial(np.einsum, f"{','.join(terms)}->{result}", optimize=large)
+    return contraction(fp, formula, *tensors, terms=math.prod(summed.values())), summed
 
 
 def require_product(a: Array, b: Array) -> None:
@@ -201,20 +218,7 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result = _parsed(equation)
     require(len(terms) == len(tensors) <= 2, "inputs: must be one or two, as in the equation")
-    sizes: dict[str, int] = {}
-    for index, (term, x) in enumerate(zip(terms, tensors, strict=True)):
-        require(len(term) == x.ndim, f"inputs.{index}: must have rank {len(term)}, for {term!r}")
-        for label, size in zip(term, x.shape, strict=True):
-            require(sizes.setdefault(label, size) == size, f"inputs: {label!r} has two sizes")
-    require_shape([sizes[label] for label in result])
-    summed = sizes.keys() - set(result)
-    plain, large = f"{','.join(terms)}->{result}", math.prod(sizes.values()) > 2**20
-    total = contraction(
-        fp,
-        lambda *factors: np.einsum(plain, *factors, optimize=large),
-        *tensors,
-        terms=math.prod(sizes[label] for label in summed),
-    )
+    total, summed = einstein_sum(fp, terms, result, tensors)
     if not dtype_of(tensors[0]).is_float or all(label in t for label in summed for t in terms):
         return total
     # A label that one operand lacks may be summed before the product or after it.

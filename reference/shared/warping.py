@@ -24,7 +24,7 @@ Reader = Callable[[Coordinates, Coordinates], Bounded]
 
 
 def pixels(fp: Arithmetic, images: Array, which: Array, method: str) -> Reader:
-    """Output n reads `images[which[n]]`. Beyond the border, the border's pixels repeat."""
+    """Return a reader whose output n is of `images[which[n]]`. The border's pixels repeat."""
     _, height, width, _ = images.shape
 
     def at(rows: Array, columns: Array) -> Array:

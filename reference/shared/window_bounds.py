@@ -92,7 +92,7 @@ def transposed_convolution(
     groups: int = 1,
     bias: Operand | None = None,
 ) -> Bounded:
-    """`windows` are those of the convolution that would take the result to `dy`'s shape."""
+    """Return the gradient for the input of the convolution that has these `windows`."""
     terms = math.prod(tap_counts(windows)) * (weights.shape[-1] // groups)
     result = fp.sums(
         lambda dy, w: correlate_transposed(dy, w, windows, groups),
@@ -160,7 +160,7 @@ def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
 
 
 def open_subnormal_ties(result: Bounded, x: Array, maxima: Array, windows: Windows) -> Bounded:
-    """A processor may compare subnormals as zeros, yet hand the one it picks on unchanged."""
+    """Leave open a maximum among subnormals, which a processor may compare as zeros."""
     if not dtype_of(x).is_float:
         return result
     tiny = dtype_of(x).tiny

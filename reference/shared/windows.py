@@ -55,7 +55,7 @@ def window(
     padding: Padding = (0, 0),
     rounding: str | None = None,
 ) -> Window:
-    """`rounding` decides on a last window that sticks out: "floor", "ceil" or "round"."""
+    """Lay windows along one axis. `rounding` decides on a last one that sticks out."""
     require(taps >= 1, "inputs and attrs: a window must have at least one element")
     require(stride >= 1, "attrs.strides: must be positive")
     require(dilation >= 1, "attrs.dilations: must be positive")
@@ -146,7 +146,7 @@ def _by_group(array: Array, rows: int, taps: int, groups: int) -> Array:
 
 
 def _contract(seen: Array, weights: Array, rows: int, groups: int) -> Array:
-    """[rows, taps, channels] with [taps, channels in a group, outputs]."""
+    """Multiply [rows, taps, channels] with [taps, channels in a group, outputs]."""
     taps, depth, outputs = weights.shape
     if groups == 1:
         return np.asarray(seen.reshape(rows, taps * depth) @ weights.reshape(taps * depth, outputs))

@@ -26,7 +26,7 @@ class Bundles:
 
     @property
     def folder(self) -> str:
-        """Named for the release, so that a browser's cache can't mix two of them."""
+        """Its name, with the release, so that a browser's cache can't mix two of them."""
         return "tfjs-" + re.sub(r"[^\w.-]", "_", self.release, flags=re.ASCII)
 
     def scripts(self, backend: str) -> dict[str, Path]:

@@ -25,7 +25,7 @@ def digest(content: bytes) -> str:
 
 
 def require_free(out: Path, files: Mapping[str, bytes]) -> Ledger:
-    """Raises UsageError if another's file is in the way. Returns the files that are ours."""
+    """Return the files that are ours. Raises UsageError if another's is in the way."""
     try:
         ours = {
             name: digests
@@ -45,7 +45,7 @@ def require_free(out: Path, files: Mapping[str, bytes]) -> Ledger:
 
 
 def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
-    """In the order given. Files of an earlier page that this one doesn't need are removed."""
+    """Write the files in order, and remove those of an earlier page that aren't among them."""
     old = require_free(out, files)
     # A file of the user's that happens to be the same stays the user's.
     new = {
@@ -77,7 +77,7 @@ def _obstacle(out: Path, name: str) -> Path | None:
 
 
 def _digest_of(out: Path, name: str) -> str | None:
-    """None unless it is a plain file within `out`."""
+    """Return its digest; None unless it is a plain file within `out`."""
     path = out / name
     if os.path.isabs(name) or ".." in Path(name).parts or _obstacle(out, name):
         return None

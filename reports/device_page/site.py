@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.tfjs.adapter import SCRIPTS
 from ...backends.tfjs.releases import required_methods
 from ...core.dtypes import dtype_name
 from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
@@ -34,10 +35,11 @@ class Site:
 
 
 def code_files() -> dict[str, bytes]:
-    """Those that are the same for every model."""
+    """Return the files that are the same for every model."""
     files = {file.name: file.read_bytes() for file in sorted(_STATIC.iterdir())}
     table = json.dumps(_methods_by_release(), indent=1)
-    return files | {"methods.js": f"export const REQUIRED_METHODS = {table};\n".encode()}
+    methods = (SCRIPTS / "methods.mjs").read_text("utf-8")
+    return files | {"methods.js": f"{methods}\nexport const REQUIRED_METHODS = {table};\n".encode()}
 
 
 def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
@@ -108,7 +110,7 @@ def _tensor(name: str, array: Array, store: bytearray) -> dict[str, Any]:
 
 
 def _parts(content: bytes, files: dict[str, bytes]) -> list[dict[str, Any]]:
-    """Adds them to `files`, named for their content so that no cache serves an older model's."""
+    """Cut it into `files`, named for their content so that no cache serves an older model's."""
     parts = []
     for start in range(0, len(content), PART_BYTES):
         part = content[start : start + PART_BYTES]

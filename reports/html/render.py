@@ -124,7 +124,7 @@ def _summaries(run: Run) -> list[Summary]:
 
 
 def _matrices(run: Run) -> list[Matrix]:
-    """One for each suite, and for each family of ops, since no backend speaks them all."""
+    """Return one for each suite, and for each family of ops, since no backend speaks them all."""
     groups: dict[tuple[str, str], dict[str, dict[str, Result]]] = {}
     for result in run.results:
         if result.status not in NOT_RUN:

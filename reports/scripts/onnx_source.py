@@ -23,7 +23,7 @@ class NodeSource:
 
 
 class _Recorder(OneNodeBackend):
-    """Going through the backends' own code keeps the script's model the same as theirs."""
+    """A backend that only keeps its model, so that a script's is the same as the real one."""
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         self.model = model

@@ -104,8 +104,8 @@ class ModelCheck:
         row = self._row("models", self._cold_evidence(nodes, stepwise))
         if row.status is Status.KNOWN:
             self._known_nodes = {finding.kind: finding for finding in row.findings if finding.node}
-        settings, failed = self._session.settings, row.status is not Status.PASS
-        needs = needs_of(self._runner, settings, self._case, cold, support.native, failed=failed)
+        failed = row.status is not Status.PASS
+        needs = needs_of(self._runner, self._case, cold, self._runs.source, failed=failed)
         return nodes.added_to(row, needs=needs)
 
     def _cold_evidence(self, nodes: NodeJudge, stepwise: Tensors | None) -> _Evidence:
@@ -178,8 +178,8 @@ class ModelCheck:
         return None
 
     def _may_decline(self, ran: Exercise) -> bool:
-        case = self._case
-        return ran.declined and (not case.shipped or (ran.by_profile and not case.strict))
+        tolerated = bool(ran.failed and ran.failed.by_profile and not self._case.strict)
+        return ran.declined and (tolerated or not self._case.shipped)
 
     def _row(self, suite: str, seen: _Evidence) -> Result:
         ran, findings = seen.ran, tuple(seen.findings)
@@ -214,7 +214,7 @@ class ModelCheck:
         if ran is self._runs.warm:
             zeros = zeros_like(case.feeds)
             runs = {ZEROS: zeros if case.takes(zeros) else case.feeds, REAL: case.feeds}
-        target = ModelTarget(runner, case, runs, self._runs.support.native, case.strict)
+        target = ModelTarget(runner, case, runs, self._runs.source, case.strict)
         return self._session.baseline.excuse(
             sweep(runner, target, row, until_failure=until_failure)
         )

@@ -86,9 +86,7 @@ class NodeJudge(Machine):
             history.popleft()
         earlier, outcome = tuple(history), self._attempt(subject)
         answer, verdict, op = outcome.answer, outcome.verdict, subject.op.name
-        self._counts.update(
-            cases=1, on_host=answer.on_host, elements=verdict.elements, unjudged=verdict.unjudged
-        )
+        self._counts.update(outcome.counts)
         if answer.declined:
             message = f"it declines: {answer.declined}"
             self.declined[self.node] = Finding("error", op, message, self.node)

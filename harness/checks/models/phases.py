@@ -2,11 +2,13 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from ....core.mismatch import Mismatch
 from ....core.results import Finding
-from ....models.model import Model, Tensors
+from ....models.model import Tensors
 from ....models.source import ModelSource
 from ...workers import model_tasks
 from ...workers.model_tasks import LOAD, Failed, Finished, Progress
@@ -16,6 +18,7 @@ from .reference_run import ModelCase
 
 # A runtime's own executor reports no progress, so its whole run gets a deadline for each so many.
 CALLS_PER_DEADLINE = 100
+_START = Progress(LOAD)
 
 
 @dataclass
@@ -23,10 +26,15 @@ class Exercise:
     """What became of loading a model and running it."""
 
     finished: list[Finished] = field(default_factory=list)
+    place: Progress = _START  # the last that it reached
+    failed: Failed | None = None
+    lost: Mismatch | None = None  # how it cost the worker
+    others: list[Any] = field(default_factory=list)  # events of a task that adds its own
     failure: Finding | None = None
-    failed_in: str = ""
-    declined: bool = False
-    by_profile: bool = False
+
+    @property
+    def declined(self) -> bool:
+        return bool(self.failed and self.failed.declined)
 
     def first(self, phase: str) -> Finished | None:
         return next((event for event in self.finished if event.phase == phase), None)
@@ -35,47 +43,53 @@ class Exercise:
         return event.outputs if (event := self.first(phase)) else None
 
 
-def deadline_of(runner: Runner, case: ModelCase, *, native: bool) -> float:
-    deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if native else 1
-    return runner.timeout * deadlines
-
-
-def _without_file(model: Model) -> Model:
-    """Return the model without its file's bytes; op by op, the decoded weights are enough."""
-    lean = copy.copy(model)
-    lean.source = replace(model.source, data=b"")
-    return lean
+def follow(
+    runner: Runner,
+    case: ModelCase,
+    source: ModelSource | None,
+    task: Callable[..., Any],
+    *args: Any,
+) -> Exercise:
+    """Gather a task's events. It gets `source` for the runtime's own loader, or else the model."""
+    ran, model = Exercise(), copy.copy(case.model)
+    model.source = replace(model.source, data=b"")  # op by op, the decoded weights are enough
+    deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if source else 1
+    try:
+        for event in runner.stream(
+            task, source or model, *args, timeout=runner.timeout * deadlines
+        ):
+            match event:
+                case Progress():
+                    ran.place = event
+                case Finished():
+                    ran.finished.append(event)
+                case Failed():
+                    ran.failed = event
+                case _:
+                    ran.others.append(event)
+    except WorkerLost as lost:
+        ran.lost = lost.mismatch
+    return ran
 
 
 def exercise(
     runner: Runner,
     case: ModelCase,
+    source: ModelSource | None,
     runs: Mapping[str, Tensors],
-    *,
-    native: bool,
     reloads: int = 0,
-    source: ModelSource | None = None,
 ) -> Exercise:
-    """Load the model and do each run. `source` replaces the model's own, for a native loader."""
-    result, progress, failed = Exercise(), Progress(LOAD), None
-    model = (source or case.model.source) if native else _without_file(case.model)
-    timeout = deadline_of(runner, case, native=native)
-    try:
-        for event in runner.stream(model_tasks.exercise, model, runs, reloads, timeout=timeout):
-            match event:
-                case Progress():
-                    progress = event
-                case Finished():
-                    result.finished.append(event)
-                case Failed():
-                    failed = event
-    except WorkerLost as lost:
-        failed = failed or Failed(lost.mismatch)
-    if failed:
+    """Load the model and do each run. A failure becomes a finding that names its place."""
+    ran = follow(runner, case, source, model_tasks.exercise, runs, reloads)
+    if failed := ran.failed or (Failed(ran.lost) if ran.lost else None):
         runner.reset()  # whatever went wrong may have left the runtime unfit for the next check
-        op = (failed.op or case.trace.op_of(progress.node)) if progress.node else None
-        message = f"during {progress.phase}: {failed.mismatch.message}"
-        result.failure = Finding(failed.mismatch.kind, op, message, progress.node)
-        result.failed_in, result.declined = progress.phase, failed.declined
-        result.by_profile = failed.by_profile
-    return result
+        ran.failure = finding_at(case, ran.place, failed.mismatch, op=failed.op)
+    return ran
+
+
+def finding_at(
+    case: ModelCase, place: Progress, mismatch: Mismatch, condition: str = "", op: str | None = None
+) -> Finding:
+    context = ", ".join(filter(None, (f"during {place.phase}", condition)))
+    op = (op or case.trace.op_of(place.node)) if place.node else None
+    return Finding(mismatch.kind, op, f"{context}: {mismatch.message}", place.node)

@@ -6,7 +6,7 @@ from functools import cached_property
 from ....backends.base import ModelSupport
 from ....models.inputs import another, zeros_like
 from ....models.model import Tensors
-from ....models.source import UNOPTIMIZED
+from ....models.source import UNOPTIMIZED, ModelSource
 from ...workers.model_tasks import Failed, support
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
@@ -32,6 +32,11 @@ class ModelRuns:
         assert isinstance(self.preflight, ModelSupport)
         return self.preflight
 
+    @property
+    def source(self) -> ModelSource | None:
+        """What the runtime's own loader gets; None if the model runs op by op."""
+        return self._case.model.source if self.support.native else None
+
     def _ask(self, model_format: str) -> ModelSupport | Failed:
         ops = frozenset(self._case.trace.nodes_by_op)
         try:
@@ -45,7 +50,9 @@ class ModelRuns:
             feeds = self._case.feeds
             runs = {ZEROS: zeros_like(feeds), REAL: feeds, SECOND: another(feeds)}
             self.warm = self._exercise(runs, reloads)
-            while (phase := self.warm.failed_in) in runs and not self._case.takes(runs[phase]):
+            while self.warm.failure and (phase := self.warm.place.phase) in runs:
+                if self._case.takes(runs[phase]):
+                    break
                 runs[phase] = feeds  # the model itself refuses those inputs
                 self.warm = self._exercise(runs, reloads)
         return self.warm
@@ -54,13 +61,13 @@ class ModelRuns:
     def cold(self) -> Exercise:
         warm = self.warm
         if warm and warm.failure and warm.failure.kind == "timeout" and not warm.first(REAL):
-            return Exercise([], warm.failure, warm.failed_in)  # it would only hang again
+            return Exercise(failure=warm.failure)  # it would only hang again
         return self._exercise({COLD: self._case.feeds})
 
     def _exercise(self, runs: dict[str, Tensors], reloads: int = 0) -> Exercise:
         if self._case.shipped and (self.warm or self._runner.history or not self._first):
             self._runner.reset()
-        return exercise(self._runner, self._case, runs, native=self.support.native, reloads=reloads)
+        return exercise(self._runner, self._case, self.source, runs, reloads)
 
     def compare(self, got: Tensors | None, against: Tensors | None = None) -> Comparison | None:
         if got is None:
@@ -74,6 +81,6 @@ class ModelRuns:
         if isinstance(asked := self._ask(source.format), Failed) or not asked.native:
             return False
         self._runner.reset()
-        ran = exercise(self._runner, case, {COLD: case.feeds}, native=True, source=source)
+        ran = exercise(self._runner, case, source, {COLD: case.feeds})
         comparison = self.compare(ran.outputs(COLD))
         return bool(comparison and comparison.judged and not (comparison.mismatch or ran.failure))

@@ -1,6 +1,6 @@
 // The contract between TensorFlow.js's core and a backend, which mixed releases break.
 
-import {REQUIRED_METHODS} from './methods.js';
+import {REQUIRED_METHODS, implementsMethod} from './methods.js';
 
 const ADVICE = 'two releases of TensorFlow.js are probably loaded; keep one (see `npm ls ' +
     '@tensorflow/tfjs-core`, and the script tags)';
@@ -12,16 +12,6 @@ function requiredMethods(version, name) {
   return (REQUIRED_METHODS[name] ?? REQUIRED_METHODS.wasm).filter(reached).pop()?.methods ?? [];
 }
 
-/** The root class has a stub that throws for each method, so inheriting from it doesn't count. */
-function lacks(instance, method) {
-  for (let owner = instance; owner; owner = Object.getPrototypeOf(owner)) {
-    if (Object.getOwnPropertyNames(owner).includes(method)) {
-      return owner !== instance && Object.getPrototypeOf(owner) === Object.prototype;
-    }
-  }
-  return true;
-}
-
 /**
  * What is wrong with the active backend of the app's own `tf`, as sentences; none if it is sound.
  * It doesn't wait on the device, so it can't hang.
@@ -29,7 +19,7 @@ function lacks(instance, method) {
 export async function checkContract(tf) {
   await tf.ready();
   const name = tf.getBackend(), version = tf.version_core;
-  const missing = requiredMethods(version, name).filter(method => lacks(tf.backend(), method));
+  const missing = requiredMethods(version, name).filter(m => !implementsMethod(tf.backend(), m));
   if (missing.length) {
     return [`the ${name} backend lacks ${missing.join(', ')}, which TensorFlow.js ${version} ` +
         `calls: ${ADVICE}`];

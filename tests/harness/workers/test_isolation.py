@@ -3,18 +3,25 @@
 import os
 import signal
 import subprocess
+import sys
+import tempfile
 import time
 import uuid
+from contextlib import closing
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from helpers import COMMAND, Ran, kernelproof, write_backend
 
 from kernelproof.backends.catalog import parse_backend
+from kernelproof.core import processes
 from kernelproof.core.case import Case
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.workers.op_tasks import answer_all
+from kernelproof.harness.workers.runner import Runner
 from kernelproof.harness.workers.worker import Worker, WorkerLost
 
 ADD = 'return [inputs["a"] + inputs["b"]]'
@@ -156,3 +163,43 @@ def test_workers_end_when_the_harness_is_killed(tmp_path, marked):
     assert len(psutil.Process(run.pid).children(recursive=True)) >= 2
     run.kill()
     run.communicate()
+
+
+RESTARTS = """
+def restart_runtime(self):
+    self.fresh = True
+"""
+
+
+@pytest.mark.parametrize(("more", "same_process"), [(RESTARTS, True), ("", False)])
+def test_only_a_backend_that_can_restart_its_runtime_keeps_its_worker(tmp_path, more, same_process):
+    body = "return [np.array([os.getpid(), hasattr(self, 'fresh')])]"
+    runner = Runner(parse_backend(write_backend(tmp_path, body, more=more), Settings()), Settings())
+    with closing(runner):
+        (before,) = runner.answers([Case("Add", {})])
+        runner.refresh()
+        (after,) = runner.answers([Case("Add", {})])
+    assert (after.outputs[0][0] == before.outputs[0][0]) == same_process == after.outputs[0][1]
+
+
+def test_messages_larger_than_the_connections_buffer_cross_both_ways(tmp_path):
+    spec = parse_backend(write_backend(tmp_path, "return [inputs['x']]"), Settings())
+    x = np.arange(2**22)
+    with closing(Worker(spec, Settings.memory_cap)) as worker:
+        answers = list(worker.stream(answer_all, [Case("Identity", {"x": x})] * 2, timeout=60))
+    assert [np.array_equal(answer.outputs[0], x) for answer in answers] == [True, True]
+
+
+def test_a_scratch_folder_is_removed_by_the_next_only_once_its_owner_is_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    code = "with scratch_folder('test') as folder: print(folder, flush=True); input()"
+    command = [sys.executable, "-c", f"from {processes.__name__} import scratch_folder\n{code}"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as owner:
+        theirs = Path(owner.stdout.readline().strip())
+        with processes.scratch_folder("test"):
+            assert theirs.is_dir()
+        owner.kill()
+    with processes.scratch_folder("test") as ours:
+        assert list(tmp_path.iterdir()) == [ours]
+    assert list(tmp_path.iterdir()) == []

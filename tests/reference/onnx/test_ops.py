@@ -6,8 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from kernelproof.backends.onnx.numerics import WIDENING
-from kernelproof.backends.onnx.one_node import schemas
+from kernelproof.backends.onnx.one_node import WIDENING, schemas
 from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import kernelproof
+from helpers import kernelproof, write_backend
 from model_helpers import OPS, checked, numpy_backend, small_graph
 
 import kernelproof as package
@@ -179,3 +179,21 @@ def test_a_product_past_the_limit_is_refused_before_it_is_computed(tmp_path):
     for side in (8193, 20_000):
         with pytest.raises(UsageError, match=r"'y' cannot run: .* limit of 67,108,864 elements"):
             prepare(outer_product(side))
+
+
+WRAPPER = """
+def __init__(self):
+    from kernelproof.backends.opencl.backend import OpenCL
+    self.inner = OpenCL()
+def __getattr__(self, name):
+    return getattr(self.inner, name)
+"""
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_a_wrapper_of_a_device_is_tested_through_its_own_run(tmp_path, factor, status):
+    body = f"return [y * {factor} for y in self.inner.run(op, inputs, attrs)]"
+    backend = write_backend(tmp_path, body, OPS, more=WRAPPER)
+    with Session(Settings(backends=(backend,))) as session:
+        case = prepare(small_graph().save(tmp_path))
+        assert ModelCheck(session, session.runners[0], case).quick()[0].status == status
