@@ -81,9 +81,13 @@ def parse_backend(argument: str, settings: Settings, required: bool = True) -> B
     """Read NAME, FILE.py[:Class] or MODULE[:Class], each with any `:key=value,key=value`."""
     head, options = _split_options(argument)
     named = head in catalog()
-    entry = catalog()[head] if named else Entry(_own_target(head))
+    entry = catalog()[head] if named else _entry_of(_own_target(head))
     inherited = {name: value for name in entry.settings if (value := getattr(settings, name))}
     return BackendSpec(argument, entry, inherited | options, named, required, settings.profile)
+
+
+def _entry_of(target: str) -> Entry:
+    return next((entry for entry in BUILT_IN.values() if entry.target == target), Entry(target))
 
 
 def _split_options(argument: str) -> tuple[str, dict[str, str]]:
