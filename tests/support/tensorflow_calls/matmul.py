@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from kernelproof.models.tfjs.layer import activate
+from .windows import activate
 
 
 def _product(a, b, transposeA, transposeB, **fusion):
