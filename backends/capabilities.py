@@ -42,6 +42,14 @@ class Restartable(Protocol):
         """Let the next call meet a runtime that has run nothing."""
 
 
+@runtime_checkable
+class OwnHeap(Protocol):
+    """An adapter whose runtime has a heap of its own, which is quick to replace."""
+
+    def renew_heap(self) -> None:
+        """Let a stray read find the same bytes, whichever ops ran before."""
+
+
 @dataclass(frozen=True)
 class Needs:
     """How much of a device a piece of work took."""

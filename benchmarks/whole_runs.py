@@ -1,6 +1,6 @@
 """How long whole commands take, how busy they keep two cores, and how they scale.
 
-python benchmarks/whole_runs.py [latency] [scaling] [parallel] [BACKEND ...]
+python benchmarks/whole_runs.py [latency] [scaling] [parallel] [update] [BACKEND ...]
 
 Run it on an idle machine. Each backend is run with no baseline, so that shrinking is included.
 """
@@ -20,7 +20,7 @@ import psutil
 from kernelproof.backends.tfjs.install import DEFAULT_VERSION
 
 TFJS = Path(__file__).parents[1] / ".tfjs" / DEFAULT_VERSION
-DEFAULT = ["latency", "scaling", "parallel", "opencl", "opengl", "tfjs-cpu", "tfjs-wasm"]
+DEFAULT = ["latency", "scaling", "parallel", "update", "opencl", "opengl", "tfjs-cpu", "tfjs-wasm"]
 DEFAULT += ["onnxruntime"]
 
 
@@ -88,6 +88,17 @@ def parallel() -> None:
     print(f"alone: {alone[0]:.2f} s and {alone[1]:.2f} s; together: {one.seconds:.2f} s")
 
 
+def update() -> None:
+    """Time an update beside the plain run that does the same work: with no file, then with one."""
+    ops = ("Cast", "Conv2D", "Cumsum", "GatherV2", "MaxPool", "StridedSlice")  # all have faults
+    words = ("run", f"--tfjs={TFJS}", "--backend=tfjs-wasm", *(f"--op={op}" for op in ops))
+    with tempfile.TemporaryDirectory() as folder:
+        gate = (*words, f"--baseline={folder}/baseline.toml")
+        for name, plain in (("the first update", words), ("a later update", gate)):
+            usual, updating = measure(*plain).seconds, measure(*gate, "--update-baseline").seconds
+            print(f"{name}: {updating:.1f} s against {usual:.1f} s, {updating / usual:.2f} times")
+
+
 def whole(backend: str) -> None:
     measured = run(backend)
     cases = sum(row["cases"] for row in measured.results)
@@ -97,6 +108,6 @@ def whole(backend: str) -> None:
 
 if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # bytecode is one of the warm caches
-    parts = {"latency": latency, "scaling": scaling, "parallel": parallel}
+    parts = {"latency": latency, "scaling": scaling, "parallel": parallel, "update": update}
     for name in sys.argv[1:] or DEFAULT:
         parts[name]() if name in parts else whole(name)

@@ -25,7 +25,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 def conclude(run: "Run") -> Exit:
     """Say on stderr what kept the run from a verdict, and return its exit status."""
-    from ..reports.summary import NOTHING_RAN
+    from ..reports.summary import why_no_verdict
 
     lines: dict[str, None] = {}
     for result in run.results:
@@ -35,7 +35,7 @@ def conclude(run: "Run") -> Exit:
             where = f"{result.subject} on {result.backend}"
             lines[f"a fault of kernelproof, in {where}: {result.message}"] = None
     if run.exit_status is Exit.UNAVAILABLE and not lines:
-        lines[NOTHING_RAN] = None
+        lines[why_no_verdict(run)] = None
     for line in lines:
         print(f"kernelproof: {one_line(line, 1000)}", file=sys.stderr)
     return run.exit_status

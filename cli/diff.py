@@ -25,7 +25,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     old, new = (Run.read(results_file(path)) for path in (arguments.old, arguments.new))
     changes = changes_between(old, new)
     if arguments.json:
-        print(json.dumps([asdict(c) | {"regression": c.regression} for c in changes], indent=1))
+        # Scripts read `accepted`, though no baseline excuses a change.
+        listed = [asdict(c) | {"accepted": False, "regression": c.regression} for c in changes]
+        print(json.dumps(listed, indent=1))
     else:
         print(render_diff(old, new, changes))
     return Exit.FAILURES if any(change.regression for change in changes) else Exit.OK

@@ -27,7 +27,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--update-baseline",
         action="store_true",
-        help="search deeper, then add new failures to the baseline and drop the fixed ones",
+        help="make the baseline match this run: add new failures, and drop the fixed ones",
+    )
+    parser.add_argument(
+        "--deep", action="store_true", help="with --update-baseline, search other seeds too"
     )
 
 
@@ -47,7 +50,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
         return engine.run(complete=not engine.interrupted)
 
     settings = settings_from(arguments)
-    update = BaselineUpdate(settings) if arguments.update_baseline else None
+    if arguments.deep and not arguments.update_baseline:
+        raise UsageError("--deep is a part of an update; add --update-baseline")
+    update = BaselineUpdate(settings, deep=arguments.deep) if arguments.update_baseline else None
     # Bad settings are refused here, in our words, before pytest starts.
     Session(update.settings if update else settings)
     check_writable(out := Path(settings.out))

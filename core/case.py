@@ -11,9 +11,9 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from .errors import UsageError, naming
-from .formats.files import read_json
-from .formats.records import read_record, read_value
-from .tensors import Array, StoredArray, number_to_json, tensor_to_json
+from .formats.files import file_name, read_json
+from .formats.records import number_to_json, read_record, read_value
+from .tensors import Array, StoredArray, tensor_to_json
 
 MAX_CASE_BYTES = 128 * 2**20
 
@@ -44,6 +44,10 @@ class Case:
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
+
+    @property
+    def file_stem(self) -> str:
+        return f"{file_name(self.op)}-{self.digest()[:8]}"
 
 
 def _attr_to_json(value: Any) -> Any:

@@ -31,6 +31,10 @@ class InvalidCall(UsageError):
     """Inputs or attributes that the op does not accept."""
 
 
+class NewerFormat(UsageError):
+    """A file that a later release wrote."""
+
+
 class Unavailable(KernelproofError):
     """A backend cannot start on this machine."""
 
@@ -69,7 +73,8 @@ def naming(place: object) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise UsageError(f"{place}: {error}") from None
+        kind = NewerFormat if isinstance(error, NewerFormat) else UsageError
+        raise kind(f"{place}: {error}") from None
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:

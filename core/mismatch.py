@@ -1,16 +1,31 @@
 """One way in which one answer was wrong, before it is shrunk into a finding."""
 
 from dataclasses import dataclass
+from typing import Self
+
+from .symptom import Symptom, words_of
+from .text import one_line
 
 CHANGES_INPUT = "changes-input"  # also a trait of the finding
 MALFORMED = "malformed"
+FATAL = ("crash", "timeout")  # the kinds that cost the runtime
+OCCASIONAL = ("state", "flaky")  # the kinds that one call alone doesn't show
 
 
 @dataclass(frozen=True)
 class Mismatch:
     kind: str
     message: str
-    symptom: str = ""  # tells apart faults of one kind; free of sizes and values
+    symptom: Symptom = Symptom()  # noqa: RUF009 - it is frozen
+
+    @classmethod
+    def error(cls, message: str) -> Self:
+        return cls("error", one_line(message), Symptom(words_of(message)))
+
+    @property
+    def sort(self) -> tuple[str, str]:
+        """What tells apart the faults of one op; free of sizes and values."""
+        return self.kind, self.symptom.label
 
     def like(self, other: "Mismatch | None") -> bool:
-        return other is not None and (self.kind, self.symptom) == (other.kind, other.symptom)
+        return other is not None and self.sort == other.sort

@@ -3,6 +3,7 @@
 As a script, it ends a worker's process tree after the harness has died.
 """
 
+import ctypes
 import os
 import secrets
 import shutil
@@ -30,6 +31,8 @@ _PYTHON = (sys.executable, "-P", "-m")
 _STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped halfway is an error
 _TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done seldom
 _OUTPUT_BYTES = 4000
+_C_LIBRARY = ctypes.CDLL(None)
+_M_PERTURB = -6  # from malloc.h
 
 
 class ProcessTree:
@@ -169,6 +172,12 @@ def scratch_folder(purpose: str) -> Iterator[Path]:
     with temporary as folder, FileLock(claim := Path(folder, "new")):
         claim.rename(claim.with_name("claimed"))  # only now, so that no one sees it unlocked
         yield claim.parent
+
+
+def fill_new_memory(byte: int | None) -> None:
+    """Have malloc fill each block that it hands out with this byte, if the C library can."""
+    if mallopt := getattr(_C_LIBRARY, "mallopt", None):
+        mallopt(_M_PERTURB, 0 if byte is None else byte ^ 0xFF)
 
 
 def may_have_gpu() -> bool:

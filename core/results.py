@@ -12,7 +12,9 @@ from .case import CaseFile
 from .errors import Exit, UsageError, naming
 from .formats.files import read_json
 from .formats.records import read_record, read_value, require_format
+from .record import Failure, Record
 from .settings.options import SUITES
+from .symptom import Symptom
 
 if TYPE_CHECKING:
     from .baseline.entries import Known
@@ -23,6 +25,8 @@ KINDS = (
     *(*WRONG_ANSWERS, "error", "crash", "timeout"),
     *("leak", "state", "flaky", "contract", "missing", "slow"),
 )
+LOST = Symptom("lost")  # of a finding that only a baseline gives: the backend did more before
+_PRELIMINARY = {"contract", "warmup"}  # passing these says nothing of the ops or models selected
 
 
 class Status(StrEnum):
@@ -31,6 +35,7 @@ class Status(StrEnum):
     KNOWN = "known"
     MISSING = "missing"
     UNCOVERED = "uncovered"
+    INCONCLUSIVE = "inconclusive"
     BLOCKED = "blocked"
     UNAVAILABLE = "unavailable"
     HARNESS_ERROR = "harness-error"
@@ -39,6 +44,11 @@ class Status(StrEnum):
     def judged(self) -> bool:
         """Whether something ran and got a verdict."""
         return self in (Status.PASS, Status.FAIL, Status.KNOWN)
+
+    @property
+    def lacks_verdict(self) -> bool:
+        """Whether the backend was asked, and gave too little to judge."""
+        return self in (Status.MISSING, Status.UNCOVERED, Status.INCONCLUSIVE)
 
 
 def _to_json(record: Any, *omitted: str) -> dict[str, Any]:
@@ -64,20 +74,26 @@ class Finding:
     node: str | None = None
     case: str | None = None  # its case file, relative to the report folder
     traits: tuple[str, ...] = ()  # those that still matter once the case is shrunk
-    count: int = 1  # how many cases it accounts for
+    count: int = 1  # how many of the row's cases it accounts for
     known: bool = False
     reason: str = ""  # from the baseline
     link: str = ""
     # What `case` holds.
     witness: Annotated[CaseFile | None, CaseFile.from_json] = field(default=None, compare=False)
     script: str | None = None  # shows the fault without kernelproof; lies beside `case`
+    symptom: Symptom | None = None  # of all its cases together
+    earlier: str = ""  # what the record has against it, though an entry covers it
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.kind, self.symptom, frozenset(self.traits))
 
     def known_as(self, cause: "Known | Finding | None") -> Self:
         """Return it marked as known, with the reason of `cause`; unchanged if there is none."""
         return replace(self, known=True, reason=cause.reason, link=cause.link) if cause else self
 
     def to_json(self, *, witness: bool = False) -> dict[str, Any]:
-        data = _to_json(self, "witness")
+        data = _to_json(self, "witness") | {"symptom": self.symptom and self.symptom.to_json()}
         return data | {"witness": self.witness.to_json()} if witness and self.witness else data
 
     @classmethod
@@ -99,7 +115,7 @@ class Result:
     cases: int = 0  # that the backend was given, without those used for shrinking
     findings: Findings = ()
     notes: Findings = ()
-    fixed: Findings = ()  # baseline entries whose witness now passes
+    fixed: Findings = ()  # baseline entries that no longer fail
     message: str = ""  # why, for a status that has no findings
     declined: Mapping[str, int] = field(default_factory=dict)  # cases, by the backend's reason
     skipped: int = 0  # cases not run, because they would crash or hang it again
@@ -109,11 +125,48 @@ class Result:
     worst: float = 0.0  # the largest error that passed, as a share of its bound
     traits: tuple[str, ...] = ()  # exercised by the cases that were judged
     details: Mapping[str, Any] = field(default_factory=dict)  # particular to the suite
+    unclaimed: tuple[str, ...] = ()  # those of `declined` that name a dtype which it never claimed
+    record: Annotated[Record | None, Record.from_json] = None
+    bare_status: Status | None = None  # before `charged_with`
+    accepted: bool = False  # it has no verdict, and had none when the baseline was written
+    caveat: str = ""  # why the baseline held it to less than usual
+
+    @property
+    def refusals(self) -> dict[str, int]:
+        """The cases that the backend itself declined, by its reason."""
+        return {why: count for why, count in self.declined.items() if why not in self.unclaimed}
+
+    def charged_with(self, findings: Iterable[Finding]) -> Self:
+        """Return it with findings that its own check didn't make."""
+        every, bare = (*self.findings, *findings), self.bare_status or self.status
+        status = status_of(every)
+        if status is Status.KNOWN and not bare.judged:
+            status = bare
+        return replace(self, findings=every, status=status, bare_status=bare)
+
+    def keeping(self, findings: Iterable[Finding]) -> Self:
+        """Return it with only these of its findings, which undoes `charged_with`."""
+        kept, bare = tuple(findings), self.bare_status or self.status
+        has_new = not all(finding.known for finding in kept)
+        status = status_of(kept) if has_new or bare.judged else bare
+        return replace(self, findings=kept, status=status)
+
+    def without_losses(self) -> Self:
+        """Return it without the findings that only its baseline gave it."""
+        if (
+            self.suite == "ops"
+            and not self.cases
+            and any(f.kind == "missing" for f in self.findings)
+        ):
+            return replace(self, findings=(), status=Status.MISSING)
+        own = [finding for finding in self.findings if finding.symptom != LOST]
+        return self if len(own) == len(self.findings) else self.keeping(own)
 
     def to_json(self, *, witnesses: bool = False) -> dict[str, Any]:
         return (
             _to_json(self)
             | {"details": _plain(self.details), "worst": _plain(self.worst)}
+            | {"record": self.record and self.record.to_json()}
             | {
                 key: [finding.to_json(witness=witnesses) for finding in getattr(self, key)]
                 for key in ("findings", "notes", "fixed")
@@ -178,17 +231,30 @@ class Run:
             return Exit.UNAVAILABLE
         if statuses & {Status.FAIL, Status.BLOCKED}:
             return Exit.FAILURES
-        return Exit.OK if self._ran_something() else Exit.UNAVAILABLE
+        return Exit.OK if self.ran_something and not self.unanswered else Exit.UNAVAILABLE
 
-    def _ran_something(self) -> bool:
+    @property
+    def ran_something(self) -> bool:
         if self.settings.get("shard"):  # its share may be empty; the merged run is what counts
             return not self.backends or any(info.available for info in self.backends.values())
         judged = {result.suite for result in self.results if result.status.judged}
-        asked = self.settings.get("suites")
-        # The contract is a gate. Passing it says nothing of the ops or models that were selected.
-        return bool(judged - {"contract"}) or bool(
-            judged and asked and all(suite == "contract" for suite in asked)
-        )
+        asked = set(self.settings.get("suites") or ()) or {result.suite for result in self.results}
+        if asked == {"contract"} and not self.settings.get("suites"):
+            return False
+        return bool(judged - _PRELIMINARY) or (bool(judged) and asked <= _PRELIMINARY)
+
+    @property
+    def unanswered(self) -> list[Result]:
+        """The ops without a verdict that were asked for by name, or were all that a backend ran."""
+        ops = [row for row in self.results if row.suite == "ops" and row.status != Status.MISSING]
+        with_verdict = {row.backend for row in ops if row.status.judged}
+        named = self.settings.get("ops") or ()
+        return [
+            row
+            for row in ops
+            if row.status.lacks_verdict and not self.settings.get("shard")
+            if row.backend not in with_verdict or (row.subject in named and not row.accepted)
+        ]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -207,7 +273,8 @@ class Run:
             read_value(tuple[Any, ...], data.get("results"), "results")
             read_value(Mapping[str, Any], data.get("backends"), "backends")
             run = read_record(cls, data)
-            read_value(tuple[Any, ...], run.settings.get("suites") or (), "settings.suites")
+            for name in ("suites", "ops"):
+                read_value(tuple[str, ...], run.settings.get(name) or (), f"settings.{name}")
         except UsageError as error:
             raise UsageError(f"{path}: damaged results file ({error}); run again") from None
         unlisted = (row.backend for row in run.results if row.backend not in run.backends)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .dtypes import DTYPES, DType, dtype_name, dtype_of
 from .errors import UsageError
-from .formats.records import NON_FINITE, at_least, one_of, read_record, refuse, rule
+from .formats.records import NON_FINITE, at_least, number_to_json, one_of, read_record, refuse, rule
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -54,10 +54,6 @@ def distance(a: Array, b: Array) -> Array:
     gap = 1.0 if dtype_of(a).is_string else np.abs(a.astype(np.float64) - b.astype(np.float64))
     gap = np.where(gap > 0, gap, np.where(gap == 0, 1.0, np.inf))  # float64 merges large integers
     return np.where((a == b) | ((a != a) & (b != b)), 0.0, gap)
-
-
-def number_to_json(number: float) -> float | str:
-    return number if math.isfinite(number) else str(number)
 
 
 def tensor_to_json(array: Array) -> dict[str, Any]:

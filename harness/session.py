@@ -10,7 +10,9 @@ from typing import Self
 
 from ..backends.catalog import select_backends
 from ..backends.emulation.profile_file import read_profile
-from ..core.baseline.entries import Baseline
+from ..core.baseline.baseline import Baseline
+from ..core.baseline.gate import Gate
+from ..core.baseline.record_file import Place
 from ..core.errors import unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
@@ -40,6 +42,7 @@ class Session:
             spec.argument: Runner(spec, settings, in_process=in_process)
             for spec in select_backends(settings)
         }
+        self._gates: dict[Place, Gate] = {}
         self._cached: tuple[tuple[Op, int], Iterator[OpSubject]] | None = None
         if core_is_free and len(self._runners) == 1:  # these two suites each replace the worker
             resetting = {"contract", "warmup"}.intersection(settings.suites or SUITES)
@@ -60,6 +63,18 @@ class Session:
             runner.name = runner.spec.argument
         _ = runner.info
         return runner
+
+    def gate(self, runner: Runner) -> Gate:
+        """Return what the baseline holds this backend to."""
+        if (place := Place.of(runner.name, runner.info)) not in self._gates:
+            self._gates[place] = self.baseline.gate(place)
+        return self._gates[place]
+
+    def marked(self, runner: Runner, row: Result) -> Result:
+        """Return a finished row as the baseline sees it."""
+        row = (gate := self.gate(runner)).mark(row)
+        place = Place.of(runner.name, runner.info)
+        return replace(row, caveat=self.baseline.caveat(place, gate, row))
 
     def examples(self, runner: Runner) -> int:
         return self.settings.examples or self.settings.depth * runner.description.default_examples

@@ -1,13 +1,15 @@
 """What changed between two runs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..core.baseline.entries import with_implied
+from ..core.baseline.entries import form_of, key_of, with_implied
+from ..core.baseline.gate import Gate
+from ..core.record import Failure
 from ..core.results import Finding, Result, Run, Status
 from ..core.text import first_few, one_line, plural
-from .summary import NOT_RUN
 from .text.terminal import table
 
 
@@ -25,73 +27,115 @@ class Change:
     suite: str
     subject: str
     detail: str
-    accepted: bool = False  # a fault that the baseline knows, in something that didn't run before
     backend_wide: bool = False  # it says nothing of this subject in particular
 
     @property
     def regression(self) -> bool:
-        return self.sort in (Sort.FAILING, Sort.MISSING) and not self.accepted
+        return self.sort in (Sort.FAILING, Sort.MISSING)
 
 
 def changes_between(old: Run, new: Run) -> list[Change]:
+    """Hold each run to the other as to a baseline. What the old one fails is an improvement."""
     before, after = (
-        {(r.backend, r.suite, r.subject): r for r in run.results} for run in (old, new)
+        {(r.backend, r.suite, r.subject): r.without_losses() for r in run.results}
+        for run in (old, new)
     )
-    changes = [
-        change
-        for key in sorted(before.keys() | after.keys())
-        for change in _changes(key, before.get(key), after.get(key))
-    ]
+    changes: list[Change] = []
+    for backend in sorted({key[0] for key in before | after}):
+        was, now = (
+            Gate.of_rows(row for row in rows.values() if row.backend == backend)
+            for rows in (before, after)
+        )
+        for key in sorted(key for key in before | after if key[0] == backend):
+            changes += _changes(key, before.get(key), after.get(key), was, now)
     return sorted(dict.fromkeys(changes), key=lambda change: list(Sort).index(change.sort))
 
 
-def _changes(key: tuple[str, str, str], old: Result | None, new: Result | None) -> Iterator[Change]:
-    was, now = _judged(old), _judged(new)
-    if was and not now:
-        yield Change(Sort.MISSING, *key, f"now {_state(new)}", backend_wide=_not_run(new))
-    if now and not was:
-        yield Change(Sort.COVERED, *key, f"was {_state(old)}", backend_wide=_not_run(old))
-        for finding in now.findings:
-            detail = f"{_describe(finding)} (was {_state(old)})"
-            yield Change(Sort.FAILING, *key, detail, finding.known)
-    if was and now:
-        yield from (Change(Sort.FAILING, *key, _describe(f)) for f in _only_in(now, was))
-        yield from (Change(Sort.FIXED, *key, _describe(f)) for f in _only_in(was, now))
-        if was.status is Status.PASS and now.status is not Status.PASS and not now.findings:
-            yield Change(Sort.FAILING, *key, now.message or now.status)
-        if detail := _declined_only_by(now, was):
-            yield Change(Sort.MISSING, *key, f"now declines {detail}")
-        if detail := _declined_only_by(was, now):
-            yield Change(Sort.COVERED, *key, f"no longer declines {detail}")
+def _changes(
+    key: tuple[str, str, str], old: Result | None, new: Result | None, was: Gate, now: Gate
+) -> Iterator[Change]:
+    if not new or not _ran(new):
+        if old and old.status.judged:
+            yield Change(Sort.MISSING, *key, f"now {_state(new)}", backend_wide=True)
+        return
+    failing = list(_unexcused(was, new))
+    yield from (Change(Sort.FAILING, *key, _describe(*pair)) for pair in failing)
+    yield from (Change(Sort.MISSING, *key, loss) for loss in was.losses(new))
+    if not old or not _ran(old):
+        if new.status.judged:
+            yield Change(Sort.COVERED, *key, f"was {_state(old)}", backend_wide=True)
+        return
+    if new.status.judged and not old.status.judged:
+        yield Change(Sort.COVERED, *key, f"was {old.status}")
+    elif any(now.losses(old)):
+        yield Change(Sort.COVERED, *key, "it takes cases that it declined")
+    if old.status.judged and new.status.judged:
+        for finding, _ in _unexcused(now, old):
+            if not any(_is_related(finding, other) for other in new.findings):
+                yield Change(Sort.FIXED, *key, _describe(finding))
+        yield from _changes_without_record(key, old, new)
 
 
-def _lost_op(result: Result) -> bool:
-    """Say whether it fails only because the baseline expects an op that is missing."""
-    return result.suite == "ops" and any(f.kind == "missing" for f in result.findings)
+def _ran(row: Result) -> bool:
+    return row.status.judged or row.status.lacks_verdict
 
 
-def _judged(result: Result | None) -> Result | None:
-    return result if result and result.status.judged and not _lost_op(result) else None
+def _state(row: Result | None) -> str:
+    return row.status if row else "not run"
 
 
-def _not_run(result: Result | None) -> bool:
-    return result is None or result.status in NOT_RUN
+def _unexcused(gate: Gate, row: Result) -> Iterator[tuple[Finding, str]]:
+    """Yield each finding that the gate would not pass, with what its record has against it."""
+    pairs = row.record.beside(gate.before(row)) if row.record and row.suite == "ops" else ()
+    cases = [(before, now) for before, now in pairs if isinstance(now, Failure)]
+    objections: dict[Finding, Counter[str]] = {}
+    for before, failure in cases:
+        ruling = gate.rule(row, row.subject, failure, before)
+        # A case that failed alike was among the other run's findings, however they were grouped.
+        if ruling.earlier or not (ruling.entry or isinstance(before, Failure)):
+            objections.setdefault(_finding_of(row, failure), Counter())[ruling.earlier] += 1
+    for finding, counts in objections.items():
+        said = (
+            f"{plural(count, 'case')} {earlier}" for earlier, count in counts.items() if earlier
+        )
+        yield finding, ", ".join(said)
+    for finding in row.findings:
+        # One with no case of the row comes from a witness or from shrinking, not from the run.
+        by_case = any(_explains(row, finding, failure) for _, failure in cases)
+        if finding.count and not by_case and not (ruling := gate.rule_on(row, finding)).known:
+            yield finding, ruling.earlier and f"this case {ruling.earlier}"
 
 
-def _state(result: Result | None) -> str:
-    if result is None:
-        return "not run"
-    return Status.MISSING if _lost_op(result) else result.status
+def _explains(row: Result, finding: Finding, failure: Failure) -> bool:
+    own = key_of(row, finding) == row.subject and finding.kind == failure.kind
+    return own and form_of(row, finding).covers(failure)
 
 
-def _only_in(result: Result, other: Result) -> list[Finding]:
-    return [f for f in result.findings if not any(_same_fault(f, g) for g in other.findings)]
+def _finding_of(row: Result, failure: Failure) -> Finding:
+    """Return the finding that stands for a failing case, a new one before a known one."""
+    candidates = [finding for finding in row.findings if _explains(row, finding, failure)]
+    unlisted = Finding(failure.kind, row.subject, "cases that no finding explains")
+    return min(candidates, key=lambda finding: finding.known, default=unlisted)
 
 
-def _same_fault(a: Finding, b: Finding) -> bool:
-    """Say whether they are one fault. Shrinking may stop earlier in one, with more traits."""
+def _is_related(a: Finding, b: Finding) -> bool:
+    """Say whether they may be one fault that has shrunk or spread."""
     ours, theirs = with_implied(a.traits), with_implied(b.traits)
     return (a.kind, a.op, a.node) == (b.kind, b.op, b.node) and (ours <= theirs or theirs <= ours)
+
+
+def _changes_without_record(
+    key: tuple[str, str, str], old: Result, new: Result
+) -> Iterator[Change]:
+    """Yield what only the totals tell, for results from the device page or the first release."""
+    if old.status is Status.PASS and new.status is not Status.PASS and not new.findings:
+        yield Change(Sort.FAILING, *key, new.message or new.status)
+    if old.record and new.record:
+        return
+    if detail := _declined_only_by(new, old):
+        yield Change(Sort.MISSING, *key, f"now declines {detail}")
+    if detail := _declined_only_by(old, new):
+        yield Change(Sort.COVERED, *key, f"no longer declines {detail}")
 
 
 def _declined_only_by(result: Result, other: Result) -> str:
@@ -100,10 +144,11 @@ def _declined_only_by(result: Result, other: Result) -> str:
     return f"{', '.join(traits)}: {reasons[0]}" if reasons and traits else ""
 
 
-def _describe(finding: Finding) -> str:
+def _describe(finding: Finding, earlier: str = "") -> str:
     where = f"{finding.node}: " if finding.node else ""
     when = f" [{', '.join(finding.traits)}]" if finding.traits else ""
-    return f"{finding.kind}: {where}{one_line(finding.message, 140)}{when}"
+    before = f"; before, {earlier}" if earlier else ""
+    return f"{finding.kind}: {where}{one_line(finding.message, 140)}{when}{before}"
 
 
 def render_diff(old: Run, new: Run, changes: list[Change]) -> str:

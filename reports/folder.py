@@ -1,15 +1,13 @@
 """The report folder: results.json, the case files and their scripts, and the reports."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..core.case import CaseFile
 from ..core.errors import UsageError
-from ..core.formats.files import read_text, require_writable, write_text
+from ..core.formats.files import file_name, json_lines, read_text, require_writable, write_text
 from ..core.results import Finding, Result, Run
 from .html.render import render_html
 from .scripts.render import standalone_script
@@ -44,7 +42,7 @@ def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
         if not finding.witness:
             return finding
         stem = _stem(result.backend, finding.witness)
-        write_text(out / f"{stem}.json", _lines(finding.witness.to_json()))
+        write_text(out / f"{stem}.json", json_lines(finding.witness.to_json()))
         if finding.script and finding.script in scripts:
             script = (Path(finding.script).suffix, scripts[finding.script])
         elif is_note or not (made := standalone_script(run, result, finding)):
@@ -55,7 +53,7 @@ def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
         return replace(finding, case=f"{stem}.json", script=f"{stem}{script[0]}")
 
     run = _map_findings(run, save)
-    write_text(out / RESULTS, _lines(run.to_json()))
+    write_text(out / RESULTS, json_lines(run.to_json(), "results"))
     write_text(out / "junit.xml", render_junit(run, out))
     write_text(out / "summary.md", render_markdown(run))
     write_text(out / "index.html", render_html(run, out))
@@ -98,23 +96,5 @@ def _map_findings(run: Run, change: Callable[[Result, Finding, bool], Finding]) 
     return replace(run, results=tuple(results))
 
 
-def _lines(data: Mapping[str, Any]) -> str:
-    """Compact JSON with a line for each key and each result, which suits grep and diff."""
-
-    def compact(value: Any) -> str:
-        return json.dumps(value, separators=(",", ":"))
-
-    def line(key: str, value: Any) -> str:
-        if key == "results" and value:
-            return ' "results": [\n  ' + ",\n  ".join(map(compact, value)) + "\n ]"
-        return f" {compact(key)}: {compact(value)}"
-
-    return "{\n" + ",\n".join(line(*item) for item in data.items()) + "\n}\n"
-
-
 def _stem(backend: str, witness: CaseFile) -> str:
-    return f"cases/{_slug(backend)}/{_slug(witness.case.op)}-{witness.case.digest()[:8]}"
-
-
-def _slug(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-80:].strip(".") or "_"
+    return f"cases/{file_name(backend)}/{witness.case.file_stem}"

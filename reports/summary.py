@@ -4,26 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..core.baseline.causes import by_cause
 from ..core.baseline.entries import with_implied
 from ..core.errors import Exit
 from ..core.results import Finding, Result, Run, Status
-from ..core.text import plural
+from ..core.text import first_few, plural
 
 NOTHING_RAN = (
     "nothing ran: no available backend takes what was selected; see `kernelproof backends`"
 )
+_ONLY_PRELIMINARY = (
+    "no verdict: nothing ran but the contract and warm-up, as no available backend takes the ops "
+    "or models that were selected; see `kernelproof backends`"
+)
 NOT_RUN = (Status.BLOCKED, Status.UNAVAILABLE)  # said once for a backend, not for each subject
-
-# Traits that point at how a backend stores or indexes tensors, not at any one kernel.
-_WIDE_TRAITS = {
-    "large-int": "integers above 2^24",
-    "nan": "NaN",
-    "inf": "infinity",
-    "empty": "empty tensors",
-    "rank>=5": "rank 5 and above",
-    "rank>=6": "rank 6 and above",
-}
-_WIDE_OPS = 4  # so many ops failing alike make a fault backend-wide
 
 
 def status_counts(run: Run) -> dict[tuple[str, str], Counter[Status]]:
@@ -45,9 +39,42 @@ def qualifiers(result: Result) -> list[str]:
     if result.on_host:
         always = result.on_host >= result.cases - sum(result.declined.values())
         marks.append("host" if always else "partly host")
-    if result.declined and result.status.judged:
+    if is_partial(result):
         marks.append("partial")
     return marks
+
+
+def is_partial(result: Result) -> bool:
+    return bool(result.refusals) and (result.bare_status or result.status).judged
+
+
+def declined_share(result: Result) -> float:
+    """Return the share of its cases that it declined, of those in dtypes that it claims."""
+    refused = sum(result.refusals.values())
+    claimed = result.cases - (sum(result.declined.values()) - refused)
+    return refused / max(claimed, refused, 1)
+
+
+def why_partial(result: Result) -> str:
+    reason = max(result.refusals, key=result.refusals.__getitem__)
+    return f"declined {max(declined_share(result), 0.01):.0%} of its cases: {reason}"
+
+
+def caveats(run: Run) -> list[str]:
+    """Return a line for each reason why the baseline was applied less strictly than usual."""
+    subjects: dict[str, dict[str, None]] = {}
+    for result in (result for result in run.results if result.caveat):
+        subjects.setdefault(result.caveat, {})[result.subject] = None
+    return [f"Baseline: {why} ({first_few(list(own), 3)})" for why, own in subjects.items()]
+
+
+def why_no_verdict(run: Run) -> str:
+    """Say why a run in which nothing failed is no pass either."""
+    if not (rows := run.unanswered):
+        return NOTHING_RAN if not any(r.status.judged for r in run.results) else _ONLY_PRELIMINARY
+    more = f" (and {plural(len(rows) - 1, 'more op')})" if rows[1:] else ""
+    row = rows[0]
+    return f"no verdict: {row.subject} on {row.backend} is {row.status}{more}: {row.message}"
 
 
 def cell_text(result: Result) -> str:
@@ -85,8 +112,12 @@ def verdict(run: Run) -> str:
     return {
         Exit.OK: "No new failures" if run.complete else "The run did not finish",
         Exit.FAILURES: "A backend is blocked" if not_run(run) else "Failures",
-        Exit.UNAVAILABLE: "A backend is unavailable" if _lost_backend(run) else "Nothing ran",
+        Exit.UNAVAILABLE: "A backend is unavailable" if _lost_backend(run) else _no_verdict(run),
     }.get(run.exit_status, "A fault of kernelproof")
+
+
+def _no_verdict(run: Run) -> str:
+    return "No verdict" if run.unanswered else "Nothing ran"
 
 
 def _lost_backend(run: Run) -> bool:
@@ -114,24 +145,26 @@ def faults(run: Run, *, known: bool) -> list[Fault]:
         if result.suite == "ops":
             generated.setdefault((result.backend, finding.op, finding.kind), []).append(finding)
     echoes: dict[int, list[str]] = {}
-    alike: dict[tuple[str, str, str], list[tuple[Result, Finding]]] = {}
+    own: list[tuple[Result, Finding]] = []
     for result, finding in pairs:
         candidates = generated.get((result.backend, finding.op, finding.kind), [])
-        if result.suite == "regressions" and (same := _covering(candidates, finding)):
-            echoes.setdefault(id(same), []).append(result.subject)
+        repeats = result.suite == "regressions" or (result.suite, result.subject) == (
+            "warmup",
+            finding.op,
+        )
+        if repeats and (same := _covering(candidates, finding)):
+            echoes.setdefault(id(same), []).append(
+                result.subject if result.suite == "regressions" else "its warm-up"
+            )
         else:
-            key = (result.backend, finding.kind, _cause(result, finding))
-            alike.setdefault(key, []).append((result, finding))
+            own.append((result, finding))
 
     def fault(members: list[tuple[Result, Finding]], cause: str = "") -> Fault:
         members.sort(key=lambda m: m[1].witness.case.size if m[1].witness else 0)
         saved = [name for _, finding in members for name in echoes.get(id(finding), ())]
         return Fault(tuple(members), cause, tuple(saved))
 
-    found = []
-    for (_, _, cause), members in alike.items():
-        wide = cause and len({finding.op for _, finding in members}) >= _WIDE_OPS
-        found += [fault(members, cause)] if wide else [fault([member]) for member in members]
+    found = [fault(members, cause) for cause, members in by_cause(own)]
     places = {id(result): place for place, result in enumerate(run.results)}
     return sorted(
         found, key=lambda f: (f.members[0][0].backend, not f.cause, places[id(f.members[0][0])])
@@ -141,11 +174,3 @@ def faults(run: Run, *, known: bool) -> list[Fault]:
 def _covering(candidates: list[Finding], finding: Finding) -> Finding | None:
     traits = with_implied(finding.traits)
     return next((other for other in candidates if traits.issuperset(other.traits)), None)
-
-
-def _cause(result: Result, finding: Finding) -> str:
-    if result.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
-        return ""
-    if trait := next((trait for trait in _WIDE_TRAITS if trait in finding.traits), None):
-        return f"only for {_WIDE_TRAITS[trait]} ({trait})"
-    return f"with {finding.message}" if finding.kind in ("error", "missing") else ""

@@ -12,9 +12,10 @@ from kernelproof.core.formats.records import read_record
 from kernelproof.core.results import BackendInfo, Result, Run, Status, in_order
 from kernelproof.core.settings.options import Settings
 from kernelproof.core.text import one_line
+from kernelproof.harness.checks.losses import charged_to_their_ops
 from kernelproof.harness.session import run_of
 from kernelproof.reports.folder import write_report
-from kernelproof.reports.summary import NOTHING_RAN
+from kernelproof.reports.summary import why_no_verdict
 from kernelproof.reports.text.terminal import render_run
 
 
@@ -53,7 +54,7 @@ class Recorder:
             self.results.append(Result.from_json(record["result"]))
 
     def run(self, *, complete: bool) -> Run:
-        rows = _cause_told_once(in_order(self.results))
+        rows = _cause_told_once(charged_to_their_ops(in_order(self.results)))
         complete = complete and not self.harness_errors and not self.usage_errors
         return run_of(self.settings, dict(sorted(self.backends.items())), rows, complete=complete)
 
@@ -77,7 +78,7 @@ class PytestRecorder(Recorder):
             return
         # Skips alone would end as a success, though a backend was blocked or nothing ran.
         if exitstatus == pytest.ExitCode.OK and run.exit_status is Exit.UNAVAILABLE:
-            self.summary += f"\n{NOTHING_RAN}"
+            self.summary += f"\n{why_no_verdict(run)}"
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
         elif exitstatus == pytest.ExitCode.OK and run.exit_status is not Exit.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -15,7 +15,7 @@ from kernelproof.core.settings.options import Settings, parse_shard
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
-from kernelproof.reports.text.findings import describe_result
+from kernelproof.reports.text.findings import as_known, describe_result
 from kernelproof.suites.plugin import MARK
 
 Test = TypeVar("Test", bound=Callable[..., None])
@@ -69,13 +69,10 @@ class Trial:
         self._record = {"suite": self.suite, "backend": runner.name, "info": runner.info.to_json()}
         if result is None:
             pytest.skip(runner.info.reason or "the backend doesn't speak this family of ops")
-        result = session.baseline.mark(result)
         self._record["result"] = result.to_json(witnesses=True)
         if result.status is Status.KNOWN:
-            pytest.xfail(
-                "; ".join(finding.reason or finding.message for finding in result.findings)
-            )
-        if result.status in (Status.MISSING, Status.UNCOVERED, Status.BLOCKED):
+            pytest.xfail("; ".join(map(as_known, result.findings)))
+        if result.status.lacks_verdict or result.status is Status.BLOCKED:
             pytest.skip(f"{result.status}: {result.message}" if result.message else result.status)
         if result.status is not Status.PASS:
             pytest.fail(describe_result(result), pytrace=False)

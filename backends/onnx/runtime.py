@@ -69,6 +69,7 @@ class OnnxRuntime(OneNodeBackend):
     def prepare(self, model: onnx.ModelProto) -> Session:
         options = self.session_options()
         options.intra_op_num_threads = 1  # a pool for each session would cost more than its cases
+        options.enable_cpu_mem_arena = False  # or an unwritten output holds an earlier answer
         if self.provider != CPU:
             # Or the CPU's answers would pass as this provider's.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

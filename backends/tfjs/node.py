@@ -51,3 +51,6 @@ class TfjsCpu(NodeBackend):
 class TfjsWasm(NodeBackend):
     name = "tfjs-wasm"
     tfjs_name = "wasm"
+
+    def renew_heap(self) -> None:
+        self.call("renew")

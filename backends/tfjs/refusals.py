@@ -36,6 +36,7 @@ _REFUSALS = (
     r"Softmax along a non-last dimension is not yet supported",
     r"Using both ellipsisMask and \w+ is not yet supported",
     r"Unsupported partition type",
+    r"its forward op gives another shape",  # from js/gradients.mjs
 )
 # Before 3.0 a case goes through the public op, which turns away what later releases added.
 _OF_PUBLIC_OPS = (

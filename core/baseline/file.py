@@ -1,8 +1,8 @@
 """Editing a baseline's text, so that what people wrote in it stays as they wrote it."""
 
-import json
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,18 @@ from typing import Any
 import tomlkit
 
 from ..errors import UsageError
-from ..formats.files import read_text, write_text
-from .entries import FORMAT, Baseline, Known
+from ..formats.files import read_text
+from .baseline import Baseline
+from .entries import Known
+from .tables import FORM_KEYS, FORMAT, parse_baseline, table_of
 
 _NEW_FILE = f"""\
 # Known failures, written by `kernelproof run --baseline FILE --update-baseline`.
 # Add a `reason`, a `link` or a comment to any entry: updates keep them.
 format = {FORMAT}
 """
+_WRITTEN_KEYS = ("device", "software", *FORM_KEYS, "example", "also")
+_LINE = 100  # a longer list of ops is wrapped
 
 
 @dataclass
@@ -30,7 +34,7 @@ class _Block:
     @property
     def order(self) -> tuple[str, str] | None:
         entry = self.data.get("known", [None])[0]
-        return entry and (entry["backend"], entry["op"])
+        return entry and (entry["backend"], entry.get("op") or entry["ops"][0])
 
 
 class BaselineFile:
@@ -45,27 +49,40 @@ class BaselineFile:
         if "known" in self._blocks[0].data:
             raise UsageError(f"{path}: to update it, write each entry as a [[known]] table")
 
-    def write(
-        self, dropped: Collection[int], added: Sequence[Known], covered: Mapping[str, set[str]]
-    ) -> None:
-        """Rewrite the file with these changes. `dropped` holds indices into `baseline.known`."""
+    def edited(self, forms: Sequence[Known], covered: Mapping[str, set[str]]) -> str:
+        """Return the text with these forms. One whose `entry` is past the last starts a new one."""
         blocks = [_Block(block.text, block.data) for block in self._blocks]
-        entries = [block for block in blocks if block.order]
-        for index in dropped:
-            entries[index].text, entries[index].data = _detached_comments(entries[index].text), {}
-        for entry in added:
-            place = (entry.backend, entry.op)
-            before = [i for i, block in enumerate(blocks) if block.order and block.order <= place]
-            text = _entry_text(entry)
-            blocks.insert(max(before, default=0) + 1, _Block(text, tomllib.loads(text)))
+        blocks[0].text = _with_format(blocks[0].text)
+        before, after = _by_entry(self.baseline.known), _by_entry(forms)
+        for index, block in enumerate([block for block in blocks if block.order]):
+            if not (own := after.pop(index, None)):
+                block.text, block.data = _detached_comments(block.text), {}
+            elif own != before[index]:
+                block.text = _with_keys(block.text, table_of(own))
+        for own in after.values():
+            table = table_of(own) | {"reason": own[0].reason, "link": own[0].link}
+            text = "[[known]]\n" + "".join(_line(*pair) for pair in table.items() if pair[1] != "")
+            new = _Block(text, tomllib.loads(text))
+            assert new.order
+            earlier = [
+                i for i, block in enumerate(blocks) if block.order and block.order <= new.order
+            ]
+            blocks.insert(max(earlier, default=0) + 1, new)
         if covered and not any("covered" in block.data for block in blocks):
             blocks.append(_Block("[covered]\n", {"covered": {}}))
         for block in blocks:
             if "covered" in block.data:
                 block.text = _with_covered(block.text, covered)
         text = "\n\n".join(filter(None, (block.text.strip("\n") for block in blocks))) + "\n"
-        Baseline.parse(text, self.path)  # never replace a readable file with an unreadable one
-        write_text(self.path, text)
+        parse_baseline(text, self.path)  # never replace a readable file with an unreadable one
+        return text
+
+
+def _by_entry(forms: Sequence[Known]) -> dict[int | None, list[Known]]:
+    grouped = defaultdict(list)
+    for form in forms:
+        grouped[form.entry].append(form)
+    return grouped
 
 
 def _split(text: str) -> Iterator[_Block]:
@@ -73,7 +90,7 @@ def _split(text: str) -> Iterator[_Block]:
     lines: list[str] = []
     first = True
     for line in text.split("\n"):
-        if line.lstrip().startswith("["):
+        if line.lstrip().startswith("[") and not line.lstrip("[ \t").startswith("known."):
             try:
                 data = tomllib.loads("\n".join(lines))
             except tomllib.TOMLDecodeError:
@@ -98,16 +115,40 @@ def _detached_comments(text: str) -> str:
     return "\n\n".join(kept)
 
 
-def _entry_text(entry: Known) -> str:
-    table: dict[str, Any] = {"backend": entry.backend, "op": entry.op}
-    table |= {key: getattr(entry, key) for key in ("suite", "subject") if getattr(entry, key)}
-    table |= {"kind": entry.kind, "traits": sorted(entry.traits)}
-    if entry.witness:
-        case = json.dumps(entry.witness.to_json(), separators=(",", ":")).replace("'", "\\u0027")
-        table["witness"] = tomlkit.string(case.replace("\x7f", "\\u007f"), literal=True)
-    if entry.reason:
-        table["reason"] = entry.reason
-    return "[[known]]\n" + tomlkit.dumps(table)
+def _with_format(text: str) -> str:
+    document = tomlkit.parse(text + "\n")
+    document["format"] = FORMAT
+    return tomlkit.dumps(document)
+
+
+def _with_keys(text: str, table: Mapping[str, Any]) -> str:
+    """Return an entry's text with the keys that have changed written anew."""
+    after = _detached_comments(text)
+    document = tomlkit.parse(text.rstrip("\n").removesuffix(after).rstrip("\n") + "\n")
+    entry: Any = document["known"][0]
+    stored = entry.unwrap()
+    for key in _WRITTEN_KEYS:
+        if key not in table:
+            entry.pop(key, None)
+        elif stored.get(key) != table[key]:
+            entry[key] = tomlkit.parse(_line(key, table[key]))[key]
+    return f"{tomlkit.dumps(document)}\n{after}"
+
+
+def _line(key: str, value: Any) -> str:
+    if key == "also":
+        return "also = [\n" + "".join(f"    {_inline(form)},\n" for form in value) + "]\n"
+    if key == "ops" and len(_inline(value)) > _LINE:
+        rows = (_inline(value[start : start + 5])[1:-1] for start in range(0, len(value), 5))
+        return "ops = [\n" + "".join(f"    {row},\n" for row in rows) + "]\n"
+    return f"{key} = {_inline(value)}\n"
+
+
+def _inline(value: Any) -> str:
+    if not isinstance(value, dict):
+        return str(tomlkit.item(value).as_string())
+    pairs = ", ".join(f"{key} = {_inline(item)}" for key, item in value.items())
+    return f"{{ {pairs} }}" if pairs else "{}"
 
 
 def _with_covered(text: str, covered: Mapping[str, set[str]]) -> str:

@@ -1,16 +1,20 @@
-"""What a run changes in a baseline."""
+"""Writing a run into a baseline: its entries, their witnesses and the record."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..case import CaseFile
-from ..results import Finding, Result, Run, Status
-from ..text import one_line
-from .entries import Baseline, Known, key_of, with_implied
+from ..errors import NewerFormat, UsageError
+from ..formats.files import json_lines, require_writable, write_text
+from ..record import Failure, Record, State
+from ..results import Result, Run, Status
+from .baseline import Baseline
+from .entries import Known, digest_of, with_implied
 from .file import BaselineFile
-
-_MAX_WITNESS = 4096  # elements; a larger one, from a model's node, would swamp the file
+from .gate import Gate
+from .record_file import Place, StoredRow, read_rows, record_path, write_rows
+from .revision import Revision
 
 
 @dataclass(frozen=True)
@@ -20,119 +24,135 @@ class Update:
     dropped: tuple[Known, ...]
 
 
+def require_updatable(path: Path) -> None:
+    """Raise UsageError if an update would fail, or overwrite what it can't read."""
+    BaselineFile(path)
+    require_writable(path.with_name(f".{path.name}.writable"))
+    try:
+        read_rows(record_path(path))
+    except UsageError as error:
+        if isinstance(error, NewerFormat):  # any other holds nothing that an update can't rewrite
+            raise
+
+
 def update_baseline(
     path: Path,
     run: Run,
     provisional: Sequence[Known] = (),
     widen: Callable[[Known], Known] | None = None,
 ) -> Update:
-    """Add the run's new findings and drop what it shows to be gone. The rest is left alone.
+    """Make the baseline match the run. What didn't run is left alone.
 
-    `provisional` entries, from an earlier pass of this update, give way to wider ones.
+    With `widen` it is a further pass of a deep search, which leaves the recorded cases as they
+    are. `provisional` forms, from an earlier pass, give way to wider ones.
     """
     file = BaselineFile(path)
     old = file.baseline
-    rows = {(result.backend, result.subject): result for result in run.results if _is_op(result)}
-    fixed = [(result, finding) for result in run.results for finding in result.fixed]
-    dropped = [
-        index
-        for index, entry in enumerate(old.known)
-        if any(_is_fixed(entry, *pair) for pair in fixed)
-        or (entry.witness and _lacks_op(rows.get((entry.backend, entry.op))))
-    ]
-    kept = [entry for index, entry in enumerate(old.known) if index not in dropped]
-    gone = [old.known[index] for index in dropped]
-    added: list[Known] = []
-    # The ops suite's findings first: they are shrunk, so they cover those of other suites.
-    for result in sorted(run.results, key=lambda result: not _is_op(result)):
-        for finding in result.findings:
-            if _is_op(result):
-                new = not finding.known and not _any_accounts_for(added, result, finding)
-            else:  # it may have been known through an entry that is now dropped
-                new = not finding.known or _any_accounts_for(gone, result, finding)
-                new = new and not _any_accounts_for(kept + added, result, finding)
-            if new and (entry := _entry(result, finding)):
-                added.append(widen(entry) if widen and _is_op(result) else entry)
-    added = [entry for entry in added if not _has_wider(entry, added)]
-    narrow = {identity(entry) for entry in provisional if _has_wider(entry, added)}
-    dropped += [index for index, entry in enumerate(old.known) if identity(entry) in narrow]
-    gone += [entry for entry in kept if identity(entry) in narrow]
-    file.write(dropped, added, _covered_ops(old, list(rows.values())))
-    results = tuple(
-        _under_new_baseline(result, Baseline(tuple(kept + added))) for result in run.results
-    )
+    run = replace(run, results=tuple(row.without_losses() for row in run.results))
+    revision = Revision(old, run, widen)
+    added = [form for form in revision.added if not _has_wider(form, revision.added)]
+    narrow = {identity(form) for form in provisional if _has_wider(form, added)}
+    gone = revision.dropped + [form for form in revision.kept if identity(form) in narrow]
+    kept = [form for form in revision.kept if identity(form) not in narrow]
+    forms = [_filed(form, path) for form in kept + added]
+    text = file.edited(forms, _covered_ops(old, run, further=bool(widen)))
+    for form in forms:
+        if form.witness and not _is_filed(form, old):
+            write_text(path.parent / form.witness_file, json_lines(form.witness.to_json()))
+    new = replace(old, known=tuple(forms))
+    write_rows(record_path(path), list(_record(old, new, run, further=bool(widen))))
+    write_text(path, text)
+    for name in {form.witness_file for form in old.known} - {form.witness_file for form in forms}:
+        if Path(name).parent.name == _witness_folder(path):  # any other is the user's own
+            with suppress(OSError):
+                (path.parent / name).unlink()
+    gates = {name: Gate(new.entries_at(Place.of(name, i))) for name, i in run.backends.items()}
+    results = tuple(_accepted(row, gates[row.backend]) for row in run.results)
     return Update(replace(run, results=results), tuple(added), tuple(gone))
 
 
-def identity(entry: Known) -> Hashable:
-    """Return what tells an entry from all others, before and after it is written."""
-    witness = entry.witness and entry.witness.case.digest()
-    return entry.backend, entry.op, entry.kind, entry.traits, entry.subject, witness
+def identity(form: Known) -> Hashable:
+    """Return what tells a form from all others, before and after it is written."""
+    return form.backend, form.op, form.kind, form.traits, form.subject, form.symptom
 
 
-def _has_wider(entry: Known, others: Sequence[Known]) -> bool:
+def _has_wider(form: Known, others: Sequence[Known]) -> bool:
     return any(
-        (other.backend, other.op, other.kind) == (entry.backend, entry.op, entry.kind)
-        and other.witness
-        and entry.witness
-        and with_implied(other.traits) < with_implied(entry.traits)
+        (other.backend, other.op, other.kind) == (form.backend, form.op, form.kind)
+        and not (other.suite or form.suite)
+        and with_implied(other.traits) < with_implied(form.traits)
+        and other.covers(Failure(form.kind, form.symptom, form.traits))
+        and not (form.symptom and form.symptom.varies)
         for other in others
     )
 
 
-def _any_accounts_for(entries: list[Known], result: Result, finding: Finding) -> bool:
-    return any(entry.accounts_for(result, finding) for entry in entries)
+def _witness_folder(path: Path) -> str:
+    return f"{path.stem}.witnesses"
 
 
-def _is_op(result: Result) -> bool:
-    return result.suite == "ops"
+def _filed(form: Known, path: Path) -> Known:
+    if form.witness_file or not form.witness:
+        return form
+    return replace(form, witness_file=f"{_witness_folder(path)}/{form.witness.case.file_stem}.json")
 
 
-def _lacks_op(result: Result | None) -> bool:
-    if result is None:
-        return False
-    return result.status is Status.MISSING or any(f.kind == "missing" for f in result.findings)
+def _is_filed(form: Known, old: Baseline) -> bool:
+    return any(other.witness_file == form.witness_file and other.witness for other in old.known)
 
 
-def _is_fixed(entry: Known, result: Result, fixed: Finding) -> bool:
-    same = (entry.backend, entry.op, entry.kind) == (result.backend, fixed.op, fixed.kind)
-    if not same or with_implied(entry.traits) != with_implied(fixed.traits):
-        return False
-    if entry.witness is None or not _is_op(result):
-        return entry.belongs_to(result)
-    # Two entries may differ only in their witnesses, of which one still fails.
-    twins = [f for f in result.findings if f.known and entry.accounts_for(result, f)]
-    inputs = entry.witness.case.to_json()["inputs"]
-    return not any(f.witness and f.witness.case.to_json()["inputs"] == inputs for f in twins)
-
-
-def _entry(result: Result, finding: Finding) -> Known | None:
-    key, witness = key_of(result, finding), finding.witness
-    reason = one_line(finding.message.encode(errors="replace").decode(), 160)
-    entry = Known(result.backend, key, finding.kind, frozenset(finding.traits), reason=reason)
-    if witness and witness.case.op == key and (_is_op(result) or witness.case.size <= _MAX_WITNESS):
-        brief = sum(case.size for case in witness.before) <= _MAX_WITNESS
-        return replace(
-            entry, witness=CaseFile(witness.case, before=witness.before if brief else ())
-        )
-    if _is_op(result):
-        return None  # a lost op, or failures that were left unexamined
-    return replace(
-        entry, suite=result.suite, subject="" if result.subject == key else result.subject
-    )
-
-
-def _covered_ops(old: Baseline, rows: list[Result]) -> dict[str, set[str]]:
+def _covered_ops(old: Baseline, run: Run, *, further: bool) -> dict[str, set[str]]:
     covered = {backend: set(ops) for backend, ops in old.covered.items()}
-    for result in rows:
-        if _lacks_op(result):
-            covered.get(result.backend, set()).discard(result.subject)
-        elif result.status.judged:
-            covered.setdefault(result.backend, set()).add(result.subject)
+    for row in run.results:
+        if row.suite != "ops" or further:
+            continue
+        if row.status.judged:
+            covered.setdefault(row.backend, set()).add(row.subject)
+        elif (
+            row.status.lacks_verdict
+            and not Place.of(row.backend, run.backends[row.backend]).profile
+        ):
+            covered.get(row.backend, set()).discard(row.subject)
     return covered
 
 
-def _under_new_baseline(result: Result, baseline: Baseline) -> Result:
-    if _is_op(result) and _lacks_op(result):
-        return replace(result, status=Status.MISSING, findings=())
-    return replace(baseline.excuse(result), fixed=())
+def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterator[StoredRow]:
+    """Yield the rows of the new record, each tied to the new entries unless it was stale."""
+    rows = dict(old.rows)
+    places = {row.place for row in rows.values()}
+    current = {row.key for place in places for row in old.current_rows(place).values()}
+    for result in () if further else run.results:
+        if result.suite != "contract" and (result.status.judged or result.status.lacks_verdict):
+            place = Place.of(result.backend, run.backends[result.backend])
+            key, record = (place, result.suite, result.subject), result.record or Record()
+            if earlier := rows.pop(key, None):
+                record = _with_skipped_from(earlier.record, record)
+            if result.status.judged or (result.suite == "ops" and result.status != Status.MISSING):
+                row = StoredRow(result.backend, *key[1:], place.software, place.profile)
+                rows[key] = replace(row, unjudged=not result.status.judged, record=record)
+                current.add(key)
+    entries = {place: new.entries_at(place) for place in {row.place for row in rows.values()}}
+    for key, row in rows.items():
+        if row.suite == "warmup" and (row.place, "ops", row.subject) in rows:
+            continue  # the gate would pass it over
+        digest = digest_of(form for form in entries[row.place] if form.op == row.record.op)
+        yield replace(row, entries=digest) if key in current else row
+
+
+def _with_skipped_from(earlier: Record, record: Record) -> Record:
+    """Return the record with the failures of the cases that were skipped for those failures."""
+    blocks = {
+        name: [
+            before if now is State.SKIPPED and isinstance(before, Failure) else now
+            for before, now in zip(earlier.block(name, len(block)), block, strict=True)
+        ]
+        for name, block in record.blocks.items()
+    }
+    return replace(record, blocks=blocks)
+
+
+def _accepted(row: Result, gate: Gate) -> Result:
+    findings = tuple(replace(finding, earlier="") for finding in row.findings)
+    row = replace(row, findings=findings, fixed=(), caveat="", accepted=row.status.lacks_verdict)
+    excused = gate.excuse(row)
+    return excused.keeping(excused.findings) if excused.status.judged else excused

@@ -3,7 +3,9 @@
 import codecs
 import json
 import os
+import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +45,25 @@ def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:
         raise UsageError(f"{path}: not valid JSON at {where}: {error.msg}") from None
     except (RecursionError, ValueError):
         raise UsageError(f"{path}: its JSON is nested too deeply or has a vast number") from None
+
+
+def json_lines(data: Mapping[str, Any], listed: str = "") -> str:
+    """Return compact JSON with a line for each key and each item of `listed`, for grep and diff."""
+
+    def compact(value: Any) -> str:
+        return json.dumps(value, separators=(",", ":"))
+
+    def line(key: str, value: Any) -> str:
+        if key == listed and value:
+            return f" {compact(key)}: [\n  " + ",\n  ".join(map(compact, value)) + "\n ]"
+        return f" {compact(key)}: {compact(value)}"
+
+    return "{\n" + ",\n".join(line(*item) for item in data.items()) + "\n}\n"
+
+
+def file_name(name: str) -> str:
+    """Return a name that is safe as one part of a path."""
+    return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-80:].strip(".") or "_"
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from enum import Enum
 from types import UnionType
 from typing import Annotated, Any, NoReturn, TypeVar, Union, get_args, get_origin
 
-from ..errors import UsageError
+from ..errors import NewerFormat, UsageError
 from ..text import one_line
 
 T = TypeVar("T")
@@ -18,6 +18,10 @@ Reader = Callable[[Any, str], Any]
 
 NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _WANTED = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def number_to_json(number: float) -> float | str:
+    return number if math.isfinite(number) else str(number)
 
 
 def refuse(path: str, wanted: str, value: object) -> NoReturn:
@@ -78,6 +82,6 @@ def require_format(data: Any, newest: int, not_ours: str) -> None:
     if not isinstance(data, dict) or type(version := data.get("format")) is not int:
         raise UsageError(not_ours)
     if version > newest:
-        raise UsageError(
+        raise NewerFormat(
             f"format {version} is newer than this release reads ({newest}); upgrade kernelproof"
         )

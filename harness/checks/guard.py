@@ -6,31 +6,48 @@ from collections.abc import Callable
 from ...core.errors import Unavailable, UsageError
 from ...core.results import Result, Status
 from ...core.text import one_line
+from ...reference.op import family_of
 from ..session import Session
 from ..workers.runner import Runner
 from .contract.gate import Blocked, pass_gate
+from .losses import lost_device, with_losses
 
 
 def guarded(
     session: Session, runner: Runner, suite: str, subject: str, check: Callable[[], Result | None]
 ) -> Result | None:
-    """Return the check's row. There is none for a default backend that isn't here."""
+    """Return the check's row as the baseline sees it; none for a default backend that is absent."""
     if not session.start(runner).info.available:
         absent = Result(suite, runner.name, subject, Status.UNAVAILABLE, message=runner.info.reason)
         return absent if runner.spec.required else None
+    if runner.lost_for_good:
+        row = Result(suite, runner.name, subject, Status.BLOCKED, message=runner.lost_for_good)
+        return row if suite != "ops" or family_of(subject) in runner.families else None
     try:
+        runner.losses.clear()
         pass_gate(session, runner, suite, subject)
-        return check()
+        found = check()
+        return found and session.marked(runner, with_losses(runner, session.gate(runner), found))
     except Blocked as blocked:
         return blocked.result
     except Unavailable as reason:
-        return Result(suite, runner.name, subject, Status.UNAVAILABLE, message=str(reason))
+        return _unavailable(runner, suite, subject, str(reason))
     except UsageError:
         if suite not in ("ops", "contract"):  # there every case comes from our own strategies
             raise
         return _harness_error(runner, suite, subject)
     except Exception:
         return _harness_error(runner, suite, subject)
+
+
+def _unavailable(runner: Runner, suite: str, subject: str, reason: str) -> Result:
+    """Return the row of a backend that would not start again, which a crash may be to blame for."""
+    if not runner.last_loss:
+        return Result(suite, runner.name, subject, Status.UNAVAILABLE, message=reason)
+    finding = lost_device(runner, runner.last_loss, reason)
+    runner.lost_for_good = f"it would not start after a {finding.kind} in {finding.op or subject}"
+    row = Result(suite, runner.name, subject, Status.BLOCKED, message=runner.lost_for_good)
+    return row.charged_with([finding])
 
 
 def _harness_error(runner: Runner, suite: str, subject: str) -> Result:

@@ -10,6 +10,7 @@ from pathlib import Path
 from ...core.case import Case, CaseFile
 from ...core.errors import UsageError, naming
 from ...core.numerics import LIBRARY, NUMERIC_MODELS
+from ...core.record import Failure, Record, fingerprint
 from ...core.results import Finding, Result, Run, Status, status_of
 from ...core.tensors import Array
 from ...reference.registry import get_op
@@ -80,25 +81,34 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
         return replace(result, message=f"it has no kernel for {op.name}")
     subject = saved.subject.under(runner.numerics)
     before = [case for case in saved.before if case.op in runner.description.ops]
-    hangs = session.baseline.covering(result, op.name, "timeout", subject.traits)
-    cap = HANG_SECONDS if any(entry.kind == "timeout" for entry in hangs) else math.inf
+    gate, name = session.gate(runner), fingerprint([*before, subject.case])
+    (earlier,) = gate.before(result).block(name, 1)
+    hang = gate.rule(result, op.name, Failure("timeout", None, subject.traits), earlier)
+    cap = HANG_SECONDS if hang.known and hang.entry and hang.entry.kind == "timeout" else math.inf
     with runner.small_cases() if saved.is_tiny else nullcontext():
         outcome = attempt(runner, subject, before, cap=cap, fresh=bool(saved.before))
     witness, verdict = outcome.witness(before), outcome.verdict
     findings: tuple[Finding, ...] = ()
-    if mismatch := outcome.mismatch:
-        kind = "state" if before else mismatch.kind
-        findings = (Diagnosis(kind, mismatch.message, outcome.traits, witness).finding(),)
+    result_of_case = outcome.result
+    if outcome.mismatch:
+        found = Diagnosis.of(outcome)
+        if before:
+            after = Diagnosis.occasional("state", "after its earlier calls", outcome, before)
+            found = replace(after, traits=outcome.traits)
+        findings = (found.finding(),)
+        result_of_case = findings[0].failure
     notes = [Diagnosis("value", note, outcome.traits, witness) for note in sorted(verdict.notes)]
+    unjudged = Status.UNCOVERED if outcome.answer.outputs is None else Status.INCONCLUSIVE
     result = replace(
         result,
-        status=status_of(findings, judged=outcome.judged),
+        status=status_of(findings) if outcome.judged else unjudged,
         findings=findings,
         notes=tuple(note.finding() for note in notes),
         message=outcome.answer.declined or "",
+        record=Record(op.name, blocks={name: [result_of_case]}),
         worst=round(verdict.worst, 4),
         **outcome.counts,
     )
     if runner.injections and result.status is Status.PASS:
         result = sweep(runner, CallTarget(runner, subject), result)
-    return session.baseline.excuse(result)
+    return result

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.mismatch import Mismatch
 from ...core.profile import SWEEP
 from ...core.results import Finding, Result, status_of
+from ...core.symptom import Symptom
 from ...core.text import joined, one_line, plural
 from ..search.attempt import Outcome, conclude
 from ..search.subject import OpSubject
@@ -68,20 +69,22 @@ def sweep(runner: Runner, target: Target, row: Result, *, until_failure: bool = 
                 remarks.append("" if index else f"not tested {condition}, as it makes no such call")
                 break
             breaches = list(ran.breaches) or list(_unfit_afterwards(target.run()))
-            errors = [Mismatch("error", ran.clear_error)] if ran.clear_error else []
+            errors = [Mismatch.error(ran.clear_error)] if ran.clear_error else []
             leaks = [_leak(ran.leaked, ran.clear_error)] if ran.leaked else []
             told = ", ".join(breach.kind for breach in breaches + ([] if errors else leaks))
             outcome = told or ran.clear_error or "the right answer"
             trials.append({"fault": injection, "point": point, **ran.place, "outcome": outcome})
             for mismatch in (errors if target.strict else []) + breaches + leaks:
-                findings.setdefault((injection, mismatch.kind), ran.finding(mismatch, condition))
+                # Its symptom is the injection, so that its entry excuses nothing without one.
+                found = replace(ran.finding(mismatch, condition), symptom=Symptom(injection))
+                findings.setdefault((injection, mismatch.kind), found)
             if breaches:
                 runner.reset()  # and each further point would cost a worker too
             if breaches or (until_failure and findings):
                 break
-    found = (*row.findings, *findings.values())
+    every = (*row.findings, *findings.values())
     row = replace(row, message=joined(*remarks), details={**row.details, "faults": trials})
-    return replace(row, status=status_of(found), findings=found) if findings else row
+    return replace(row, status=status_of(every), findings=every) if findings else row
 
 
 def _unfit_afterwards(again: InjectedRun) -> Iterator[Mismatch]:

@@ -95,11 +95,10 @@ def _order_dependence(attempt: Attempt, outcomes: Sequence[Outcome]) -> Diagnosi
             return None
         if not mismatch.like(attempt(failure.subject, fresh=True).mismatch):
             return None  # the ops suite tells what is flaky, or needs other ops before it
-        message = f"only on its first call: {mismatch.message}"
-        return Diagnosis("state", message, frozenset(), failure.witness())
+        return Diagnosis.occasional("state", "only on its first call", failure)
     if mismatch.kind == "timeout" or attempt(failure.subject, fresh=True).mismatch:
         return None
     if not (needed := needed_history(attempt, failure, mismatch, before)):
         return None
-    message = f"right when cold, but not after a call of the same shape: {mismatch.message}"
-    return Diagnosis("state", message, frozenset(), failure.witness(needed))
+    cause = "right when cold, but not after a call of the same shape"
+    return Diagnosis.occasional("state", cause, failure, needed)

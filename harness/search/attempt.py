@@ -6,9 +6,13 @@ from math import inf
 from typing import Any, Protocol
 
 from ...core.case import Case, CaseFile
+from ...core.dtypes import DTYPES
 from ...core.mismatch import CHANGES_INPUT, Mismatch
+from ...core.record import CaseResult, Failure, State
+from ...core.symptom import Symptom
 from ...core.text import plural
 from ...reference.oracle.judge import Verdict
+from ..workers.junk import JUNK
 from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
 from .subject import OpSubject
@@ -30,7 +34,7 @@ class Outcome:
 
     @property
     def traits(self) -> frozenset[str]:
-        overwrote = self.mismatch and self.mismatch.symptom == CHANGES_INPUT
+        overwrote = self.mismatch and self.mismatch.symptom.message == CHANGES_INPUT
         return self.subject.traits | {CHANGES_INPUT} if overwrote else self.subject.traits
 
     @property
@@ -39,6 +43,20 @@ class Outcome:
         if self.answer.outputs is None:
             return self.mismatch is not None
         return not self.verdict.elements or self.verdict.unjudged < self.verdict.elements
+
+    @property
+    def failure(self) -> Failure:
+        assert self.mismatch
+        return Failure(self.mismatch.kind, self.mismatch.symptom, self.traits)
+
+    @property
+    def result(self) -> CaseResult:
+        """What the record keeps of it."""
+        if self.mismatch:
+            return self.failure
+        if self.answer.declined:
+            return State.DECLINED
+        return State.PASSED if self.judged else State.UNJUDGED
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -57,7 +75,7 @@ def conclude(subject: OpSubject, answer: Answer) -> Outcome:
         verdict = expectation.judge(answer.outputs)
         if answer.leaked and not verdict.mismatch:
             message = f"it leaks {plural(answer.leaked, 'buffer')} per call"
-            verdict.mismatch = Mismatch("leak", message)
+            verdict.mismatch = Mismatch("leak", message, Symptom(extent=answer.leaked))
     elif raised and (reason := expectation.excuse_for(raised)):
         verdict = Verdict(notes={reason})
     else:
@@ -75,6 +93,7 @@ class Attempt(Protocol):
         *,
         cap: float = inf,
         fresh: bool = False,
+        junk: int = JUNK,
     ) -> Outcome: ...
 
 
@@ -85,13 +104,15 @@ def attempt(
     *,
     cap: float = inf,
     fresh: bool = False,
+    junk: int = JUNK,
 ) -> Outcome:
     """Run one case after `before`, within `cap` seconds, in a `fresh` runtime or not."""
     if fresh:
         runner.refresh()
     if before:
         list(runner.answers(before))
-    (answer,) = runner.answers([subject.case], min(cap, runner.timeout))
+    sizes = [x.value.size * DTYPES[x.dtype].numpy.itemsize for x in subject.expectation.outputs]
+    (answer,) = runner.answers([subject.case], min(cap, runner.timeout), junk, sizes)
     if (outcome := conclude(subject, answer)).mismatch:
         runner.start_spare()  # a failure is confirmed in a fresh worker
     return outcome

@@ -1,4 +1,4 @@
-"""`kernelproof run --update-baseline`: a search deep enough to hold on other seeds."""
+"""`kernelproof run --update-baseline`: one ordinary run, and with `--deep` a search beyond it."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,31 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.baseline.entries import Known
-from ...core.baseline.file import BaselineFile
-from ...core.baseline.update import identity, update_baseline
+from ...core.baseline.update import identity, require_updatable, update_baseline
 from ...core.errors import UsageError
-from ...core.formats.files import require_writable
-from ...core.results import Result, Run, Status, status_of
+from ...core.results import Result, Run, Status
 from ...core.settings.options import Settings
 from ...core.text import one_line, plural
 from .widening import widen_entry
 
-DEPTH = 5  # times the usual cases, for every op
+DEPTH = 5  # times the usual cases, in each further pass
 _FURTHER_PASSES = 24  # at most, over the ops that keep giving new findings
 _QUIET_PASSES = 4  # at most so many must give nothing new before an op is left
-_SHALLOW_PASSES = 12  # at most, under --examples
 _SEED_STRIDE = 1_000_003  # away from the seeds that people pick
 
 
 class BaselineUpdate:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, deep: bool = False) -> None:
         if not settings.baseline:
             raise UsageError("--update-baseline needs a file; add --baseline FILE")
         self._path = Path(settings.baseline)
-        BaselineFile(self._path)
-        require_writable(self._path.with_name(f".{self._path.name}.writable"))
-        deep = settings.examples is None and settings.depth == 1
-        self._settings = replace(settings, depth=DEPTH, explore=True) if deep else settings
+        require_updatable(self._path)
+        self._settings, self._deep = settings, deep
         self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []
         self._dropped: list[Known] = []
@@ -42,52 +37,45 @@ class BaselineUpdate:
         return self._settings if started else replace(self._settings, baseline=None)
 
     def search(self, run_suites: Callable[[Settings], Run]) -> Run:
-        if deep := self._settings.examples is None:
-            print(f"Searching {self._settings.depth} times the usual cases, for the baseline.")
         run = self._record(run_suites(self.settings))
-        if run.complete and self._added and any(r.status is Status.BLOCKED for r in run.results):
-            run = self._record(run_suites(self.settings))  # a known breach may no longer block
-        return self._search_further(run, run_suites, deep=deep)
+        if (
+            run.complete
+            and any(form.kind == "contract" for form in self._added)
+            and _is_blocked(run)
+        ):
+            run = self._record(run_suites(self.settings))  # a known breach no longer blocks
+        return self._search_further(run, run_suites) if self._deep else run
 
-    def _search_further(
-        self, run: Run, run_suites: Callable[[Settings], Run], *, deep: bool
-    ) -> Run:
-        """Run the ops with new findings on more seeds. One with many has rare ones left."""
-        last_pass: dict[tuple[str, str], int] = {}
+    def _search_further(self, run: Run, run_suites: Callable[[Settings], Run]) -> Run:
+        """Run every op on another seed, and those with new findings on more."""
+        judged = [row for row in run.results if row.suite == "ops" and row.status.judged]
+        last_pass = {(row.backend, row.subject): 1 for row in judged}
         seen = 0
-        for number in range(1, (_FURTHER_PASSES if deep else _SHALLOW_PASSES) + 1):
+        for number in range(1, _FURTHER_PASSES + 1):
             ways = Counter((entry.backend, entry.op) for entry in self._finds)
             for key in {(entry.backend, entry.op) for entry in self._finds[seen:]}:
-                last_pass[key] = number + (min(ways[key], _QUIET_PASSES) - 1 if deep else 0)
+                last_pass[key] = number + min(ways[key], _QUIET_PASSES) - 1
             seen = len(self._finds)
-            again = [
-                result
-                for result in run.results
-                if result.suite == "ops"
-                and last_pass.get((result.backend, result.subject), 0) >= number
-                and (deep or result.status is Status.FAIL)  # failures were left unexamined
-            ]
+            again = [row for row in judged if last_pass[row.backend, row.subject] >= number]
             if not again or not run.complete:
                 break
-            run = _with_later_pass(
-                run, self._record(run_suites(self._settings_of_pass(run, again, number)))
-            )
+            later = run_suites(self._settings_of_pass(run, again, number))
+            run = _with_later_pass(run, self._record(later, further=True))
         return run
 
     def _settings_of_pass(self, run: Run, again: list[Result], number: int) -> Settings:
         ops = tuple(sorted({result.subject for result in again}))
         backends = tuple(sorted({run.backends[result.backend].argument for result in again}))
         seed = self._settings.seed + number * _SEED_STRIDE
-        print(f"Searching the {plural(len(ops), 'op')} with new failures on seed {seed}.")
-        return replace(
-            self.settings, suites=("ops",), ops=ops, backends=backends, seed=seed, shard=None
-        )
+        print(f"Searching {plural(len(ops), 'op')} on seed {seed}.")
+        deep = replace(self.settings, depth=DEPTH, explore=True, seed=seed, shard=None)
+        return replace(deep, suites=("ops",), ops=ops, backends=backends)
 
-    def _record(self, run: Run) -> Run:
-        if not run.complete or not any(result.status.judged for result in run.results):
+    def _record(self, run: Run, *, further: bool = False) -> Run:
+        ran = (row.status.judged or row.status is Status.UNCOVERED for row in run.results)
+        if not run.complete or not any(ran):
             return run
-        widen = widen_entry if self._settings.explore else None
-        update = update_baseline(self._path, run, self._added, widen)
+        update = update_baseline(self._path, run, self._added, widen_entry if further else None)
         ours, gone = set(map(identity, self._added)), set(map(identity, update.dropped))
         self._finds += update.added
         self._added = [*(e for e in self._added if identity(e) not in gone), *update.added]
@@ -102,16 +90,20 @@ class BaselineUpdate:
         return one_line(f"Baseline: {self._path} is updated ({changes}).")
 
 
+def _is_blocked(run: Run) -> bool:
+    return any(row.status is Status.BLOCKED for row in run.results)
+
+
 def _with_later_pass(run: Run, later: Run) -> Run:
-    """Return the run with the findings of a later pass, which has replayed every entry."""
+    """Return the run with what else a later pass found. Its own cases stay those on record."""
     rows = {(result.suite, result.backend, result.subject): result for result in later.results}
 
     def joined(result: Result) -> Result:
         other = rows.get((result.suite, result.backend, result.subject))
         if other is None or not other.status.judged:
             return other if other and other.status is Status.HARNESS_ERROR else result
-        findings = other.findings or result.findings
-        cases = result.cases + other.cases
-        return replace(result, findings=findings, status=status_of(findings), cases=cases)
+        had = {(finding.kind, finding.traits) for finding in result.findings}
+        more = [replace(f, count=0) for f in other.findings if (f.kind, f.traits) not in had]
+        return result.charged_with(more) if more else result
 
     return replace(run, results=tuple(map(joined, run.results)), complete=later.complete)

@@ -1,29 +1,55 @@
 """Failures that count as one fault, and which others belong with them."""
 
-from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
-from ...core.baseline.entries import Known
 from ...core.mismatch import CHANGES_INPUT, Mismatch
+from ...core.record import Failure
+from ...core.results import Finding
 from .attempt import Outcome
 from .investigate import Diagnosis
 
-_SAMPLES = 4  # of its failures, to explore from
+_SAMPLES = 12
+
+
+@dataclass
+class Members:
+    """Failing cases. All are counted, and a few are kept whole."""
+
+    failures: dict[int, Failure] = field(default_factory=dict)  # by the case's place in the run
+    samples: list[Outcome] = field(default_factory=list)
+
+    def add(self, outcome: Outcome, place: int | None) -> None:
+        """Take one in. A case that the search made, or a witness, has no place."""
+        if place is not None:
+            self.failures[place] = outcome.failure
+        self._sample([outcome])
+
+    def absorb(self, other: "Members") -> None:
+        self.failures |= other.failures
+        self._sample(other.samples)
+
+    def _sample(self, outcomes: Iterable[Outcome]) -> None:
+        """Keep the smallest and the largest, which between them show the most."""
+        by_size = sorted([*self.samples, *outcomes], key=lambda outcome: outcome.case.size)
+        del by_size[_SAMPLES // 2 : -_SAMPLES // 2]
+        self.samples = by_size
 
 
 @dataclass
 class Group:
     diagnosis: Diagnosis
-    first: Mismatch | None = None  # None for a baseline's entry, which covers any symptom
-    entry: Known | None = None
-    count: int = 0
+    first: Mismatch
+    members: Members = field(default_factory=Members)
     fatal: bool = False
-    earlier_failures: frozenset[str] = frozenset()  # ops that had failed in the same worker
-    latest: deque[Outcome] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
 
     def covers(self, mismatch: Mismatch, traits: frozenset[str]) -> bool:
-        if self.entry and not self.first:
-            return self.entry.covers(mismatch.kind, traits)
         own, alike = self.diagnosis, mismatch.like(self.first)
         same_harm = (CHANGES_INPUT in traits) == (CHANGES_INPUT in own.traits)
         return own.repeatable and alike and same_harm and own.traits <= traits
+
+    def finding(self) -> Finding:
+        symptom = self.diagnosis.symptom
+        for failure in self.members.failures.values() if self.diagnosis.repeatable else ():
+            symptom = symptom.joined(failure.symptom)
+        return replace(self.diagnosis, symptom=symptom).finding(len(self.members.failures))

@@ -1,13 +1,17 @@
 """From a failing case to a finding: shrink it, then confirm it in a fresh worker."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
-from ...core.baseline.entries import OCCASIONAL, strongest
+from ...core.baseline.entries import strongest
 from ...core.case import Case, CaseFile
-from ...core.mismatch import Mismatch
+from ...core.mismatch import FATAL, OCCASIONAL, Mismatch
 from ...core.results import Finding
+from ...core.symptom import Symptom
+from ...core.tensors import identical
 from ...core.text import plural
+from ..workers.junk import JUNK, OTHER_JUNK
 from .attempt import Attempt, Outcome
 from .shrink import Budget, Shrinker
 
@@ -23,46 +27,119 @@ class Diagnosis:
     message: str
     traits: frozenset[str]
     witness: CaseFile
+    symptom: Symptom = Symptom()  # noqa: RUF009 - it is frozen
+    culprit: str = ""  # the op of an earlier call that is to blame
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        """Return a failure as it is."""
+        wrong = outcome.mismatch
+        assert wrong
+        return cls(wrong.kind, wrong.message, outcome.traits, outcome.witness(), wrong.symptom)
+
+    @classmethod
+    def occasional(
+        cls, kind: str, cause: str, outcome: Outcome, before: Sequence[Case] = ()
+    ) -> Self:
+        """Return a failure that its case alone doesn't give. Its symptom is how it shows."""
+        wrong = outcome.mismatch
+        assert wrong
+        shows_as = Symptom(" ".join(wrong.sort).strip())
+        return cls(
+            kind, f"{cause}: {wrong.message}", frozenset(), outcome.witness(before), shows_as
+        )
+
+    @property
+    def op(self) -> str:
+        return self.culprit or self.witness.case.op
 
     @property
     def repeatable(self) -> bool:
         return self.kind not in OCCASIONAL
 
+    def repeats(self, other: "Diagnosis") -> bool:
+        """Say whether both are the same unrepeatable fault."""
+        same = (self.kind, self.op, self.symptom) == (other.kind, other.op, other.symptom)
+        return same and not self.repeatable
+
+    def varying(self) -> Self:
+        message = f"{self.message}; the same call gives other answers, as from unwritten memory"
+        return replace(self, message=message, symptom=replace(self.symptom, varies=True))
+
     def finding(self, count: int = 1, node: str | None = None) -> Finding:
-        traits = strongest(self.traits)
-        op = self.witness.case.op
-        return Finding(self.kind, op, self.message, node, None, traits, count, witness=self.witness)
+        found = Finding(self.kind, self.op, self.message, node, None, strongest(self.traits), count)
+        return replace(found, witness=self.witness, symptom=self.symptom)
 
 
-def investigate(attempt: Attempt, failure: Outcome, history: Sequence[Case] = ()) -> Diagnosis:
-    """Return the smallest form of a failure, and its kind. `history` is what ran before it."""
+def investigate(
+    attempt: Attempt,
+    failure: Outcome,
+    history: Sequence[Case] = (),
+    failed: Container[Case] = (),
+    is_known: Callable[[Outcome], bool] = lambda outcome: False,
+) -> Diagnosis:
+    """Return the smallest form of a failure that isn't known, and its kind.
+
+    `history` is what ran before it, of which `failed` may have damaged the runtime.
+    """
     mismatch = failure.mismatch
     assert mismatch
-    if diagnosis := _shrink_and_confirm(attempt, failure, mismatch):
+
+    def persists(outcome: Outcome) -> bool:
+        return mismatch.like(outcome.mismatch) and not is_known(outcome)
+
+    if diagnosis := _shrink_and_confirm(attempt, failure, persists):
         return diagnosis
     alone = attempt(failure.subject, fresh=True)
-    if alone.mismatch and mismatch.like(alone.mismatch):
+    if mismatch.like(alone.mismatch):
         # Shrinking was misled, perhaps by what earlier cases had left in the worker.
-        unshrunk = Diagnosis(mismatch.kind, alone.mismatch.message, alone.traits, alone.witness())
-        return _shrink_and_confirm(attempt, alone, mismatch) or unshrunk
-    if before := needed_history(attempt, failure, mismatch, list(history)):
-        ops = ", ".join(dict.fromkeys(case.op for case in before))
-        message = f"only after {plural(len(before), 'earlier call')} ({ops}): {mismatch.message}"
-        return Diagnosis("state", message, frozenset(), failure.witness(before))
-    message = f"it did not recur in a fresh worker: {mismatch.message}"
-    return Diagnosis("flaky", message, frozenset(), failure.witness())
+        return _shrink_and_confirm(attempt, alone, persists) or Diagnosis.of(alone)
+    sound = [case for case in history if case not in failed]
+    before = needed_history(attempt, failure, mismatch, sound)
+    damaged = not before and len(sound) < len(history)
+    if before := needed_history(attempt, failure, mismatch, list(history)) if damaged else before:
+        return _after(before, failure, blamed=damaged or mismatch.kind in FATAL)
+    return Diagnosis.occasional("flaky", "it did not recur in a fresh worker", failure)
 
 
-def _shrink_and_confirm(attempt: Attempt, failure: Outcome, mismatch: Mismatch) -> Diagnosis | None:
+def _after(before: Sequence[Case], failure: Outcome, *, blamed: bool) -> Diagnosis:
+    """Return a failure that needs earlier calls. A wrong answer may be either call's fault."""
+    ops = list(dict.fromkeys(case.op for case in before))
+    calls = f"{plural(len(before), 'earlier call')} ({', '.join(ops)})"
+    if not blamed or len(ops) > 1 or ops == [failure.case.op]:
+        return Diagnosis.occasional("state", f"only after {calls}", failure, before)
+    cause = f"it damages the runtime: {failure.case.op} fails only after {calls}"
+    return replace(Diagnosis.occasional("state", cause, failure, before), culprit=ops[0])
+
+
+def _shrink_and_confirm(
+    attempt: Attempt, failure: Outcome, persists: Callable[[Outcome], bool]
+) -> Diagnosis | None:
+    mismatch = failure.mismatch
+    assert mismatch
     budget = Budget(workers=6, seconds=HANG_SECONDS) if mismatch.kind == "timeout" else Budget()
-    shrinker = Shrinker(attempt, failure, lambda outcome: mismatch.like(outcome.mismatch), budget)
+    shrinker = Shrinker(attempt, failure, persists, budget)
     smallest = shrinker.shrink()
     # A choice that shrinking changed fails both ways, so the finding must not depend on it.
     traits = shrinker.essential_traits() & failure.traits
     confirmed = attempt(smallest.subject, fresh=True)
-    if not confirmed.mismatch or not mismatch.like(confirmed.mismatch):
+    if not mismatch.like(confirmed.mismatch):
         return None
-    return Diagnosis(mismatch.kind, confirmed.mismatch.message, traits, confirmed.witness())
+    found = Diagnosis.of(confirmed)
+    return replace(found, traits=traits, symptom=found.symptom.joined(mismatch.symptom))
+
+
+def answer_varies(attempt: Attempt, failures: Sequence[Outcome]) -> bool:
+    """Say whether any of these calls answers otherwise with other junk in memory."""
+    for failure in (failure for failure in failures if not failure.answer.fatal):
+        mismatch = failure.mismatch
+        assert mismatch
+        for junk in (OTHER_JUNK, JUNK) if mismatch.kind == "value" else (OTHER_JUNK,):
+            again = attempt(failure.subject, junk=junk)
+            pairs = zip(failure.answer.outputs or (), again.answer.outputs or (), strict=False)
+            if not mismatch.like(again.mismatch) or not all(identical(*pair) for pair in pairs):
+                return True
+    return False
 
 
 def needed_history(

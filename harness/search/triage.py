@@ -1,20 +1,19 @@
-"""Grouping one op's failures into findings, so that one fault doesn't hide the next."""
+"""Grouping one op's new failures into findings, so that one fault doesn't hide the next."""
 
-import math
-from collections.abc import MutableSet, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice, zip_longest
+from collections.abc import Callable, Iterable, Iterator, MutableSet, Sequence
+from dataclasses import dataclass, field, replace
 
-from ...core.baseline.entries import OCCASIONAL, Known
+from ...core.baseline.entries import Known
 from ...core.case import Case
+from ...core.record import CaseResult, Failure, State
 from ...core.results import Finding
 from .attempt import Attempt, Outcome
-from .group import Group
-from .investigate import HANG_SECONDS, Diagnosis, failures_near, investigate
+from .group import Group, Members
+from .investigate import Diagnosis, answer_varies, failures_near, investigate
 from .subject import OpSubject
 
 MAX_INVESTIGATIONS = 24
-_MAX_PENDING = 200
+_MAX_PENDING = 500  # above the usual cases, so that no search comes between those
 _MAX_ESCAPES = 60
 _UNREPEATABLE_TRIES = 2
 
@@ -22,74 +21,45 @@ _UNREPEATABLE_TRIES = 2
 @dataclass
 class _Pending:
     outcome: Outcome
-    history: tuple[Case, ...]
-    count: int = 1
+    history: tuple[Case, ...] = ()
+    members: Members = field(default_factory=Members)
 
 
 class Triage:
     """Turns the failures of one op into findings.
 
     `history` is a live view of what the backend has run, and `failed` gathers the cases that may
-    have damaged it. It also searches near `explore` of the failures that the baseline knows.
+    have damaged it. `entry_for` gives the baseline's entry for a failure, if it has one.
     """
 
     def __init__(
-        self, attempt: Attempt, history: Sequence[Case], failed: MutableSet[Case], explore: int = 0
+        self,
+        attempt: Attempt,
+        history: Sequence[Case],
+        failed: MutableSet[Case],
+        entry_for: Callable[[Failure], Known | None] = lambda failure: None,
     ) -> None:
-        self.fixed: list[Finding] = []
-        self.aftermath: list[Finding] = []  # notes: failures that an earlier failure explains
-        self.unexamined = 0  # failures left over when the investigations ran out
         self._attempt = attempt
         self._history = history
         self._failed = failed
-        self._explore = explore
+        self._entry_for = entry_for
         self._groups: list[Group] = []
-        self._occasional: list[Known] = []
-        self._pending: dict[tuple[str, str, frozenset[str]], _Pending] = {}
+        self._unexamined: dict[tuple[str, str], Group] = {}  # once the investigations ran out
+        self._pending: dict[tuple[tuple[str, str], frozenset[str]], _Pending] = {}
         self._investigations = self._escapes = self._unrepeatable = 0
-
-    def _try(self, subject: OpSubject, cap: float = math.inf, fresh: bool = False) -> Outcome:
-        if (outcome := self._attempt(subject, cap=cap, fresh=fresh)).mismatch:
-            self._failed.add(outcome.case)
-        return outcome
-
-    def revisit(self, entry: Known, witness: OpSubject | None) -> None:
-        """Take in an entry of the baseline. It holds for as long as its witness fails."""
-        if entry.kind in OCCASIONAL:
-            self._occasional.append(entry)
-        if entry.kind in OCCASIONAL or not witness:
-            return
-        outcome = self._try(witness, HANG_SECONDS if entry.kind == "timeout" else math.inf)
-        if outcome.judged and not outcome.mismatch:
-            # Unwritten memory may hold the right answer by luck, which a dirtied heap won't.
-            outcome = self._try(witness, fresh=True)
-        if outcome.mismatch:
-            found = Diagnosis(entry.kind, outcome.mismatch.message, entry.traits, outcome.witness())
-            same = entry.shows_as(outcome.mismatch.kind)
-            self._groups.append(Group(found, entry=entry, fatal=same and outcome.answer.fatal))
-            if not same:
-                self.add(outcome)
-        elif outcome.judged:
-            gone = Diagnosis(entry.kind, "its witness passes", entry.traits, outcome.witness())
-            self.fixed.append(replace(gone.finding(0), reason=entry.reason, link=entry.link))
 
     def would_be_fatal(self, subject: OpSubject) -> bool:
         return any(g.fatal and g.diagnosis.traits <= subject.traits for g in self._groups)
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome, place: int | None = None) -> None:
         """Keep the smallest failure of each sort, to be settled later."""
         assert outcome.mismatch
         self._failed.add(outcome.case)
-        group = self._group_of(outcome) if self._explore else None
-        if group and group.entry and not outcome.answer.fatal:
-            group.latest.appendleft(outcome)
-        key = (outcome.mismatch.kind, outcome.mismatch.symptom, outcome.traits)
-        earlier = self._pending.get(key)
-        if earlier and earlier.outcome.case.size <= outcome.case.size:
-            earlier.count += 1
-        else:
-            count = earlier.count + 1 if earlier else 1
-            self._pending[key] = _Pending(outcome, tuple(self._history), count)
+        item = self._pending.get(key := (outcome.mismatch.sort, outcome.traits))
+        if not item or outcome.case.size < item.outcome.case.size:
+            members = item.members if item else Members()
+            item = self._pending[key] = _Pending(outcome, tuple(self._history), members)
+        item.members.add(outcome, place)
 
     @property
     def is_crowded(self) -> bool:
@@ -101,56 +71,73 @@ class Triage:
         for item in sorted(pending, key=lambda p: (p.outcome.case.size, len(p.outcome.traits))):
             self._settle(item)
 
-    def _explore_known(self) -> None:
-        """Search near each entry's latest failures in turn; its first are the same on any seed."""
-        in_turn = filter(None, chain(*zip_longest(*(group.latest for group in self._groups))))
-        for sample in list(islice(in_turn, self._explore)):
+    def explore(self, samples: Iterable[Outcome]) -> None:
+        """Search near known failures, for forms of them that no entry covers."""
+        self.settle()
+        for sample in samples:
             for outcome in reversed(failures_near(self._attempt, sample)):
                 self._failed.add(outcome.case)
-                if self._group_of(outcome) or self._investigations >= MAX_INVESTIGATIONS:
+                if self._is_explained(outcome) or self._investigations >= MAX_INVESTIGATIONS:
                     continue
                 again = self._attempt(outcome.subject, fresh=True)
-                if not again.mismatch or self._group_of(again):
+                if not again.mismatch or self._is_explained(again):
                     break  # the runtime had been damaged, so the rest say nothing either
-                self._settle(_Pending(again, ()))
+                self._settle(_Pending(again))
+
+    def _is_known(self, outcome: Outcome) -> bool:
+        return self._entry_for(outcome.failure) is not None
+
+    def _is_explained(self, outcome: Outcome) -> bool:
+        return self._is_known(outcome) or self._group_of(outcome) is not None
 
     def _group_of(self, outcome: Outcome) -> Group | None:
         assert outcome.mismatch
         return next((g for g in self._groups if g.covers(outcome.mismatch, outcome.traits)), None)
 
     def _settle(self, item: _Pending) -> None:
-        outcome = item.outcome
-        if group := self._group_of(outcome):
-            group.count += item.count
-            # Searching on from a known failure would make it new on some seeds.
-            if group.entry or not (escaped := self._escape(outcome, group)):
+        if group := self._group_of(item.outcome):
+            group.members.absorb(item.members)
+            if not (escaped := self._escape(item.outcome, group)):
                 return
-            item = _Pending(escaped, tuple(self._history), 0)
+            item = _Pending(escaped, tuple(self._history))
         if self._join_unrepeatable(item):
             return
         if self._investigations >= MAX_INVESTIGATIONS:
-            self.unexamined += item.count
+            self._leave_unexamined(item)
             return
-        sound = [case for case in item.history if case not in self._failed]
-        diagnosis = investigate(self._attempt, item.outcome, sound)
+        known = self._is_known if not self._is_known(item.outcome) else lambda outcome: False
+        diagnosis = investigate(self._attempt, item.outcome, item.history, self._failed, known)
         self._failed.add(diagnosis.witness.case)
         self._record(diagnosis, item)
 
+    def _leave_unexamined(self, item: _Pending) -> None:
+        """Put it with the others of its sort, under the traits that they all have."""
+        mismatch = item.outcome.mismatch
+        assert mismatch
+        if not item.members.failures:
+            return
+        if not (group := self._unexamined.get(mismatch.sort)):
+            first = Diagnosis.of(item.outcome)
+            first = replace(
+                first, message=f"not shrunk, as the op has many faults: {first.message}"
+            )
+            group = self._unexamined[mismatch.sort] = Group(first, mismatch)
+        group.diagnosis = replace(
+            group.diagnosis, traits=group.diagnosis.traits & item.outcome.traits
+        )
+        group.members.absorb(item.members)
+
     def _join_unrepeatable(self, item: _Pending) -> bool:
         """Count it with an unrepeatable fault if it seems one, since explaining it is costly."""
-        alike = (
-            group
-            for group in self._groups
-            if not group.diagnosis.repeatable and group.first
-            if group.first.like(item.outcome.mismatch)
-        )
-        if self._unrepeatable < _UNREPEATABLE_TRIES or not (group := next(alike, None)):
+        unrepeatable = (group for group in self._groups if not group.diagnosis.repeatable)
+        group = next((g for g in unrepeatable if g.first.like(item.outcome.mismatch)), None)
+        if self._unrepeatable < _UNREPEATABLE_TRIES or not group:
             return False
         if self._investigations < MAX_INVESTIGATIONS // 2:
             self._investigations += 1
             if self._attempt(item.outcome.subject, fresh=True).mismatch:
                 return False
-        group.count += item.count
+        group.members.absorb(item.members)
         return True
 
     def _escape(self, outcome: Outcome, group: Group) -> Outcome | None:
@@ -160,55 +147,58 @@ class Triage:
             if case is None or group.fatal or self._escapes >= _MAX_ESCAPES:
                 continue
             self._escapes += 1
-            if (mended := outcome.subject.variant(case)) and (other := self._try(mended)).mismatch:
-                covering = self._group_of(other)
-                if found := self._escape(other, covering) if covering else other:
-                    return found
+            mended = outcome.subject.variant(case)
+            if not mended or not (other := self._attempt(mended)).mismatch:
+                continue
+            self._failed.add(other.case)
+            if self._is_known(other):
+                continue
+            covering = self._group_of(other)
+            if found := self._escape(other, covering) if covering else other:
+                return found
         return None
 
     def _record(self, diagnosis: Diagnosis, item: _Pending) -> None:
         """Add a diagnosis to the group that has it, or start one that absorbs narrower ones."""
-        mismatch, kind, traits = item.outcome.mismatch, diagnosis.kind, item.outcome.traits
+        mismatch = item.outcome.mismatch
         assert mismatch
         self._investigations += 1
         self._unrepeatable += not diagnosis.repeatable
-        fatal = item.outcome.answer.fatal and diagnosis.repeatable
-        new = Group(diagnosis, mismatch, count=item.count, fatal=fatal)
-        new.earlier_failures = frozenset(case.op for case in item.history if case in self._failed)
+        new = Group(diagnosis, mismatch, item.members, item.outcome.answer.fatal)
+        new.fatal &= diagnosis.repeatable
         for group in self._groups:
-            again = not diagnosis.repeatable and group.diagnosis.kind == kind
-            again = again or bool(group.entry and group.entry.covers(kind, traits))
-            if again or (diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)):
-                group.count += new.count
+            if diagnosis.repeats(group.diagnosis) or (
+                diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)
+            ):
+                group.members.absorb(new.members)
                 return
-        new.entry = next((e for e in self._occasional if e.covers(kind, traits)), None)
         for group in list(self._groups):
-            narrower = group.first and new.covers(group.first, group.diagnosis.traits)
-            if narrower and group.diagnosis.repeatable:
-                new.count += group.count
+            if group.diagnosis.repeatable and new.covers(group.first, group.diagnosis.traits):
+                new.members.absorb(group.members)
                 self._groups.remove(group)
         self._groups.append(new)
 
-    def _is_aftermath(self, group: Group) -> bool:
-        """Say whether it follows a failure, already found, that may have corrupted the runtime."""
-        culprits = set(group.earlier_failures)
-        if not any(other.diagnosis.repeatable for other in self._groups):
-            culprits.discard(group.diagnosis.witness.case.op)
-        return group.diagnosis.kind == "flaky" and bool(culprits)
-
-    def findings(self, op: str) -> tuple[Finding, ...]:
+    def findings(self) -> Iterator[Finding]:
         self.settle()
-        self._explore_known()
-        found = []
+        for group in (*self._groups, *self._unexamined.values()):
+            if group.diagnosis.repeatable:
+                varies = answer_varies(self._attempt, group.members.samples)
+                group.diagnosis = group.diagnosis.varying() if varies else group.diagnosis
+                yield group.finding()
+            else:
+                entries = [self._entry_for(f) for _, f in _as_diagnosed(group) if f] or [None]
+                yield group.finding().known_as(entries[0] if all(entries) else None)
+
+    def corrections(self) -> Iterator[tuple[int, CaseResult]]:
+        """Yield the result of each case that turned out not to fail by itself, by its place."""
         for group in self._groups:
-            finding = group.diagnosis.finding(max(group.count, 1))
-            if self._is_aftermath(group):
-                after = ", ".join(sorted(group.earlier_failures))
-                message = f"after {after} had failed in the same worker, {finding.message}"
-                self.aftermath.append(replace(finding, message=message))
-                continue
-            found.append(finding.known_as(group.entry))
-        if self.unexamined and all(finding.known for finding in found):
-            message = f"{self.unexamined} failures outside the baseline were left unexamined"
-            found.append(Finding("value", op, message, count=self.unexamined))
-        return tuple(found)
+            if not group.diagnosis.repeatable:
+                yield from ((place, f or State.UNJUDGED) for place, f in _as_diagnosed(group))
+
+
+def _as_diagnosed(group: Group) -> Iterator[tuple[int, Failure | None]]:
+    """Yield each member as a failure of the group's kind; None if another op is to blame."""
+    diagnosis = group.diagnosis
+    for place, failure in group.members.failures.items():
+        own = Failure(diagnosis.kind, diagnosis.symptom, failure.traits)
+        yield place, own if diagnosis.op == diagnosis.witness.case.op else None

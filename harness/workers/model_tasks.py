@@ -93,7 +93,7 @@ def exercise(
     except (Exception, SystemExit) as error:
         op = loaded.op if loaded else None
         if isinstance(error, Unsupported):
-            yield Failed(Mismatch("error", f"it declines: {one_line(error, 200)}"), True, op)
+            yield Failed(Mismatch.error(f"it declines: {one_line(error, 200)}"), True, op)
         else:
             mismatch = mismatch_of(error)
             by_profile = bool(emulator and emulator.explains(mismatch))

@@ -2,14 +2,13 @@
 
 import copy
 import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...backends.base import Backend, Device
-from ...backends.capabilities import Restartable
+from ...backends.capabilities import OwnHeap, Restartable
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
 from ...core.case import Case
@@ -18,8 +17,10 @@ from ...core.errors import Crashed, InputChanged, Malformed, Unsupported
 from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ...core.numerics import NumericModel, in_half_floats, numeric_model
 from ...core.profile import Emulated
+from ...core.symptom import Symptom
 from ...core.tensors import Array, as_tensor, identical
 from ...core.text import one_line
+from .junk import junk_in_new_memory, soil_caches
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Answer:
     leaked: int = 0
     on_host: bool = False
     fatal: bool = False  # it cost the worker
+    unclaimed: bool = False  # declined on its behalf, for a dtype that it never claimed
 
 
 def describe(instance: Instance) -> Iterator[Description]:
@@ -65,15 +67,6 @@ def describe(instance: Instance) -> Iterator[Description]:
     yield Description(str(name), ops, numerics, device, *cases, emulated, *recovery)
 
 
-def dirty_heap(instance: Instance) -> Iterator[None]:
-    """Fill freed memory with junk, so that an unwritten output doesn't pass as zeros."""
-    sizes = [*range(1, 257), *(2**power for power in range(9, 17))]
-    junk = [np.full(size, 0x7B, np.uint8) for size in sizes for _ in range(8)]
-    junk += [np.full(size, 0x7B7B7B7B, np.uint32) for size in sizes for _ in range(8)]
-    del junk
-    yield None
-
-
 def restart(instance: Instance) -> Iterator[None]:
     assert isinstance(instance.backend, Restartable)
     with starting():
@@ -81,10 +74,24 @@ def restart(instance: Instance) -> Iterator[None]:
     yield None
 
 
-def answer_all(instance: Instance, cases: Iterable[Case | Answer]) -> Iterator[Answer]:
+def renew_heap(instance: Instance) -> Iterator[bool]:
+    """Yield whether the backend had a heap of its own to renew."""
+    if isinstance(instance.backend, OwnHeap):
+        with starting():
+            instance.backend.renew_heap()
+    yield isinstance(instance.backend, OwnHeap)
+
+
+def answer_all(
+    instance: Instance, cases: Iterable[Case | Answer], junk: int, output_bytes: Sequence[int]
+) -> Iterator[Answer]:
     """Yield each case's answer. One that the harness already has is passed through."""
     for case in cases:
-        yield case if isinstance(case, Answer) else answer(instance, case)
+        if not isinstance(case, Answer):
+            with junk_in_new_memory(junk):
+                soil_caches(junk, output_bytes)
+                case = answer(instance, case)
+        yield case
 
 
 def answer(instance: Instance, case: Case, injection: str | None = None, point: int = 0) -> Answer:
@@ -108,13 +115,12 @@ def answer(instance: Instance, case: Case, injection: str | None = None, point: 
 def mismatch_of(error: BaseException) -> Mismatch:
     """Return what an exception out of a backend amounts to."""
     if isinstance(error, InputChanged):
-        return Mismatch("value", f"it overwrote its input {error}", CHANGES_INPUT)
+        return Mismatch("value", f"it overwrote its input {error}", Symptom(CHANGES_INPUT))
     if isinstance(error, Malformed):
-        return Mismatch(error.kind, one_line(error), MALFORMED)
+        return Mismatch(error.kind, one_line(error), Symptom(MALFORMED))
     if isinstance(error, Crashed):
         return Mismatch("crash", one_line(error))
-    message = one_line(f"{type(error).__name__}: {error}")
-    return Mismatch("error", message, re.sub(r"[\W\d]+", " ", message)[:48])
+    return Mismatch.error(f"{type(error).__name__}: {error}")
 
 
 def _run_once(backend: Backend, case: Case) -> Answer:

@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -13,6 +14,7 @@ from ...backends.catalog import BackendSpec
 from ...core.case import Case
 from ...core.dtypes import EXTRA_DTYPES, dtype_name
 from ...core.errors import Unavailable
+from ...core.mismatch import FATAL, Mismatch
 from ...core.numerics import NumericModel
 from ...core.profile import Point
 from ...core.results import BackendInfo
@@ -22,6 +24,7 @@ from ...reference.op import family_of
 from ...reference.registry import all_ops, get_op
 from . import op_tasks
 from .inspection import Inspection, inspect_backend
+from .junk import JUNK
 from .op_tasks import Answer, Description
 from .worker import InProcessWorker, Worker, WorkerLost
 
@@ -30,12 +33,24 @@ T = TypeVar("T")
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
 
 
+@dataclass(frozen=True)
+class Loss:
+    """A crash or a hang."""
+
+    mismatch: Mismatch
+    case: Case | None = None  # None: it wasn't in one call of an op
+    history: tuple[Case, ...] = ()
+
+
 class Runner:
     def __init__(self, spec: BackendSpec, settings: Settings, *, in_process: bool = False) -> None:
         self.spec = spec
         self.timeout = settings.timeout
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what this worker has run
         self.failed: WeakSet[Case] = WeakSet()  # cases that may have damaged their worker
+        self.losses: list[Loss] = []  # in the current check, the first of each op
+        self.last_loss: Loss | None = None  # until the backend has worked again
+        self.lost_for_good = ""  # after which loss it would not start again
         self.has_run_model = False
         self.has_warmed_op = False
         self.block_explained = False  # a row has said why its contract blocks it
@@ -136,7 +151,7 @@ class Runner:
                     self.start_spare()
                 deadline = self._start_deadline
                 (self._description,) = self._worker.stream(op_tasks.describe, timeout=deadline)
-                list(self._worker.stream(op_tasks.dirty_heap, timeout=deadline))
+                self.last_loss = None
             except (Unavailable, WorkerLost) as error:
                 self.reset()
                 lost = isinstance(error, WorkerLost)
@@ -149,28 +164,66 @@ class Runner:
     ) -> Iterator[T]:
         """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
         worker, deadline = self._live_worker(), timeout or self.timeout
-        return worker.stream(task, *args, timeout=deadline, cpu_limit=self._cpu_limit)
+        return self._watched(
+            worker.stream(task, *args, timeout=deadline, cpu_limit=self._cpu_limit)
+        )
+
+    def _watched(self, items: Iterator[T]) -> Iterator[T]:
+        try:
+            yield from items
+        except WorkerLost as lost:
+            self.last_loss = self.last_loss or Loss(lost.mismatch)
+            raise
 
     def _refusal_on_its_behalf(self, case: Case) -> Answer | None:
         """Decline a case in a dtype that the backend never claimed, such as strings."""
         dtypes = {*map(dtype_name, case.inputs.values()), str(case.attrs.get("dtype"))}
         for dtype in sorted(dtypes & EXTRA_DTYPES - self.description.extra_dtypes):
             if get_op(case.op).dtypes[0] != dtype:
-                return Answer(declined=f"{dtype} is not among its extra_dtypes")
+                return Answer(declined=f"{dtype} is not among its extra_dtypes", unclaimed=True)
         return None
 
-    def answers(self, cases: Sequence[Case], timeout: float | None = None) -> Iterator[Answer]:
-        """Yield one answer per case, ending early after one that cost the worker."""
+    def answers(
+        self,
+        cases: Sequence[Case],
+        timeout: float | None = None,
+        junk: int = JUNK,
+        output_bytes: Sequence[int] = (),
+    ) -> Iterator[Answer]:
+        """Yield one answer per case, ending early after one that cost the worker.
+
+        New memory holds the byte `junk`. For small outputs that needs their sizes.
+        """
         done = 0
         try:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
-            for answer in self.stream(op_tasks.answer_all, sent, timeout=timeout):
+            task = op_tasks.answer_all
+            for answer in self.stream(task, sent, junk, output_bytes, timeout=timeout):
+                self._note_loss(cases[done], answer.mismatch)
                 yield answer
                 self.history.append(cases[done])
+                if self.last_loss:  # the adapter has replaced its runtime
+                    self.history.clear()
                 done += 1
         except WorkerLost as lost:
             if done < len(cases):
+                cut_short = lost.mismatch.kind == "timeout" and (timeout or inf) < self.timeout
+                self._note_loss(cases[done], lost.mismatch, proven=not cut_short)
                 yield Answer(mismatch=lost.mismatch, fatal=True)
+
+    def _note_loss(self, case: Case, mismatch: Mismatch | None, *, proven: bool = True) -> None:
+        self.last_loss = None
+        if mismatch and mismatch.kind in FATAL:
+            self.last_loss = Loss(mismatch, case, tuple(self.history))
+            if proven and not any(loss.case and loss.case.op == case.op for loss in self.losses):
+                self.losses.append(self.last_loss)
+
+    def answer_to_invalid(self, case: Case) -> Answer:
+        """Make a call that no backend has to survive."""
+        losses = list(self.losses)
+        (answer,) = self.answers([case])
+        self.losses, self.last_loss = losses, None
+        return answer
 
     @contextmanager
     def small_cases(self) -> Iterator[None]:
@@ -199,6 +252,16 @@ class Runner:
                 self.history.clear()
                 return
         self.reset()
+
+    def renew_heap(self) -> None:
+        """Make the next calls' answers independent of earlier ones, where that is cheap."""
+        try:
+            (renewed,) = self.stream(op_tasks.renew_heap, timeout=self._start_deadline)
+        except (Unavailable, WorkerLost):
+            self.reset()
+        else:
+            if renewed:
+                self.history.clear()
 
     def reset(self) -> None:
         """End the worker, so that the next call meets a fresh one."""

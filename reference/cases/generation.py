@@ -7,7 +7,7 @@ import random
 import re
 import zlib
 from collections.abc import Iterator
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,15 +22,28 @@ from .sampling import THEMES, sample_calls
 
 BOUNDARY_CASES = 200
 _BLOCK = 500  # structures drawn at a time, so that memory doesn't grow with the run
+_RECORDED_BLOCK = 50
 _ADDRESS = re.compile(r" at 0x\w+")  # of a function among the options; it varies from run to run
 
 
 def generate(op: Op, examples: int, seed: int) -> Iterator[Case]:
     """Exactly `examples` cases. Up to half are boundary cases, which ignore the seed."""
-    fixed = min(BOUNDARY_CASES, examples // 2)
+    fixed = _boundary_count(examples)
     yield from islice(_filled(op, _boundary_calls(op), _seed_for(op, "boundary")), fixed)
     seeded = _seeded_calls(op, examples - fixed, seed)
     yield from islice(_filled(op, seeded, _seed_for(op, seed)), examples - fixed)
+
+
+def _boundary_count(examples: int) -> int:
+    return min(BOUNDARY_CASES, examples // 2)
+
+
+def block_sizes(examples: int) -> list[int]:
+    """Cut the cases into blocks, of which any two runs share the first few."""
+    fixed = _boundary_count(examples)
+    ends = {*(end for end in (10, 20) if end < fixed), *range(0, fixed, _RECORDED_BLOCK)}
+    ends |= {*range(fixed, examples, _RECORDED_BLOCK), examples}
+    return [end - start for start, end in pairwise(sorted(ends))]
 
 
 def _seed_for(op: Op, *parts: object) -> int:

@@ -149,7 +149,12 @@ def _combined(fp: Arithmetic, base: Array, rows: Array, targets: Array, how: str
         return result
 
     if how != "mul":
-        return Bounded.exact(reduced(every))
+        # The specification doesn't say what NaN does here. ONNX's own references differ: that of
+        # ScatterElements drops an update that is NaN, and that of ScatterND keeps it.
+        extremes = reduced(every)
+        return Bounded.exact(extremes).leave_open(
+            "NaN in a scatter's min or max", extremes != extremes
+        )
     return multiplied(stepwise(fp), reduced, every, int(np.bincount(places).max(initial=0)))
 
 

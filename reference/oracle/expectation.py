@@ -1,19 +1,20 @@
 """What one case should give under one numeric model, and the verdict on what it gave."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ...core.case import Case, CaseFile
-from ...core.dtypes import dtype_name
+from ...core.dtypes import dtype_name, dtype_of
 from ...core.mismatch import MALFORMED, Mismatch
 from ...core.numerics import LIBRARY, NumericModel
+from ...core.symptom import Symptom
 from ...core.tensors import Array, distance
 from ..bounds.bounded import Bounded
 from ..op import Op
-from .judge import Verdict, excuses, within_bound
+from .judge import Verdict, excuses, symptom_of, within_bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +35,23 @@ class Expectation:
             return misfit
         verdict = Verdict()
         for index, (want, have) in enumerate(zip(self.outputs, got, strict=True)):
-            if (wrong := self._wrong_elements(index, got, verdict)).any():
+            if not (wrong := self._wrong_elements(index, got, verdict)).any():
+                continue
+            symptom = symptom_of(want.rounded(), have, wrong)
+            if first := verdict.mismatch:
+                verdict.mismatch = replace(first, symptom=first.symptom.joined(symptom))
+            else:
                 message = f"wrong value{self._place(index)}{_first_wrong(want, have, wrong)}"
-                verdict.mismatch = Mismatch("value", message)
-                break
+                verdict.mismatch = Mismatch("value", message, symptom)
         return verdict
 
     def excuse_for(self, failure: Mismatch) -> str | None:
-        """Return why the call may end in this error, crash or malformed output, if it may."""
+        """Return why the call may end in this error or malformed output, if it may.
+
+        No input excuses a crash or a hang.
+        """
         parts = (part for output in self.outputs for part in output.open)
-        refused = failure.kind in ("error", "crash", "timeout")
-        malformed = failure.symptom == MALFORMED
+        refused, malformed = failure.kind == "error", failure.symptom.message == MALFORMED
         return next((p.reason for p in parts if malformed or (refused and p.may_raise)), None)
 
     def witness(self, got: Sequence[Array] | None, before: Sequence[Case] = ()) -> CaseFile:
@@ -59,16 +66,18 @@ class Expectation:
         """Return the verdict on outputs that can't be compared element by element."""
         if len(got) != len(self.outputs):
             message = f"{len(got)} outputs, expected {len(self.outputs)}"
-            return Verdict(Mismatch("shape", message, "output count"))
+            return Verdict(Mismatch("shape", message, Symptom("output count")))
         for index, (want, have) in enumerate(zip(self.outputs, got, strict=True)):
             if dtype_name(have) != want.dtype:
                 dtypes = f"{dtype_name(have)}, expected {want.dtype}"
-                return Verdict(Mismatch("dtype", f"wrong dtype{self._place(index)}: {dtypes}"))
+                message = f"wrong dtype{self._place(index)}: {dtypes}"
+                return Verdict(Mismatch("dtype", message, _misfit_symptom(want, have)))
             if have.shape != want.value.shape and want.any_shape:
                 return Verdict(elements=1, unjudged=1)
             if have.shape != want.value.shape:
                 shapes = f"{list(have.shape)}, expected {list(want.value.shape)}"
-                return Verdict(Mismatch("shape", f"wrong shape{self._place(index)}: {shapes}"))
+                message = f"wrong shape{self._place(index)}: {shapes}"
+                return Verdict(Mismatch("shape", message, _misfit_symptom(want, have)))
         return None
 
     def _place(self, index: int) -> str:
@@ -110,6 +119,21 @@ class Expectation:
             short_of_gap = np.minimum(allowed, np.nextafter(gap.astype(np.float32), np.float32(0)))
             allowed = np.where(wrong, short_of_gap, np.where(gap > allowed, np.inf, allowed))
         return np.asarray(values[0]) if len(values := np.unique(allowed)) == 1 else allowed
+
+
+@np.errstate(all="ignore")
+def _misfit_symptom(want: Bounded, have: Array) -> Symptom:
+    """Measure an output of the wrong dtype or shape, so that its values can't go bad unseen."""
+    expected = want.rounded()
+    if have.size != expected.size:
+        return Symptom(error=1.0, extent=abs(have.size - expected.size))
+    if dtype_of(have).is_string != dtype_of(expected).is_string:
+        return Symptom(error=1.0)
+    have = have.reshape(expected.shape)
+    wrong = distance(expected, have) > want.errors
+    for part in want.open:
+        wrong = wrong & ~part.where
+    return symptom_of(expected, have, np.asarray(wrong))
 
 
 def _first_wrong(want: Bounded, have: Array, wrong: Array) -> str:

@@ -10,7 +10,8 @@ from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_of
 from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
-from ...core.tensors import Array, identical
+from ...core.symptom import Symptom
+from ...core.tensors import Array, distance, identical
 from ..bounds.bounded import Bounded
 
 FLUSHED = "subnormal flushed to zero"
@@ -53,15 +54,15 @@ def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verd
 
 
 def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
-    distance = np.abs(have - value)
-    right = np.asarray(distance <= error)
-    if not distance.any():
+    gap = np.abs(have - value)
+    right = np.asarray(gap <= error)
+    if not gap.any():
         return right
     tiny, largest = dtype_of(have).tiny, dtype_of(have).largest
     size = np.abs(value)
     normal = size >= tiny
     # Where the bound is zero this is 0/0, which fmax passes over.
-    worst = np.fmax.reduce(distance / error, axis=None, where=right & normal, initial=0.0)
+    worst = np.fmax.reduce(gap / error, axis=None, where=right & normal, initial=0.0)
     verdict.worst = max(verdict.worst, float(worst))
     if not have.all():
         flushed = (have == 0) & (size - error < tiny) & (value.astype(have.dtype) != 0)
@@ -74,6 +75,20 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     # Past the largest finite number, either neighbour is a fair rounding.
     overflowed = np.isfinite(value) & (size + error > largest) & (have * np.sign(value) >= largest)
     return np.asarray(right | same_special | overflowed)
+
+
+@np.errstate(all="ignore")
+def symptom_of(expected: Array, got: Array, wrong: Array) -> Symptom:
+    """Measure how wrong these elements are."""
+    want, have = expected[wrong], got[wrong]
+    if not dtype_of(want).is_numeric or not want.size:
+        return Symptom(error=float(bool(want.size)), extent=want.size)
+    if dtype_of(have).is_float:  # an overflow is as far off as the largest number
+        have = np.clip(have, -dtype_of(have).largest, dtype_of(have).largest)
+    finite = np.isfinite(want)
+    errors = distance(want, have) / np.maximum(np.abs(want.astype(np.complex128)), 1)
+    error = float(errors.max(where=finite, initial=0))
+    return Symptom(error=float(f"{error:.2g}"), extent=want.size, special=not finite.all())
 
 
 def excuses(

@@ -11,6 +11,7 @@ import numpy as np
 from ...core.dtypes import dtype_name, dtype_of
 from ...core.results import Finding, Result, Run
 from ...core.tensors import Array, distance
+from ..summary import declined_share
 from ..text.findings import replay_command
 
 _SHOWN = 48  # elements of a tensor; the case file has them all
@@ -28,6 +29,10 @@ def report_data(run: Run, out: Path) -> dict[str, Any]:
         return _lean(
             result.to_json()
             | {
+                "record": None,
+                "caveat": None,
+                "declined": result.refusals,
+                "share": round(declined_share(result), 3),
                 "traits": [indices[trait] for trait in result.traits],
                 "findings": [_finding(run, result, f, out, False) for f in result.findings],
                 "notes": [_finding(run, result, note, out, True) for note in result.notes],
@@ -44,6 +49,7 @@ def _lean(data: dict[str, Any]) -> dict[str, Any]:
 
 def _finding(run: Run, result: Result, finding: Finding, out: Path, note: bool) -> dict[str, Any]:
     data = finding.to_json() | {"message": finding.message[:_MAX_TEXT]}
+    del data["symptom"]
     data["op"] = finding.op if finding.op != result.subject else None
     data |= {key: data[key] and "./" + quote(data[key]) for key in ("case", "script")}
     if finding.case:

@@ -13,7 +13,7 @@ from ...core.errors import Exit
 from ...core.results import BackendInfo, Result, Run, Status
 from ...core.text import one_line
 from ...reference.op import family_of
-from ..summary import NOT_RUN, Fault, faults, not_run, qualifiers, verdict
+from ..summary import NOT_RUN, Fault, caveats, faults, not_run, qualifiers, verdict
 from ..templating import TEMPLATES, render
 from .data import report_data
 
@@ -51,7 +51,7 @@ class Row:
         verdicts = {Status.FAIL if status is Status.KNOWN else status for status in statuses}
         tags = {
             "failing": statuses & {Status.FAIL, Status.KNOWN, Status.HARNESS_ERROR},
-            "missing": statuses & {Status.MISSING, Status.UNCOVERED},
+            "missing": any(status.lacks_verdict for status in statuses),
             "disagree": len(verdicts) > 1,
             "partial": any(qualifiers(result) for result in results),
             "notes": any(result.notes for result in results),
@@ -73,6 +73,7 @@ def render_html(run: Run, out: Path) -> str:
         run=run,
         verdict=verdict(run),
         passed=run.complete and run.exit_status is Exit.OK,
+        caveats=caveats(run),
         statuses=list(Status),
         summaries=_summaries(run),
         new=_by_backend(faults(run, known=False)),

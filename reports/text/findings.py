@@ -53,11 +53,18 @@ def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str,
     subject = f"{result.subject}  {finding.node}" if finding.node else result.subject
     kind = "" if finding.kind in WRONG_ANSWERS else f"{finding.kind}: "
     rows = [("when", ", ".join(finding.traits))] if finding.traits else []
+    rows += [("before", finding.earlier)] if finding.earlier else []
     rows += [*witness_rows(finding), *more]
     lines = [
         f"{one_line(result.backend)}  {one_line(subject)}  {kind}{one_line(finding.message, 900)}"
     ]
     return "\n".join(lines + [f"  {one_line(label):<9} {_printable(text)}" for label, text in rows])
+
+
+def as_known(finding: Finding) -> str:
+    """Return what the backend does now, and then what the baseline says of it."""
+    noted = finding.reason and finding.reason != finding.message
+    return one_line(finding.message, 120) + (f" (baseline: {finding.reason})" if noted else "")
 
 
 def _printable(text: str) -> str:

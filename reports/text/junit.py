@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, SubElement
 from ...core.errors import Exit
 from ...core.results import Result, Run, Status
 from ...core.text import one_line
-from ..summary import NOT_RUN, NOTHING_RAN, not_run
-from .findings import describe_finding, next_steps
+from ..summary import NOT_RUN, not_run, why_no_verdict
+from .findings import as_known, describe_finding, next_steps
 
 
 def render_junit(run: Run, out: Path) -> str:
@@ -30,7 +30,7 @@ def render_junit(run: Run, out: Path) -> str:
     if not run.complete:
         _add_notice(root, "kernelproof", "error", "the run did not finish")
     elif run.exit_status is Exit.UNAVAILABLE and not asked_for:
-        _add_notice(root, "kernelproof", "error", NOTHING_RAN)
+        _add_notice(root, "kernelproof", "error", why_no_verdict(run))
     for element in (root, *root):
         tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
         for attribute, tag in tags.items():
@@ -60,5 +60,5 @@ def _add_outcome(case: Element, run: Run, result: Result, out: Path) -> None:
     elif result.status is Status.HARNESS_ERROR:
         SubElement(case, "error", type=str(result.status), message=one_line(result.message))
     elif result.status is not Status.PASS:
-        why = "; ".join(f.reason or f.message for f in result.findings) or result.message
+        why = "; ".join(map(as_known, result.findings)) or result.message
         SubElement(case, "skipped", message=one_line(f"{result.status}: {why}".rstrip(": ")))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ...core.results import Run, Status
 from ...core.text import one_line, plural
-from ..summary import NOT_RUN, Fault, faults, not_run, verdict
+from ..summary import NOT_RUN, Fault, caveats, faults, not_run, verdict
 
 # GitHub takes 65,536 characters in a comment.
 _MAX_ROWS = 40
@@ -19,6 +19,7 @@ def render_markdown(run: Run) -> str:
         parts.append("**The run did not finish; these results are partial.**")
     parts.append(_totals(run))
     parts.append("\n".join(f"- {_code(name)}: {_code(why)}" for name, why in not_run(run).items()))
+    parts += map(_code, caveats(run))
     if new := faults(run, known=False):
         parts += ["### New failures", _table(["Backend", "Subject", "Kind", "What"], _rows(new))]
     errors = [r for r in run.results if r.status is Status.HARNESS_ERROR]

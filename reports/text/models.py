@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from ...core.results import WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
 from ...core.text import first_few, one_line, plural
+from ..summary import caveats
 from .needs import injections_table, needs_table
 
 _COLUMNS = ("backend", "load ms", "first run ms", "steady ms", "compiles", "peak buffers", "nodes")
@@ -46,7 +47,7 @@ def render_verdicts(run: Run) -> str:
     ]
     passed_first = sorted(rows, key=lambda name: any(r.status != "pass" for r in rows[name]))
     verdicts = [_verdict(name, run.backends[name], rows[name]) for name in passed_first]
-    blocks = ([*_legend(run), *dict.fromkeys(remarks)], verdicts)
+    blocks = ([*_legend(run), *dict.fromkeys(remarks), *caveats(run)], verdicts)
     texts = ("\n".join(one_line(line, 1200) for line in block) for block in blocks)
     return "\n\n".join(filter(None, (table, needs_table(run), injections_table(run), *texts)))
 
@@ -90,7 +91,7 @@ def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
 
 
 def _cause(finding: Finding) -> str:
-    if finding.kind == "missing":
+    if finding.kind == "missing" and finding.op:
         return f"no {finding.op} kernel"
     if not finding.op:
         return one_line(finding.message, 90)

@@ -8,16 +8,27 @@ from tabulate import tabulate
 
 from ...core.results import Run, Status
 from ...core.text import one_line
-from ..summary import cell_text, faults, not_run, op_matrix, status_counts
-from .findings import describe_finding, next_steps
+from ..summary import (
+    caveats,
+    cell_text,
+    declined_share,
+    faults,
+    is_partial,
+    not_run,
+    op_matrix,
+    status_counts,
+    why_partial,
+)
+from .findings import as_known, describe_finding, next_steps
 
 _WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left out
 _KNOWN_SHOWN = 30
+_GAPS_SHOWN = 10
 
 
 def render_run(run: Run, out: Path | None) -> str:
     """Return the run as text. `out` is where the report was written, if it was."""
-    parts = (_coverage(run), *_new_findings(run, out), _known(run), _totals(run))
+    parts = (_coverage(run), _gaps(run), *_new_findings(run, out), _known(run), _totals(run))
     return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
 
 
@@ -41,6 +52,19 @@ def _coverage(run: Run) -> str:
     return table(rows, ["op", *backends]) + (f"\n… and {rest} more ops" if rest else "")
 
 
+def _gaps(run: Run) -> str:
+    """Return why ops have no verdict, and then what the most partial ones declined."""
+    ops = [r for r in run.results if r.suite == "ops" and r.status is not Status.MISSING]
+    lines = [(r.status, r, r.message) for r in ops if r.status.lacks_verdict]
+    partial = sorted(filter(is_partial, ops), key=declined_share)
+    rows = [*lines, *(("partial", row, why_partial(row)) for row in reversed(partial))]
+    shown = [one_line(f"{word} {r.backend} {r.subject}: {why}", 180) for word, r, why in rows]
+    rest = len(shown) - _GAPS_SHOWN
+    return "\n".join(shown[:_GAPS_SHOWN]) + (
+        f"\n… and {rest} more, in the report" if rest > 0 else ""
+    )
+
+
 def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
     for fault in faults(run, known=False):
         result, finding = fault.members[0]
@@ -58,8 +82,12 @@ def _known(run: Run) -> str:
     rows = []
     for fault in known[:_KNOWN_SHOWN]:
         result, finding = fault.members[0]
-        what = f"{len(fault.subjects)} ops" if fault.cause else result.subject
-        why = one_line(fault.cause or finding.reason or finding.message, 90)
+        what = (
+            f"{len(fault.subjects)} ops, such as {result.subject}"
+            if fault.cause
+            else result.subject
+        )
+        why = one_line(as_known(finding), 200)
         rows.append(("known", result.backend, what, why))
     if len(known) > _KNOWN_SHOWN:
         rows.append(("known", "…", "", f"and {len(known) - _KNOWN_SHOWN} more"))
@@ -93,6 +121,7 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
         yield one_line(f"{name}: on {info.place}")
         if info.untested and any(result.suite == "ops" for result in run.results):
             yield one_line(f"{name}: untested, for want of a reference: {', '.join(info.untested)}")
+    yield from (one_line(line, 1000) for line in caveats(run))
     if not run.complete:
         yield "The run did not finish; these results are partial."
     if out:

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -56,9 +57,13 @@ def test_its_baseline_gates_and_survives_an_update(folder):
     before = (folder / "baseline.toml").read_text()
     ran = kernelproof(folder, *RUN, "--baseline", "baseline.toml")
     assert (ran.status, ran.row("Relu")["status"]) == (0, "known")
-    update = ("--baseline", "baseline.toml", "--update-baseline", "--examples", "40")
-    assert kernelproof(folder, *RUN, *update).status == 0
-    assert (folder / "baseline.toml").read_text() == before
+    assert kernelproof(folder, *RUN, "--baseline", "baseline.toml", "--update-baseline").status == 0
+    old, new = map(tomllib.loads, (before, (folder / "baseline.toml").read_text()))
+    (then,), (now,) = old["known"], new["known"]
+    assert json.loads(then.pop("witness")) == json.loads((folder / now["witness"]).read_text())
+    assert holds(now, then) and now["symptom"] and new["covered"] == old["covered"]
+    ran = kernelproof(folder, *RUN, "--baseline", "baseline.toml")
+    assert ran.status == 0 and "Baseline:" not in ran.stdout
 
 
 def test_its_case_file_and_its_script_show_the_fault(folder):

@@ -1,12 +1,21 @@
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import kernelproof, write_backend
 from runs import HOSTILE, command, row, run_of, wrong_add
 
-from kernelproof.core.baseline.entries import Baseline, Known
+from kernelproof.core.baseline.baseline import Baseline
+from kernelproof.core.baseline.entries import Known
+from kernelproof.core.baseline.gate import Gate
+from kernelproof.core.baseline.record_file import Place
 from kernelproof.core.baseline.update import update_baseline
 from kernelproof.core.case import Case, CaseFile
+from kernelproof.core.record import Record, State
 from kernelproof.core.results import Finding
+from kernelproof.core.symptom import Symptom
 from kernelproof.harness.search.widening import widen_entry
 from kernelproof.reference.registry import get_op
 
@@ -18,9 +27,13 @@ LOPSIDED_POOL = Case(
 )
 NAN_IN_A_CUBE = Case("Add", dict.fromkeys("ab", np.full((1, 1, 1), np.nan, "f")))
 
+ENTRY = 'format = 2\n[[known]]\nbackend = "mine"\nop = "Add"\nkind = "value"\n'
+PASSED = State.PASSED
+RECORD = Record(blocks={"cases": [PASSED]})
+
 WRITTEN = '''\
 # The head.
-format = 1
+format = 2
 
 # About the first.
 [[known]]
@@ -55,21 +68,57 @@ def test_the_life_of_an_entry(tmp_path):
         return kernelproof(tmp_path, "run", *words, *more)
 
     written = run(DROPS_NAN, "--update-baseline")
-    assert written.status == 0 and "5 times the usual cases" in written.stdout
-    assert written.row("Add")["status"] == "known" and written.row("Add")["cases"] >= 150
+    assert written.status == 0 and len(list(tmp_path.glob("known.witnesses/*"))) == 1
+    assert (written.row("Add")["status"], written.row("Add")["cases"]) == ("known", 30)
     assert run(DROPS_NAN, "--seed", "1").status == 0
     beside = run(f"{DROPS_NAN}\n{REFUSES_RANK_3}")
     assert beside.status == 1
     assert {f["kind"] for f in beside.row("Add")["findings"] if not f["known"]} == {"error"}
-    mended = run("", "--update-baseline", "--examples", "20")
-    assert mended.status == 0 and "usual cases" not in mended.stdout
-    assert Baseline.read(tmp_path / "known.toml") == Baseline((), {"mine": {"Add"}})
+    assert run("").row("Add")["fixed"]
+    assert run("", "--update-baseline", "--examples", "20").status == 0
+    baseline = Baseline.read(tmp_path / "known.toml")
+    assert (baseline.known, baseline.covered) == ((), {"mine": {"Add"}})
+    assert not list(tmp_path.glob("known.witnesses/*"))
     assert run("", ops=("Abs",)).row("Add")["findings"][0]["kind"] == "missing"
 
 
+def gate(path):
+    return (Baseline.read(path) if path.exists() else Baseline()).gate(Place("mine", False, ""))
+
+
 def update(path, *rows):
-    baseline = Baseline.read(path) if path.exists() else Baseline()
-    return update_baseline(path, run_of(*map(baseline.mark, rows)))
+    return update_baseline(path, run_of(*map(gate(path).mark, rows)))
+
+
+def test_ops_that_fail_alike_are_one_entry_from_which_each_can_leave(tmp_path):
+    def rounding(op, *more):
+        case = Case(op, {"x": np.int32([2**24 + 1])})
+        found = Finding("value", op, "rounded", traits=("large-int", *more), witness=CaseFile(case))
+        return row(op, replace(found, symptom=Symptom(error=6e-8)), record=RECORD)
+
+    ops = [rounding(op) for op in ("Abs", "Neg", "Relu", "Sign")] + [rounding("Square", "zero")]
+    update(path := tmp_path / "known.toml", *ops)
+    path.write_text(path.read_text().replace("ops =", 'reason = "float32"  # since 1.0\nops ='))
+    (entry,) = tomllib.loads(path.read_text())["known"]
+    assert (entry["ops"], entry["also"][0]["op"]) == (["Abs", "Neg", "Relu", "Sign"], "Square")
+    assert gate(path).mark(ops[2]).findings[0].reason == "float32"
+    update(path, row("Neg"))  # on other cases, which prove nothing
+    update(path, row("Abs"), row("Relu", record=RECORD))
+    (entry,) = tomllib.loads(path.read_text())["known"]
+    assert {form.op for form in Baseline.read(path).known} == {"Neg", "Sign", "Square"}
+    assert 'reason = "float32"  # since 1.0' in path.read_text()
+    assert [file.name for file in tmp_path.glob("*/*.json")] == [Path(entry["witness"]).name]
+
+
+def test_an_occasional_entry_is_never_fixed_or_held_to_the_record(tmp_path):
+    passing = row("saved.json", suite="regressions", record=Record("Add", blocks={"a": [PASSED]}))
+    failing = replace(passing, record=Record("Add", blocks={"a": [wrong_add().failure]}))
+    failing = failing.charged_with([wrong_add()])
+    update(path := tmp_path / "known.toml", row("Add", wrong_add()), passing)
+    assert gate(path).mark(failing).findings[0].earlier == "this case passed"
+    path.write_text(path.read_text().replace("kind =", "occasional = true\nkind ="))
+    assert gate(path).mark(failing).status == "known"
+    assert not update(path, row("Add")).dropped
 
 
 def test_comments_and_what_did_not_run_are_left_alone(tmp_path):
@@ -132,28 +181,26 @@ def test_only_a_crash_loses_a_length_that_excludes_a_few_cases(kind, keeps_lengt
     ],
 )
 def test_findings_of_every_suite_can_be_known(tmp_path, failing):
-    assert Baseline().mark(failing).status == "fail"
+    assert Gate().mark(failing).status == "fail"
     path = tmp_path / "known.toml"
     assert len(update(path, failing).added) == 1
-    baseline = Baseline.read(path)
-    assert baseline.mark(failing).status == "known" and not baseline.mark(failing).fixed
-    assert not baseline.expects(row("OneHot"))
+    assert gate(path).mark(failing).status == "known" and not gate(path).mark(failing).fixed
+    assert gate(path).mark(row("OneHot", status="missing")).status == "missing"
     assert not update(path, failing).added
 
 
 def test_an_entry_with_no_witness_holds_for_its_own_row(tmp_path):
     slow = Finding("slow", None, "too slow")
     update(path := tmp_path / "known.toml", row("net", slow, suite="warmup"))
-    baseline = Baseline.read(path)
-    assert baseline.mark(row("other", slow, suite="warmup")).status == "fail"
+    assert gate(path).mark(row("other", slow, suite="warmup")).status == "fail"
     assert not update(path, row("net", suite="models")).dropped
     assert update(path, row("net", suite="warmup")).dropped
 
 
 def test_a_saved_case_that_outlives_its_entry_gets_its_own(tmp_path):
-    update(path := tmp_path / "known.toml", row("Add", wrong_add()))
+    update(path := tmp_path / "known.toml", row("Add", wrong_add(traits=("nan",))))
     saved = row("saved.json", wrong_add((2,), traits=("length>=2",)), suite="regressions")
-    done = update(path, row("Add", fixed=(wrong_add(),)), saved)
+    done = update(path, row("Add"), saved)
     assert len(done.dropped) == 1
     assert [entry.traits for entry in Baseline.read(path).known] == [{"length>=2"}]
 
@@ -161,10 +208,13 @@ def test_a_saved_case_that_outlives_its_entry_gets_its_own(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("format = 2", "upgrade kernelproof"),
+        ("format = 3", "upgrade kernelproof"),
         ("format = 1\n[[known]\n", "line 2"),
         ("[project]\nname = 'mine'", "not a baseline"),
         ('format = 1\n[[known]]\nbackend = "mine"\nop = "Add"\nkind = "odd"', "known[0].kind"),
+        ('format = 2\n[[known]]\nbackend = "mine"\nkind = "value"', "known[0].op"),
+        (ENTRY + 'witness = "../elsewhere/case.json"', "known[0].witness"),
+        (ENTRY + 'symptom = { error = "large" }', "known[0].symptom.error"),
     ],
 )
 def test_a_damaged_baseline_is_named_and_kept(tmp_path, capsys, text, cause):
@@ -191,5 +241,5 @@ def test_a_damaged_baseline_is_named_and_kept(tmp_path, capsys, text, cause):
 def test_every_suite_matches_entries_by_the_same_rule(suite, known, kind, traits, status):
     entry = Known("mine", "Add", known, frozenset({"rank>=3"}), wrong_add().witness)
     failing = row("any", wrong_add(kind=kind, traits=traits), suite=suite)
-    assert Baseline((entry,)).mark(failing).status == status
-    assert entry.covers(kind, traits) == (status == "known")
+    assert Gate([entry]).mark(failing).status == status
+    assert entry.covers(failing.findings[0].failure) == (status == "known")

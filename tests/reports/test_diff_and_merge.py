@@ -23,7 +23,13 @@ PARTIAL = row("Add", traits=("nan",), declined={"no int32": 4})
         (row("Add", NAN), row("Add", wrong_add(traits=("nan", "rank>=2"))), [], False),
         (row("Add", NAN), row("Add", EMPTY), ["newly failing", "fixed"], True),
         (row("Add", NAN), row("Add", status="missing"), ["newly missing"], True),
-        (row("Add"), row("Add", LOST), ["newly missing"], True),
+        (
+            row("Add", wrong_add(traits=("nan", "rank>=2"))),
+            row("Add", NAN),
+            ["newly failing"],
+            True,
+        ),
+        (row("Add"), replace(row("Add", LOST), cases=0), ["newly missing"], True),
         (row("Add"), row("Add", status="blocked"), ["newly missing"], True),
         (row("Add"), row("Abs"), ["newly missing", "newly covered"], True),
         (row("Add", traits=("nan", "input=int32")), PARTIAL, ["newly missing"], True),
@@ -35,6 +41,13 @@ def test_changes(old, new, sorts, regression):
     changes = changes_between(run_of(old), run_of(new))
     assert [change.sort for change in changes] == sorts
     assert any(change.regression for change in changes) == regression
+
+
+def test_it_does_not_matter_which_suite_found_a_fault():
+    saved = row("nan.json", suite="regressions")
+    old = run_of(row("Add"), saved.charged_with([NAN]))
+    new = run_of(row("Add", NAN), saved.charged_with([NAN]))
+    assert not changes_between(old, new) and not changes_between(new, old)
 
 
 def test_diff_names_both_versions(tmp_path, capsys):

@@ -43,6 +43,6 @@ await loading.catch(() => {});  // `start` reports it
 const runtime = new Runtime(() => loading);
 for (;;) {
   const answer = await runtime.handle(nextRequest());
-  if (answer.crashed) releaseOldInstances();
+  if (answer.crashed || answer.result?.renewed) releaseOldInstances();
   reply(answer);
 }

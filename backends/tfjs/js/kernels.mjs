@@ -1,5 +1,6 @@
 // Running one kernel on the active backend.
 
+import {requireReachableGradient} from './gradients.mjs';
 import {callPublicOp} from './legacy.mjs';
 import {implementsMethod} from './methods.mjs';
 import {HostTensor} from '../../js/wire.mjs';
@@ -54,6 +55,7 @@ const store = tf => tf.backend().texData ?? tf.backend().tensorMap ?? tf.backend
 /** Returns the outputs, and the names of any inputs that the kernel overwrote or freed. */
 export async function runKernel(runtime, {op, inputs, attrs}) {
   const {tf, gpu} = runtime;
+  requireReachableGradient(tf, op, inputs, attrs);
   const tensors = {}, arrays = {};
   let results = [];
   try {

@@ -14,6 +14,7 @@ export class Runtime {
     this.commands = {
       start: request => this.start(request),
       run: request => this.run(request),
+      renew: () => this.renew(),
       lacks: ({methods}) => methods.filter(name => !implementsMethod(this.tf.backend(), name)),
       ...memoryCommands(this),
       ...modelCommands(this),
@@ -51,6 +52,11 @@ export class Runtime {
     this.tf.removeBackend(this.name);
     this.tf.registerBackend(this.name, factory);
     await this.activate();
+  }
+
+  async renew() {
+    await this.replaceBackend();
+    return {renewed: true};
   }
 
   async handle(request) {

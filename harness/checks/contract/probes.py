@@ -104,7 +104,7 @@ class Probes:
             return
         try:
             for bad in self._bad_calls(good.case):
-                (answer,) = self.runner.answers([bad])
+                answer = self.runner.answer_to_invalid(bad)
                 # No backend has to check its arguments, so only a clean error starts a probe.
                 if answer.fatal or answer.outputs is not None:
                     self.runner.reset()

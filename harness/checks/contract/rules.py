@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ....core.baseline.entries import Baseline
 from ....core.results import Finding, Result, Status, status_of
+from ....core.symptom import Symptom
 from ...session import Session
 from ...workers.runner import Runner
 from .probes import Probe, Probes
@@ -55,15 +55,14 @@ def check_rule(session: Session, runner: Runner, rule: str) -> Result | None:
         return None
     tried = tuple(sorted({probe.trait for probe in probes if probe.trait}))
     row = Result(SUITE, runner.name, rule, Status.PASS, len(probes), traits=tried)
-    findings = tuple(_finding(session.baseline, row, probe) for probe in probes if probe.problem)
-    return session.baseline.excuse(replace(row, status=status_of(findings), findings=findings))
+    findings = tuple(_finding(probe) for probe in probes if probe.problem)
+    return session.gate(runner).excuse(replace(row, status=status_of(findings), findings=findings))
 
 
-def _finding(baseline: Baseline, row: Result, probe: Probe) -> Finding:
+def _finding(probe: Probe) -> Finding:
     assert probe.problem
     finding = Finding(SUITE, None, probe.problem, traits=(probe.trait,) if probe.trait else ())
-    if not (failure := probe.failure) or not failure.mismatch:
+    if not (failure := probe.failure) or not (mismatch := failure.mismatch):
         return finding
-    of_its_op = baseline.covering(row, failure.case.op, failure.mismatch.kind, failure.traits)
-    finding = replace(finding, op=failure.case.op, witness=failure.witness())
-    return finding.known_as(next(of_its_op, None))
+    shows_as = Symptom(f"{mismatch.kind} {mismatch.symptom.message}".strip())
+    return replace(finding, op=failure.case.op, witness=failure.witness(), symptom=shows_as)

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+from ....core.case import Case
 from ....core.mismatch import Mismatch
+from ....core.record import Record, State, fingerprint
 from ....core.results import Finding, Result, Status, status_of
 from ....core.text import first_few, joined
 from ....models.inputs import zeros_like
@@ -48,6 +50,7 @@ class ModelCheck:
     def __init__(self, session: Session, runner: Runner, case: ModelCase) -> None:
         self._session = session
         self._runner = runner
+        self._gate = session.gate(runner)
         self._case = case
         self._runs = ModelRuns(runner, case)
         self._known_nodes: dict[str, Finding] = {}  # by kind, if `judge` found nothing new
@@ -98,15 +101,18 @@ class ModelCheck:
         support, cold = self._runs.support, self._runs.cold
         row = Result("models", self._runner.name, self._case.subject, Status.PASS)
         natively = support.native and cold.outputs(COLD) is not None
-        covering = partial(self._session.baseline.covering, row)
-        nodes = NodeJudge(self._runner, covering, support.outside_kernels, ran_natively=natively)
+        entry_for = partial(self._gate.entry_for, row)
+        nodes = NodeJudge(self._runner, entry_for, support.outside_kernels, ran_natively=natively)
         stepwise = nodes.walk(self._case) if support.node_by_node else None
         row = self._row("models", self._cold_evidence(nodes, stepwise))
         if row.status is Status.KNOWN:
             self._known_nodes = {finding.kind: finding for finding in row.findings if finding.node}
         failed = row.status is not Status.PASS
         needs = needs_of(self._runner, self._case, cold, self._runs.source, failed=failed)
-        return nodes.added_to(row, needs=needs)
+        # It is one case. How it fails is for the entries, since it may have many findings.
+        name = fingerprint([Case(self._case.subject, self._case.feeds)])
+        record = Record(blocks={name: [State.UNJUDGED if failed else State.PASSED]})
+        return replace(nodes.added_to(row, needs=needs), record=record)
 
     def _cold_evidence(self, nodes: NodeJudge, stepwise: Tensors | None) -> _Evidence:
         cold = self._runs.cold
@@ -172,7 +178,7 @@ class ModelCheck:
             if reported and self._case.shipped:
                 found = tuple(_missing_kernel(op, nodes) for op, nodes in needs.items())
                 row = replace(row, status=Status.FAIL, findings=found, details={"missing": needs})
-            return self._session.baseline.excuse(row)
+            return self._gate.excuse(row)
         if not asked.native and not asked.node_by_node:
             return replace(row, status=Status.UNCOVERED, message=asked.remark)
         return None
@@ -200,7 +206,7 @@ class ModelCheck:
         runs = sum(event.outputs is not None for event in ran.finished)
         row = Result(suite, self._runner.name, self._case.subject, status, runs, findings)
         row = replace(row, notes=tuple(seen.notes), message=joined(*remarks), details=details)
-        return self._session.baseline.excuse(row)
+        return self._gate.excuse(row)
 
     def _swept(self, row: Result, ran: Exercise, *, until_failure: bool = False) -> Result:
         """Return the row with what the profile's injections do to the phases of `ran`."""
@@ -215,9 +221,7 @@ class ModelCheck:
             zeros = zeros_like(case.feeds)
             runs = {ZEROS: zeros if case.takes(zeros) else case.feeds, REAL: case.feeds}
         target = ModelTarget(runner, case, runs, self._runs.source, case.strict)
-        return self._session.baseline.excuse(
-            sweep(runner, target, row, until_failure=until_failure)
-        )
+        return self._gate.excuse(sweep(runner, target, row, until_failure=until_failure))
 
 
 def _missing_kernel(op: str, nodes: list[str]) -> Finding:
@@ -227,7 +231,7 @@ def _missing_kernel(op: str, nodes: list[str]) -> Finding:
 
 
 def _end_to_end(mismatch: Mismatch) -> Finding:
-    return Finding(mismatch.kind, None, f"end to end: {mismatch.message}")
+    return Finding(mismatch.kind, None, f"end to end: {mismatch.message}", symptom=mismatch.symptom)
 
 
 def _follows_from(failure: Finding, by_node: list[Finding]) -> bool:

@@ -13,9 +13,11 @@ from ....core.case import Case
 from ....core.dtypes import DTYPES, dtype_name, dtype_of
 from ....core.mismatch import Mismatch
 from ....core.numerics import NumericModel
+from ....core.symptom import Symptom
 from ....core.tensors import Array
 from ....models.model import Machine, Tensor, Tensors
 from ....reference.bounds.bounded import Bounded
+from ....reference.oracle.judge import symptom_of
 from ....reference.registry import get_op
 
 RUNS = 3
@@ -110,7 +112,7 @@ class Envelope:
             comparison.judged += 1
             if problem and not comparison.mismatch:
                 message = f"wrong {problem[0]} in the output {name}: {problem[1]}"
-                comparison.mismatch = Mismatch(problem[0], message)
+                comparison.mismatch = Mismatch(problem[0], message, _symptom(have, want))
         return comparison
 
     def tells_apart(self, first: Tensors, second: Tensors) -> bool:
@@ -119,6 +121,12 @@ class Envelope:
             return True
         pairs = ((first[n], second[n]) for n in comparison.inconclusive if n in self._dense)
         return any(a.shape == b.shape and np.isclose(a, b, _JUMP).mean() < 0.5 for a, b in pairs)
+
+
+def _symptom(have: Array, want: Array) -> Symptom:
+    if (have.shape, have.dtype) != (want.shape, want.dtype):
+        return Symptom()
+    return symptom_of(want, have, np.asarray(have != want))
 
 
 def _filled(x: Array) -> Array:

@@ -1,7 +1,7 @@
 """Judging a model node by node, each on the inputs that the backend itself produced."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from ....core.baseline.entries import Known
 from ....core.case import Case, CaseFile
 from ....core.mismatch import Mismatch
+from ....core.record import Failure
 from ....core.results import Finding, Result
 from ....models.model import Machine, Tensor, Tensors
 from ....reference.registry import get_op
@@ -27,7 +28,7 @@ _MAX_TIMEOUTS = 2
 
 
 class NodeJudge(Machine):
-    """Runs a model on a backend, judging each call. `covering` gives the baseline's entries.
+    """Runs a model on a backend, judging each call. `entry_for` gives the baseline's entries.
 
     After a bad node the reference's output goes on, so that it doesn't hide the next.
     """
@@ -35,7 +36,7 @@ class NodeJudge(Machine):
     def __init__(
         self,
         runner: Runner,
-        covering: Callable[[str, str, frozenset[str]], Iterator[Known]],
+        entry_for: Callable[[str, Failure], Known | None],
         skipped: frozenset[str],
         *,
         ran_natively: bool,
@@ -49,7 +50,7 @@ class NodeJudge(Machine):
         self._worst = 0.0
         self._runner = runner
         self._attempt = partial(attempt, runner)
-        self._covering = covering
+        self._entry_for = entry_for
         self._skipped = set(skipped)
         self._ran_natively = ran_natively
         self._faults: dict[str, list[tuple[Mismatch, Diagnosis]]] = {}
@@ -130,11 +131,13 @@ class NodeJudge(Machine):
 
     def _finding(self, outcome: Outcome, mismatch: Mismatch, earlier: Sequence[Case]) -> Finding:
         op = outcome.case.op
-        for entry in self._covering(op, mismatch.kind, outcome.traits):
-            if entry.witness and (small := outcome.subject.variant(entry.witness.case)):
-                witness = small.expectation.witness(None, entry.witness.before)
-                found = Diagnosis(mismatch.kind, mismatch.message, entry.traits, witness)
-                return found.finding(node=self.node).known_as(entry)
+        entry = self._entry_for(op, outcome.failure)
+        if entry and entry.witness and (small := outcome.subject.variant(entry.witness.case)):
+            witness = small.expectation.witness(None, entry.witness.before)
+            found = Diagnosis(
+                mismatch.kind, mismatch.message, entry.traits, witness, mismatch.symptom
+            )
+            return found.finding(node=self.node).known_as(entry)
         faults = self._faults.setdefault(op, [])
         alike = [diagnosis for first, diagnosis in faults if first.like(mismatch)]
         diagnosis = next((d for d in alike if d.traits <= outcome.traits), None)
@@ -143,8 +146,10 @@ class NodeJudge(Machine):
         if diagnosis is None:
             diagnosis = _diagnose(self._attempt, outcome, mismatch, earlier)
             faults.append((mismatch, diagnosis))
-        own = replace(diagnosis, message=mismatch.message) if diagnosis.repeatable else diagnosis
-        return own.finding(node=self.node)
+        if diagnosis.repeatable:
+            symptom = diagnosis.symptom.joined(mismatch.symptom)
+            diagnosis = replace(diagnosis, message=mismatch.message, symptom=symptom)
+        return diagnosis.finding(node=self.node).known_as(entry)
 
     def _note(self, outcome: Outcome, reason: str) -> None:
         if note := self.notes.get(key := (outcome.case.op, reason)):
@@ -171,7 +176,7 @@ def _diagnose(
     small = cut_down(attempt, failure, lambda other: mismatch.like(other.mismatch))
     if small.case.size > _TOO_LARGE_TO_SHRINK:
         if mismatch.like((alone := attempt(small.subject, fresh=True)).mismatch):
-            return Diagnosis(mismatch.kind, mismatch.message, alone.traits, alone.witness())
+            return Diagnosis.of(alone)
         return investigate(attempt, failure, earlier)
     diagnosis = investigate(attempt, small, earlier)
     if diagnosis.kind == "flaky" and small is not failure:

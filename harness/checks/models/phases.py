@@ -92,4 +92,5 @@ def finding_at(
 ) -> Finding:
     context = ", ".join(filter(None, (f"during {place.phase}", condition)))
     op = (op or case.trace.op_of(place.node)) if place.node else None
-    return Finding(mismatch.kind, op, f"{context}: {mismatch.message}", place.node)
+    message = f"{context}: {mismatch.message}"
+    return Finding(mismatch.kind, op, message, place.node, symptom=mismatch.symptom)

@@ -99,8 +99,8 @@ def guarded_check(
 
 def full_check(session: Session, runner: Runner, case: ModelCase) -> list[Result]:
     """Return its rows in the models and warmup suites."""
-    rows = guarded_check(session, runner, "models", case, ModelCheck.both)
-    return [session.baseline.mark(row) for row in rows if row]
+    judged, warmed = guarded_check(session, runner, "models", case, ModelCheck.both)
+    return [row for row in (judged, warmed and session.marked(runner, warmed)) if row]
 
 
 def check_everywhere(

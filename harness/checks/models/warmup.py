@@ -6,6 +6,7 @@ from typing import Any
 
 from ....core.numerics import NumericModel
 from ....core.results import Finding
+from ....core.symptom import Symptom
 from ....core.tensors import identical
 from ....core.text import plural
 from ....models.inputs import another, zeros_like
@@ -65,7 +66,7 @@ def leaks(warm: Exercise) -> tuple[list[Finding], list[Finding]]:
         above = _steady_growth([event.usage.referenced_buffers for event in events])
         if (lost := live - above) > 0:
             message = f"it leaks {plural(lost, 'buffer')} per {when}"
-            findings.append(Finding("leak", None, message))
+            findings.append(Finding("leak", None, message, symptom=Symptom(extent=lost)))
         if above:
             kept = f"{plural(above, 'buffer')} per {when}"
             notes.append(Finding("leak", None, f"the runtime keeps {kept}, on any backend"))

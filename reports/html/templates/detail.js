@@ -11,7 +11,8 @@ const dialog = document.getElementById('detail');
 
 const MEANINGS = {
   'missing': 'The backend has no kernel for this.',
-  'uncovered': 'The backend declined every case, so nothing is known about it.',
+  'uncovered': 'The backend declined nearly every ordinary case, so it has no verdict.',
+  'inconclusive': 'It ran, but too little could be judged for a verdict.',
   'harness-error': 'A fault of kernelproof. It says nothing about the backend.',
 };
 
@@ -25,8 +26,9 @@ function measures({cases, elements, unjudged, worst, status}) {
   ]);
 }
 
-function partialSupport({declined = {}, on_host: onHost, skipped}) {
+function partialSupport({declined = {}, share, on_host: onHost, skipped}) {
   const items = [
+    share && `It declined ${brief(100 * share)}% of the cases in the dtypes that it claims.`,
     ...Object.entries(declined).map(([reason, count]) => [`Declined ${plural(count, 'case')}: `, html('q', reason)]),
     onHost && `Computed ${plural(onHost, 'case')} on the host, without its device.`,
     skipped && `${plural(skipped, 'case')} left out, which would have crashed or hung it again.`,

@@ -52,10 +52,11 @@ function evidence({inputs = [], attrs, outputs = []}) {
 }
 
 function findingBody(finding) {
-  const {traits, reason, link, before, replay, script} = finding;
+  const {traits, reason, link, earlier, before, replay, script} = finding;
   const upstream = /^https?:\/\//i.test(link ?? '') ? html('a', {href: link, rel: 'noreferrer'}, link) : link;
   return [
     (reason && reason !== finding.message || link) && html('p', 'Baseline: ', reason, ' ', upstream),
+    earlier && html('p', `When the baseline was written, ${earlier}.`),
     traits && html('div.when', html('span.muted', 'when'), chips(traits)),
     before && html('p', `It needs ${plural(before, 'earlier call')}, which the case file holds.`),
     evidence(finding),

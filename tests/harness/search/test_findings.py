@@ -4,6 +4,7 @@ import json
 import textwrap
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import write_backend
 
@@ -12,6 +13,7 @@ from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
 from kernelproof.reference import registry
+from kernelproof.reference.bounds.bounded import Bounded
 
 OPERANDS = 'a, b = inputs["a"], inputs["b"]\n'
 
@@ -104,15 +106,16 @@ def test_a_fault_that_does_not_recur_is_flaky(check, tmp_path):
     assert "glitch" in finding.message
 
 
-def test_damage_done_by_a_failing_call_is_not_a_second_finding(check):
+def test_damage_done_by_a_failing_call_names_that_call(check):
     body = """
 if np.isnan(a).any():
     self.damaged = True
     raise OSError("NaN")
 return [a - b if self.damaged else a + b]"""
     result = check(body, more="damaged = False", examples=60)
-    assert [finding.kind for finding in result.findings] == ["error"]
-    assert any("after Add had failed" in note.message for note in result.notes)
+    findings = {finding.kind: finding for finding in result.findings}
+    (before,) = findings.pop("state").witness.before
+    assert np.isnan(before.inputs["a"]).any() and findings.keys() == {"error"}
 
 
 @pytest.mark.parametrize(("growth", "status"), [("self.live + 1", "fail"), ("1", "pass")])
@@ -133,6 +136,16 @@ def test_declining_is_uncovered_and_never_a_pass(check):
 def test_only_a_backend_that_declares_complex_is_held_to_it(check, declared, status):
     more = f"extra_dtypes = {declared}"
     assert check("return [(a + b).real]", more=more, examples=40).status == status
+
+
+def test_an_op_whose_answers_have_no_bound_is_inconclusive(check, monkeypatch):
+    def unbounded(a, b):
+        return Bounded.exact(a + b).unjudged()
+
+    add = replace(registry.get_op("Add"), reference=unbounded)
+    monkeypatch.setitem(registry._declared, "Add", add)
+    result = check("return [a - b]", examples=40)
+    assert (result.status, result.findings) == ("inconclusive", ())
 
 
 def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):

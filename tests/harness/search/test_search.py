@@ -1,12 +1,17 @@
 """The shrinker and triage on a plain function, with no worker."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from runs import row
 
 from kernelproof.core.baseline.entries import Known
+from kernelproof.core.baseline.gate import Gate
 from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.harness.search.attempt import conclude
+from kernelproof.harness.search.known import KnownFailures
 from kernelproof.harness.search.shrink import Budget, Shrinker, cut_down
 from kernelproof.harness.search.subject import OpSubject
 from kernelproof.harness.search.triage import Triage
@@ -23,7 +28,7 @@ class Bench:
     def __init__(self, kernel):
         self.kernel, self.history, self.calls = kernel, [], 0
 
-    def __call__(self, subject, before=(), *, cap=None, fresh=False):
+    def __call__(self, subject, before=(), *, cap=None, fresh=False, junk=None):
         if fresh:
             self.history.clear()
         self.history += before
@@ -49,12 +54,20 @@ def drops_nan(x, history):
 def findings(kernel, *known):
     bench = Bench(kernel)
     triage = Triage(bench, bench.history, set())
+    failures = KnownFailures(bench, partial(Gate(known).rule, row("Neg"), "Neg"), triage.add)
     for entry in known:
-        triage.revisit(entry, subject(entry.witness.case.inputs["x"]))
-    for case in generate(NEG, 120, seed=0):
+        failures.revisit(entry, subject(entry.witness.case.inputs["x"]))
+    for place, case in enumerate(generate(NEG, 120, seed=0)):
         if fails(outcome := bench(OpSubject(NEG, case, LIBRARY))):
-            triage.add(outcome)
-    return triage.findings("Neg"), triage.fixed
+            failures.take(outcome, place, None)
+    return (*failures.findings(), *triage.findings()), failures.mended
+
+
+def test_failures_beyond_the_last_investigation_are_still_findings(monkeypatch):
+    monkeypatch.setattr("kernelproof.harness.search.triage.MAX_INVESTIGATIONS", 1)
+    found, _ = findings(lambda x, _: drops_nan(x, _) * (x.ndim < 5))
+    assert ["not shrunk" in finding.message for finding in found] == [False, True]
+    assert "rank>=5" in found[1].traits
 
 
 def test_a_failure_shrinks_to_the_one_value_that_shows_it():

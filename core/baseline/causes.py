@@ -1,0 +1,40 @@
+"""Which findings of different ops are one fault. Reports and baselines group them alike."""
+
+from collections.abc import Iterable
+
+from ..results import Finding, Result
+
+# Traits that point at how a backend stores or indexes tensors, not at any one kernel.
+_WIDE_TRAITS = {
+    "large-int": "integers above 2^24",
+    "nan": "NaN",
+    "inf": "infinity",
+    "empty": "empty tensors",
+    "rank>=5": "rank 5 and above",
+    "rank>=6": "rank 6 and above",
+}
+_WIDE_OPS = 4  # so many ops failing alike make a fault backend-wide
+
+Found = tuple[Result, Finding]
+
+
+def by_cause(pairs: Iterable[Found]) -> list[tuple[str, list[Found]]]:
+    """Return the findings that share a cause together, with that cause, and each other alone."""
+    alike: dict[tuple[str, str, str], list[Found]] = {}
+    for row, finding in pairs:
+        alike.setdefault((row.backend, finding.kind, _cause(row, finding)), []).append(
+            (row, finding)
+        )
+    groups = []
+    for (_, _, cause), members in alike.items():
+        wide = cause and len({finding.op for _, finding in members}) >= _WIDE_OPS
+        groups += [(cause, members)] if wide else [("", [member]) for member in members]
+    return groups
+
+
+def _cause(row: Result, finding: Finding) -> str:
+    if row.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
+        return ""
+    if trait := next((trait for trait in _WIDE_TRAITS if trait in finding.traits), None):
+        return f"only for {_WIDE_TRAITS[trait]} ({trait})"
+    return f"with {finding.message}" if finding.kind in ("error", "missing") else ""

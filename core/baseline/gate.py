@@ -1,0 +1,176 @@
+"""Is this worse than before? The one comparison, for a run with a baseline and for `diff`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from ..mismatch import OCCASIONAL
+from ..record import CaseResult, Failure, Record, State
+from ..results import LOST, Finding, Result, Status, status_of
+from ..text import one_line, plural
+from .entries import Known, form_of, key_of
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A row as it was."""
+
+    judged: bool = False
+    record: Record = field(default_factory=Record)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    entry: Known | None
+    earlier: str = ""  # what the same case did better when it was recorded
+
+    @property
+    def known(self) -> bool:
+        return bool(self.entry) and not self.earlier
+
+
+class Gate:
+    """What one backend is held to. The entries excuse failures, and the record only objects."""
+
+    def __init__(
+        self,
+        entries: Iterable[Known] = (),
+        recorded: Mapping[tuple[str, str], Recorded] = {},
+        covered: frozenset[str] = frozenset(),
+    ) -> None:
+        self._entries: dict[str, list[Known]] = defaultdict(list)
+        for entry in entries:
+            self._entries[entry.op].append(entry)
+        self._recorded = recorded
+        self._covered = covered  # ops that had a verdict, for when there is no record
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[Result]) -> Self:
+        """Return the gate of a baseline written from these rows of one backend."""
+        bare = [row.without_losses() for row in rows]
+        entries = (form_of(row, finding) for row in bare for finding in row.findings)
+        return cls(entries, {(row.suite, row.subject): recorded(row) for row in bare})
+
+    def entries(self, row: Result, op: str) -> list[Known]:
+        return [entry for entry in self._entries.get(op, ()) if entry.holds_in(row)]
+
+    def before(self, row: Result) -> Record:
+        return self._recorded.get((row.suite, row.subject), Recorded()).record
+
+    def entry_for(self, row: Result, op: str, failure: Failure) -> Known | None:
+        return self.rule(row, op, failure).entry
+
+    def rule(
+        self, row: Result, op: str, failure: Failure, before: CaseResult | None = None
+    ) -> Ruling:
+        """Rule on one failure. `before` is what the same case did when it was recorded."""
+        covering = [entry for entry in self.entries(row, op) if entry.covers(failure)]
+        for entry in covering:
+            varies = entry.symptom and entry.symptom.varies
+            if varies or entry.occasional or failure.kind in OCCASIONAL:
+                return Ruling(entry)  # which cases it strikes is a matter of luck
+        return Ruling(next(iter(covering), None), _better_before(failure, before))
+
+    def rule_on(self, row: Result, finding: Finding) -> Ruling:
+        """Rule on a finding. A saved case or a model is one case, which may be on record."""
+        before = None
+        if row.suite != "ops" and row.record:
+            pairs = row.record.beside(self.before(row))
+            before = next((was for was, now in pairs if now is not State.PASSED), None)
+        return self.rule(row, key_of(row, finding), finding.failure, before)
+
+    def losses(self, row: Result) -> Iterator[str]:
+        """Yield what the backend did before and no longer does."""
+        if row.suite == "warmup" and ("ops", row.subject) in self._recorded:
+            return  # the op's own row says why
+        was = self._recorded.get((row.suite, row.subject))
+        had_verdict = was.judged if was else row.suite == "ops" and row.subject in self._covered
+        earlier, record = self.before(row), row.record or Record()
+        shared = [(before, now) for before, now in record.beside(earlier) if before]
+        lapses = (State.DECLINED,) if row.status.judged else (State.DECLINED, State.UNJUDGED)
+        lapsed = sum(before is State.PASSED and now in lapses for before, now in shared)
+        # With fewer cases than were recorded, evidence may be short though nothing has changed.
+        other_sample = shared and record.blocks.keys() != earlier.blocks.keys()
+        if had_verdict and row.status.lacks_verdict and (lapsed or not other_sample):
+            yield f"now {row.status}: {row.message}" if row.message else f"now {row.status}"
+        elif dtypes := [dtype for dtype in record.refused if dtype in earlier.dtypes]:
+            yield f"now declines {', '.join(dtypes)}: {_reason(row)}"
+        elif lapsed:
+            yield f"now declines {plural(lapsed, 'case')} that passed: {_reason(row)}"
+
+    def excuse(self, row: Result) -> Result:
+        """Return the row with each finding that is no worse than before marked as known."""
+        if not row.findings or row.status is Status.BLOCKED:
+            return row
+        findings = tuple(self._ruled(row, finding) for finding in row.findings)
+        if row.status.judged or not all(finding.known for finding in findings):
+            return replace(row, findings=findings, status=status_of(findings))
+        return replace(row, findings=findings)
+
+    def _ruled(self, row: Result, finding: Finding) -> Finding:
+        if finding.earlier or finding.symptom == LOST:
+            return finding
+        ruling = self.rule_on(row, finding)
+        if ruling.entry and ruling.earlier:
+            return replace(finding, known=False, earlier=f"this case {ruling.earlier}")
+        return finding if finding.known else finding.known_as(ruling.entry)
+
+    def mark(self, row: Result) -> Result:
+        """Return a finished row as the baseline sees it: what is known, fixed and lost."""
+        row = self.excuse(row)
+        if row.status.judged:
+            row = replace(row, fixed=tuple(dict.fromkeys(self._fixed(row))))
+        was = self._recorded.get((row.suite, row.subject))
+        op = self.before(row).op or (row.subject if row.subject in self._covered else None)
+        if lost := tuple(Finding("missing", op, loss, symptom=LOST) for loss in self.losses(row)):
+            return row.charged_with(lost)
+        return replace(row, accepted=bool(was and not was.judged and row.status.lacks_verdict))
+
+    def _fixed(self, row: Result) -> Iterator[Finding]:
+        """Yield the entries that were put to the test, and that nothing in the row needs."""
+        passed = {(finding.kind, frozenset(finding.traits)) for finding in row.fixed}  # witnesses
+        for entry in (entry for entries in self._entries.values() for entry in entries):
+            if not entry.belongs_to(row) or entry.comes_and_goes:
+                continue
+            tried = (
+                (entry.kind, entry.traits) in passed if entry.witness else self.tests(entry, row)
+            )
+            # One that has only grown worse, or changed its message, isn't fixed.
+            loose = replace(entry, symptom=None)
+            if tried and not any(loose.accounts_for(row, f) for f in row.findings):
+                traits = tuple(sorted(entry.traits))
+                gone = Finding(entry.kind, entry.op, "it no longer fails", traits=traits)
+                yield replace(gone, reason=entry.reason, link=entry.link)
+
+    def tests(self, entry: Known, row: Result) -> bool:
+        """Say whether the entry's own row would have shown its fault."""
+        if row.suite == "contract":
+            return entry.traits <= set(row.traits)
+        if row.suite != "ops" or entry.witness:
+            return True
+        earlier = self.before(row).blocks.keys()
+        return bool(earlier and row.record and earlier <= row.record.blocks.keys())
+
+
+def recorded(row: Result) -> Recorded:
+    return Recorded(row.status.judged, row.record or Record())
+
+
+def _better_before(failure: Failure, before: CaseResult | None) -> str:
+    if before is State.PASSED:
+        return "passed"
+    if before is State.DECLINED:
+        return "was declined"
+    if not isinstance(before, Failure):
+        return ""
+    if before.shows_as != failure.shows_as:
+        heap_decides = (before.shows_as, failure.shows_as) == ("crash", "timeout")
+        return "" if heap_decides else f"failed in another way ({before.shows_as})"
+    if failure.symptom and before.symptom and before.kind == failure.kind:
+        return failure.symptom.worsening_since(before.symptom)
+    return ""
+
+
+def _reason(row: Result) -> str:
+    return one_line(next(iter(row.refusals or row.declined), row.message), 200)

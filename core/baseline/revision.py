@@ -1,0 +1,187 @@
+"""What a run changes in a baseline's entries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+from ..case import CaseFile
+from ..mismatch import OCCASIONAL
+from ..record import Failure
+from ..results import Finding, Result, Run, Status
+from ..symptom import GROWTH, Symptom
+from ..text import one_line
+from .baseline import Baseline
+from .causes import Found, by_cause
+from .entries import Known, form_of, key_of, with_implied
+from .gate import Gate
+from .record_file import Place
+
+_MAX_WITNESS = 4096  # elements; a larger one, from a model's node, doesn't belong in a repository
+
+
+class Revision:
+    """Keeps the forms that a run's findings need, drops those that it shows to be gone, adds more.
+
+    `widen` is for a further pass of a deep search, whose cases aren't those on record.
+    """
+
+    def __init__(self, old: Baseline, run: Run, widen: Callable[[Known], Known] | None) -> None:
+        self.kept: list[Known] = []
+        self.added: list[Known] = []
+        self.dropped: list[Known] = []
+        self._run, self._widen = run, widen
+        self._numbers = count(len(old.known))
+        # The ops suite's findings first: they are shrunk, so they cover those of other suites.
+        rows = sorted(run.results, key=lambda row: row.suite != "ops")
+        ran = [row for row in rows if row.status is not Status.BLOCKED]
+        self._found = [(row, finding) for row in ran for finding in row.findings]
+        places = {name: Place.of(name, info) for name, info in run.backends.items()}
+        gates = {name: old.gate(place) for name, place in places.items()}
+        for form in old.known:
+            place = places.get(form.backend)
+            if place and form.holds_on(software=place.software):
+                self._revisit(form, gates[form.backend])
+            else:
+                self.kept.append(form)
+        self._add_new()
+
+    def _revisit(self, form: Known, gate: Gate) -> None:
+        own = (row for row in self._run.results if row.backend == form.backend)
+        row = next((row for row in own if form.belongs_to(row)), None)
+        if needing := [pair for pair in self._found if form.accounts_for(*pair)]:
+            self.kept += self._refreshed(form, needing, bool(row and _has_improved(gate, row)))
+        elif row and _shows_gone(form, row, gate):
+            self.dropped.append(form)
+        else:
+            self.kept.append(form)
+
+    def _refreshed(self, form: Known, needing: list[Found], improved: bool) -> Iterator[Known]:
+        """Yield the form as this run saw it: a form for each symptom, if it had none."""
+        info = self._run.backends[form.backend]
+        form = form if form.device else replace(form, device=info.device, software=info.software)
+        # Its own findings have its traits. Other entries may cover the rest better.
+        same_kind = [pair for pair in needing if pair[1].kind == form.kind]
+        own = [pair for pair in same_kind if set(pair[1].traits) == form.traits] or same_kind
+        if not form.witness and form.witness_file:
+            form = replace(form, witness=_witness(*own[0]) if own else None, witness_file="")
+        seen: dict[str, Symptom] = {}
+        for _, finding in own:
+            if symptom := finding.symptom:
+                label = "" if form.symptom else symptom.label
+                seen[label] = symptom.joined(seen.get(label))
+        if not seen:
+            yield form
+        for index, symptom in enumerate(seen.values()):
+            symptom = symptom.for_any_case(form.kind)
+            if not form.symptom:
+                other = replace(form, witness=None, witness_file="") if index else form
+                yield replace(other, symptom=symptom)
+            elif improved and symptom.error * GROWTH <= form.symptom.error:
+                yield replace(form, symptom=replace(form.symptom, error=symptom.error))
+            else:
+                varies = form.symptom.varies or symptom.varies
+                yield replace(form, symptom=replace(form.symptom, varies=varies))
+
+    def _add_new(self) -> None:
+        new: list[Found] = []
+        for row, finding in self._found:
+            if not self._is_covered(row, finding, new) and not self._widens_symptom(row, finding):
+                new.append((row, finding))
+        entries: dict[object, int] = {}
+        for cause, members in by_cause(new):
+            for row, finding in members:
+                form = self._new_form(row, finding)
+                # One op that fails in several ways under the same condition has one fault.
+                fault = (
+                    (row.backend, form.kind, cause)
+                    if cause
+                    else (form.backend, form.op, form.traits)
+                )
+                self._add(
+                    replace(form, entry=entries.setdefault(fault, next(self._numbers))), finding
+                )
+
+    def _is_covered(self, row: Result, finding: Finding, new: Sequence[Found]) -> bool:
+        software = self._run.backends[row.backend].software
+        forms = [form for form in self.kept if form.holds_on(software=software)]
+        forms += [form_of(*pair) for pair in new if pair[1].op == finding.op]
+        if finding.known and finding.kind in OCCASIONAL:
+            return True  # by a crash's entry, through traits that the finding doesn't keep
+        return any(form.accounts_for(row, finding) for form in forms)
+
+    def _widens_symptom(self, row: Result, finding: Finding) -> bool:
+        """Let a form that differs only in the size of its symptom take the finding in."""
+        new, software = form_of(row, finding), self._run.backends[row.backend].software
+        for forms in (self.kept, self.dropped):
+            for form in forms:
+                if not (form.symptom and new.symptom and form.holds_on(software=software)):
+                    continue
+                if not _same_condition(form, new):
+                    continue
+                if forms is self.dropped:  # it keeps what people wrote of it
+                    self.dropped.remove(form)
+                    changed = replace(form, witness=_witness(row, finding), witness_file="")
+                    self.kept.append(replace(changed, symptom=new.symptom))
+                    return True
+                if form.symptom.label == new.symptom.label:
+                    symptom = form.symptom.joined(new.symptom).for_any_case(form.kind)
+                    forms[forms.index(form)] = replace(form, symptom=symptom)
+                    return True
+        return False
+
+    def _new_form(self, row: Result, finding: Finding) -> Known:
+        info, form = self._run.backends[row.backend], form_of(row, finding)
+        form = replace(form, device=info.device, software=info.software, example=_example(finding))
+        form = replace(form, witness=None if form.suite else _witness(row, finding))
+        if not form.witness and not form.suite and row.suite != "ops":
+            return replace(form, suite=row.suite, subject=row.subject)
+        return self._widen(form) if self._widen and row.suite == "ops" else form
+
+    def _add(self, form: Known, finding: Finding) -> None:
+        """Add a form. Of ops that fail alike in recorded cases, only the first has a witness."""
+        alike = any(
+            (other.entry, other.kind, other.traits, other.symptom)
+            == (form.entry, form.kind, form.traits, form.symptom)
+            for other in self.added
+        )
+        on_record = finding.count and not self._widen and form.kind in ("value", "error")
+        self.added.append(replace(form, witness=None) if alike and on_record else form)
+
+
+def _shows_gone(form: Known, row: Result, gate: Gate) -> bool:
+    """Say whether the form's own row proves it useless, given that no finding needs it."""
+    if row.suite == "ops" and row.status is Status.MISSING:
+        return True
+    ran = row.status.judged or (row.suite == "ops" and row.status.lacks_verdict)
+    return ran and not form.comes_and_goes and gate.tests(form, row)
+
+
+def _has_improved(gate: Gate, row: Result) -> bool:
+    """Say whether some recorded case now fails by an order of magnitude less."""
+    return any(
+        isinstance(before, Failure)
+        and isinstance(now, Failure)
+        and before.symptom
+        and now.symptom
+        and now.symptom.error * GROWTH < before.symptom.error
+        for before, now in (row.record.beside(gate.before(row)) if row.record else ())
+    )
+
+
+def _same_condition(one: Known, other: Known) -> bool:
+    where = [(form.backend, form.op, form.kind, form.suite, form.subject) for form in (one, other)]
+    return where[0] == where[1] and with_implied(one.traits) == with_implied(other.traits)
+
+
+def _example(finding: Finding) -> str:
+    return one_line(finding.message.encode(errors="replace").decode(), 160)
+
+
+def _witness(row: Result, finding: Finding) -> CaseFile | None:
+    witness = finding.witness
+    if not witness or witness.case.op != key_of(row, finding):
+        return None
+    if row.suite != "ops" and witness.case.size > _MAX_WITNESS:
+        return None
+    brief = sum(case.size for case in witness.before) <= _MAX_WITNESS
+    return CaseFile(witness.case, before=witness.before if brief else ())
