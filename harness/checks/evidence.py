@@ -51,7 +51,7 @@ class Evidence:
 
     @property
     def _counted(self) -> _Tally:
-        return self._ordinary if self._ordinary.cases else self._trivial  # as for onnx.Range
+        return self._ordinary if self._ordinary.cases else self._trivial  # it takes only scalars
 
     def shortfall(self, reason: str) -> tuple[Status, str] | None:
         """Return the status and its cause if there is too little. `reason` is why it declines."""

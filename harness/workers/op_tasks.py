@@ -20,7 +20,7 @@ from ...core.profile import Emulated
 from ...core.symptom import Symptom
 from ...core.tensors import Array, as_tensor, identical
 from ...core.text import one_line
-from .junk import junk_in_new_memory, soil_caches
+from .junk import JUNK, junk_in_new_memory, soil_caches
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def renew_heap(instance: Instance) -> Iterator[bool]:
 
 
 def answer_all(
-    instance: Instance, cases: Iterable[Case | Answer], junk: int, output_bytes: Sequence[int]
+    instance: Instance,
+    cases: Iterable[Case | Answer],
+    junk: int = JUNK,
+    output_bytes: Sequence[int] = (),
 ) -> Iterator[Answer]:
     """Yield each case's answer. One that the harness already has is passed through."""
     for case in cases:

@@ -138,8 +138,9 @@ def test_comments_and_what_did_not_run_are_left_alone(tmp_path):
 @pytest.mark.parametrize(("same_update", "left"), [(True, 1), (False, 2)])
 def test_a_wider_entry_replaces_only_those_of_its_own_update(tmp_path, same_update, left):
     path = tmp_path / "known.toml"
-    first = update(path, row("Add", wrong_add(traits=("nan", "rank>=3"))))
-    wider = run_of(row("Add", wrong_add((2,), traits=("nan", "rank>=2"))))
+    narrow = wrong_add(traits=("nan", "rank>=3"))
+    first = update(path, row("Add", narrow))
+    wider = run_of(row("Add", narrow, wrong_add((2,), traits=("nan", "rank>=2"))))
     update_baseline(path, wider, first.added if same_update else ())
     known = Baseline.read(path).known
     assert len(known) == left and known[-1].traits == {"nan", "rank>=2"}

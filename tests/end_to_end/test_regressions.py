@@ -4,7 +4,7 @@ import json
 import textwrap
 
 import pytest
-from helpers import kernelproof
+from helpers import kernelproof, write_backend
 from runs import command
 
 from kernelproof.core.baseline.update import update_baseline
@@ -36,7 +36,7 @@ class Mine(kernelproof.Backend):
     def device(self): return kernelproof.Device("a device", software={software})
     def run(self, op, inputs, attrs):
         x = inputs["x"]
-        y = np.array(np.abs(x) if op == "Abs" else -x)
+        y = np.asarray(np.abs(x) if op == "Abs" else -x)
         is_float = x.dtype.kind == "f"
 {fault}
         return [y]
@@ -350,12 +350,17 @@ def test_an_op_asked_for_by_name_needs_a_verdict_until_a_baseline_accepts_that(p
 
 
 def test_partial_says_how_much_and_why_but_not_of_unclaimed_dtypes(project):
-    ran = project.command("if op == 'Abs' and not is_float: raise Unsupported('floats only')")
+    def run(body):
+        backend = write_backend(project.folder, f"{body}\nreturn [inputs['x']]", ops=["Identity"])
+        words = ("--backend", backend, "--suite", "ops", "--op", "Identity")
+        return kernelproof(project.folder, "run", *words)
+
+    ran = run("if inputs['x'].dtype != 'f': raise kernelproof.Unsupported('floats only')")
     (line,) = (line for line in ran.stdout.splitlines() if line.startswith("partial"))
-    row = ran.row("Abs", suite="ops")
+    row = ran.row("Identity")
     claimed = row["cases"] - sum(row["declined"][reason] for reason in row["unclaimed"])
     share = row["declined"]["floats only"] / claimed
     assert row["unclaimed"] and line.endswith(
-        f"Abs: declined {share:.0%} of its cases: floats only"
+        f"Identity: declined {share:.0%} of its cases: floats only"
     )
-    assert "partial" not in project.command("").stdout
+    assert "partial" not in run("").stdout

@@ -164,3 +164,13 @@ def test_a_run_on_a_standard_backend_tells_right_from_wrong_and_absent(mine, tmp
     assert (ran.status, statuses) == (1, ["pass", "fail", "uncovered"]), ran.stdout + ran.stderr
     (finding,) = ran.row("onnx.Or")["findings"]
     assert ran.case(finding)["inputs"]["A"]["values"] == [True]
+
+
+def test_an_unwritten_product_is_the_same_finding_on_every_run(tmp_path):
+    def unwritten(*more):
+        words = ("--backend", "onnxruntime", "--suite", "ops", "--op", "onnx.MatMulInteger")
+        findings = kernelproof(tmp_path, "run", *words, *more).row("onnx.MatMulInteger")["findings"]
+        return [finding for finding in findings if "empty" in finding["traits"]]
+
+    (alone,) = unwritten()
+    assert alone["symptom"]["varies"] and unwritten("--op", "onnx.MatMul") == [alone]

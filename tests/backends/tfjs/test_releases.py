@@ -53,9 +53,9 @@ def test_matched_releases_keep_the_contract(tmp_path, version):
 
 
 def test_the_first_release_lacks_on_wasm_what_it_has_as_methods_on_cpu(tmp_path):
-    options = ("--backend", "tfjs-cpu", "--op", "ZerosLike", "--op", "OneHot", "--op", "Exp")
+    options = ("--backend", "tfjs-cpu", "--op", "ZerosLike", "--op", "Atan", "--op", "Exp")
     ran = run(tmp_path, first_release(), "tfjs-wasm", *options)
-    for op in ("ZerosLike", "OneHot"):
+    for op in ("ZerosLike", "Atan"):
         assert ran.row(op, "tfjs-wasm")["status"] == "missing"
         assert ran.row(op, "tfjs-cpu")["status"] == "pass"
     assert ran.row("Exp", "tfjs-wasm")["status"] == "pass"
@@ -116,3 +116,29 @@ def test_only_deliberate_refusals_are_refusals():
     of_strings = "Argument 'x' passed to 'slice' must be numeric tensor, but got string tensor"
     assert is_refusal(of_strings, of_public_op=True)
     assert not is_refusal(of_strings)
+
+
+def test_a_gradient_is_declined_only_for_a_dy_that_the_forward_op_never_gives():
+    def gradient(window, pad):
+        x = np.ones((1, 3, 3, 1), "f")
+        attrs = {"filterSize": window, "strides": [1, 1], "pad": pad, "dimRoundingMode": None}
+        dy = np.ones((1, 4 - window[0], 4 - window[1], 1), "f")
+        return backend.run("AvgPoolGrad", {"dy": dy, "input": x}, attrs)[0]
+
+    backend = TfjsCpu(str(tfjs()))
+    try:
+        assert gradient([2, 2], 0).sum() == 4
+        assert gradient([1, 2], "valid").sum() == 6
+        with pytest.raises(Unsupported, match="forward op"):
+            gradient([1, 2], 0)
+    finally:
+        backend.close()
+
+
+def test_diff_sees_the_pool_that_an_older_release_leaves_unwritten(tmp_path):
+    words = ("run", "--backend", "tfjs-wasm", "--suite", "ops", "--op", "MaxPool")
+    for version in ("4.22.0", "3.20.0"):
+        kernelproof(tmp_path, *words, "--tfjs", tfjs(version), "--out", version)
+    ran = kernelproof(tmp_path, "diff", "4.22.0", "3.20.0")
+    assert ran.status == 1 and "newly failing" in ran.stdout and "cases passed" in ran.stdout
+    assert kernelproof(tmp_path, "diff", "4.22.0", "4.22.0").status == 0

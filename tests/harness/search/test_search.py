@@ -67,7 +67,7 @@ def test_failures_beyond_the_last_investigation_are_still_findings(monkeypatch):
     monkeypatch.setattr("kernelproof.harness.search.triage.MAX_INVESTIGATIONS", 1)
     found, _ = findings(lambda x, _: drops_nan(x, _) * (x.ndim < 5))
     assert ["not shrunk" in finding.message for finding in found] == [False, True]
-    assert "rank>=5" in found[1].traits
+    assert "rank>=5" in found[0].traits and "nan" in found[1].traits
 
 
 def test_a_failure_shrinks_to_the_one_value_that_shows_it():

@@ -162,3 +162,12 @@ def test_an_integer_cast_wraps_and_a_float_cast_overflows():
 def test_an_invalid_call_is_refused_with_its_field(op, case, words):
     with pytest.raises(InvalidCall, match=words):
         op.expect_unvetted(case)
+
+
+@pytest.mark.parametrize("reduction", ["min", "max"])
+def test_nan_in_a_scatters_extreme_is_a_note_and_its_neighbours_are_still_judged(reduction):
+    given = {"data": floats(1, 2), "indices": np.int64([0]), "updates": floats(np.nan)}
+    op, case = call("ScatterElements", {"reduction": reduction}, **given)
+    kept, dropped = (verdict(op, case, floats(first, 2)) for first in (np.nan, 1))
+    assert not (kept.mismatch or kept.notes or dropped.mismatch) and dropped.notes
+    assert verdict(op, case, floats(1, 3)).mismatch

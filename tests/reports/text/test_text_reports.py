@@ -63,7 +63,8 @@ def test_junit_counts_each_outcome():
     root = ElementTree.fromstring(render_junit(run, Path()))
     assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("5112")
     assert "[7.0]" in root.find(".//testcase[@name='Add']/failure").text
-    assert root.find(".//testcase[@name='Mul']/skipped").get("message") == "known: upstream"
+    known = root.find(".//testcase[@name='Mul']/skipped").get("message")
+    assert known == "known: wrong value (baseline: upstream)"
 
 
 def test_hostile_text_stays_text(tmp_path):
