@@ -51,6 +51,7 @@ class TfjsCpu(NodeBackend):
 class TfjsWasm(NodeBackend):
     name = "tfjs-wasm"
     tfjs_name = "wasm"
+    hung_after_cpu_seconds = 10  # a faulty pool fills gigabytes before it traps
 
     def renew_heap(self) -> None:
         self.call("renew")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from ..mismatch import OCCASIONAL
+from ..mismatch import FATAL, OCCASIONAL
 from ..record import CaseResult, Failure, Record, State
 from ..results import LOST, Finding, Result, Status, status_of
 from ..text import one_line, plural
@@ -165,7 +165,7 @@ def _better_before(failure: Failure, before: CaseResult | None) -> str:
     if not isinstance(before, Failure):
         return ""
     if before.shows_as != failure.shows_as:
-        heap_decides = (before.shows_as, failure.shows_as) == ("crash", "timeout")
+        heap_decides = {before.shows_as, failure.shows_as} == set(FATAL)
         return "" if heap_decides else f"failed in another way ({before.shows_as})"
     if failure.symptom and before.symptom and before.kind == failure.kind:
         return failure.symptom.worsening_since(before.symptom)

@@ -3,9 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kernelproof.core.baseline.entries import Known
+from kernelproof.core.baseline.gate import Gate
 from kernelproof.core.case import Case
 from kernelproof.core.errors import UsageError
 from kernelproof.core.record import Failure, Record, State, fingerprint
+from kernelproof.core.results import Result, Status
 from kernelproof.core.symptom import Symptom, words_of
 from kernelproof.reference.cases.generation import block_sizes
 
@@ -64,3 +67,13 @@ def test_words_leave_out_what_varies_from_call_to_call():
 )
 def test_what_a_symptom_allows(entry, seen, allowed):
     assert entry.allows(seen) == allowed
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "known"),
+    [("crash", "timeout", True), ("timeout", "crash", True), ("error", "crash", False)],
+)
+def test_a_stray_write_may_crash_or_hang_as_the_heap_decides(before, now, known):
+    gate, row = Gate([Known("mine", "Neg", "crash")]), Result("ops", "mine", "Neg", Status.FAIL)
+    ruling = gate.rule(row, "Neg", Failure(now, Symptom()), Failure(before, Symptom()))
+    assert ruling.known == known
