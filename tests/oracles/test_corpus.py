@@ -28,6 +28,8 @@ every_file = pytest.mark.parametrize("path", FILES, ids=[path.stem for path in F
 def test_tensorflow_gives_the_expected_answer(path):
     subject = load_case(path).subject
     try:
+        if any(part.may_raise for output in subject.expectation.outputs for part in output.open):
+            raise NoAnswer("the op lets it refuse this call")
         if subject.op.name not in CALLS:
             raise NoAnswer(subject.op.differs)
         got = answer(CALLS[subject.op.name], subject.case)
