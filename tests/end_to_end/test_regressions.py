@@ -1,6 +1,7 @@
 """Backends that get worse fail the gate and `diff` alike; those that don't, pass both."""
 
 import json
+import shutil
 import textwrap
 
 import pytest
@@ -56,6 +57,8 @@ class Project:
     def write(self, fault, software=False):
         body = textwrap.indent(fault, " " * 8)
         (self.folder / "mine.py").write_text(BACKEND.format(fault=body, software=software))
+        # Python takes a file of the same length, written in the same second, for unchanged.
+        shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
 
     def run(self, fault, *, gate=False, ops=("Neg",), software=False, **more):
         """Run the ops suite in this process, which spares a start-up."""
