@@ -18,4 +18,4 @@ def pytest_configure(config: pytest.Config) -> None:
     if TFJS.exists():
         options.kp_tfjs = options.kp_tfjs or str(TFJS)
     if os.environ.get("CI"):
-        options.kp_require = list(BUILT_IN)
+        options.kp_require = [name for name, entry in BUILT_IN.items() if entry.by_default]

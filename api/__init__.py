@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .backends.base import Backend, Device, LoadedModel, ModelSupport, Usage
     from .checking import ModelReport, check
     from .core.errors import Crashed, KernelproofError, Unavailable, Unsupported, UsageError
-    from .core.numerics import GLSL, LIBRARY, OPENCL, WGSL, Accuracy, NumericModel
+    from .core.numerics import BFLOAT16, GLSL, LIBRARY, OPENCL, TF32, WGSL, Accuracy, NumericModel
     from .core.results import Finding, Result, Status
     from .models.source import ModelSource
     from .reference.registry import evaluate
@@ -17,7 +17,7 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022 - by subject
     "check", "ModelReport", "select_backend", "Selection", "evaluate",
     "Backend", "Device", "LoadedModel", "ModelSource", "ModelSupport", "Usage",
-    "NumericModel", "Accuracy", "LIBRARY", "OPENCL", "GLSL", "WGSL",
+    "NumericModel", "Accuracy", "LIBRARY", "OPENCL", "GLSL", "WGSL", "TF32", "BFLOAT16",
     "Result", "Finding", "Status",
     "KernelproofError", "UsageError", "Unavailable", "NoBackendWorks", "Unsupported", "Crashed",
 ]  # fmt: skip

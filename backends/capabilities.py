@@ -6,6 +6,10 @@ from typing import Any, Protocol, runtime_checkable
 
 from ..core.tensors import Array
 
+# Setups that several backends have.
+ON_DEVICE = "on-device"  # the inputs are there already, as an earlier op's outputs are
+THREADED, THREADS = "threaded", 4  # which splits the work, however few cores there are
+
 
 @runtime_checkable
 class DeviceMemory(Protocol):
@@ -48,6 +52,17 @@ class OwnHeap(Protocol):
 
     def renew_heap(self) -> None:
         """Let a stray read find the same bytes, whichever ops ran before."""
+
+
+@runtime_checkable
+class HasSetups(Protocol):
+    """An adapter whose runtime has several paths to one answer, as with constant weights."""
+
+    def setups(self, op: str, /) -> Sequence[Sequence[str]]:
+        """Return groups of words. A case gets at most one of each, and they become its traits."""
+
+    def set_up(self, words: frozenset[str], /) -> None:
+        """Run the next calls in this way."""
 
 
 @dataclass(frozen=True)

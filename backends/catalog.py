@@ -24,6 +24,7 @@ class Entry:
     apis: tuple[str, ...] = ("moderngl", "pyopencl")  # those below it that a profile may emulate
     starts_early: bool = False  # its next worker may start while this one has the device
     script: str = "python"  # which kind of standalone script shows its faults
+    by_default: bool = True  # False: it runs only when it is named
 
 
 def _built_in(target: str, family: str, *apis: str, **more: Any) -> Entry:
@@ -41,6 +42,7 @@ BUILT_IN = {
     "tfjs-webgpu": _built_in("tfjs.browser:TfjsWebgpu", "core", **_BROWSER),
     "onnxruntime": _built_in("onnx.runtime:OnnxRuntime", "onnx", script="onnxruntime"),
     "openvino": _built_in("onnx.openvino:OpenVino", "onnx", script="openvino"),
+    "torch": _built_in("torch.backend:Torch", "onnx", by_default=False),
 }
 
 
@@ -71,9 +73,12 @@ def select_backends(settings: Settings) -> list[BackendSpec]:
     for name in settings.require:
         if name not in catalog():
             raise unknown("backend", name, catalog())
+    usual = (
+        name for name, entry in catalog().items() if entry.by_default or name in settings.require
+    )
     return [
         parse_backend(argument, settings, bool(settings.backends) or argument in settings.require)
-        for argument in dict.fromkeys(settings.backends or catalog())
+        for argument in dict.fromkeys(settings.backends or usual)
     ]
 
 
@@ -91,9 +96,9 @@ def _entry_of(target: str) -> Entry:
 
 
 def _split_options(argument: str) -> tuple[str, dict[str, str]]:
-    if not (found := re.search(r":(?=[\w-]+=)", argument)):
+    if not (found := re.search(r":(?=[\w.-]+=)", argument)):
         return argument, {}
-    pairs = re.split(r"[,:](?=[\w-]+=)", argument[found.end() :])
+    pairs = re.split(r"[,:](?=[\w.-]+=)", argument[found.end() :])
     options = {key.replace("-", "_"): value for key, _, value in (p.partition("=") for p in pairs)}
     return argument[: found.start()], options
 

@@ -23,6 +23,7 @@ class Case:
     op: str
     inputs: Mapping[str, StoredArray]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    setup: frozenset[str] = frozenset()  # how the backend is to run it, such as "constant-weights"
 
     @property
     def size(self) -> int:
@@ -40,7 +41,7 @@ class Case:
             "op": self.op,
             "inputs": {name: tensor_to_json(array) for name, array in self.inputs.items()},
             "attrs": {name: _attr_to_json(value) for name, value in self.attrs.items()},
-        }
+        } | ({"setup": sorted(self.setup)} if self.setup else {})
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()

@@ -1,7 +1,8 @@
 """The table of dtypes. Only this file asks NumPy what class a dtype is of, or for its limits."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ class DType:
     """The limits of a complex dtype are those of each part."""
 
     name: str
-    numpy: np.dtype[Any]
     is_float: bool = False
     is_complex: bool = False
     is_inexact: bool = False  # either of those
@@ -24,6 +24,12 @@ class DType:
     tiny: float = 0  # the smallest normal number
     eps: float = 0  # the distance from 1 to the next number
 
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import_module("ml_dtypes")  # which teaches NumPy the name, and is slow to import
+        return np.dtype(object if self.is_string else self.name)
+
     @property
     def is_real(self) -> bool:
         return self.is_float or self.is_integer
@@ -33,12 +39,18 @@ class DType:
         return self.is_real or self.is_complex or self.is_bool
 
 
+_BFLOAT16 = DType("bfloat16", is_float=True, is_inexact=True, tiny=2.0**-126, eps=2.0**-7)
+_BFLOAT16 = replace(_BFLOAT16, lowest=-(2.0**128 - 2.0**120), largest=2.0**128 - 2.0**120)
+
+
 @cache
 def describe_dtype(dtype: np.dtype[Any]) -> DType:
     """Return a NumPy dtype's row. A wrong answer may have one that DTYPES lacks."""
     if dtype.kind in "USO":
-        return DType("string", np.dtype(object), is_string=True)
-    row = DType(dtype.name, dtype, is_bool=dtype.kind == "b")
+        return DType("string", is_string=True)
+    if dtype.name == _BFLOAT16.name:
+        return _BFLOAT16
+    row = DType(dtype.name, is_bool=dtype.kind == "b")
     if dtype.kind in "iu":
         ends = np.iinfo(dtype)
         return replace(row, is_integer=True, lowest=int(ends.min), largest=int(ends.max))
@@ -63,5 +75,8 @@ _NUMPY_NAMES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "object"),
 )
 DTYPES = {row.name: row for row in (describe_dtype(np.dtype(name)) for name in _NUMPY_NAMES)}
-# A backend gets cases of these in ops that also take numbers only if its `extra_dtypes` names them.
-EXTRA_DTYPES = frozenset({"complex64", "string"})
+DTYPES[_BFLOAT16.name] = _BFLOAT16
+# A backend gets cases of these, in ops that take others too, only if its `extra_dtypes` names them.
+EXTRA_DTYPES = frozenset(
+    {"complex64", "string", "bfloat16", "float64", "int16", "uint16", "uint32", "uint64"}
+)

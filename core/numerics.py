@@ -12,7 +12,7 @@ from .errors import unknown
 class Accuracy:
     """The error allowed in y = f(x): the larger of `absolute` and so many ULP.
 
-    A ULP is taken as 2^-23·|y|, its largest size within a binade.
+    A ULP is taken as 2^-23·|y|, its largest size within a binade. float64 scales both parts.
     """
 
     ulps: float = 0
@@ -44,6 +44,9 @@ class NumericModel:
     fast_convolution: bool = False  # Winograd or FFT, which the sum bound doesn't cover
     convolution_offset: float = 0  # a constant that each sum starts from and subtracts at its end
     storage: Literal["float16"] | None = None  # of float32 tensors, between one pass and the next
+    # Of float32 tensors. "tf32" cuts each factor of a matrix product or a convolution to 11 bits.
+    # "bfloat16" may hold the inputs and the result of any step in 8. Sums stay in float32.
+    precision: Literal["tf32", "bfloat16"] | None = None
 
 
 def _ulps(**ulps: float) -> dict[str, Accuracy]:
@@ -94,7 +97,12 @@ GLSL = NumericModel(
     full_range=False,
 )
 
-NUMERIC_MODELS = {each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL)}
+# NVIDIA's tensor cores, which cuBLAS and cuDNN may use for float32.
+TF32 = replace(LIBRARY, name="tf32", precision="tf32")
+# As OpenVINO computes at `bf16`, and oneDNN in its bf16 mode.
+BFLOAT16 = replace(LIBRARY, name="bfloat16", precision="bfloat16", accumulator="float32")
+
+NUMERIC_MODELS = {each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL, TF32, BFLOAT16)}
 MODELS = NUMERIC_MODELS  # its released name
 
 

@@ -147,6 +147,14 @@ def run_program(command: Sequence[str], folder: Path) -> tuple[int, str]:
     return done.returncode, done.stderr.decode(errors="replace")
 
 
+def output_of(command: Sequence[str]) -> str:
+    """Return what a quick program prints; nothing if it is absent or fails."""
+    try:
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
 @contextmanager
 def environment(**variables: object) -> Iterator[None]:
     """Set these variables for the processes that start meanwhile."""

@@ -50,7 +50,9 @@ def fingerprint(cases: Iterable[Case], place: int = 0) -> str:
     digest = hashlib.blake2b(str(place).encode(), digest_size=4)
     for case in cases:
         layout = [(name, x.dtype.str, x.shape) for name, x in case.inputs.items()]
-        digest.update(ascii((case.op, layout, sorted(case.attrs.items()))).encode())
+        digest.update(
+            ascii((case.op, layout, sorted(case.attrs.items()), *sorted(case.setup))).encode()
+        )
         for x in case.inputs.values():
             digest.update(ascii(x.tolist()).encode() if x.dtype == object else x.tobytes())
     return digest.hexdigest()

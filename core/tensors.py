@@ -62,6 +62,7 @@ def tensor_to_json(array: Array) -> dict[str, Any]:
         flat = flat.view(flat.real.dtype)
     if dtype_of(flat).is_float:
         # Through str, for the shortest decimal that reads back as the same value.
+        # That of a bfloat16 is cut to six digits, which is enough for its eight bits.
         values = [number_to_json(float(str(number))) for number in flat]
     else:
         values = flat.tolist()

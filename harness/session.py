@@ -13,6 +13,7 @@ from ..backends.emulation.profile_file import read_profile
 from ..core.baseline.baseline import Baseline
 from ..core.baseline.gate import Gate
 from ..core.baseline.record_file import Place
+from ..core.dtypes import DTYPES
 from ..core.errors import unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
@@ -36,14 +37,20 @@ class Session:
         if settings.profile is not None:
             read_profile(settings.profile)
         self.settings = settings
-        self.ops = select_ops(settings.ops)
+        for dtype in sorted(set(settings.dtypes) - DTYPES.keys()):
+            raise unknown("dtype", dtype, DTYPES)
+        self.ops = [
+            op
+            for op in select_ops(settings.ops)
+            if not settings.dtypes or set(op.dtypes).intersection(settings.dtypes)
+        ]
         self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
         self._runners = {
             spec.argument: Runner(spec, settings, in_process=in_process)
             for spec in select_backends(settings)
         }
         self._gates: dict[Place, Gate] = {}
-        self._cached: tuple[tuple[Op, int], Iterator[OpSubject]] | None = None
+        self._cached: tuple[object, Iterator[OpSubject]] | None = None
         if core_is_free and len(self._runners) == 1:  # these two suites each replace the worker
             resetting = {"contract", "warmup"}.intersection(settings.suites or SUITES)
             self.runners[0].expect_resets(len(resetting))
@@ -67,31 +74,39 @@ class Session:
     def gate(self, runner: Runner) -> Gate:
         """Return what the baseline holds this backend to."""
         if (place := Place.of(runner.name, runner.info)) not in self._gates:
-            self._gates[place] = self.baseline.gate(place)
+            entries_only = Gate(self.baseline.entries_at(place))  # the record is of every dtype
+            self._gates[place] = entries_only if self.settings.dtypes else self.baseline.gate(place)
         return self._gates[place]
 
     def marked(self, runner: Runner, row: Result) -> Result:
         """Return a finished row as the baseline sees it."""
         row = (gate := self.gate(runner)).mark(row)
         place = Place.of(runner.name, runner.info)
+        if self.settings.dtypes:
+            return row
         return replace(row, caveat=self.baseline.caveat(place, gate, row))
 
     def examples(self, runner: Runner) -> int:
         return self.settings.examples or self.settings.depth * runner.description.default_examples
 
     def cases(self, op: Op, runner: Runner) -> Iterable[OpSubject]:
-        from ..reference.cases.generation import generate  # Hypothesis is slow to import
+        # Hypothesis is slow to import.
+        from ..reference.cases.generation import SetupDealer, generate
+        from ..reference.cases.sampling import DTypeChoice
 
-        examples, seed = self.examples(runner), self.settings.seed
-        cases = (OpSubject(op, case, runner.numerics) for case in generate(op, examples, seed))
-        if examples > _CACHED_CASES or len(self._runners) == 1:
-            return cases
-        if self._cached is None or self._cached[0] != (op, examples):
-            self._cached = ((op, examples), self._uncached_on_error(cases))
-        # Copies of one iterator, so that the first backend needn't wait for the last case.
-        kept, given = tee(self._cached[1])
-        self._cached = (self._cached[0], kept)
-        return (subject.under(runner.numerics) for subject in given)
+        described, examples = runner.description, self.examples(runner)
+        extra = described.extra_dtypes.intersection(op.dtypes)
+        dtypes = DTypeChoice.of(op, extra, self.settings.dtypes)
+        generated = generate(op, examples, self.settings.seed, dtypes)
+        cases: Iterator[OpSubject] = (OpSubject(op, case, runner.numerics) for case in generated)
+        if examples <= _CACHED_CASES and len(self._runners) > 1:
+            if self._cached is None or self._cached[0] != (op, examples, dtypes):
+                self._cached = ((op, examples, dtypes), self._uncached_on_error(cases))
+            # Copies of one iterator, so that the first backend needn't wait for the last case.
+            kept, cases = tee(self._cached[1])
+            self._cached = (self._cached[0], kept)
+        dealer = SetupDealer(op, described.setups.get(op.name, ()))
+        return (subject.under(runner.numerics, dealer.deal(subject.case)) for subject in cases)
 
     def _uncached_on_error(self, cases: Iterator[OpSubject]) -> Iterator[OpSubject]:
         """Yield the cases. An error drops the cache, or the next backend would pass on a few."""

@@ -16,7 +16,7 @@ from ..core.numerics import LIBRARY, NumericModel
 from ..core.tensors import MAX_ELEMENTS, Array
 from .bounds.arithmetic import Arithmetic
 from .bounds.bounded import Bounded
-from .bounds.storage import stored_as_half
+from .bounds.storage import in_reduced_precision
 from .drawing.draw import Call, Draw
 from .signature import REQUIRED, Role, Signature, read_signature
 
@@ -56,15 +56,15 @@ class Op:
     traits: Callable[[Case], Iterable[str]] | None = None  # beyond those that every op has
     shrinks: Callable[[Case], Iterable[Case]] | None = None  # moves that generic ones can't make
     summed: bool = False  # its bound is a sum's, which grows as n where the real error grows as √n
+    # How many cases of a model's size its boundary set has in the first dtype; other floats get a
+    # third. Its strategy must take `Theme.MODEL`, as `Draw.shape` and `Draw.sizes` do.
+    model_sized: int = 0
+    # The dtypes that its attributes name. By default that of an attribute `dtype`.
+    asked_dtypes: Callable[[Case], Iterable[str]] = lambda case: [str(case.attrs.get("dtype"))]
 
     def __post_init__(self) -> None:
         for dtype in set(self.dtypes) - DTYPES.keys():
             raise UsageError(f"{self.name}: {unknown('dtype', dtype, DTYPES)}")
-        if "float64" in self.dtypes and self.signature.takes_arithmetic:
-            raise UsageError(
-                f"{self.name}: `fp` derives bounds for float16 and float32 only; "
-                "remove float64 from its dtypes"
-            )
 
     @cached_property
     def signature(self) -> Signature:
@@ -97,7 +97,7 @@ class Op:
             value = case.attrs.get(name, parameter.default)
             require(value is not REQUIRED, f"attrs.{name}: {self.name} needs it")
             attrs[name] = parameter.convert(value)
-        return Case(self.name, self._ordered(case.inputs), attrs)
+        return Case(self.name, self._ordered(case.inputs), attrs, case.setup)
 
     def _ordered(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         names = [p.name for p in self.signature.inputs if p.default is REQUIRED or p.name in inputs]
@@ -114,7 +114,9 @@ class Op:
     def expect(self, case: Case, numerics: NumericModel = LIBRARY) -> list[Bounded]:
         """Return the outputs of a complete case, with their bounds under `numerics`."""
         compute = partial(self._compute, numerics)
-        return stored_as_half(case, compute) if numerics.storage else compute(case, Arithmetic)
+        if numerics.storage or numerics.precision == "bfloat16":
+            return in_reduced_precision(case, numerics, compute)
+        return compute(case, Arithmetic)
 
     def _compute(self, numerics: NumericModel, case: Case, kind: type[Arithmetic]) -> list[Bounded]:
         signature, lead = self.signature, self.lead(case)
@@ -127,7 +129,7 @@ class Op:
         if signature.variadic:
             arguments += [array for name, array in case.inputs.items() if name.isdigit()]
         if signature.takes_arithmetic:
-            arguments.insert(0, kind(numerics, "float16" if dtype == "float16" else "float32"))
+            arguments.insert(0, kind(numerics, dtype if DTYPES[dtype].is_float else "float32"))
         with np.errstate(all="ignore"):
             outputs = self.reference(*arguments, **case.attrs)
         return [

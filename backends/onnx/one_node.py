@@ -1,10 +1,13 @@
 """Running a call of an `onnx.*` op as a model of one node."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
@@ -12,9 +15,10 @@ from ...core.errors import Unsupported, UsageError
 from ...core.numerics import LIBRARY
 from ...core.tensors import Array, tensor_from_json
 from ..base import Backend
+from ..capabilities import THREADED, THREADS
+from .opsets import OLDEST, REGISTERED, at_opset, schema_at, schemas, usual_version, versions
 
-OPSET = 23
-_OLDEST_OPSET = 11
+CONSTANT_WEIGHTS, _OPSET = "constant-weights", "opset-"
 _KEPT_SESSIONS = 16
 
 # Inputs that say how an op works, not what it works on. Models hold them as initializers, and
@@ -31,14 +35,6 @@ WIDENING = replace(LIBRARY, name="library, float32 sums", accumulator="float32")
 Session = Callable[[dict[str, Array]], Sequence[Array]]
 
 
-@cache
-def schemas() -> dict[str, defs.OpSchema]:
-    """The standard ops at OPSET, by their names in the registry."""
-    names = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
-    present = (defs.get_schema(name, OPSET) for name in names if defs.has(name, OPSET))
-    return {f"onnx.{schema.name}": schema for schema in present if not schema.deprecated}
-
-
 def choice(option: str, value: str, *choices: str) -> str:
     if value not in choices:
         raise UsageError(f"the option {option} must be {' or '.join(choices)}, not {value!r}")
@@ -47,7 +43,8 @@ def choice(option: str, value: str, *choices: str) -> str:
 
 def _output_count(op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]) -> int:
     if op == "onnx.Split":
-        return len(inputs["split"]) if "split" in inputs else int(attrs["num_outputs"])
+        sizes = inputs.get("split", attrs.get("split"))
+        return int(attrs["num_outputs"]) if sizes is None else len(sizes)
     return int(attrs.get("outputs", schemas()[op].min_output))
 
 
@@ -65,9 +62,10 @@ def one_node_model(
     inputs: Mapping[str, Array],
     attrs: Mapping[str, Any],
     constant: Sequence[str] = (),
+    opset: int | None = None,
 ) -> onnx.ModelProto:
     """The inputs named in `constant` become initializers. The outputs have no declared type."""
-    schema = schemas()[op]
+    schema, opset = schemas()[op], opset or usual_version(op, REGISTERED)
     names = list(inputs)
     if "0" not in inputs:
         names = [formal.name if formal.name in inputs else "" for formal in schema.inputs]
@@ -76,10 +74,10 @@ def one_node_model(
     outputs = [f"output_{index}" for index in range(_output_count(op, inputs, attrs))]
     # Filled in place: onnx.helper would copy each part at every level.
     model = onnx.ModelProto()
-    model.CopyFrom(_empty_model(op))
+    model.CopyFrom(_empty_model(op, opset))
     graph = model.graph
     node = graph.node.add(op_type=schema.name, input=names, output=outputs, name="node")
-    for name, declared in _declared_attributes(op).items():
+    for name, declared in _declared_attributes(op, opset).items():
         if attrs.get(name) is not None:
             node.attribute.append(_attribute(declared, attrs[name]))
     for name, x in inputs.items():
@@ -96,32 +94,45 @@ def one_node_model(
 
 
 @cache
-def _declared_attributes(op: str) -> Mapping[str, defs.OpSchema.Attribute]:
-    return schemas()[op].attributes
+def _declared_attributes(op: str, opset: int) -> Mapping[str, defs.OpSchema.Attribute]:
+    return schema_at(op, opset).attributes
 
 
 @cache
-def _empty_model(op: str) -> onnx.ModelProto:
-    schema = schemas()[op]
-    # The oldest opset with this version of the op, which the most runtimes can load.
-    opsets = [helper.make_opsetid("", max(schema.since_version, _OLDEST_OPSET))]
+def _empty_model(op: str, opset: int) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", opset)]
     ir_version = helper.find_min_ir_version_for(opsets)
-    graph = helper.make_graph([], schema.name, [], [])
+    graph = helper.make_graph([], schemas()[op].name, [], [])
     return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
+
+
+def _takes_its_dtypes(model: onnx.ModelProto, schema: defs.OpSchema) -> bool:
+    # Inference passes over the types of an op that is a function.
+    first = onnx.TensorProto.DataType.Name(model.graph.input[0].type.tensor_type.elem_type)
+    if f"tensor({first.lower()})" not in schema.inputs[0].types:
+        return False
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return False
+    return True
 
 
 class OneNodeBackend(Backend):
     """A backend on a runtime that loads ONNX models. A subclass defines `prepare`.
 
     With `weights=constant` every input but the first is an initializer, as a model's weights are.
-    That reaches the code that packs them, and costs a session for each case.
+    That reaches the code that packs them, and costs a session for each case. By default only some
+    cases are run so, and with `weights=fed` none.
     """
 
     refusals: ClassVar[Sequence[str]] = ()  # parts of the messages with which it declines a call
+    has_threads: ClassVar[bool] = False  # `prepare` heeds `threads`
 
-    def __init__(self, weights: str = "fed") -> None:
-        self.weights = choice("weights", weights, "fed", "constant")
-        self._sessions: dict[Hashable, Session | Unsupported] = {}
+    def __init__(self, weights: str = "both") -> None:
+        self.weights = choice("weights", weights, "both", "fed", "constant")
+        self._setup: frozenset[str] = frozenset()
+        self._sessions: dict[Hashable, tuple[Session, list[str]] | Unsupported] = {}
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         raise NotImplementedError
@@ -130,19 +141,57 @@ class OneNodeBackend(Backend):
         """The reason, if `error` is the runtime's way to say that it doesn't implement a call."""
         return next((words for words in self.refusals if words in str(error)), None)
 
+    @cached_property
+    def newest_opset(self) -> int:
+        """The newest at which the runtime loads a model. No runtime can be asked."""
+        x = {"X": np.zeros(1, np.float32)}
+        for opset in range(defs.onnx_opset_version(), OLDEST - 1, -1):
+            with suppress(Exception):
+                self.prepare(one_node_model("onnx.Relu", x, {}, opset=opset))
+                return opset
+        return REGISTERED  # it lacks that op
+
+    def ops(self) -> AbstractSet[str]:
+        return {op for op in schemas() if versions(op, min(self.newest_opset, REGISTERED))}
+
+    def setups(self, op: str) -> Sequence[Sequence[str]]:
+        if op not in schemas():
+            return ()
+        usual = usual_version(op, self.newest_opset)
+        weighted = self.weights == "both" and schemas()[op].max_input > 1
+        return (
+            [f"{_OPSET}{opset}" for opset in versions(op, self.newest_opset) if opset != usual],
+            [CONSTANT_WEIGHTS] if weighted else [],
+            [THREADED] if self.has_threads else [],
+        )
+
+    def set_up(self, words: frozenset[str]) -> None:
+        self._setup = words
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"weights": self.weights, "opset": self.newest_opset}
+
+    @property
+    def threads(self) -> int:
+        return THREADS if THREADED in self._setup else 1
+
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
         later = list(inputs)[1:]
-        constant = later if self.weights == "constant" else [n for n in later if n in _PARAMETERS]
+        weighted = self.weights == "constant" or CONSTANT_WEIGHTS in self._setup
+        constant = later if weighted else [n for n in later if n in _PARAMETERS]
         tensors = ((n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items())
-        key = (op, repr(attrs), *tensors)
+        key = (op, repr(attrs), self._setup, tuple(tensors))
         try:
             if key not in self._sessions:
-                self._keep(key, self.prepare(one_node_model(op, inputs, attrs, constant)))
-            if isinstance(session := self._sessions[key], Unsupported):
-                raise Unsupported(*session.args)
-            return session({name: x for name, x in inputs.items() if name not in constant})
+                model = self._model(op, inputs, attrs, constant)
+                self._keep(key, (self.prepare(model), [port.name for port in model.graph.input]))
+            if isinstance(kept := self._sessions[key], Unsupported):
+                raise Unsupported(*kept.args)
+            session, fed = kept
+            return session({name: inputs[name] for name in fed})
         except Unsupported:
             raise
         except Exception as error:
@@ -152,7 +201,22 @@ class OneNodeBackend(Backend):
                 self._keep(key, Unsupported(reason))
             raise Unsupported(reason) from None
 
-    def _keep(self, key: Hashable, session: Session | Unsupported) -> None:
+    def _model(
+        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any], constant: list[str]
+    ) -> onnx.ModelProto:
+        """Return the call at the opset that is set up, or at the usual one if that can't say it."""
+        offered = {f"{_OPSET}{opset}": opset for opset in versions(op, self.newest_opset)}
+        asked = [offered[word] for word in self._setup if word in offered]
+        for opset in (*asked, usual_version(op, self.newest_opset)):
+            if call := at_opset(op, opset, inputs, attrs):
+                held = [name for name in call[0] if name in constant or name not in inputs]
+                model = one_node_model(op, *call, held, opset)
+                is_recent = opset >= schemas()[op].since_version
+                if is_recent or _takes_its_dtypes(model, schema_at(op, opset)):
+                    return model
+        raise Unsupported(f"the call needs an opset after {self.newest_opset}, the last it loads")
+
+    def _keep(self, key: Hashable, session: tuple[Session, list[str]] | Unsupported) -> None:
         if len(self._sessions) >= _KEPT_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         self._sessions[key] = session

@@ -1,9 +1,7 @@
 """OpenVINO, on one of its devices and at a stated precision."""
 
-from collections.abc import Set as AbstractSet
-
 from ...core.errors import HarnessError, Unavailable
-from ...core.numerics import LIBRARY
+from ...core.numerics import BFLOAT16, LIBRARY
 from ...core.tensors import Array
 from ...models.source import ModelSource
 from ..base import Device, LoadedModel
@@ -15,7 +13,7 @@ with importing("onnx", "openvino"):
     import openvino
 
     from .models import LoadedOnnx, file_or_bytes
-    from .one_node import WIDENING, OneNodeBackend, Session, choice, schemas
+    from .one_node import WIDENING, OneNodeBackend, Session, choice
 
 
 class OpenVino(OneNodeBackend):
@@ -24,9 +22,10 @@ class OpenVino(OneNodeBackend):
     name = "openvino"
     default_examples = 60
     refusals = OPENVINO
+    has_threads = True
     model_formats = frozenset({"onnx"})
 
-    def __init__(self, device: str = "CPU", precision: str = "f32", weights: str = "fed") -> None:
+    def __init__(self, device: str = "CPU", precision: str = "f32", weights: str = "both") -> None:
         super().__init__(weights)
         self.precision = choice("precision", precision, "f32", "f16", "bf16")
         self.core = openvino.Core()
@@ -37,15 +36,12 @@ class OpenVino(OneNodeBackend):
                 "or install that device's driver"
             )
         self.target = device
-        self.numeric_model = WIDENING if precision == "f32" else LIBRARY
-
-    def ops(self) -> AbstractSet[str]:
-        return schemas().keys()
+        self.numeric_model = {"f32": WIDENING, "bf16": BFLOAT16}.get(precision, LIBRARY)
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         config = {"INFERENCE_PRECISION_HINT": self.precision}
         if self.target == "CPU":
-            config |= {"INFERENCE_NUM_THREADS": "1", "ENABLE_CPU_PINNING": "NO"}
+            config |= {"INFERENCE_NUM_THREADS": str(self.threads), "ENABLE_CPU_PINNING": "NO"}
         graph = self.core.read_model(model.SerializeToString())
         compiled = self.core.compile_model(graph, self.target, config)
         request = compiled.create_infer_request()
@@ -70,7 +66,7 @@ class OpenVino(OneNodeBackend):
         return Device(
             f"{self.target} ({hardware}) at {self.precision}",
             {"openvino": openvino.__version__.partition("-")[0], "onnx": onnx.__version__},
-            details={"device": self.target, "precision": self.precision, "weights": self.weights},
+            details={"device": self.target, "precision": self.precision, **self.details},
         )
 
 

@@ -10,6 +10,7 @@ ONNXRUNTIME = (
     "Dilation not supported for AutoPadType::SAME_UPPER or AutoPadType::SAME_LOWER",
     "Non per-tensor quantization is not supported",
     "MLFloat16 data type is not supported",
+    "BFloat16 data type is not supported",
     "is not defined for empty set with bool type",
     "'Linear' mode only supports",
     "'Cubic' mode only supports",

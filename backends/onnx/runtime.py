@@ -1,11 +1,15 @@
 """ONNX Runtime, on any one of its execution providers."""
 
-import platform
+import ctypes
+import math
 from collections.abc import Set as AbstractSet
 from functools import partial
 
-from ...core.errors import Unavailable
-from ...core.numerics import LIBRARY
+import numpy as np
+
+from ...core.dtypes import DTYPES, dtype_name
+from ...core.errors import Unavailable, Unsupported, UsageError
+from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing
@@ -17,46 +21,74 @@ with importing("onnx", "onnxruntime"):
     from onnxruntime.capi import _pybind_state as native
 
     from .models import LoadedOnnx, file_or_bytes
-    from .one_node import WIDENING, OneNodeBackend, Session, choice, schemas
+    from .one_node import OneNodeBackend, Session, choice, one_node_model
+    from .opsets import REGISTERED, schema_at, usual_version
+    from .providers import CPU, hardware_of, numerics_of
 
-CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
+_WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
+_BFLOAT16 = "tensor(bfloat16)"
 
 
 class OnnxRuntime(OneNodeBackend):
+    """An option with a dot in its name is an entry of the session's configuration.
+
+    With `provider.` before its name it goes to the provider instead, as in `provider.use_tf32=0`.
+    """
+
     name = "onnxruntime"
     refusals = ONNXRUNTIME
+    has_threads = True
+    extra_dtypes = frozenset({"bfloat16", "float64", "int16", "uint16", "uint32", "uint64"})
     model_formats = frozenset({"onnx", "onnx" + UNOPTIMIZED})
 
-    def __init__(self, provider: str = CPU, optimize: str = "on", weights: str = "fed") -> None:
+    def __init__(
+        self, provider: str = CPU, optimize: str = "on", weights: str = "both", **entries: str
+    ) -> None:
         super().__init__(weights)
         self.optimize = choice("optimize", optimize, "on", "off") == "on"
+        for name in (name for name in entries if "." not in name):
+            raise UsageError(
+                f"onnxruntime has no option {name}; it takes provider, optimize, weights, "
+                "provider.KEY and session.KEY"
+            )
         if provider not in (installed := onnxruntime.get_available_providers()):
             raise Unavailable(
                 f"this onnxruntime has no {provider}; choose from {', '.join(installed)}, "
                 "or install a build that has it, such as onnxruntime-gpu"
             )
-        self.provider = provider
-        self.numeric_model = WIDENING if provider == CPU else LIBRARY
+        self.provider, self._entries = provider, entries
+        self._provider_options = {
+            name.removeprefix("provider."): value
+            for name, value in entries.items()
+            if name.startswith("provider.")
+        }
+        self.numeric_model = numerics_of(provider, self._provider_options)
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+        if provider != CPU:
+            model = one_node_model("onnx.Relu", {"X": np.zeros(1, np.float32)}, {})
+            self._session(model.SerializeToString(), self.session_options())
 
     def ops(self) -> AbstractSet[str]:
-        kernels = [
-            kernel
-            for kernel in native.get_all_opkernel_def()
-            if kernel.provider == self.provider and not kernel.domain
-        ]
-        if not kernels:
-            return schemas().keys()  # a provider that compiles graphs decides call by call
-        present = {
-            name
-            for kernel in kernels
-            if (name := f"onnx.{kernel.op_name}") in schemas()
-            and kernel.version_range[0] <= schemas()[name].since_version <= kernel.version_range[1]
-        }
-        # It runs an op that has no kernel as the function that ONNX defines it by.
-        return present | {name for name, schema in schemas().items() if _is_function(schema)}
+        loadable = super().ops()
+        # The list of kernels loads every provider, and one without its libraries ends the process.
+        if not _WITHOUT_LIBRARIES.issuperset(onnxruntime.get_available_providers()):
+            return loadable  # it decides call by call
+        ranges: dict[str, list[tuple[int, int]]] = {}
+        for kernel in native.get_all_opkernel_def():
+            if kernel.provider == self.provider and not kernel.domain:
+                ranges.setdefault(f"onnx.{kernel.op_name}", []).append(kernel.version_range)
+
+        def runs(op: str) -> bool:
+            schema = schema_at(op, usual_version(op, min(self.newest_opset, REGISTERED)))
+            has_kernel = any(
+                low <= schema.since_version <= high for low, high in ranges.get(op, ())
+            )
+            # It runs an op that has no kernel as the function that ONNX defines it by.
+            return has_kernel or _is_function(schema)
+
+        return set(filter(runs, loadable)) if ranges else loadable
 
     def session_options(self) -> onnxruntime.SessionOptions:
         options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
@@ -64,18 +96,36 @@ class OnnxRuntime(OneNodeBackend):
             levels.ORT_ENABLE_ALL if self.optimize else levels.ORT_DISABLE_ALL
         )
         options.log_severity_level = _FATAL_ONLY
+        for name, value in self._entries.items():
+            if not name.startswith("provider."):
+                options.add_session_config_entry(name, value)
         return options
+
+    def _session(
+        self, model: str | bytes, options: onnxruntime.SessionOptions
+    ) -> onnxruntime.InferenceSession:
+        providers = [(self.provider, self._provider_options)]
+        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        # A provider that can't start is dropped with no error, and the CPU would get its credit.
+        if self.provider not in session.get_providers():
+            raise Unavailable(
+                f"{self.provider} did not start, and onnxruntime fell back to the CPU; "
+                "install the driver and libraries that this build needs"
+            )
+        return session
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         options = self.session_options()
-        options.intra_op_num_threads = 1  # a pool for each session would cost more than its cases
+        options.intra_op_num_threads = self.threads
+        if "session.intra_op.allow_spinning" not in self._entries:  # kept sessions would spin
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False  # or an unwritten output holds an earlier answer
         if self.provider != CPU:
             # Or the CPU's answers would pass as this provider's.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, [self.provider], enable_fallback=False
-        )
+        session = self._session(model.SerializeToString(), options)
+        if any(port.type == _BFLOAT16 for port in session.get_inputs() + session.get_outputs()):
+            return partial(_run_with_bfloat16, session)
         return partial(session.run, None)
 
     def load_model(self, source: ModelSource) -> LoadedModel:
@@ -86,19 +136,42 @@ class OnnxRuntime(OneNodeBackend):
                     onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
                 )
             # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
-            session = onnxruntime.InferenceSession(
-                file_or_bytes(source), options, [self.provider], enable_fallback=False
-            )
+            session = self._session(file_or_bytes(source), options)
             return partial(session.run, list(source.outputs))
 
         return LoadedOnnx(load, self.refusal)
 
     def device(self) -> Device:
         return Device(
-            f"{self.provider} on {platform.machine()}",
+            f"{self.provider} on {hardware_of(self.provider, self._provider_options)}",
             {"onnxruntime": onnxruntime.__version__, "onnx": onnx.__version__},
-            details={"provider": self.provider, "optimize": self.optimize, "weights": self.weights},
+            details={"provider": self.provider, "optimize": self.optimize, **self.details}
+            | self._entries,
         )
+
+
+def _run_with_bfloat16(
+    session: onnxruntime.InferenceSession, inputs: dict[str, Array]
+) -> list[Array]:
+    """Run it on the runtime's own values, since `run` takes only the dtypes built into NumPy."""
+    wrap = onnxruntime.OrtValue
+    if not hasattr(wrap, "ortvalue_from_numpy_with_onnx_type"):
+        raise Unsupported("this release's Python package can't pass bfloat16")
+    values = {
+        name: wrap.ortvalue_from_numpy_with_onnx_type(x.view(np.uint16), onnx.TensorProto.BFLOAT16)
+        if dtype_name(x) == "bfloat16"
+        else wrap.ortvalue_from_numpy(x)
+        for name, x in inputs.items()
+    }
+    return [_to_array(value) for value in session.run_with_ort_values(None, values)]
+
+
+def _to_array(value: onnxruntime.OrtValue) -> Array:
+    if value.data_type() != _BFLOAT16:
+        return np.array(value.numpy())
+    size = 2 * math.prod(shape := value.shape())
+    held = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return np.frombuffer(held, DTYPES["bfloat16"].numpy).reshape(shape)
 
 
 def _is_function(schema: onnx.defs.OpSchema) -> bool:

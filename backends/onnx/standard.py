@@ -1,7 +1,6 @@
 """Any module or class that implements `onnx.backend.base.Backend`, as a kernelproof backend."""
 
 import sys
-from collections.abc import Set as AbstractSet
 from typing import Any
 from unittest import SkipTest
 
@@ -13,7 +12,7 @@ from ...core.text import one_line
 from ...models.source import ModelSource
 from ..base import Device, LoadedModel
 from .models import LoadedOnnx, proto_of
-from .one_node import OneNodeBackend, Session, schemas
+from .one_node import OneNodeBackend, Session
 from .refusals import ONNXRUNTIME, OPENVINO
 
 
@@ -23,10 +22,11 @@ class StandardBackend(OneNodeBackend):
     refusals = (*ONNXRUNTIME, *OPENVINO)  # many such backends wrap one of these
     model_formats = frozenset({"onnx"})
 
-    def __init__(self, implementation: Any, device: str = "CPU", weights: str = "fed") -> None:
+    def __init__(self, implementation: Any, device: str = "CPU", weights: str = "both") -> None:
         super().__init__(weights)
         self.name = implementation.__name__
         self.numeric_model = getattr(implementation, "numeric_model", self.numeric_model)
+        self.extra_dtypes = getattr(implementation, "extra_dtypes", self.extra_dtypes)
         self._implementation = implementation
         self._device = device
         if not self._asks("supports_device", device):
@@ -36,9 +36,6 @@ class StandardBackend(OneNodeBackend):
         """A module may leave out the methods to which the base class answers yes."""
         method = getattr(self._implementation, question, None)
         return method is None or bool(method(*arguments))
-
-    def ops(self) -> AbstractSet[str]:
-        return schemas().keys()
 
     def refusal(self, error: Exception) -> str | None:
         # ONNX's own test runner skips on SkipTest, from which its "not supposed to" error derives.
@@ -72,7 +69,7 @@ class StandardBackend(OneNodeBackend):
         versions = {"onnx": onnx.__version__}
         if version := getattr(sys.modules.get(package), "__version__", None):
             versions[package] = version
-        return Device(self._device, versions, details={"weights": self.weights})
+        return Device(self._device, versions, details=self.details)
 
 
 def _with_output_types(model: onnx.ModelProto) -> onnx.ModelProto:

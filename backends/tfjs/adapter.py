@@ -27,6 +27,7 @@ class TfjsBackend(TfjsModels):
 
     tfjs_name: str  # as `tf.setBackend` knows it
     extra_dtypes = frozenset({"complex64", "string"})
+    on_device = False  # whether `run` moves the inputs there first
 
     def __init__(self, tfjs: str | None, tfjs_load: str | None) -> None:
         self.folder = find_install(tfjs)
@@ -83,7 +84,9 @@ class TfjsBackend(TfjsModels):
     ) -> Sequence[Array]:
         require_interface(self._release, op, inputs, attrs)
         before = self._live_buffers or 0
-        result = self.call("run", op=op, inputs=dict(inputs), attrs=_given(attrs))
+        result = self.call(
+            "run", op=op, inputs=dict(inputs), attrs=_given(attrs), onDevice=self.on_device
+        )
         self._ran_on_host = result["onHost"]
         # A kernel that frees its input in place of a temporary is reported for the leak.
         if result["freed"] and (self._live_buffers or 0) <= before:

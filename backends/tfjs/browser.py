@@ -13,6 +13,7 @@ from ...core.numerics import GLSL, WGSL
 from ...core.processes import may_have_gpu
 from ...core.tensors import Array
 from ..base import Device
+from ..capabilities import ON_DEVICE
 from ..js.chromium import HARDWARE, SOFTWARE, Tab, find_browser
 from .adapter import SCRIPTS, TfjsBackend
 from .packages import UNION, Package
@@ -55,6 +56,12 @@ class BrowserBackend(TfjsBackend):
                     raise
         self._switches: tuple[str, ...] = SOFTWARE
         self._launch()
+
+    def setups(self, op: str) -> list[list[str]]:
+        return [[ON_DEVICE]]
+
+    def set_up(self, words: frozenset[str]) -> None:
+        self.on_device = ON_DEVICE in words
 
     def _start_on_hardware(self) -> None:
         self._switches = HARDWARE

@@ -32,6 +32,7 @@ class Settings:
     shard: str | None = None  # I/N
     require: tuple[str, ...] = ()  # default backends whose absence is a failure
     explore: bool = False  # search near known failures too, for other forms of them
+    dtypes: tuple[str, ...] = ()  # of the lead input, in generated cases; none: all
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:
@@ -49,7 +50,16 @@ class Settings:
 
     def recorded(self) -> dict[str, Any]:
         """Return what results.json keeps: all that decides what ran, and what a replay needs."""
-        optional = ("backends", "models", "cases", "shard", "profile", "tfjs", "tfjs_load")
+        optional = (
+            "backends",
+            "dtypes",
+            "models",
+            "cases",
+            "shard",
+            "profile",
+            "tfjs",
+            "tfjs_load",
+        )
         always = {"examples": self.examples, "suites": self.suites, "ops": self.ops}
         return always | {name: value for name in optional if (value := getattr(self, name))}
 
@@ -121,6 +131,7 @@ SUITE_OPTIONS = (
         "cases per op (default: 400; fewer on slow backends)",
         positive(int),
     ),
+    Option("dtype", "dtypes", "D", "generate cases in this dtype only; repeatable (default: all)"),
     Option("seed", "seed", "N", "the seed of the generated cases", int),
     Option("shard", "shard", "I/N", "run this share of the subjects; see `merge`", _shard),
     Option("cases", "cases", "DIR", "case files of your own to replay; repeatable"),

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby
 
 import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import dtype_of
 from ...core.results import Result, Status, status_of
-from ...reference.cases.generation import BOUNDARY_CASES, generate
+from ...reference.cases.generation import small_cases
 from ...reference.op import Op
 from ...reference.registry import get_op
 from ..search.attempt import Attempt, Outcome, attempt
@@ -58,7 +58,7 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
 
 def _sequences(op: Op, runner: Runner) -> Iterator[list[OpSubject]]:
     """Yield calls of one shape each: real values first, and then as after an app's warm-up."""
-    drawn = islice(generate(op, 2 * BOUNDARY_CASES, 0), _LOOKED_AT)
+    drawn = small_cases(op, _LOOKED_AT)
     groups = (list(group) for _, group in groupby(drawn, _structure))
     usable = [found for group in groups if (found := [case for case in group if _is_plain(case)])]
     usable.sort(key=lambda group: (group[0].size not in _SIZES, len(group) == 1))

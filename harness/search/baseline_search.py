@@ -23,6 +23,8 @@ class BaselineUpdate:
     def __init__(self, settings: Settings, *, deep: bool = False) -> None:
         if not settings.baseline:
             raise UsageError("--update-baseline needs a file; add --baseline FILE")
+        if settings.dtypes:
+            raise UsageError("a baseline records the cases of every dtype; leave out --dtype")
         self._path = Path(settings.baseline)
         require_updatable(self._path)
         self._settings, self._deep = settings, deep

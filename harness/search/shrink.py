@@ -3,11 +3,15 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from ...core.case import Case
-from ...reference.cases.moves import bold_slices
+from ...reference.cases.moves import bold_slices, plainer_setup
+from ...reference.cases.traits import is_model_sized
 from .attempt import Attempt, Outcome
 from .subject import MOVES, Move, OpSubject
+
+_BOLD = (plainer_setup, bold_slices)
 
 
 @dataclass
@@ -36,6 +40,10 @@ class Shrinker:
 
     def shrink(self, moves: Iterable[Move] = MOVES) -> Outcome:
         progress = True
+        while is_model_sized(self.best.case) and not self._budget.spent:  # each try is costly
+            bold = chain.from_iterable(map(self._candidates, _BOLD))
+            if not any(self._improves(case) for case in bold):
+                break
         while progress and not self._budget.spent:
             progress = False
             for move in moves:
@@ -101,4 +109,4 @@ def cut_down(attempt: Attempt, start: Outcome, persists: Callable[[Outcome], boo
 
 def _identity(case: Case) -> Hashable:
     tensors = tuple((n, x.shape, x.dtype, x.tobytes()) for n, x in case.inputs.items())
-    return tensors, repr(case.attrs)
+    return tensors, repr(case.attrs), case.setup

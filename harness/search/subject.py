@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,8 @@ from ...reference.signature import REQUIRED
 
 Move = Callable[[Op, Case], Iterator[Case]]
 MOVES: tuple[Move, ...] = (
-    *(moves.single_element, value_moves.plain_values, moves.fewer_inputs, moves.own_moves),
+    *(moves.plainer_setup, moves.single_element, value_moves.plain_values),
+    *(moves.fewer_inputs, moves.own_moves),
     *(moves.slices, moves.fewer_axes, moves.simpler_attributes, moves.plainer_shapes),
     *(moves.commoner_dtype, value_moves.plainer_elements),
 )
@@ -48,16 +50,18 @@ class OpSubject:
         """Return another case of the same op as a subject, if the op accepts it."""
         return self.if_valid(self.op, case, self.numerics)
 
-    def under(self, numerics: NumericModel) -> "OpSubject":
+    def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "OpSubject":
         """Return it for another backend. Each answer of the reference is computed once for all."""
-        other = OpSubject(self.op, self.case, numerics)
+        case = replace(self.case, setup=setup) if setup else self.case
+        other = OpSubject(self.op, case, numerics)
         other._outputs = self._outputs
         return other
 
     @property
     def _key(self) -> NumericModel | None:
         """What the answer depends on. Without arithmetic it is the same for every backend."""
-        depends = self.op.signature.takes_arithmetic or self.numerics.storage
+        reduced = self.numerics.storage or self.numerics.precision
+        depends = self.op.signature.takes_arithmetic or reduced
         return self.numerics if depends else None
 
     @cached_property
@@ -91,7 +95,10 @@ class OpSubject:
         )
 
     def candidates(self, move: Move) -> Iterator[Case]:
-        return move(self.op, self.case)
+        cases = move(self.op, self.case)
+        if move is moves.plainer_setup or not self.case.setup:
+            return cases
+        return (replace(case, setup=self.case.setup) for case in cases)  # an op's own may drop it
 
     def without(self, trait: str) -> Case | None:
         """Return the case with the values that have `trait` mended, if it has any."""

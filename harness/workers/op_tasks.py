@@ -2,18 +2,19 @@
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from ...backends.base import Backend, Device
-from ...backends.capabilities import OwnHeap, Restartable
+from ...backends.capabilities import HasSetups, OwnHeap, Restartable
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
 from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.errors import Crashed, InputChanged, Malformed, Unsupported
+from ...core.dtypes import DTYPES, EXTRA_DTYPES, dtype_of
+from ...core.errors import Crashed, InputChanged, Malformed, Unsupported, UsageError, unknown
 from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ...core.numerics import NumericModel, in_half_floats, numeric_model
 from ...core.profile import Emulated
@@ -34,6 +35,7 @@ class Description:
     emulated: Emulated | None  # None: no profile was asked for
     restartable: bool
     hung_after_cpu_seconds: float
+    setups: Mapping[str, Sequence[Sequence[str]]]  # by op
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,15 @@ def describe(instance: Instance) -> Iterator[Description]:
         device = Device(str(device.name), versions, bool(device.software), details)
         numerics = numeric_model(backend.numeric_model)
         emulated = emulator.emulated if emulator else None
+        offering = backend if isinstance(backend, HasSetups) else None
+        setups = {op: offering.setups(op) for op in ops} if offering else {}
+        for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
+            raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
     if emulated and "half_float" in emulated.applied:
         numerics = in_half_floats(numerics)
     cases = (backend.default_examples, frozenset(backend.extra_dtypes))
     recovery = (issubclass(type(backend), Restartable), backend.hung_after_cpu_seconds)
-    yield Description(str(name), ops, numerics, device, *cases, emulated, *recovery)
+    yield Description(str(name), ops, numerics, device, *cases, emulated, *recovery, setups)
 
 
 def restart(instance: Instance) -> Iterator[None]:
@@ -128,6 +134,8 @@ def mismatch_of(error: BaseException) -> Mismatch:
 
 def _run_once(backend: Backend, case: Case) -> Answer:
     inputs = {name: array.copy() for name, array in case.inputs.items()}
+    if issubclass(type(backend), HasSetups):
+        cast(HasSetups, backend).set_up(case.setup)
     before = backend.live_buffers()
     with np.errstate(all="ignore"):
         returned = backend.run(case.op, dict(inputs), copy.deepcopy(dict(case.attrs)))

@@ -20,6 +20,7 @@ from ...core.profile import Point
 from ...core.results import BackendInfo
 from ...core.settings.options import Settings
 from ...reference.bounds.storage import uploaded
+from ...reference.cases.traits import is_model_sized
 from ...reference.op import family_of
 from ...reference.registry import all_ops, get_op
 from . import op_tasks
@@ -98,7 +99,7 @@ class Runner:
 
     def as_sent(self, case: Case) -> Case:
         """Return the case as the backend gets it: rounded, if its device may do that either way."""
-        return uploaded(case) if self.numerics.storage else case
+        return uploaded(case, self.numerics)
 
     @cached_property
     def inspection(self) -> Inspection:
@@ -160,13 +161,15 @@ class Runner:
         return self._worker
 
     def stream(
-        self, task: Callable[..., Iterator[T]], *args: Any, timeout: float | None = None
+        self,
+        task: Callable[..., Iterator[T]],
+        *args: Any,
+        timeout: float | None = None,
+        cpu_limits: Sequence[float] = (),
     ) -> Iterator[T]:
         """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
         worker, deadline = self._live_worker(), timeout or self.timeout
-        return self._watched(
-            worker.stream(task, *args, timeout=deadline, cpu_limit=self._cpu_limit)
-        )
+        return self._watched(worker.stream(task, *args, timeout=deadline, cpu_limits=cpu_limits))
 
     def _watched(self, items: Iterator[T]) -> Iterator[T]:
         try:
@@ -177,9 +180,10 @@ class Runner:
 
     def _refusal_on_its_behalf(self, case: Case) -> Answer | None:
         """Decline a case in a dtype that the backend never claimed, such as strings."""
-        dtypes = {*map(dtype_name, case.inputs.values()), str(case.attrs.get("dtype"))}
+        op = get_op(case.op)
+        dtypes = {*map(dtype_name, case.inputs.values()), *op.asked_dtypes(case)}
         for dtype in sorted(dtypes & EXTRA_DTYPES - self.description.extra_dtypes):
-            if get_op(case.op).dtypes[0] != dtype:
+            if op.dtypes[0] != dtype:
                 return Answer(declined=f"{dtype} is not among its extra_dtypes", unclaimed=True)
         return None
 
@@ -197,8 +201,9 @@ class Runner:
         done = 0
         try:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
-            task = op_tasks.answer_all
-            for answer in self.stream(task, sent, junk, output_bytes, timeout=timeout):
+            limits = [0 if is_model_sized(case) else self._cpu_limit for case in cases]
+            call = (op_tasks.answer_all, sent, junk, output_bytes)
+            for answer in self.stream(*call, timeout=timeout, cpu_limits=limits):
                 self._note_loss(cases[done], answer.mismatch)
                 yield answer
                 self.history.append(cases[done])
@@ -227,7 +232,7 @@ class Runner:
 
     @contextmanager
     def small_cases(self) -> Iterator[None]:
-        """Apply the backend's limit on CPU time meanwhile, unless the user has set a deadline."""
+        """Apply the backend's limit on CPU time to small cases, unless the user set a deadline."""
         if self.timeout == Settings.timeout:
             self._cpu_limit = self.description.hung_after_cpu_seconds
         try:

@@ -1,9 +1,9 @@
 """A backend in a process of its own, under a deadline and a memory cap."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from ...backends.catalog import BackendSpec
@@ -38,16 +38,20 @@ class Worker:
         self._send(spec)
 
     def stream(
-        self, task: Callable[..., Iterator[T]], *args: Any, timeout: float, cpu_limit: float = 0
+        self,
+        task: Callable[..., Iterator[T]],
+        *args: Any,
+        timeout: float,
+        cpu_limits: Iterable[float] = (),
     ) -> Iterator[T]:
-        """Yield the task's items, each due within `timeout`, and within any `cpu_limit`.
+        """Yield the task's items, each due within `timeout`, and within its own of `cpu_limits`.
 
         Abandoning it ends the worker.
         """
         self._tree.output, finished = b"", False
         try:
             self._send((task, args))
-            for received in count():
+            for received, cpu_limit in enumerate(chain(cpu_limits, repeat(0.0))):
                 tag, value = self._receive(timeout, cpu_limit, gather=received > 2)
                 finished = tag != main.ITEM
                 if tag == main.RAISED:

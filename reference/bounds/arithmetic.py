@@ -13,11 +13,14 @@ import numpy as np
 from ...core.dtypes import DTYPES
 from ...core.numerics import NumericModel
 from ...core.tensors import Array
+from . import typical
 from .bounded import Bounded, Open
 
 Operand: TypeAlias = Bounded | Array | float
 
-ULP = DTYPES["float32"].eps  # relative to the value
+_FLOAT32 = DTYPES["float32"]
+ULP = _FLOAT32.eps  # relative to the value
+_TF32_ROUNDOFF = 2.0**-10  # it has 10 bits of fraction, and a device may truncate
 
 
 class Arithmetic:
@@ -26,13 +29,18 @@ class Arithmetic:
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
         self.numerics = self.model = model  # the second is its released name
         self.dtype = dtype
-        limits = DTYPES[dtype]
-        self._stored = limits.numpy
-        roundoff = 0.5 if model.rounding == "nearest" else 1.0
-        self.u = roundoff * limits.eps
+        self._stored = DTYPES[dtype].numpy
+        reduced = model.precision if dtype == "float32" else None
+        limits = DTYPES["bfloat16" if reduced == "bfloat16" else dtype]
+        # In float64 the reference errs as much as a backend may, so every allowance is doubled.
+        twice = 2 if dtype == "float64" else 1
+        roundoff = twice * (0.5 if model.rounding == "nearest" else 1.0)
+        self.u, self.eps = roundoff * limits.eps, limits.eps
+        self.ulp = min(ULP, twice * limits.eps)  # the unit of the numeric model's figures
         self.tiny, self.largest = limits.tiny, limits.largest
-        self.accumulator = DTYPES[model.accumulator or dtype]
+        self.accumulator = DTYPES[model.accumulator if model.accumulator and twice == 1 else dtype]
         self.accumulator_u = roundoff * self.accumulator.eps
+        self._factor_u = _TF32_ROUNDOFF if reduced == "tf32" else 0.0
 
     def of(self, operand: Operand) -> Bounded:
         """An operand as a bounded value. A Python number is a constant that gets rounded."""
@@ -44,7 +52,11 @@ class Arithmetic:
             return operand
         value = np.asarray(operand, dtype=np.float64)
         stored = isinstance(operand, np.ndarray | np.generic) and operand.dtype == self._stored
-        if stored or (value.astype(self.dtype) == value).all():
+        if stored:
+            return Bounded(value, self.dtype)
+        if self.dtype == "float64" and isinstance(operand, float):  # attributes are float32
+            return Bounded(value, self.dtype, np.nan_to_num(np.abs(np.float32(value) - value)))
+        if (value.astype(self._stored) == value).all() and self.eps <= DTYPES[self.dtype].eps:
             return Bounded(value, self.dtype)
         return self.result(value, 0.0)
 
@@ -55,8 +67,10 @@ class Arithmetic:
         value = np.asarray(value)
         relative = self.u if relative is None else relative
         magnitude = np.abs(value)
-        # Underflow, gradual or flushed, loses at most the smallest normal number.
-        underflow = np.where(magnitude < self.tiny, self.tiny, 0.0)
+        # Underflow, gradual or flushed, loses at most the smallest normal number. An inexact
+        # result may dip below that number, though one rounding alone never takes it there.
+        lowest = magnitude * (1 - np.maximum(relative - self.u, 0)) - carried
+        underflow = np.where(lowest < self.tiny, self.tiny, 0.0)
         error = carried + relative * (magnitude + carried) + underflow
         if not np.isfinite(error).all():
             # Arithmetic on an infinity or NaN is exact, unless an operand's sign is in doubt.
@@ -87,7 +101,7 @@ class Arithmetic:
         a, b = self.of(a), self.of(b)
         value, divisor = a.value / b.value, np.abs(b.value)
         carried = (a.error + np.abs(value) * b.error) / np.maximum(divisor - b.error, 0)
-        relative = max(self.numerics.functions["div"].ulps * ULP, self.u)
+        relative = max(self.numerics.functions["div"].ulps * self.ulp, self.u)
         quotient = self.result(value, carried, a, b, relative=relative)
         if self.numerics.full_range:
             return quotient
@@ -96,9 +110,11 @@ class Arithmetic:
         return quotient.leave_open("divisor outside the shader's range", extreme)
 
     def clip(self, a: Operand, low: float = -np.inf, high: float = np.inf) -> Bounded:
-        """Clamp a value. That is exact, and moves no two values further apart."""
+        """Clamp a value. That is exact, and well beyond a limit no error is left."""
         a = a if isinstance(a, Bounded) else self.of(a)
-        return replace(a, value=np.asarray(np.clip(a.value, low, high)))
+        beyond = (a.value + a.error < low) | (a.value - a.error > high)
+        value = np.asarray(np.clip(a.value, low, high))
+        return replace(a, value=value, error=np.where(beyond, 0.0, a.error))
 
     def gamma(self, roundings: Any) -> Any:
         """n·u/(1 − n·u), the relative error of n roundings in the accumulator.
@@ -147,16 +163,56 @@ class Arithmetic:
             reach = np.asarray(total(*(s + p.error for s, p in zip(sizes, parts, strict=True))))
             carried = reach - magnitude
         roundings = terms + max(len(factors) - 2, 0)
-        error = carried + self.gamma(roundings) * reach + terms * self.tiny
+        cuts = len(factors) if self._factor_u and len(factors) > 1 else 0
+        cut = (1 + self._factor_u) ** cuts - 1
+        relative = self.gamma(roundings) * (1 + cut) + cut
+        error = carried + relative * reach + terms * self.accumulator.tiny
         if exact_parts and all((size == np.floor(size)).all() for size in sizes):
             # Every partial sum is then an integer that the accumulator holds, in any order.
-            error = np.where(magnitude <= 2 / self.accumulator.eps, 0.0, error)
-        if self.accumulator_u < self.u:
-            error = error + self.u * (np.abs(_finite_magnitude(value)) + error)
+            uncut = not cut or all(size.max(initial=0) * self._factor_u <= 2 for size in sizes)
+            error = np.where(uncut & (magnitude <= 2 / self.accumulator.eps), 0.0, error)
+        # The sum may be stored before the bias is added, as well as after.
+        stored = [value] if bias is None else [value, value - parts[-1].value]
+        error = error + self._storing(stored, error)
         # Some order overflows, or a term has no bound.
         bounded = reach + error <= self.accumulator.largest
         result = Bounded(value, self.dtype, np.where(bounded, error, np.inf))
+        if exact_parts and isinstance(terms, int) and terms >= typical.FEWEST_TERMS:
+            values = [part.value for part in parts]
+            if bounded.all() and np.all(error) and typical.looks_random(*values[: len(factors)]):
+                deviation = self._deviation(total, values, terms, value, magnitude, cuts)
+                deviation = deviation + self._storing(stored, 0.0)
+                result = replace(result, slack=error - deviation)
         return _reached(result, total, parts)
+
+    def _storing(self, values: list[Array], error: Any) -> Any:
+        """Return what a sum loses on its way from a wider accumulator to the tensor's dtype."""
+        lost: Any = 0.0
+        for size in map(_finite_magnitude, values if self.accumulator_u < self.u else ()):
+            off = error + lost
+            underflows = (size - off < self.tiny) & (size + off > 0)
+            lost = lost + self.u * (size + off) + np.where(underflows, self.tiny, 0.0)
+        return lost
+
+    def _deviation(
+        self,
+        total: Callable[..., Any],
+        factors: list[Array],
+        terms: int,
+        value: Array,
+        magnitude: Array,
+        cuts: int,
+    ) -> Array:
+        """Return the deviation of a sum's typical error. Those of its causes add up at worst."""
+        u, nearest = self.accumulator_u, self.numerics.rounding == "nearest"
+        deviation = np.asarray(terms * self.accumulator.tiny)
+        if nearest:
+            deviation = deviation + typical.deviation_to_nearest(u, terms, value, magnitude)
+        if cuts or not nearest:  # tensor cores truncate their sums too
+            squares = total(*map(np.square, factors))
+            deviation = deviation + typical.deviation_if_biased(terms * u, value, squares)
+            deviation = deviation + typical.deviation_of_cuts(self._factor_u, cuts, value, squares)
+        return np.asarray(deviation)
 
     def products(self, formula: Callable[[Array], Any], x: Array, terms: int | Array) -> Bounded:
         """Products of at most `terms` elements of `x`, in any order: gamma(n)·|y|."""

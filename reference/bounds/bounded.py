@@ -20,6 +20,14 @@ class Open:
 
 
 @dataclass(frozen=True, eq=False)
+class Caution:
+    """An error that the bound allows, and that is still worth a note."""
+
+    reason: str
+    error: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Bounded:
     """`value` ± `error`, per element. An infinite error leaves the element unjudged.
 
@@ -34,6 +42,10 @@ class Bounded:
     # right although they differ from `value`.
     accepts: Callable[[Sequence[Array]], Array] | None = None
     any_shape: bool = False  # a knife edge decides the shape, so another one is unjudged
+    # `error` less this is the deviation of the typical error. Held so, it grows with any widening.
+    slack: Array | None = None
+    least: Array | None = None  # a size below which an element is wrong, however large `error` is
+    cautions: tuple[Caution, ...] = ()
 
     @classmethod
     def exact(cls, value: Any) -> Self:
@@ -76,15 +88,18 @@ class Bounded:
 
     def moved(self, move: Callable[[Array], Any]) -> Self:
         """Rearrange the elements (reshape, transpose, index), each keeping its bound."""
-        shape = self.value.shape
+
+        def along(array: Any) -> Array:
+            return np.asarray(move(np.broadcast_to(array, self.value.shape)))
+
         return replace(
             self,
             value=np.asarray(move(self.value)),
-            error=self.error if np.ndim(self.error) == 0 else np.asarray(move(self.errors)),
-            open=tuple(
-                replace(part, where=np.asarray(move(np.broadcast_to(part.where, shape))))
-                for part in self.open
-            ),
+            error=self.error if np.ndim(self.error) == 0 else along(self.error),
+            open=tuple(replace(part, where=along(part.where)) for part in self.open),
+            slack=None if self.slack is None else along(self.slack),
+            least=None if self.least is None else along(self.least),
+            cautions=tuple(replace(part, error=along(part.error)) for part in self.cautions),
         )
 
 
@@ -117,6 +132,8 @@ def integer_result(formula: Callable[..., Any], *operands: Array, dtype: str = "
     overflows = ~((estimate >= limits.lowest) & (estimate < float(limits.largest + 1)))
     if dtype == "int64":  # float64 rounds what lies just below the range up to its end
         overflows = overflows | ((estimate == limits.lowest) & (value > 0))
+    elif dtype == "uint64":  # and a small negative difference of large numbers up to zero
+        overflows = overflows | (np.abs(value - estimate) > 2.0**62)
     return Bounded(value.astype(DTYPES[dtype].numpy), dtype).leave_open(
         "integer overflow", overflows
     )

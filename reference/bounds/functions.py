@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ...core.numerics import APPROXIMATE, Accuracy
 from ...core.tensors import Array
 from .arithmetic import ULP, Arithmetic, Operand
-from .bounded import Bounded, choose
+from .bounded import Bounded, Caution, choose
 
 _erf = np.frompyfunc(math.erf, 1, 1)
 
@@ -39,6 +39,10 @@ TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
     "softplus": lambda x: np.logaddexp(0, x),
 }
 _PERIODIC = ("sin", "cos")
+_EXIST_FOR_ZERO = ("expm1", "log1p")  # their one purpose is to be accurate near 0
+# In a dtype narrower than float32, ULP of that dtype: the OpenCL extension cl_khr_fp16, "Relative
+# Error as ULPs". It allows most functions 2, and these more.
+_NARROW_ULPS, _NARROW_ULPS_OF = 2, {"pow": 4, "erf": 4}
 
 
 def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
@@ -48,16 +52,31 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
     accuracy = fp.numerics.functions.get(name, fp.numerics.other_functions)
     if accuracy is None and name in _SHADER_BUILTINS:
         return _inheriting(value, _SHADER_BUILTINS[name](fp, x))
-    direct = _within(fp, accuracy or APPROXIMATE, value, _carried(name, x, value), x)
+    carried = _carried(name, x, value)
+    direct = _within(fp, accuracy or APPROXIMATE, value, carried, x, name=name)
+    if name in _EXIST_FOR_ZERO:
+        lost = np.where(np.abs(value) > 2 * fp.tiny, np.abs(value) / 2, np.inf) + carried
+        direct = replace(direct, cautions=(Caution("all precision is lost near 0", lost),))
     if name == "log" and not fp.numerics.full_range:
         # GLSL, "Exponential Functions": log is undefined for x <= 0. WGSL may assume no infinity.
         return direct.leave_open("the logarithm of zero in a shader", np.abs(x.value) < fp.tiny)
-    if accuracy is None and name in _COMPOSITES:
+    if (accuracy is None or fp.eps > ULP) and name in _COMPOSITES:
         # No specification has it, so a backend may approximate it or use the formula.
         composed = _COMPOSITES[name](fp, x)
         error = np.where(np.isfinite(composed.error), composed.error, 0.0)
         return replace(direct, error=np.maximum(direct.error, error), open=composed.open)
     return direct
+
+
+def root(fp: Arithmetic, name: Literal["sqrt", "rsqrt"], x: Operand) -> Bounded:
+    """A root as a step of a formula, where an absolute error would be scaled up without limit."""
+    if name in fp.numerics.functions or not (accuracy := fp.numerics.other_functions):
+        return function(fp, name, x)
+    x = fp.of(x)
+    value = np.asarray(TRUE_VALUES[name](x.value))
+    # At 1, where its two parts are as large, that is the same error.
+    relative = Accuracy(accuracy.ulps + accuracy.absolute / ULP)
+    return _within(fp, relative, value, _carried(name, x, value), x)
 
 
 def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
@@ -79,7 +98,7 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
             for j in (-1, 1)
         ]
         carried = _spread(corners, value)
-    return _within(fp, fp.numerics.functions["pow"], value, carried, base, exponent)
+    return _within(fp, fp.numerics.functions["pow"], value, carried, base, exponent, name="pow")
 
 
 def atan2(fp: Arithmetic, y: Array, x: Array) -> Bounded:
@@ -95,15 +114,23 @@ def atan2(fp: Arithmetic, y: Array, x: Array) -> Bounded:
 
 
 def _within(
-    fp: Arithmetic, accuracy: Accuracy, value: Array, carried: Any, x: Bounded, *others: Bounded
+    fp: Arithmetic,
+    accuracy: Accuracy,
+    value: Array,
+    carried: Any,
+    x: Bounded,
+    *others: Bounded,
+    name: str = "",
 ) -> Bounded:
     size = np.where(np.isfinite(x.value), np.abs(x.value), 0.0)
-    relative = (accuracy.ulps + accuracy.ulps_per_x * size) * ULP
-    if fp.u > ULP:
-        relative = relative + fp.u  # a narrower dtype rounds the float32 result once more
+    relative = (accuracy.ulps + accuracy.ulps_per_x * size) * fp.ulp
+    if fp.eps > ULP:
+        relative = relative + _NARROW_ULPS_OF.get(name, _NARROW_ULPS) * fp.eps
+    elif fp.u > ULP:
+        relative = relative + fp.u  # the float32 result is stored in half floats
     result = fp.result(value, carried, x, *others, relative=relative)
     if accuracy.absolute:
-        floor = accuracy.absolute + (result.error if accuracy.additive else carried)
+        floor = accuracy.absolute * fp.ulp / ULP + (result.error if accuracy.additive else carried)
         result = replace(result, error=np.fmax(result.error, floor))
     if accuracy.domain < math.inf:
         return result.leave_open("argument outside the accurate range", size > accuracy.domain)
@@ -149,9 +176,9 @@ def _log_of_root(fp: Arithmetic, x: Bounded, offset: float) -> Bounded:
 
 def _arc(fp: Arithmetic, name: str, x: Bounded, absolute: float) -> Bounded:
     """atan2 of x and sqrt(1 − x²): the root's error moves the angle by no more than itself."""
-    root = function(fp, "sqrt", fp.sub(1.0, fp.mul(x, x)))
+    cosine = function(fp, "sqrt", fp.sub(1.0, fp.mul(x, x)))
     value = np.asarray(TRUE_VALUES[name](x.value))
-    angle = _within(fp, fp.numerics.functions["atan2"], value, root.error + x.error, x)
+    angle = _within(fp, fp.numerics.functions["atan2"], value, cosine.error + x.error, x)
     return _at_least(angle, absolute)
 
 

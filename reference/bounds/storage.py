@@ -14,7 +14,7 @@ from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_of
 from ...core.numerics import NumericModel
 from ...core.tensors import Array
-from .arithmetic import Arithmetic, Operand
+from .arithmetic import ULP, Arithmetic, Operand
 from .bounded import Bounded
 
 LARGEST = 65504.0
@@ -36,6 +36,7 @@ class HalfArithmetic(Arithmetic):
         self.tiny, self.largest = TINY, LARGEST
         self.accumulator = DTYPES["float16"]  # partial sums are stored too
         self.accumulator_u = self.u
+        self.eps = ULP  # its functions are float32's
 
     def of(self, operand: Operand) -> Bounded:
         """Return a bounded value. A constant is rounded, as it may arrive in a texture."""
@@ -54,10 +55,20 @@ class HalfArithmetic(Arithmetic):
         return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
 
 
-def uploaded(case: Case) -> Case:
+def uploaded(case: Case, numerics: NumericModel) -> Case:
     """Return the case as the device holds it. What is out of range stays, to show its fate."""
+    if numerics.precision == "bfloat16":
+        floats = {name: x for name, x in case.inputs.items() if x.dtype == np.float32}
+        return case.with_inputs({name: _in_bfloat16(x) for name, x in floats.items()})
+    if not numerics.storage:
+        return case
     floats = {name: x for name, x in case.inputs.items() if dtype_of(x).is_inexact}
     return case.with_inputs({name: _rounded(x) for name, x in floats.items()})
+
+
+def _in_bfloat16(array: Array) -> Array:
+    """Return float32 values cut to their first 16 bits, which takes none out of range."""
+    return np.asarray(array.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
 
 
 def _rounded(array: Array) -> Array:
@@ -99,15 +110,19 @@ def _stored(output: Bounded) -> Bounded:
     return output.leave_open(OVERFLOW, reach > LARGEST)
 
 
-def stored_as_half(
-    case: Case, compute: Callable[[Case, type[Arithmetic]], list[Bounded]]
+def in_reduced_precision(
+    case: Case, numerics: NumericModel, compute: Callable[[Case, type[Arithmetic]], list[Bounded]]
 ) -> list[Bounded]:
-    """Return an op's outputs on such a device. `compute` runs its reference in an arithmetic."""
+    """Return an op's outputs on a device that rounds its inputs. `compute` runs its reference."""
     try:
-        outputs = compute(uploaded(case), HalfArithmetic)
+        outputs = compute(
+            uploaded(case, numerics), HalfArithmetic if numerics.storage else Arithmetic
+        )
     except ValueError:  # rounding has made the call invalid, if it was valid before
-        reason = "a call that rounding to float16 makes invalid"
+        reason = "a call that rounding on upload makes invalid"
         return [_all_open(output.unjudged(), reason) for output in compute(case, Arithmetic)]
+    if not numerics.storage:
+        return outputs
     with np.errstate(all="ignore"):
         outputs = [_stored(output) for output in outputs]
     arrays = case.inputs.values()

@@ -18,6 +18,10 @@ Place = tuple[str, int]  # an input and one of its axes
 _SMALL = 256  # elements; up to this every move is cheap
 
 
+def plainer_setup(op: Op, case: Case) -> Iterator[Case]:
+    yield from (replace(case, setup=case.setup - {word}) for word in sorted(case.setup))
+
+
 def single_element(op: Op, case: Case) -> Iterator[Case]:
     """Cut every input to one element: the boldest move, since each try may cost a worker."""
     corners = {name: x[(slice(1),) * x.ndim + (...,)] for name, x in case.inputs.items()}
@@ -198,7 +202,9 @@ def in_dtype(op: Op, case: Case, dtype: str) -> Case | None:
     }
     with np.errstate(all="ignore"):
         real = not DTYPES[dtype].is_complex
-        return case.with_inputs({n: (x.real if real else x).astype(dtype) for n, x in data.items()})
+        return case.with_inputs(
+            {n: (x.real if real else x).astype(DTYPES[dtype].numpy) for n, x in data.items()}
+        )
 
 
 def commoner_dtype(op: Op, case: Case) -> Iterator[Case]:

@@ -3,22 +3,55 @@
 import gc
 import math
 import random
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn, Self
 
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
-from ..drawing.draw import Call, Draw, Theme
+from ...core.dtypes import EXTRA_DTYPES
+from ..drawing.draw import Call, Draw, Source, Theme
 from ..op import Op
 
-THEMES = (*Theme, Theme.SMALL, Theme.SMALL, Theme.WIDTHS)
+THEMES = (
+    *(theme for theme in Theme if theme is not Theme.MODEL),
+    Theme.SMALL,
+    Theme.SMALL,
+    Theme.WIDTHS,
+)
 _SPAN = 2**126
 _WORDS = st.integers(0, _SPAN - 1)
 _PER_EXAMPLE = 25  # structures; starting an example costs more than drawing one
 
 
-def _draw_call(draw: st.DrawFn, op: Op) -> Call:
+@dataclass(frozen=True)
+class DTypeChoice:
+    """The dtypes in which one backend gets one op."""
+
+    leads: tuple[str, ...]  # of the lead input
+    extra: frozenset[str]  # those of EXTRA_DTYPES that the backend claims
+
+    @classmethod
+    def of(cls, op: Op, extra: frozenset[str] = EXTRA_DTYPES, only: Collection[str] = ()) -> Self:
+        """`only` selects. If the backend claims none of those, their cases will say so."""
+        chosen = tuple(dtype for dtype in op.dtypes if not only or dtype in only)
+        unclaimed = EXTRA_DTYPES - extra - {op.dtypes[0]}
+        claimed = tuple(dtype for dtype in chosen if dtype not in unclaimed)
+        return cls(claimed or chosen, extra)
+
+    @property
+    def common(self) -> tuple[str, ...]:
+        """The leads, the commoner ones twice if there are rarer ones."""
+        usual = tuple(dtype for dtype in self.leads if dtype not in EXTRA_DTYPES)
+        return self.leads + usual if len(self.leads) > len(usual) + 1 else self.leads
+
+    def draw(self, source: Source, dtype: str, theme: Theme) -> Draw:
+        return Draw(source, dtype, theme, self.extra)
+
+
+def _draw_call(draw: st.DrawFn, op: Op, dtypes: DTypeChoice) -> Call:
     # A draw costs more than running a case, so each one is a word that many choices are cut from.
     word, span = 0, 1
 
@@ -29,9 +62,9 @@ def _draw_call(draw: st.DrawFn, op: Op) -> Call:
         (word, choice), span = divmod(word, size), span // size
         return choice
 
-    dtypes = (op.dtypes[0], *op.dtypes)
-    dtype, theme = dtypes[source(len(dtypes), None)], THEMES[source(len(THEMES), None)]
-    return op.strategy(Draw(source, dtype, theme))
+    leads = dtypes.leads[:1] * (1 + len(dtypes.common) // 6) + dtypes.common
+    dtype, theme = leads[source(len(leads), None)], THEMES[source(len(THEMES), None)]
+    return op.strategy(dtypes.draw(source, dtype, theme))
 
 
 class _UniformProvider(PrimitiveProvider):
@@ -63,14 +96,14 @@ class _UniformProvider(PrimitiveProvider):
 AVAILABLE_PROVIDERS["kernelproof"] = f"{__name__}._UniformProvider"  # older releases take no class
 
 
-def sample_calls(op: Op, total: int, seed: int) -> list[Call]:
+def sample_calls(op: Op, dtypes: DTypeChoice, total: int, seed: int) -> list[Call]:
     drawn: list[Call] = []
 
     @st.composite
     def several(draw: st.DrawFn) -> list[Call]:
         # Hypothesis begins with the simplest example, of which one is enough.
         count = min(_PER_EXAMPLE, total - len(drawn)) if drawn else 1
-        return [_draw_call(draw, op) for _ in range(count)]
+        return [_draw_call(draw, op, dtypes) for _ in range(count)]
 
     @hypothesis.seed(seed)
     @hypothesis.settings(

@@ -19,6 +19,11 @@ DTYPE = "input"  # the choice that names the lead input's dtype
 LARGE = 64  # where exp nears overflow, and a byte runs out of room
 EXACT_INTEGERS = 2**24  # beyond it float32 skips integers
 _LENGTHS = (2, 8, 512)
+_MODEL_SIZED = 12_000  # elements
+
+
+def is_model_sized(case: Case) -> bool:
+    return case.size > _MODEL_SIZED
 
 
 def traits_of(op: Op, *cases: Case) -> frozenset[str]:
@@ -30,6 +35,7 @@ def traits_of(op: Op, *cases: Case) -> frozenset[str]:
         if case.attrs is not previous:  # the fills of one structure share their attrs
             found.update(structure_traits(op, case), op.traits(case) if op.traits else ())
         previous = case.attrs
+        found |= case.setup
         for name, array in case.inputs.items():
             key = (name if name in op.index_inputs else "", dtype_of(array))
             values.setdefault(key, []).append(array)

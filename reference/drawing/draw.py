@@ -6,10 +6,12 @@ its shapes towards one kind of boundary, so that a strategy gets all of them wit
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
+from ...core.dtypes import EXTRA_DTYPES
 from ...core.tensors import Array, Shape
 from .values import Filler
 
@@ -19,6 +21,11 @@ MAX_RANK = 6
 # Around the widths of vectors, tiles and work groups.
 WIDTHS = (3, 4, 5, 7, 8, 9, 12, 13, *(2**bits + off for bits in range(4, 9) for off in (-1, 0, 1)))
 LONG = (513, 1000, 1023, 1024, 1025, 2049, 3001, 4096, 4097, 66_001)  # the last passes 16 bits
+# What models use, where tuned kernels take their fast paths; and just off the multiples of tiles.
+CHANNELS = (16, 32, 64, 64, 96, 128, 256, 17, 24, 33, 63, 65, 130)
+MAPS = (7, 14, 14, 28, 56, 15, 29)
+FEATURES = (256, 384, 512, 768, 1024, 2048, 3072, 4096, 257, 767, 1000, 1025, 4608)
+MODEL_ELEMENTS = 2**18  # the most in one tensor
 
 
 class Theme(Enum):
@@ -29,6 +36,7 @@ class Theme(Enum):
     EMPTY = auto()
     LOW_RANK = auto()
     LONG = auto()
+    MODEL = auto()  # several axes large together; only for an op that sets `model_sized`
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +60,10 @@ class Source(Protocol):
 
 
 class Draw:
-    def __init__(self, source: Source, dtype: str, theme: Theme) -> None:
+    def __init__(
+        self, source: Source, dtype: str, theme: Theme, extra_dtypes: AbstractSet[str] = frozenset()
+    ) -> None:
+        self._unclaimed = EXTRA_DTYPES - extra_dtypes
         self._source = source
         self.dtype = dtype
         self.theme = theme
@@ -60,6 +71,10 @@ class Draw:
     def pick(self, *options: T) -> T:
         """One of `options`. Repeat an option to make it likelier."""
         return options[self._source(len(options), list(options))] if options[1:] else options[0]
+
+    def pick_dtype(self, *options: str) -> str:
+        """One of the dtypes that the backend takes, for a tensor other than the lead input."""
+        return self.pick(*(dtype for dtype in options if dtype not in self._unclaimed))
 
     def integer(self, low: int, high: int) -> int:
         """From `low` to `high`, both included."""
@@ -85,12 +100,16 @@ class Draw:
             return self.pick(low, low, min(low + 1, high))
         if self.theme is Theme.HIGH_RANK:
             return self.integer(max(low, high - 1), high)
+        if self.theme is Theme.MODEL:
+            return min(max(self.pick(2, 3, 4, 4), low), high)
         usual = {Theme.LONG: 3, Theme.EMPTY: 3, Theme.UNIT: 6}.get(self.theme, 4)
         low = min(max(low, 1), high)
         return self.integer(low, max(low, min(usual, high)))
 
     def sizes(self, count: int, *, limit: int = 12_000, empty: bool = True) -> Shape:
-        """`count` sizes in the theme, whose product is at most `limit`."""
+        """`count` sizes in the theme, whose product is at most `limit`, or a model's size."""
+        if self.theme is Theme.MODEL:
+            return self._model_sizes(count)
         largest = 3 if count > 4 or self.theme is Theme.LONG else 5
         if self.theme is Theme.UNIT:
             sizes = [self.pick(1, 1, 2, 3) for _ in range(count)]
@@ -114,6 +133,27 @@ class Draw:
             axis = max(others, key=sizes.__getitem__, default=special)
             sizes[axis] //= 2
         return tuple(sizes)
+
+    def _model_sizes(self, count: int) -> Shape:
+        """An image in either layout, attention's scores, or rows of features."""
+        side, channels = self.pick(*MAPS), self.pick(*CHANNELS)
+        if count < 4:
+            sizes = [self.pick(1, 2, 3), self.pick(*CHANNELS), self.pick(*FEATURES)][3 - count :]
+        else:
+            image = self.pick("first", "first", "last", "heads")
+            sizes = [self.pick(1, 1, 2), *[1] * (count - 4)] + {
+                "first": [channels, side, side],
+                "last": [side, side, channels],
+                "heads": [self.pick(4, 8, 12), channels, self.pick(64, 128, 197)],
+            }[image]
+        while math.prod(sizes) > MODEL_ELEMENTS:
+            axis = 0 if sizes[0] > 1 else max(range(count - 1), key=sizes.__getitem__)
+            sizes[axis] = (sizes[axis] + 1) // 2
+        return self.ragged_at_times(sizes)
+
+    def ragged_at_times(self, sizes: Sequence[int]) -> Shape:
+        """`sizes`, or now and then all of them odd, so that no tile or share divides anything."""
+        return tuple(size | 1 for size in sizes) if self.one_in(4) else tuple(sizes)
 
     def shape(
         self, min_rank: int = 0, max_rank: int = MAX_RANK, *, limit: int = 6000, empty: bool = True

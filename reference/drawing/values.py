@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,20 +23,47 @@ class Palette(Enum):
     LARGE = auto()  # where exp overflows and float32 stops holding every integer
 
 
+class Plant(NamedTuple):
+    """A special value among ordinary ones."""
+
+    value: float
+    place: int | None  # in the flat tensor; None adds it to every element
+    operand: int | None = None  # counts the float tensors that are filled; None is all of them
+
+
+# The reference is float64 itself, so it can't vouch for a formula whose steps leave that range.
+# These ends are far past float32's, and their fourth powers still fit.
+_FLOAT64_REACH = 2.0**200
 _WORDS = ("", "a", "b", "ab", "a b", "B", " lead", "trail ", "a,b,,c", "0", "né", "日本 語", "🙂")
 
 
 class Filler:
     """The values of one case."""
 
-    def __init__(self, rng: np.random.Generator, palette: Palette) -> None:
+    def __init__(
+        self, rng: np.random.Generator, palette: Palette, plant: Plant | None = None
+    ) -> None:
         self.rng = rng
         self.palette = palette
+        self._plant = plant
+        self._filled = 0
+
+    def _planted(self, flat: Array) -> Array:
+        assert self._plant
+        flat, operand = flat.astype(np.float64), self._filled
+        self._filled += 1
+        value, place, wanted = self._plant
+        if flat.size and wanted in (None, operand):
+            if place is None:
+                return flat + value
+            flat[(place + operand) % flat.size] = value  # so that each meets an ordinary one
+        return flat
 
     def fill(self, dtype: str, shape: Shape) -> Array:
         count, target = math.prod(shape), DTYPES[dtype]
         if target.is_float:
             flat = self._floats(dtype, count)
+            flat = self._planted(flat) if self._plant else flat
         elif target.is_integer:
             flat = self._integers(dtype, count)
         elif target.is_complex:
@@ -64,14 +91,19 @@ class Filler:
                 return self._among(self._one(*_edge_floats(dtype)), count)
             case Palette.WIDE:
                 reach = min(self._one(12, 30, 126), -math.log2(DTYPES[dtype].tiny))
-                return np.asarray(self._signs(count) * np.exp2(rng.uniform(-reach, reach, count)))
+                signs, sizes = self._signs(count), np.exp2(rng.uniform(-reach, reach, count))
+                if dtype == "float64":
+                    # exp2's last bit varies with the CPU, and a record holds on any machine.
+                    sizes = sizes.astype(np.float32)
+                return np.asarray(signs * sizes)
             case Palette.ONE_SIGN:
                 sizes = rng.uniform(0.05, self._one(1, 2, 9), count)
                 return np.asarray(sizes * self._one(-1, 1))
             case Palette.TIES:
                 return self._among(rng.integers(-4, 5, 3) / 2, count)
             case Palette.LARGE:
-                spread, centre = self._one((40, 0), (300, 0), (3, 100), (3, -120), (3, 3000))
+                far = ((3, centre) for centre in (100, -120, 3000, 30_000))
+                spread, centre = self._one((40, 0), (300, 0), *far)
                 return np.asarray(rng.standard_normal(count) * spread + centre)
 
     def _integers(self, dtype: str, count: int) -> Array:
@@ -85,9 +117,14 @@ class Filler:
             case Palette.INTEGERS:
                 return within(-8, 8)
             case Palette.NORMAL:
-                return within(-100, 100)
+                # Quantised tensors fill their range, and packed products saturate at its ends.
+                return within(low, high) if bits == 8 else within(-100, 100)
             case Palette.SPECIAL:
-                return self._sprinkled(within(-8, 8), np.array([low, low + 1, high - 1, high, 0]))
+                ends = np.array([low, low + 1, high - 1, high, 0])
+                # As a uint64, −1 is the largest.
+                return self._sprinkled(
+                    within(-8, 8), ends if high == row.largest else np.append(ends, -1)
+                )
             case Palette.EDGES:
                 return self._among(_edge_integers(low, high), count)
             case Palette.WIDE:
@@ -115,12 +152,15 @@ class Filler:
         """Mix special values in: densely, so they meet, or thinly, so a reduction has one."""
         count = ordinary.size
         chosen = self.rng.random(count) < self._one(0.5, 0.25, 1.5 / max(count, 3))
+        if count and not chosen.any():
+            chosen[self.rng.integers(count)] = True
         return np.where(chosen, self._among(special, count), ordinary)
 
 
 @cache
 def _special_floats(dtype: str) -> list[Array]:
-    largest, tiny = DTYPES[dtype].largest, DTYPES[dtype].tiny
+    largest = min(DTYPES[dtype].largest, _FLOAT64_REACH)
+    tiny = max(DTYPES[dtype].tiny, 1 / _FLOAT64_REACH)
     nan, infinite = [np.nan], [np.inf, -np.inf]
     ends = [largest, -largest, largest / 3, tiny, -tiny, tiny / 4, -tiny / 4, 0.0, -0.0]
     kinds = (nan, nan, infinite, infinite, ends, 2 * nan + 2 * infinite + ends)
@@ -132,7 +172,7 @@ def _edge_floats(dtype: str) -> list[Array]:
     halves = np.arange(0, 7, 0.5)
     marks = [0.5, 1, 2, 6, math.pi / 2, math.pi, 127, 128, 255, 256, 257, 2048, 32768, 65535]
     marks += [65536, 2**23 - 0.5, 2**23 + 1, 2**24, 2**31, 2**32]
-    exact = np.array([mark for mark in marks if mark < DTYPES[dtype].largest], dtype=dtype)
+    exact = np.array([mark for mark in marks if mark < DTYPES[dtype].largest], DTYPES[dtype].numpy)
     beside = [np.nextafter(exact, exact.dtype.type(end)) for end in (0, np.inf)]
     every = np.concatenate([halves, exact, *beside]).astype(np.float64)
     return [np.concatenate([sizes, -sizes]) for sizes in (halves, every)]
@@ -155,7 +195,9 @@ def below(limit: int, low: int = 0) -> Values:
 
 
 def between(low: float, high: float) -> Values:
-    return lambda filler, dtype, shape: np.asarray(filler.rng.uniform(low, high, shape), dtype)
+    return lambda filler, dtype, shape: np.asarray(
+        filler.rng.uniform(low, high, shape), DTYPES[dtype].numpy
+    )
 
 
 def mapped(change: Callable[[Array], Any]) -> Values:

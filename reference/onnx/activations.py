@@ -1,7 +1,6 @@
 """Activation functions, each bounded by the formula that the specification gives for it."""
 
 import math
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -17,13 +16,13 @@ from ..op import FLOAT, require
 from ..ops import binary, unary
 from ..ops.normalization import either
 from ..registry import get_op, op
-from .common import FLOATS, NUMBERS, SIGNED, WIDE, require_like, single
+from .common import FLOATS, NUMBERS, SIGNED, WIDE, require_like, single, without
 from .unary import one_tensor
 
 _AT_INFINITY = "a formula that gives NaN at an infinity"
 
 
-@op("onnx.Relu", one_tensor("X"), SIGNED)
+@op("onnx.Relu", one_tensor("X"), SIGNED, model_sized=1)
 def relu(X: Array) -> Bounded:
     result: Bounded = get_op("Relu").reference(X)
     return result
@@ -34,6 +33,7 @@ def relu(X: Array) -> Bounded:
     one_tensor("X", alpha=(0.01, 0.1, 0.2, 0, 1, 3, -0.5)),
     FLOATS,
     bound="one product",
+    model_sized=1,
 )
 def leaky_relu(fp: Arithmetic, X: Array, *, alpha: float = 0.01) -> Bounded:
     result = unary.leaky_relu(fp, X, alpha=alpha)
@@ -47,7 +47,14 @@ def _prelu_calls(draw: Draw) -> Call:
     return Call({"X": draw.tensor(shape), "slope": draw.tensor(slope)})
 
 
-@op("onnx.PRelu", _prelu_calls, WIDE, bound="one product", traits=binary.broadcast_traits)
+@op(
+    "onnx.PRelu",
+    _prelu_calls,
+    WIDE,
+    bound="one product",
+    traits=binary.broadcast_traits,
+    model_sized=1,
+)
 def prelu(fp: Arithmetic, X: Array, slope: Array) -> Bounded:
     binary.require_alike(X, slope)
     require(np.broadcast(X, slope).shape == X.shape, "inputs.slope: must broadcast to X's shape")
@@ -92,12 +99,6 @@ def celu(fp: Arithmetic, X: Array, *, alpha: float = 1.0) -> Bounded:
     return _elu(fp, X, alpha, fp.div(X, alpha))
 
 
-def _saturated(fp: Arithmetic, x: Bounded, high: float) -> Bounded:
-    """`x` clamped to [0, high]. Well beyond a limit, its error is gone."""
-    beyond = (x.value + x.error <= 0) | (x.value - x.error >= high)
-    return replace(fp.clip(x, 0, high), error=np.where(beyond, 0.0, x.error))
-
-
 @op(
     "onnx.HardSigmoid",
     one_tensor("X", alpha=(0.2, 1 / 6, 0.5, -1), beta=(0.5, 0.6, 0, -1)),
@@ -105,7 +106,7 @@ def _saturated(fp: Arithmetic, x: Bounded, high: float) -> Bounded:
     bound="inherited from alpha·x + beta",
 )
 def hard_sigmoid(fp: Arithmetic, X: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Bounded:
-    return _saturated(fp, fp.add(fp.mul(alpha, X), beta), 1)
+    return fp.clip(fp.add(fp.mul(alpha, X), beta), 0, 1)
 
 
 @op(
@@ -113,9 +114,10 @@ def hard_sigmoid(fp: Arithmetic, X: Array, *, alpha: float = 0.2, beta: float = 
     one_tensor("X"),
     FLOATS,
     bound="inherited from x·HardSigmoid(x), or from x·Relu6(x + 3)/6",
+    model_sized=1,
 )
 def hard_swish(fp: Arithmetic, X: Array) -> Bounded:
-    sixth = fp.div(_saturated(fp, fp.add(X, 3.0), 6), 6.0)
+    sixth = fp.div(fp.clip(fp.add(X, 3.0), 0, 6), 6.0)
     result = either(fp.mul(X, hard_sigmoid(fp, X, alpha=1 / 6)), fp.mul(X, sixth))
     return result.leave_open(_AT_INFINITY, np.isneginf(X))
 
@@ -136,6 +138,7 @@ def mish(fp: Arithmetic, X: Array) -> Bounded:
     one_tensor("X", approximate=("none", "tanh")),
     FLOATS,
     bound="inherited from x/2·(1 + erf(x/√2)), or from the formula with tanh",
+    model_sized=1,
 )
 def gelu(fp: Arithmetic, X: Array, *, approximate: Literal["none", "tanh"] = "none") -> Bounded:
     if approximate == "none":
@@ -150,7 +153,7 @@ def gelu(fp: Arithmetic, X: Array, *, approximate: Literal["none", "tanh"] = "no
 @op(
     "onnx.Shrink",
     one_tensor("input", lambd=(0.5, 1.5, 0, 2), bias=(0.0, 1.5, 1, -2)),
-    FLOATS,
+    without(FLOATS, "bfloat16"),
     bound="one rounding",
     differs="Floats only: the specification doesn't say how its float bias meets an integer.",
 )
@@ -168,7 +171,7 @@ def _clip_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(draw.shape()), **limits})
 
 
-@op("onnx.Clip", _clip_calls, NUMBERS)
+@op("onnx.Clip", _clip_calls, NUMBERS, model_sized=1)
 def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Bounded:
     require_like(input, min=min, max=max)
     raised = input if min is None else np.maximum(input, single("min", min))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.case import Case
-from ...core.dtypes import dtype_of
+from ...core.dtypes import DTYPES, dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
@@ -20,7 +20,7 @@ from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged
 from ..registry import op
 from ..signature import Indices
-from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype, stepwise
+from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype, stepwise, without
 
 
 def _pair(draw: Draw, second: Values | None = None) -> dict[str, Tensor]:
@@ -49,9 +49,9 @@ def _exact(name: str, formula: Callable[[Array, Array], Any], dtypes: tuple[str,
     _binary(name, dtypes, lambda fp, a, b: formula(a, b))
 
 
-_binary("Add", NUMBERS, core.add, bound="one rounding")
-_binary("Sub", NUMBERS, core.subtract, bound="one rounding")
-_binary("Mul", NUMBERS, core.multiply, bound="one rounding")
+_binary("Add", NUMBERS, core.add, bound="one rounding", model_sized=4)
+_binary("Sub", NUMBERS, core.subtract, bound="one rounding", model_sized=4)
+_binary("Mul", NUMBERS, core.multiply, bound="one rounding", model_sized=4)
 _exact("Equal", np.equal, EVERY)
 _exact("Greater", np.greater, NUMBERS)
 _exact("GreaterOrEqual", np.greater_equal, NUMBERS)
@@ -81,7 +81,7 @@ def _divide(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     return fp.div(a, b) if dtype_of(a).is_float else core.integer_division(truncated_quotient, a, b)
 
 
-_binary("Div", NUMBERS, _divide, _divisors, bound="the numeric model's division")
+_binary("Div", NUMBERS, _divide, _divisors, bound="the numeric model's division", model_sized=4)
 
 
 def _mod_calls(draw: Draw) -> Call:
@@ -97,10 +97,13 @@ def mod(A: Array, B: Array, *, fmod: Flag = 0) -> Bounded:
     return Bounded.exact(np.fmod(A, B))  # the specification asks for the exact remainder
 
 
+_BASES = without(WIDE, "uint32", "uint64")
+
+
 def _pow_calls(draw: Draw) -> Call:
     left, right = broadcast_shapes(draw)
-    others = WIDE if draw.dtype in FLOATS else ("int64", "int32")
-    dtype = draw.pick(*others) if draw.one_in(4) else draw.dtype
+    others = _BASES if draw.dtype in FLOATS else ("int64", "int32")
+    dtype = draw.pick_dtype(*others) if draw.one_in(4) else draw.dtype
     exponent = Tensor(dtype, right, mostly(between(-4, 6)) if dtype in FLOATS else below(7))
     if draw.one_in(4):  # runtimes have fast paths for the usual constants
         constant = draw.pick(2, 3, *((0.5, -0.5, -1) if dtype in FLOATS else ()))
@@ -115,7 +118,11 @@ def _pow_traits(case: Case) -> Iterator[str]:
 
 
 @op(
-    "onnx.Pow", _pow_calls, WIDE, bound="the numeric model's, for this function", traits=_pow_traits
+    "onnx.Pow",
+    _pow_calls,
+    _BASES,
+    bound="the numeric model's, for this function",
+    traits=_pow_traits,
 )
 def raised(fp: Arithmetic, X: Array, Y: Array) -> Bounded:
     require_dtype("Y", Y, *NUMBERS)
@@ -130,15 +137,18 @@ def raised(fp: Arithmetic, X: Array, Y: Array) -> Bounded:
 
 def _shift_calls(draw: Draw) -> Call:
     left, right = broadcast_shapes(draw)
-    inputs = {"X": draw.tensor(left), "Y": draw.tensor(right, below(8))}
+    inputs = {
+        "X": draw.tensor(left),
+        "Y": draw.tensor(right, below(8 * DTYPES[draw.dtype].numpy.itemsize)),
+    }
     return Call(inputs, {"direction": draw.pick("LEFT", "RIGHT")})
 
 
-@op("onnx.BitShift", _shift_calls, ("uint8",), traits=broadcast_traits)
+@op("onnx.BitShift", _shift_calls, ("uint8", "uint16", "uint32", "uint64"), traits=broadcast_traits)
 def bit_shift(X: Array, Y: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Bounded:
     require_alike(X, Y)
     result = Bounded.exact(X << Y if direction == "LEFT" else X >> Y)
-    return result.leave_open("a shift by the whole width or more", Y >= 8)
+    return result.leave_open("a shift by the whole width or more", 8 * X.itemsize <= Y)
 
 
 def _variadic_calls(draw: Draw) -> Call:
@@ -180,7 +190,7 @@ def _where_calls(draw: Draw) -> Call:
     return Call({"condition": Tensor("bool", condition), "X": draw.tensor(x), "Y": draw.tensor(y)})
 
 
-@op("onnx.Where", _where_calls, EVERY, traits=broadcast_traits)
+@op("onnx.Where", _where_calls, EVERY, traits=broadcast_traits, model_sized=1)
 def where(condition: Indices, X: Array, Y: Array) -> Array:
     require_dtype("condition", condition, "bool")
     require_alike(X, Y)

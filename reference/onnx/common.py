@@ -10,33 +10,50 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...core.dtypes import dtype_name
+from ...core.case import Case
+from ...core.dtypes import DTYPES, dtype_name
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Draw, Tensor
 from ..op import require
 
-FLOATS = ("float32", "float16")
+FLOATS = ("float32", "float16", "float64", "bfloat16")
 BYTES = ("uint8", "int8")
-INTEGERS = ("int64", "int32", *BYTES)
-WIDE = (*FLOATS, "int64", "int32")
-SIGNED = (*WIDE, "int8")
+INTEGERS = ("int64", "int32", *BYTES, "int16", "uint16", "uint32", "uint64")
+WIDE = (*FLOATS, "int64", "int32", "uint32", "uint64")
+SIGNED = (*FLOATS, "int64", "int32", "int8", "int16")
 NUMBERS = (*FLOATS, *INTEGERS)
 EVERY = (*NUMBERS, "bool")
 
 Flag: TypeAlias = Literal[0, 1]
 # The numbers of TensorProto.DataType.
-DataType: TypeAlias = Literal[1, 2, 3, 6, 7, 9, 10]
+DataType: TypeAlias = Literal[1, 2, 3, 6, 7, 9, 10, 4, 5, 11, 12, 13, 16]
 DATA_TYPES = {1: "float32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10: "float16"}
+DATA_TYPES |= {4: "uint16", 5: "int16", 11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16"}
 
 OUTPUTS = "`outputs` is how many of the optional outputs the node lists."
 
 
 def fixed(values: Any, dtype: str = "int64") -> Tensor:
     """An input that is part of a call's structure, such as a list of axes."""
-    array = np.array(values, dtype)
+    array = np.array(values, DTYPES[dtype].numpy)
     return Tensor(dtype, array.shape, array)
+
+
+def draw_data_type(draw: Draw, *among: str) -> int:
+    dtype = draw.pick_dtype(*among or DATA_TYPES.values())
+    return next(number for number, name in DATA_TYPES.items() if name == dtype)
+
+
+def named_data_types(case: Case) -> list[str]:
+    return [
+        DATA_TYPES[n] for name in ("to", "dtype", "output_dtype") if (n := case.attrs.get(name))
+    ]
+
+
+def without(dtypes: tuple[str, ...], *left_out: str) -> tuple[str, ...]:
+    return tuple(dtype for dtype in dtypes if dtype not in left_out)
 
 
 def draw_flag(draw: Draw) -> int:

@@ -9,7 +9,7 @@ from ...core.case import Case
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
+from ..drawing.draw import Call, Draw, Theme
 from ..op import require
 from ..ops.convolution import BOUND
 from ..registry import op
@@ -42,6 +42,9 @@ def _draw_groups(draw: Draw, geometry: Geometry) -> tuple[int, int, int]:
     match draw.pick("dense", "dense", "dense", "depthwise", "depthwise", "grouped"):
         case "depthwise":
             return geometry.channels, 1, draw.pick(1, 1, 2)
+        case "grouped" if draw.theme is Theme.MODEL:
+            groups = draw.pick(2, 4)
+            return groups, -(-geometry.channels // groups), -(-geometry.filters // groups)
         case "grouped":
             return draw.pick(2, 3), geometry.channels, geometry.filters
     return 1, geometry.channels, geometry.filters
@@ -95,6 +98,7 @@ def _require_bias(bias: Array | None, channels: int) -> None:
     bound=BOUND,
     summed=True,
     traits=convolution_traits,
+    model_sized=20,
     shrinks=window_shrinks,
 )
 def conv(
@@ -198,6 +202,7 @@ def _transposed_traits(case: Case) -> Iterator[str]:
     bound=BOUND,
     summed=True,
     traits=_transposed_traits,
+    model_sized=12,
     shrinks=window_shrinks,
 )
 def conv_transpose(

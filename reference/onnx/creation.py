@@ -26,23 +26,26 @@ from .common import (
     NUMBERS,
     DataType,
     counted,
+    draw_data_type,
     fixed,
     listed,
+    named_data_types,
     require_dtype,
     require_like,
     single,
+    without,
 )
 
 
 def _constant_calls(draw: Draw) -> Call:
-    dtype, value = draw.pick(None, *EVERY), None
+    dtype, value = None if draw.one_in(8) else draw.pick_dtype(*EVERY), None
     if dtype:
         number: float = draw.pick(0, 1, 1, 7)
         if DTYPES[dtype].is_float and draw.flag():
             number = draw.pick(0.1, -2.5, -np.inf, np.nan, DTYPES[dtype].lowest)
         elif DTYPES[dtype].is_integer and draw.flag():
             number = draw.pick(DTYPES[dtype].lowest, DTYPES[dtype].largest)
-        value = tensor_to_json(np.array([number], dtype))
+        value = tensor_to_json(np.array([number], DTYPES[dtype].numpy))
     return Call({"input": fixed(draw.shape())}, {"value": value})
 
 
@@ -119,15 +122,20 @@ def range_of(fp: Arithmetic, start: Array, limit: Array, delta: Array) -> Bounde
 
 def _eye_calls(draw: Draw) -> Call:
     rows, columns = draw.sizes(2, limit=4200)
-    attrs = {"dtype": draw.pick(None, None, *DATA_TYPES), "k": draw.pick(0, 0, 1, -1, 2, -3, rows)}
+    attrs = {
+        "dtype": None if draw.one_in(4) else draw_data_type(draw),
+        "k": draw.pick(0, 0, 1, -1, 2, -3, rows),
+    }
     return Call({"input": draw.tensor((rows, columns))}, attrs)
 
 
-@op("onnx.EyeLike", _eye_calls, EVERY, fills=2)
+@op("onnx.EyeLike", _eye_calls, EVERY, fills=2, asked_dtypes=named_data_types)
 def eye_like(input: Array, *, dtype: DataType | None = None, k: int = 0) -> Array:
     require(input.ndim == 2, "inputs.input: must have rank 2")
     rows, columns = input.shape
-    return np.eye(rows, columns, k, input.dtype if dtype is None else DATA_TYPES[dtype])
+    return np.eye(
+        rows, columns, k, input.dtype if dtype is None else DTYPES[DATA_TYPES[dtype]].numpy
+    )
 
 
 def _one_hot_calls(draw: Draw) -> Call:
@@ -144,7 +152,7 @@ def _one_hot_calls(draw: Draw) -> Call:
     return Call(inputs, {"axis": draw.pick(-1, draw.axis(len(shape) + 1))})
 
 
-@op("onnx.OneHot", _one_hot_calls, EVERY, fills=2)
+@op("onnx.OneHot", _one_hot_calls, without(EVERY, "bfloat16"), fills=2)
 def one_hot(indices: Indices, depth: Indices, values: Array, *, axis: int = -1) -> Array:
     require_dtype("indices", indices, *NUMBERS)
     require_dtype("depth", depth, *NUMBERS)

@@ -17,7 +17,7 @@ from ..op import require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
 from ..registry import get_op, op
-from .common import FLOATS, NUMBERS, WIDE, Flag, require_broadcasts, require_like
+from .common import FLOATS, NUMBERS, WIDE, Flag, require_broadcasts, require_like, without
 
 
 def product_shapes(draw: Draw) -> tuple[Shape, Shape]:
@@ -44,7 +44,15 @@ def product_traits(case: Case) -> Iterator[str]:
         yield "vector"
 
 
-@op("onnx.MatMul", _matmul_calls, WIDE, bound=core.BOUND, summed=True, traits=product_traits)
+@op(
+    "onnx.MatMul",
+    _matmul_calls,
+    WIDE,
+    bound=core.BOUND,
+    summed=True,
+    traits=product_traits,
+    model_sized=20,
+)
 def matmul(fp: Arithmetic, A: Array, B: Array) -> Bounded:
     require(A.ndim and B.ndim, "inputs: must not be scalars")
     core.require_product(A, B)
@@ -74,6 +82,7 @@ def _gemm_calls(draw: Draw) -> Call:
     bound=core.BOUND,
     summed=True,
     differs="For integers alpha and beta are 1: the specification doesn't say how to round.",
+    model_sized=16,
 )
 def gemm(
     fp: Arithmetic,
@@ -117,6 +126,8 @@ def _einsum_calls(draw: Draw) -> Call:
     call = get_op("Einsum").strategy(draw)
     operands, _, result = call.attrs["equation"].replace(" ", "").partition("->")
     terms, shapes = operands.split(","), [x.shape for x in call.inputs.values()]
+    if draw.theme is Theme.MODEL:
+        return call
     form = draw.pick("plain", "plain", "plain", "diagonal", "third", "ellipsis", "implicit")
     if form == "diagonal" and 0 < len(terms[0]) < 5 and shapes[0][0] < 9:
         terms[0], shapes[0] = terms[0] + terms[0][0], (*shapes[0], shapes[0][0])
@@ -186,12 +197,13 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
 @op(
     "onnx.Einsum",
     _einsum_calls,
-    NUMBERS,
+    without(NUMBERS, "bfloat16"),
     bound=core.BOUND,
     summed=True,
     fills=2,
     traits=_einsum_traits,
     shrinks=_einsum_shrinks,
+    model_sized=6,
 )
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result, full = _explicit(equation, tensors)

@@ -1,6 +1,7 @@
 """Normalising by given statistics, or by those of a layer, group, instance or neighbourhood."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -61,6 +62,7 @@ def _batch_norm_calls(draw: Draw) -> Call:
     FLOATS,
     bound="inherited from (x − mean)·scale/√(variance + ε) + B, folded or not",
     differs="Inference only.",
+    model_sized=6,
 )
 def batch_norm(
     fp: Arithmetic,
@@ -92,24 +94,41 @@ def _mean(fp: Arithmetic, terms: Bounded) -> Bounded:
     return Bounded(total.value / count, fp.dtype, error).unjudged(np.isinf(total.error))
 
 
+def _stashing(fp: Arithmetic) -> Arithmetic:
+    """Return the arithmetic of the statistics. `stash_type` makes it float32, for float64 too."""
+    return in_dtype(fp, "float32")
+
+
+def _largest_to_square(fp: Arithmetic) -> float:
+    return math.sqrt(fp.largest)
+
+
 def _standardised(fp: Arithmetic, rows: Array, epsilon: float) -> tuple[Bounded, Bounded, Bounded]:
     """Each row less its mean and over its deviation; the mean; and the inverse deviation.
 
     The specification's text takes the variance of the differences. Its function bodies take
-    E[x²] − E[x]², which cancels, so both are right.
+    E[x²] − E[x]², which cancels. That is right too, until it has lost half of the variance.
     """
     require(rows.shape[-1], "inputs: there must be something to normalise over")
     require(epsilon >= 0, "attrs.epsilon: must not be negative")
-    x = fp.of(rows.astype(fp.dtype))
+    x = fp.of(rows.astype(np.float64))
     mean = _mean(fp, x)
     centred = fp.sub(x, mean)
+    variance = _mean(fp, fp.mul(centred, centred))
     one_pass = fp.sub(_mean(fp, fp.mul(x, x)), fp.mul(mean, mean))
-    inverse = inverse_root(
-        fp, fp.add(either(_mean(fp, fp.mul(centred, centred)), one_pass), epsilon)
+    in_range = np.isfinite(one_pass.error) & (
+        np.abs(x.value).max(-1, keepdims=True) < _largest_to_square(fp)
     )
+    lost = np.where(in_range, np.minimum(one_pass.error, (variance.value + epsilon) / 2), np.inf)
+    total = fp.add(either(variance, replace(one_pass, error=lost)), epsilon)
+    inverse = inverse_root(fp, total)
     # Folded into x·a + b, the two products are rounded before they cancel.
     folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) * inverse.value
     result = fp.mul(centred, inverse).widened(np.nan_to_num(folding))
+    if epsilon >= fp.tiny:
+        # In two passes the variance is never negative, so the result is at least a number.
+        most = (np.abs(centred.value) + centred.error + folding) * 2 / math.sqrt(epsilon)
+        result = replace(result, error=np.where(in_range, np.fmin(result.error, most), np.inf))
     infinite = np.isinf(rows).any(-1, keepdims=True)
     first, second, third = (
         part.leave_open("the statistics of an infinity", infinite)
@@ -122,7 +141,7 @@ def _affine(fp: Arithmetic, normal: Bounded, scale: Array, bias: Array | None) -
     scaled = fp.mul(narrowed(fp, normal), scale)
     result = scaled if bias is None else fp.add(scaled, bias)
     # Folded, the scale meets the inverse deviation first, and the bias is rounded once more.
-    extreme = (np.abs(scale) > math.sqrt(fp.largest) * 2**8) | np.isinf(scale)
+    extreme = (np.abs(scale) > _largest_to_square(fp) * 2**8) | np.isinf(scale)
     extra = 0.0 if bias is None else fp.u * np.nan_to_num(np.abs(bias, dtype=np.float64), posinf=0)
     return result.widened(extra).unjudged(extreme)
 
@@ -155,6 +174,7 @@ def _rows(x: Array, axis: int) -> Array:
     bound=_STANDARDISED,
     differs=OUTPUTS,
     traits=outer_axis,
+    model_sized=12,
 )
 def layer_norm(
     fp: Arithmetic,
@@ -170,7 +190,7 @@ def layer_norm(
     require_like(X, Scale=Scale, B=B)
     require_broadcasts("Scale", Scale, X.shape)
     require_broadcasts("B", B, X.shape)
-    normal, *statistics = _standardised(in_dtype(fp, "float32"), _rows(X, axis), epsilon)
+    normal, *statistics = _standardised(_stashing(fp), _rows(X, axis), epsilon)
     reduced = (*X.shape[:axis], *[1] * len(X.shape[axis:]))
     result = _affine(fp, normal.moved(lambda y: y.reshape(X.shape)), Scale, B)
     return [result, *(part.moved(lambda y: y.reshape(reduced)) for part in statistics)][:outputs]
@@ -187,6 +207,7 @@ def _rms_calls(draw: Draw) -> Call:
     FLOATS,
     bound="inherited from x/√(mean x² + ε)",
     traits=outer_axis,
+    model_sized=12,
 )
 def rms_norm(
     fp: Arithmetic,
@@ -199,7 +220,7 @@ def rms_norm(
 ) -> Bounded:
     require_like(X, scale=scale)
     require_broadcasts("scale", scale, X.shape)
-    wide, rows = in_dtype(fp, "float32"), _rows(X, axis).astype(np.float32)
+    wide, rows = _stashing(fp), _rows(X, axis).astype(np.float64)
     require(rows.shape[-1] and epsilon >= 0, "inputs.X: needs elements, and epsilon at least 0")
     inverse = inverse_root(wide, wide.add(_mean(wide, wide.mul(rows, rows)), epsilon))
     return _affine(fp, wide.mul(rows, inverse).moved(lambda y: y.reshape(X.shape)), scale, None)
@@ -216,7 +237,7 @@ def _instance_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*_EPSILONS)})
 
 
-@op("onnx.InstanceNormalization", _instance_calls, FLOATS, bound=_STANDARDISED)
+@op("onnx.InstanceNormalization", _instance_calls, FLOATS, bound=_STANDARDISED, model_sized=8)
 def instance_norm(
     fp: Arithmetic, input: Array, scale: Array, B: Array, *, epsilon: float = 1e-5
 ) -> Bounded:
@@ -229,13 +250,15 @@ def instance_norm(
 
 def _group_calls(draw: Draw) -> Call:
     batch, channels, *rest = _draw_image(draw, 3)
+    if draw.theme is Theme.MODEL:
+        channels = -(-channels // 2)
     groups, each = draw.pick((channels, 1), (1, channels), (channels, 2), (2, channels), (3, 4))
     vectors = dict.fromkeys(("scale", "bias"), draw.tensor((groups * each,)))
     attrs = {"num_groups": groups, "epsilon": draw.pick(*_EPSILONS)}
     return Call({"X": draw.tensor((batch, groups * each, *rest)), **vectors}, attrs)
 
 
-@op("onnx.GroupNormalization", _group_calls, FLOATS, bound=_STANDARDISED)
+@op("onnx.GroupNormalization", _group_calls, FLOATS, bound=_STANDARDISED, model_sized=8)
 def group_norm(
     fp: Arithmetic,
     X: Array,
@@ -252,7 +275,7 @@ def group_norm(
     )
     require_like(X, scale=scale, bias=bias)
     gain, shift = _per_channel(X, scale=scale, bias=bias)
-    return _affine(fp, _by_groups(in_dtype(fp, "float32"), X, num_groups, epsilon), gain, shift)
+    return _affine(fp, _by_groups(_stashing(fp), X, num_groups, epsilon), gain, shift)
 
 
 def _lp_calls(draw: Draw) -> Call:
@@ -260,7 +283,14 @@ def _lp_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(shape)}, {"axis": axis, "p": draw.pick(2, 2, 1)})
 
 
-@op("onnx.LpNormalization", _lp_calls, FLOATS, bound="inherited from x/‖x‖", traits=outer_axis)
+@op(
+    "onnx.LpNormalization",
+    _lp_calls,
+    FLOATS,
+    bound="inherited from x/‖x‖",
+    traits=outer_axis,
+    model_sized=4,
+)
 def lp_norm(fp: Arithmetic, input: Array, *, axis: Axis = -1, p: Literal[1, 2] = 2) -> Bounded:
     norm = (l1_norm if p == 1 else l2_norm)(fp, input, (axis_of(axis, input.ndim),), True)
     return choose(norm.value == 0, fp.of(input), fp.div(input, norm))
@@ -283,6 +313,7 @@ def _response_calls(draw: Draw) -> Call:
     FLOATS,
     bound="inherited from x·(bias + alpha/size·Σx²)^−beta",
     traits=lambda case: [] if case.attrs["size"] % 2 else ["even-size"],
+    model_sized=4,
 )
 def local_response(
     fp: Arithmetic,

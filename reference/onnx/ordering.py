@@ -16,7 +16,7 @@ from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
 from ..registry import op
 from ..signature import Axis, Indices
-from .common import EVERY, NUMBERS, Flag, axis_of, draw_flag, fixed, listed
+from .common import EVERY, NUMBERS, Flag, axis_of, draw_flag, fixed, listed, without
 from .reduction import outer_axis
 from .unary import one_tensor
 
@@ -28,7 +28,7 @@ def _arg_calls(draw: Draw) -> Call:
 
 
 def _position(name: str, pick: Callable[..., Any]) -> None:
-    @op(f"onnx.{name}", _arg_calls, NUMBERS, traits=outer_axis)
+    @op(f"onnx.{name}", _arg_calls, NUMBERS, traits=outer_axis, model_sized=4)
     def reference(
         data: Array, *, axis: Axis = 0, keepdims: Flag = 1, select_last_index: Flag = 0
     ) -> Bounded:
@@ -56,7 +56,7 @@ def _top_k_calls(draw: Draw) -> Call:
 @op(
     "onnx.TopK",
     _top_k_calls,
-    NUMBERS,
+    without(NUMBERS, "bfloat16"),
     bound="exact, the lower index first; unsorted, in any order",
     traits=outer_axis,
 )

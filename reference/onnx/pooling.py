@@ -11,7 +11,7 @@ from ...core.case import Case
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
+from ..drawing.draw import Call, Draw, Theme
 from ..op import require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
@@ -49,9 +49,6 @@ def _pool_windows(x: Array, attrs: Mapping[str, Any]) -> Windows:
     windows = windows_of(x.shape, attrs["kernel_shape"], attrs)
     exact = all((axis.size - axis.span) % axis.stride == 0 for axis in windows)
     require(settled or exact, "attrs.ceil_mode: is ambiguous with auto_pad VALID")
-    taps = attrs["kernel_shape"] * 2
-    narrow = all(pad < n for pad, n in zip(attrs["pads"] or (), taps, strict=False))
-    require(narrow, "attrs.pads: must be narrower than the window")
     return windows
 
 
@@ -63,7 +60,10 @@ def _finished(result: Bounded, windows: Windows, auto_pad: str) -> Bounded:
 
 
 def _pool_traits(case: Case) -> Iterator[str]:
-    return window_traits(_pool_windows(case.inputs["X"], case.attrs))
+    windows = _pool_windows(case.inputs["X"], case.attrs)
+    yield from window_traits(windows)
+    if any(max(axis.before, axis.after) >= axis.taps for axis in windows):
+        yield "wide-pads"
 
 
 def _argmax(x: Array, winners: Array, windows: Windows, column_major: bool) -> Bounded:
@@ -91,6 +91,7 @@ def _argmax(x: Array, winners: Array, windows: Windows, column_major: bool) -> B
     differs=OUTPUTS,
     traits=_pool_traits,
     shrinks=window_shrinks,
+    model_sized=12,
 )
 def max_pool(
     X: Array,
@@ -124,6 +125,7 @@ def max_pool(
     summed=True,
     traits=_pool_traits,
     shrinks=window_shrinks,
+    model_sized=12,
 )
 def mean_pool(
     fp: Arithmetic,
@@ -149,7 +151,9 @@ def mean_pool(
 
 
 def _global_calls(draw: Draw) -> Call:
-    return Call({"X": draw.tensor(draw.shape(3, 5, empty=False))})
+    batch, *rest = draw.shape(3, 5, empty=False)
+    empty = draw.theme is Theme.EMPTY and draw.flag()
+    return Call({"X": draw.tensor((0 if empty else batch, *rest))})
 
 
 def _spatial_axes(x: Array) -> tuple[int, ...]:
@@ -157,12 +161,14 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@op("onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True)
+@op(
+    "onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True, model_sized=8
+)
 def global_average_pool(fp: Arithmetic, X: Array) -> Bounded:
     return averaged(fp, X, _spatial_axes(X), True)
 
 
-@op("onnx.GlobalMaxPool", _global_calls, FLOATS)
+@op("onnx.GlobalMaxPool", _global_calls, FLOATS, model_sized=6)
 def global_max_pool(X: Array) -> Bounded:
     maxima = X.max(_spatial_axes(X), keepdims=True)
     return open_maxima(Bounded.exact(maxima), maxima, ())

@@ -16,10 +16,23 @@ from ..op import FLOAT, require
 from ..ops.shaping import with_size
 from ..registry import op
 from ..signature import Axis, Indices
-from .common import BYTES, DATA_TYPES, FLOATS, axis_of, in_dtype, require_dtype, require_like
+from .common import (
+    BYTES,
+    DATA_TYPES,
+    FLOATS,
+    axis_of,
+    draw_data_type,
+    in_dtype,
+    named_data_types,
+    require_dtype,
+    require_like,
+    without,
+)
 from .unary import one_tensor
 
 ROUNDING_BOUND = "exact; where the quotient's error spans a half, either neighbour"
+_SCALES = without(FLOATS, "float64")
+_LEVELS = (*BYTES, "uint16", "int16")
 
 
 def scales(typical: float = 1.0) -> Values:
@@ -34,7 +47,7 @@ def scales(typical: float = 1.0) -> Values:
 
 
 def require_scale(name: str, scale: Array) -> None:
-    require_dtype(name, scale, *FLOATS)
+    require_dtype(name, scale, *_SCALES)
     usual = (scale > 0) & np.isfinite(scale)
     require(usual.all(), f"inputs.{name}: must be positive and finite")
 
@@ -107,12 +120,21 @@ def _quantize_calls(draw: Draw) -> Call:
     shape, each, attrs = _draw_granularity(draw)
     inputs = {"x": draw.tensor(shape), "y_scale": draw.tensor(each, scales())}
     if draw.one_in(3):
-        return Call(inputs, attrs | {"output_dtype": draw.pick(0, 2, 3)})
-    return Call(inputs | {"y_zero_point": Tensor(draw.pick(*BYTES), each)}, attrs)
+        return Call(
+            inputs,
+            attrs | {"output_dtype": 0 if draw.one_in(4) else draw_data_type(draw, *_LEVELS)},
+        )
+    return Call(inputs | {"y_zero_point": Tensor(draw.pick_dtype(*BYTES, *_LEVELS), each)}, attrs)
 
 
 @op(
-    "onnx.QuantizeLinear", _quantize_calls, FLOATS, bound=ROUNDING_BOUND, traits=_granularity_traits
+    "onnx.QuantizeLinear",
+    _quantize_calls,
+    _SCALES,
+    bound=ROUNDING_BOUND,
+    asked_dtypes=named_data_types,
+    traits=_granularity_traits,
+    model_sized=6,
 )
 def quantize(
     fp: Arithmetic,
@@ -122,7 +144,7 @@ def quantize(
     *,
     axis: Axis = 1,
     block_size: int = 0,
-    output_dtype: Literal[0, 2, 3] = 0,
+    output_dtype: Literal[0, 2, 3, 4, 5] = 0,
     precision: Literal[0] = 0,
     saturate: int = 1,
 ) -> Bounded:
@@ -130,7 +152,7 @@ def quantize(
     require_scale("y_scale", y_scale)
     dtype = DATA_TYPES.get(output_dtype, "uint8")
     if y_zero_point is not None:
-        require_dtype("y_zero_point", y_zero_point, *((dtype,) if output_dtype else BYTES))
+        require_dtype("y_zero_point", y_zero_point, *((dtype,) if output_dtype else _LEVELS))
         dtype = dtype_name(y_zero_point)
     scale, zero = _spread(x, y_scale, y_zero_point, axis, block_size)
     quotient = fp.div(x, scale)
@@ -142,20 +164,22 @@ def quantize(
 
 def _dequantize_calls(draw: Draw) -> Call:
     shape, each, attrs = _draw_granularity(draw)
-    dtype = draw.pick("float32", *FLOATS)
+    dtype = draw.pick_dtype("float32", *_SCALES)
     inputs = {"x": draw.tensor(shape), "x_scale": Tensor(dtype, each, scales())}
-    if draw.dtype in BYTES and not draw.one_in(4):
+    if draw.dtype in _LEVELS and not draw.one_in(4):
         inputs["x_zero_point"] = draw.tensor(each)
-    stated = 1 if dtype == "float32" else 10
+    stated = {"float32": 1, "float16": 10, "bfloat16": 16}[dtype]
     return Call(inputs, attrs | {"output_dtype": draw.pick(0, 0, stated)})
 
 
 @op(
     "onnx.DequantizeLinear",
     _dequantize_calls,
-    (*BYTES, "int32"),
-    bound="one product, and the rounding of an int32",
+    (*BYTES, "int32", "uint16", "int16"),
+    bound="one product, folded with the zero point or not, and the rounding of an int32",
+    asked_dtypes=named_data_types,
     traits=_granularity_traits,
+    model_sized=6,
 )
 def dequantize(
     fp: Arithmetic,
@@ -165,14 +189,17 @@ def dequantize(
     *,
     axis: Axis = 1,
     block_size: int = 0,
-    output_dtype: Literal[0, 1, 10] = 0,
+    output_dtype: Literal[0, 1, 10, 16] = 0,
 ) -> Bounded:
     require_like(x, x_zero_point=x_zero_point)
-    require_dtype("x_scale", x_scale, *FLOATS)
+    require_dtype("x_scale", x_scale, *_SCALES)
     scale, zero = _spread(x, x_scale, x_zero_point, axis, block_size)
     require(x.dtype != np.int32 or not zero.any(), "inputs.x_zero_point: must be 0 for int32")
     fp = in_dtype(fp, DATA_TYPES.get(output_dtype, dtype_name(x_scale)))
-    return fp.mul(fp.of(x - zero), scale)
+    # With a constant zero point, a runtime may fold it into x·scale − zero·scale.
+    terms = np.where(zero != 0, (np.abs(x.astype(np.float64)) + np.abs(zero)) * np.abs(scale), 0)
+    folding = fp.gamma(1) * np.where(np.isfinite(terms), terms, 0)
+    return fp.mul(fp.of(x - zero), scale).widened(folding)
 
 
 @op(
@@ -180,6 +207,7 @@ def dequantize(
     one_tensor("x", finite),
     FLOAT,
     bound="the scale inherits from (max − min)/255; the rest is exact for some scale within that",
+    model_sized=4,
 )
 def dynamic_quantize(fp: Arithmetic, x: Array) -> list[Bounded]:
     require(np.isfinite(x).all(), "inputs.x: must be finite")

@@ -123,6 +123,7 @@ _CONVOLUTION: dict[str, Any] = {
     "onnx.MatMulInteger",
     lambda draw: Call(_integer_inputs(draw, "AB", _matrix_operands(draw))),
     BYTES,
+    model_sized=12,
     **_PRODUCT,
 )
 def matmul_integer(
@@ -136,7 +137,14 @@ def _linear_matmul_calls(draw: Draw) -> Call:
     return Call(_linear_inputs(draw, "ab", operands, operands[0].shape[-1]))
 
 
-@op("onnx.QLinearMatMul", _linear_matmul_calls, BYTES, bound=ROUNDING_BOUND, **_PRODUCT)
+@op(
+    "onnx.QLinearMatMul",
+    _linear_matmul_calls,
+    BYTES,
+    bound=ROUNDING_BOUND,
+    model_sized=12,
+    **_PRODUCT,
+)
 def linear_matmul(
     fp: Arithmetic,
     a: Array,
@@ -174,7 +182,7 @@ def _conv_integer_calls(draw: Draw) -> Call:
     )
 
 
-@op("onnx.ConvInteger", _conv_integer_calls, BYTES, **_CONVOLUTION)
+@op("onnx.ConvInteger", _conv_integer_calls, BYTES, model_sized=12, **_CONVOLUTION)
 def conv_integer(
     x: Array,
     w: Array,
@@ -200,7 +208,14 @@ def _linear_conv_calls(draw: Draw) -> Call:
     return Call(inputs | bias, attrs)
 
 
-@op("onnx.QLinearConv", _linear_conv_calls, BYTES, bound=ROUNDING_BOUND, **_CONVOLUTION)
+@op(
+    "onnx.QLinearConv",
+    _linear_conv_calls,
+    BYTES,
+    bound=ROUNDING_BOUND,
+    model_sized=16,
+    **_CONVOLUTION,
+)
 def linear_conv(
     fp: Arithmetic,
     x: Array,

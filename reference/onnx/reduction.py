@@ -12,7 +12,7 @@ from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
-from ..bounds.functions import function
+from ..bounds.functions import function, root
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Values
 from ..ops import reduction as core
@@ -36,6 +36,7 @@ from .common import (
     listed,
     require_dtype,
     single,
+    without,
 )
 from .shrinks import without_unit_axes
 
@@ -75,6 +76,7 @@ def _reduction(
             dtypes,
             traits=_reduction_traits,
             shrinks=without_unit_axes(),
+            model_sized=10 if name in ("Sum", "Mean", "Max") else 4,
             **details,
         )
         def reference(
@@ -122,7 +124,7 @@ def l1_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Boun
 
 @_reduction("L2", FLOATS, bound="inherited from √Σx²", differs=_FLOATS_ONLY)
 def l2_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
-    return function(fp, "sqrt", sum_of_squares(fp, x, axes, keep))
+    return root(fp, "sqrt", sum_of_squares(fp, x, axes, keep))
 
 
 @_reduction("Mean", WIDE, bound="a sum of n quotients; for integers, either neighbour", summed=True)
@@ -148,8 +150,9 @@ def _extreme(pick: Callable[..., Any]) -> Reducer:
     return lambda fp, x, axes, keep: replace(core.extreme(pick, x, axes, keep), open=())
 
 
-_reduction("Max", EVERY)(_extreme(np.max))
-_reduction("Min", EVERY)(_extreme(np.min))
+_ORDERED = without(EVERY, "int16", "uint16")
+_reduction("Max", _ORDERED)(_extreme(np.max))
+_reduction("Min", _ORDERED)(_extreme(np.min))
 
 
 @_reduction("LogSum", FLOATS, POSITIVE, bound="inherited from log Σx", differs=_FLOATS_ONLY)
@@ -198,6 +201,7 @@ def _cumsum_calls(draw: Draw) -> Call:
     bound="a sum of k terms at place k",
     summed=True,
     shrinks=without_unit_axes(),
+    model_sized=4,
 )
 def cumsum(
     fp: Arithmetic, x: Array, axis: Indices, *, exclusive: Flag = 0, reverse: Flag = 0
@@ -224,6 +228,7 @@ def outer_axis(case: Case) -> Iterator[str]:
     FLOATS,
     bound="inherited from exp(x − max) / Σ exp(x − max)",
     traits=outer_axis,
+    model_sized=12,
 )
 def softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     return core.softmax_along(fp, input, axis_of(axis, input.ndim))
@@ -235,6 +240,7 @@ def softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     FLOATS,
     bound="inherited from x − max − log Σ exp(x − max)",
     traits=outer_axis,
+    model_sized=8,
 )
 def log_softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     shifted, logarithm, top = _shifted_log_sum(fp, input, axis_of(axis, input.ndim))

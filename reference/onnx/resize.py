@@ -128,6 +128,7 @@ def _coordinates(
     fills=2,
     traits=resize_traits,
     shrinks=resize_shrinks,
+    model_sized=12,
 )
 def resize(
     fp: Arithmetic,

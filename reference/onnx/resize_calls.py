@@ -41,6 +41,8 @@ def _draw_attrs(draw: Draw) -> dict[str, Any]:
 def resize_calls(draw: Draw) -> Call:
     rank = {Theme.LOW_RANK: draw.pick(1, 2, 3), Theme.HIGH_RANK: 5}.get(draw.theme, 4)
     shape, attrs = draw.sizes(rank, limit=1100, empty=False), _draw_attrs(draw)
+    if draw.theme is Theme.MODEL:
+        shape = (1, draw.pick(3, 16, 32, 33), *[draw.pick(14, 15, 20, 28)] * 2)
     spatial = list(range(2 if rank > 2 else 0, rank))
     resized = [1, 2] if rank == 4 and draw.one_in(6) else spatial  # channels last, at times
     axes = list(range(rank))

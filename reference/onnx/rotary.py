@@ -10,7 +10,7 @@ from ..drawing.values import below, between, mostly
 from ..op import require
 from ..registry import op
 from ..signature import Indices
-from .common import FLOATS, Flag, draw_flag, require_dtype, require_like
+from .common import FLOATS, Flag, draw_flag, require_dtype, require_like, without
 
 
 def _rotary_calls(draw: Draw) -> Call:
@@ -31,7 +31,12 @@ def _rotary_calls(draw: Draw) -> Call:
     return Call(inputs, attrs)
 
 
-@op("onnx.RotaryEmbedding", _rotary_calls, FLOATS, bound="inherited from x·cos ± its partner·sin")
+@op(
+    "onnx.RotaryEmbedding",
+    _rotary_calls,
+    without(FLOATS, "float64"),
+    bound="inherited from x·cos ± its partner·sin",
+)
 def rotary_embedding(
     fp: Arithmetic,
     X: Array,

@@ -123,7 +123,7 @@ def _transpose_shrinks(case: Case) -> Iterator[Case]:
         yield case.with_inputs({"data": data.squeeze(gone)}).with_attrs({"perm": rest or None})
 
 
-@op("onnx.Transpose", _transpose_calls, EVERY, fills=2, shrinks=_transpose_shrinks)
+@op("onnx.Transpose", _transpose_calls, EVERY, fills=2, shrinks=_transpose_shrinks, model_sized=12)
 def transpose(data: Array, *, perm: list[int] | None = None) -> Array:
     valid = perm is None or (perm and sorted(perm) == list(range(data.ndim)))
     require(valid, "attrs.perm: must name each axis once")

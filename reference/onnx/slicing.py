@@ -28,6 +28,7 @@ from .common import (
     require_like,
     single,
     some_axes,
+    without,
 )
 from .shrinks import without_unit_axes
 
@@ -219,7 +220,7 @@ def _compress_calls(draw: Draw) -> Call:
     )
 
 
-@op("onnx.Compress", _compress_calls, EVERY)
+@op("onnx.Compress", _compress_calls, without(EVERY, "bfloat16"))
 def compress(input: Array, condition: Indices, *, axis: Axis | None = None) -> Array:
     require_dtype("condition", condition, "bool")
     require(input.ndim and condition.ndim == 1, "inputs: needs a tensor and a vector")

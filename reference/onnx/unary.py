@@ -1,5 +1,6 @@
 """Ops of one tensor, element by element, and casts."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -26,7 +27,9 @@ from .common import (
     SIGNED,
     DataType,
     Flag,
+    draw_data_type,
     fixed,
+    named_data_types,
     require_dtype,
     single,
 )
@@ -48,7 +51,7 @@ def _unary(
     formula: Callable[[Arithmetic, Array], Any],
     dtypes: tuple[str, ...] = FLOATS,
     values: Values | None = None,
-    **details: str,
+    **details: Any,
 ) -> None:
     """The specification calls the operand of some ops `X`, and of others `input`."""
 
@@ -66,7 +69,15 @@ def _elementary(name: str, operand: str = "input", values: Values | None = None)
     def formula(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
-    _unary(name, operand, formula, FLOATS, values, bound="the numeric model's, for this function")
+    _unary(
+        name,
+        operand,
+        formula,
+        FLOATS,
+        values,
+        bound="the numeric model's, for this function",
+        model_sized=1,
+    )
 
 
 for _name in ("Exp", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Erf"):
@@ -101,22 +112,37 @@ def _converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
     if dtype_of(x).is_integer and DTYPES[dtype].is_integer:
         return Bounded.exact(x.astype(dtype))  # the specification discards the high bits
     result = core.converted(fp, x, dtype)
-    if dtype != "float16":
+    if not DTYPES[dtype].is_float or dtype == "float64":
         return result
+    beyond = 2.0 ** math.ceil(math.log2(DTYPES[dtype].largest))
     # Out of range is infinity, which a bound around the true value wouldn't ask for.
-    return choose(np.abs(result.value) >= 2.0**16, Bounded.exact(x.astype(dtype)), result)
+    return choose(
+        np.abs(result.value) >= beyond, Bounded.exact(x.astype(DTYPES[dtype].numpy)), result
+    )
 
 
 _CAST_BOUND = "exact, but for one rounding to a float"
 
 
-@op("onnx.Cast", one_tensor("input", to=tuple(DATA_TYPES)), EVERY, bound=_CAST_BOUND, fills=3)
+def _cast_calls(draw: Draw) -> Call:
+    return Call({"input": draw.tensor(draw.shape())}, {"to": draw_data_type(draw)})
+
+
+@op(
+    "onnx.Cast",
+    _cast_calls,
+    EVERY,
+    asked_dtypes=named_data_types,
+    bound=_CAST_BOUND,
+    fills=3,
+    model_sized=1,
+)
 def cast(fp: Arithmetic, input: Array, *, to: DataType, saturate: int = 1) -> Bounded:
     return _converted(fp, input, DATA_TYPES[to])
 
 
 def _cast_like_calls(draw: Draw) -> Call:
-    target = Tensor(draw.pick(*EVERY), draw.pick((), (1,), (2,)))
+    target = Tensor(draw.pick_dtype(*EVERY), draw.pick((), (1,), (2,)))
     return Call({"input": draw.tensor(draw.shape()), "target_type": target})
 
 

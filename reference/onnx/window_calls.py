@@ -12,6 +12,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Draw, Theme
 from ..op import require
+from ..shared.layers import draw_layer
 from ..shared.windows import Padding, Windows, reads_padding, window
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -92,7 +93,18 @@ class Geometry:
     attrs: dict[str, Any]
 
 
+def _model_geometry(draw: Draw, pooling: bool) -> Geometry:
+    layer = draw_layer(draw, pooling=pooling)
+    pad = (layer.taps - 1) * layer.dilation // 2 if layer.padded else 0
+    attrs = {"auto_pad": "NOTSET", "pads": [pad] * 4, "strides": [layer.stride] * 2}
+    attrs["dilations"] = [layer.dilation] * 2
+    sizes, taps = (layer.height, layer.width), (layer.taps, layer.taps)
+    return Geometry(layer.batch, layer.channels, layer.filters, sizes, taps, attrs)
+
+
 def draw_geometry(draw: Draw, *, pooling: bool = False) -> Geometry:
+    if draw.theme is Theme.MODEL:
+        return _model_geometry(draw, pooling)
     rank = {Theme.LOW_RANK: 1, Theme.HIGH_RANK: 3}.get(draw.theme) or draw.pick(2, 2, 2, 2, 1)
     channels, filters, *outputs = draw.sizes(2 + rank, limit=1100, empty=False)
     batch = 0 if draw.theme is Theme.EMPTY and draw.one_in(3) else draw.pick(1, 1, 2)
@@ -113,6 +125,9 @@ def draw_geometry(draw: Draw, *, pooling: bool = False) -> Geometry:
         pads = [n // 2 for n in taps] * 2
         if draw.flag():
             pads = [draw.integer(0, n - 1 if pooling else min(n, 3)) for n in taps * 2]
+        if draw.one_in(4):  # some window holds only padding
+            place = draw.integer(0, 2 * rank - 1)
+            pads[place] = taps[place % rank] + draw.pick(0, 0, 1)
     sizes = []
     for axis, (count, span) in enumerate(zip(outputs, spans, strict=True)):
         stride = strides[axis] if strides else 1

@@ -67,7 +67,8 @@ def _binary(
             require_alike(a, b)
             return formula(fp, a, b)
 
-        op(name, strategy or two_tensors(), dtypes, traits=broadcast_traits, **details)(reference)
+        calls, sized = strategy or two_tensors(), 0 if strategy else 2
+        op(name, calls, dtypes, traits=broadcast_traits, model_sized=sized, **details)(reference)
         return formula
 
     return declare

@@ -9,7 +9,7 @@ from ...core.case import Case
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
+from ..drawing.draw import Call, Draw, Theme
 from ..op import require
 from ..registry import op
 from ..shared.window_bounds import convolution
@@ -72,6 +72,7 @@ def filter_shape(geometry: Geometry) -> Shape:
 def depthwise_shape(draw: Draw, geometry: Geometry) -> Shape:
     """Kernels have their fast paths for a multiplier of 1."""
     multiplier = 1 if draw.flag() else min(geometry.filters, max(600 // geometry.channels, 2), 9)
+    multiplier = min(multiplier, 2) if draw.theme is Theme.MODEL else multiplier
     return (*filter_shape(geometry)[:-1], multiplier)
 
 
@@ -145,7 +146,13 @@ def _convolved(
     return open_if_cropped(sums, windows, attrs["pad"])
 
 
-@op("Conv2D", lambda draw: _conv2d_call(draw, depthwise=False), differs=OWN_PADDING, **_DETAILS)
+@op(
+    "Conv2D",
+    lambda draw: _conv2d_call(draw, depthwise=False),
+    differs=OWN_PADDING,
+    model_sized=16,
+    **_DETAILS,
+)
 def conv2d(
     fp: Arithmetic,
     x: Array,
@@ -166,6 +173,7 @@ def conv2d(
     "FusedConv2D",
     lambda draw: _conv2d_call(draw, depthwise=False, fuse=True),
     differs=OWN_PADDING,
+    model_sized=10,
     **_DETAILS,
 )
 def fused_conv2d(
@@ -199,6 +207,7 @@ def fused_conv2d(
     "DepthwiseConv2dNative",
     lambda draw: _conv2d_call(draw, depthwise=True),
     differs=OWN_PADDING,
+    model_sized=10,
     **_DETAILS,
 )
 def depthwise_conv2d(
@@ -220,6 +229,7 @@ def depthwise_conv2d(
     "FusedDepthwiseConv2D",
     lambda draw: _conv2d_call(draw, depthwise=True, fuse=True),
     differs=OWN_PADDING,
+    model_sized=6,
     **_DETAILS,
 )
 def fused_depthwise_conv2d(

@@ -117,7 +117,7 @@ _DETAILS: dict[str, Any] = {
 }
 
 
-@op("Conv2DBackpropInput", _calls("2d", "input"), differs=OWN_PADDING, **_DETAILS)
+@op("Conv2DBackpropInput", _calls("2d", "input"), differs=OWN_PADDING, model_sized=8, **_DETAILS)
 def conv2d_input(
     fp: Arithmetic,
     dy: Array,
@@ -133,7 +133,7 @@ def conv2d_input(
     return _for_input(fp, "2d", dy, filter, inputShape, strides=strides, pad=pad, **attrs)
 
 
-@op("Conv2DBackpropFilter", _calls("2d", "filter"), differs=OWN_PADDING, **_DETAILS)
+@op("Conv2DBackpropFilter", _calls("2d", "filter"), differs=OWN_PADDING, model_sized=4, **_DETAILS)
 def conv2d_filter(
     fp: Arithmetic,
     x: Array,
@@ -167,6 +167,7 @@ def conv3d_filter(
     "DepthwiseConv2dNativeBackpropInput",
     _calls("depthwise", "input"),
     differs=OWN_PADDING,
+    model_sized=4,
     **_DETAILS,
 )
 def depthwise_input(
@@ -188,6 +189,7 @@ def depthwise_input(
     "DepthwiseConv2dNativeBackpropFilter",
     _calls("depthwise", "filter"),
     differs=OWN_PADDING,
+    model_sized=4,
     **_DETAILS,
 )
 def depthwise_filter(

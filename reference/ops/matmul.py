@@ -13,12 +13,13 @@ from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
-from ..drawing.draw import LONG, WIDTHS, Call, Draw, Theme
+from ..drawing.draw import CHANNELS, FEATURES, LONG, WIDTHS, Call, Draw, Theme
 from ..op import NUMERIC, require, require_shape
 from ..registry import op
 from .fusion import Activation, activated, fused, require_operand
 
 BOUND = "a sum of n products"
+_MOST_PRODUCTS = 2**25
 
 
 def contraction(
@@ -69,8 +70,25 @@ def _matrices(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> tuple
     return a, b
 
 
+def _model_matrices(draw: Draw) -> Shape:
+    """A layer on many tokens or on a few, with a long sum or a wide result; or a square."""
+    few, some, many = draw.pick(1, 1, 4, 7), draw.pick(*CHANNELS), draw.pick(*FEATURES)
+    other, side = draw.pick(*CHANNELS), draw.pick(128, 129, 192, 256, 257)
+    sizes = {
+        "long": [some, many, other],
+        "few": [few, many, side],
+        "wide": [some, other, many],
+        "square": [side, side + some, side],
+    }[draw.pick("long", "long", "few", "wide", "square")]
+    while math.prod(sizes) > _MOST_PRODUCTS:
+        sizes[0 if sizes[0] >= min(sizes[1:]) else sizes.index(min(sizes))] //= 2
+    return draw.ragged_at_times(sizes)
+
+
 def _matrix_sizes(draw: Draw) -> Shape:
     """Rows, the contracted length, and columns."""
+    if draw.theme is Theme.MODEL:
+        return _model_matrices(draw)
     if draw.theme is Theme.LONG:
         sizes = [draw.pick(1, 1, 2, 3, 4), draw.pick(1, 2, 3, 5), draw.pick(1, 1, 2, 3, 4)]
         sizes[draw.pick(1, 1, 1, 1, 0, 2)] = draw.pick(*LONG[:-1])
@@ -84,6 +102,8 @@ def _batches(draw: Draw, matrices: Shape, most_axes: int) -> tuple[Shape, Shape]
     axes = draw.pick(3, 4) if draw.theme is Theme.HIGH_RANK else draw.pick(0, 0, 1, 1, 1, 2, 2)
     axes = min(axes, most_axes, 1 if math.prod(matrices) > 2000 else axes)
     batch = [draw.pick(1, 2, 2, 3) for _ in range(axes)]
+    if 4 * math.prod(matrices) > _MOST_PRODUCTS:
+        batch = [1] * axes
     if batch and draw.theme is Theme.EMPTY and all(matrices) and draw.flag():
         batch[0] = 0
     full = tuple(batch)
@@ -125,7 +145,16 @@ def _matmul_traits(case: Case) -> Iterator[str]:
             yield f"{name}-broadcast"
 
 
-@op("BatchMatMul", _matmul_call, NUMERIC, bound=BOUND, summed=True, fills=3, traits=_matmul_traits)
+@op(
+    "BatchMatMul",
+    _matmul_call,
+    NUMERIC,
+    bound=BOUND,
+    summed=True,
+    fills=3,
+    traits=_matmul_traits,
+    model_sized=20,
+)
 def batch_matmul(
     fp: Arithmetic, a: Array, b: Array, *, transposeA: bool = False, transposeB: bool = False
 ) -> Bounded:
@@ -140,6 +169,7 @@ def batch_matmul(
     summed=True,
     fills=2,
     traits=_matmul_traits,
+    model_sized=12,
 )
 def fused_matmul(
     fp: Arithmetic,
@@ -163,6 +193,12 @@ def fused_matmul(
 
 def _einsum_calls(draw: Draw) -> Call:
     """Each label is in either operand or both, and kept or summed. No ellipsis, no diagonal."""
+    if draw.theme is Theme.MODEL:
+        equation = draw.pick("ik,kj->ij", "bik,bjk->bij", "bik,kj->bij", "kbi,bkj->ibj")
+        lengths = dict(zip("bikj", (1, *_model_matrices(draw)), strict=True))
+        lengths |= {"b": 2, "i": -(-lengths["i"] // 2)}
+        shapes = ([lengths[label] for label in term] for term in _parsed(equation)[0])
+        return Call({str(i): draw.tensor(s) for i, s in enumerate(shapes)}, {"equation": equation})
     sizes = draw.sizes(min(draw.rank() + draw.integer(0, 1), 6), limit=6000)
     size_of = dict(zip(draw.pick("ijklmn", "zbyaxc", "aAbBcC"), sizes, strict=False))
     operands: list[list[str]] = [[] for _ in range(draw.pick(1, 2, 2, 2))]
@@ -214,6 +250,7 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
     fills=2,
     traits=_einsum_traits,
     shrinks=_einsum_shrinks,
+    model_sized=4,
 )
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result = _parsed(equation)

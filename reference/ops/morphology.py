@@ -78,8 +78,9 @@ def _gradient(
     collect: Callable[[Array], Array],
     terms: int,
 ) -> Bounded:
+    # Sums that round to the same number are tied, and so are infinities and all sums that overflow.
+    scores = np.minimum(scores, 2 * fp.largest)
     best = scores.max(-2, keepdims=True)
-    # Sums that round to the same number are tied, and so are all that overflow.
     rounding = np.where(np.isfinite(best), 2 * fp.u * np.abs(best) + 2 * fp.tiny, 0.0)
     overflow = np.where(np.isfinite(best), np.maximum(best - fp.largest, 0), 0.0)
     return routed(fp, dy, scores, rounding + overflow, windows, collect, terms)

@@ -11,7 +11,7 @@ from ...core.case import Case
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
-from ..bounds.functions import function, power
+from ..bounds.functions import function, power, root
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import mapped
 from ..op import require
@@ -31,7 +31,7 @@ def either(first: Bounded, *others: Bounded) -> Bounded:
 
 
 def inverse_root(fp: Arithmetic, x: Operand) -> Bounded:
-    return either(function(fp, "rsqrt", x), fp.div(1.0, function(fp, "sqrt", x)))
+    return either(root(fp, "rsqrt", x), fp.div(1.0, root(fp, "sqrt", x)))
 
 
 def batch_normalized(
@@ -44,19 +44,20 @@ def batch_normalized(
     epsilon: float,
 ) -> Bounded:
     """(x − mean)·scale/√(variance + epsilon) + offset, as written or folded into x·a + b."""
-    root = inverse_root(fp, fp.add(variance, epsilon))
-    factor = fp.mul(scale, root)
+    inverse = inverse_root(fp, fp.add(variance, epsilon))
+    factor = fp.mul(scale, inverse)
     result = fp.add(fp.mul(fp.sub(x, mean), factor), offset)
 
     def size(values: Array | float) -> Array:
         return np.where(np.isfinite(values), np.abs(values), 0.0).astype(np.float64)
 
-    # Folding rounds x·a, mean·a and b, which may be far larger than their sum.
+    # Folding rounds x·a, mean·a and b, which may be far larger than their sum. A runtime keeps
+    # a and b in the tensor's dtype, however wide its accumulator.
     spread = size(x) + size(mean)
-    folding = fp.gamma(3) * (spread * size(factor.value) + size(offset))
+    folding = 3 * fp.u / (1 - 3 * fp.u) * (spread * size(factor.value) + size(offset))
     # The product of any two of the three factors may come first, and underflow or overflow.
-    underflow = fp.tiny * (2 + size(scale) + size(root.value) + size(factor.value))
-    reach = spread * np.maximum(size(scale), 1) * np.maximum(size(root.value), 1) + size(offset)
+    underflow = fp.tiny * (2 + size(scale) + size(inverse.value) + size(factor.value))
+    reach = spread * np.maximum(size(scale), 1) * np.maximum(size(inverse.value), 1) + size(offset)
     result = result.widened(folding + underflow).unjudged(2 * reach > fp.largest)
     return result.leave_open("folding an infinite factor", np.isinf(factor.value))
 
@@ -93,6 +94,7 @@ def _batch_norm_traits(case: Case) -> Iterator[str]:
     fills=3,
     traits=_batch_norm_traits,
     differs="The statistics broadcast against x, as in tf.nn.batch_normalization.",
+    model_sized=6,
 )
 def fused_batch_norm(
     fp: Arithmetic,
@@ -165,6 +167,7 @@ def _response_shape(draw: Draw) -> Shape:
     "LRN",
     lambda draw: Call({"x": draw.tensor(_response_shape(draw))}, _response_attrs(draw)),
     bound="inherited from x·(bias + alpha·Σx²)^−beta, the power taken by pow or by exp and log",
+    model_sized=4,
 )
 def local_response(
     fp: Arithmetic,

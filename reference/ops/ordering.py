@@ -113,7 +113,8 @@ def _search_calls(draw: Draw) -> Call:
         batch, count, length = sorted((batch, count, length))
     if not length * count:
         batch, length, count = 0, length or 1, count or 1  # only the batch can be empty
-    ascending = mapped(lambda x: np.sort(np.where(x == x, x, 0)))
+    # The default sort orders -0 and 0 by the CPU's vector width.
+    ascending = mapped(lambda x: np.sort(np.where(x == x, x, 0), kind="stable"))
     inputs = {
         "sortedSequence": draw.tensor((min(batch, 65), length), ascending),
         "values": draw.tensor((min(batch, 65), count)),

@@ -71,14 +71,14 @@ _DETAILS: dict[str, Any] = {
 }
 
 
-@op("MaxPool", _pool_calls(2), NUMERIC, **_DETAILS)
+@op("MaxPool", _pool_calls(2), NUMERIC, model_sized=8, **_DETAILS)
 def max_pool_2d(
     x: Array, *, filterSize: Sizes, strides: Sizes, pad: Pad, dimRoundingMode: Rounding = None
 ) -> Bounded:
     return max_pool(x, pool_windows(x, 2, filterSize, strides, pad, dimRoundingMode))
 
 
-@op("AvgPool", _pool_calls(2), bound=AVERAGE_BOUND, summed=True, **_DETAILS)
+@op("AvgPool", _pool_calls(2), bound=AVERAGE_BOUND, summed=True, model_sized=8, **_DETAILS)
 def average_pool_2d(
     fp: Arithmetic,
     x: Array,

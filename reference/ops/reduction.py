@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ def normal_axes(axes: int | list[int] | None, rank: int, field: str = "axis") ->
 def shape_and_axis(draw: Draw, *, limit: int = 70_000, empty: bool = True) -> tuple[Shape, int]:
     """A shape and one axis, which is the long one if there is one."""
     shape = draw.shape(1, limit=limit if draw.theme is Theme.LONG else 6000, empty=empty)
+    if draw.theme is Theme.MODEL and draw.flag():
+        return shape, len(shape) - 1
     if draw.theme in (Theme.LONG, Theme.WIDTHS) and not draw.one_in(4):
         return shape, shape.index(max(shape))
     return shape, draw.axis(len(shape))
@@ -75,7 +78,8 @@ def near_one(filler: Filler, dtype: str, shape: Shape) -> Array:
     """Factors whose product stays in range however many there are."""
     values, count = filler.fill(dtype, shape), math.prod(shape)
     if filler.palette is Palette.NORMAL and dtype_of(values).is_float:
-        return np.asarray(np.exp(values / max(count / 8, 1)))
+        # exp's last bit varies with the CPU, so it is rounded off.
+        return np.asarray(np.exp(values / max(count / 8, 1), dtype=np.float64), np.float32)
     if filler.palette in (Palette.INTEGERS, Palette.ONE_SIGN) and count > 6:
         signs = np.where(values < 0, -1, 1)
         return np.where((filler.rng.random(shape) < 6 / count) & (values != 0), values, signs)
@@ -115,7 +119,15 @@ def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: boo
     return result.leave_open("the extreme of no elements", no_elements, may_raise=True)
 
 
-@op("Sum", _reduction_calls(), NUMERIC, bound="a sum of n terms", summed=True, traits=axis_traits)
+@op(
+    "Sum",
+    _reduction_calls(),
+    NUMERIC,
+    bound="a sum of n terms",
+    summed=True,
+    traits=axis_traits,
+    model_sized=12,
+)
 def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return summed(fp, x, normal_axes(axis, x.ndim), keepDims)
 
@@ -128,6 +140,7 @@ def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = 
     summed=True,
     traits=axis_traits,
     differs="The mean of int32 is float32, as in TensorFlow.js's own tests; TensorFlow truncates.",
+    model_sized=12,
 )
 def reduce_mean(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return averaged(fp, x, normal_axes(axis, x.ndim), keepDims)
@@ -139,6 +152,7 @@ def reduce_mean(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool =
     NUMERIC,
     bound="a product of n terms",
     traits=axis_traits,
+    model_sized=4,
 )
 def reduce_prod(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     axes = normal_axes(axis, x.ndim)
@@ -146,12 +160,12 @@ def reduce_prod(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool =
     return multiplied(fp, lambda x: x.prod(axes, keepdims=keepDims), x, terms)
 
 
-@op("Max", _reduction_calls("reductionIndices"), NUMERIC, traits=axis_traits)
+@op("Max", _reduction_calls("reductionIndices"), NUMERIC, traits=axis_traits, model_sized=8)
 def reduce_max(x: Array, *, reductionIndices: Axes = None, keepDims: bool = False) -> Bounded:
     return extreme(np.max, x, normal_axes(reductionIndices, x.ndim, "reductionIndices"), keepDims)
 
 
-@op("Min", _reduction_calls(), NUMERIC, traits=axis_traits)
+@op("Min", _reduction_calls(), NUMERIC, traits=axis_traits, model_sized=8)
 def reduce_min(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return extreme(np.min, x, normal_axes(axis, x.ndim), keepDims)
 
@@ -191,12 +205,12 @@ def position(pick: Callable[..., Any], x: Array, axis: int) -> Bounded:
     return result.leave_open("the order of NaN", (x != x).any(axis))
 
 
-@op("ArgMax", _arg_calls, ANY, bound="any index of the maximum", traits=axis_traits)
+@op("ArgMax", _arg_calls, ANY, bound="any index of the maximum", traits=axis_traits, model_sized=6)
 def arg_max(x: Array, *, axis: Axis = 0) -> Bounded:
     return position(np.argmax, x, axis)
 
 
-@op("ArgMin", _arg_calls, ANY, bound="any index of the minimum", traits=axis_traits)
+@op("ArgMin", _arg_calls, ANY, bound="any index of the minimum", traits=axis_traits, model_sized=6)
 def arg_min(x: Array, *, axis: Axis = 0) -> Bounded:
     return position(np.argmin, x, axis)
 
@@ -224,6 +238,7 @@ def scan(step: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) ->
     bound="a sum of k terms at place k",
     summed=True,
     traits=axis_traits,
+    model_sized=4,
 )
 def cumsum(
     fp: Arithmetic, x: Array, *, axis: Axis = 0, exclusive: bool = False, reverse: bool = False
@@ -264,9 +279,24 @@ def shifted_exponentials(fp: Arithmetic, x: Array, axis: int) -> tuple[Bounded, 
     return shifted, choose(vanishes, fp.result(0.0, 0.0), exponential)
 
 
+def _least_share(fp: Arithmetic, terms: Bounded, axis: int) -> Array:
+    """Return how small each term over their sum can come out, which a long sum's bound can't say.
+
+    Rounded to nearest, a sum of n positive terms is at most (1 + n·u) times too large, for any n
+    (Jeannerod and Rump, "Improved error bounds for inner products in floating-point arithmetic").
+    """
+    count, u = terms.value.shape[axis], fp.accumulator_u
+    growth = 1 + count * u if fp.numerics.rounding == "nearest" else np.exp(count * u)
+    most = (terms.value + terms.error).sum(axis, keepdims=True) * growth
+    # Half of it, which leaves room for the division. Past 1/tiny a reciprocal may be flushed.
+    least = (terms.value - terms.error) / most / 2
+    return np.where((least > fp.tiny) & (most * fp.tiny < 1), least, 0.0)
+
+
 def softmax_along(fp: Arithmetic, x: Array, axis: int) -> Bounded:
     _, exponential = shifted_exponentials(fp, x, axis)
     result = fp.div(exponential, fp.sum(exponential, axis, keepdims=True))
+    result = replace(result, least=_least_share(fp, exponential, axis))
     no_finite_maximum = np.isinf(x.max(axis, keepdims=True, initial=-np.inf))
     return result.leave_open("softmax with an infinite maximum", no_finite_maximum)
 
@@ -282,6 +312,7 @@ def _softmax_traits(case: Case) -> Iterator[str]:
     _softmax_calls,
     bound="inherited from exp(x − max) / Σ exp(x − max)",
     traits=_softmax_traits,
+    model_sized=12,
 )
 def softmax(fp: Arithmetic, logits: Array, *, dim: Axis = -1) -> Bounded:
     last = logits.ndim - 1

@@ -54,6 +54,11 @@ def _new_size(draw: Draw, old: int, room: int) -> int:
 
 
 def _resize_structure(draw: Draw, limit: int = 3000) -> tuple[Shape, list[int], dict[str, bool]]:
+    if draw.theme is Theme.MODEL:
+        side, rule = draw.pick(14, 15, 20, 28), draw.pick("legacy", "corners", "centers")
+        new = draw.pick(2 * side, 2 * side, side // 2, 3 * side - 1)
+        rules = {"alignCorners": rule == "corners", "halfPixelCenters": rule == "centers"}
+        return (1, side, side, draw.pick(3, 16, 32, 33)), [new, new], rules
     shape = image_shape(draw, limit)
     room = 2 * limit // (max(shape[0], 1) * shape[3])
     height = _new_size(draw, shape[1], max(room // shape[2], 2))
@@ -116,6 +121,7 @@ def _resize_traits(case: Case) -> Iterator[str]:
     bound="inherited from rounding the coordinates, and from two interpolations",
     fills=2,
     traits=_resize_traits,
+    model_sized=6,
 )
 def resize_bilinear(
     fp: Arithmetic,
@@ -135,6 +141,7 @@ def resize_bilinear(
     bound="exact; either pixel where a rounded coordinate lies on their border",
     fills=2,
     traits=_resize_traits,
+    model_sized=6,
 )
 def resize_nearest_neighbor(
     fp: Arithmetic,

@@ -98,7 +98,7 @@ def _transpose_shrinks(case: Case) -> Iterator[Case]:
             yield Case(case.op, {"x": x.take(0, axis)}, {"perm": rest})
 
 
-@op("Transpose", _transpose_calls, ANY, fills=2, shrinks=_transpose_shrinks)
+@op("Transpose", _transpose_calls, ANY, fills=2, shrinks=_transpose_shrinks, model_sized=12)
 def transpose(x: Array, *, perm: list[int]) -> Array:
     require(sorted(perm) == list(range(x.ndim)), "attrs.perm: must name each axis of x once")
     return x.transpose(perm)

@@ -33,7 +33,9 @@ def _elementary(name: str, values: Values | None = None) -> None:
     def reference(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
-    op(name, one_tensor(values), bound="the numeric model's, for this function")(reference)
+    op(name, one_tensor(values), bound="the numeric model's, for this function", model_sized=1)(
+        reference
+    )
 
 
 for _name in ("Exp", "Expm1", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh"):
@@ -51,7 +53,7 @@ def _exact(name: str, formula: Callable[[Array], Any], *dtypes: str, **details: 
     def reference(x: Array) -> Any:
         return formula(x)
 
-    op(name, one_tensor(), dtypes or ("float32",), **details)(reference)
+    op(name, one_tensor(), dtypes or ("float32",), model_sized=1, **details)(reference)
 
 
 _exact("Ceil", np.ceil)

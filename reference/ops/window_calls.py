@@ -9,6 +9,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import LONG, WIDTHS, Draw, Theme
 from ..op import require
+from ..shared.layers import draw_layer
 from ..shared.windows import Padding, Window, Windows, output_sizes, reads_padding, window
 
 Sizes: TypeAlias = int | list[int]  # one for all spatial axes, or one for each
@@ -187,6 +188,8 @@ def draw_geometry(
     pooling: bool = False,
     data_format: str = "NHWC",
 ) -> Geometry:
+    if draw.theme is Theme.MODEL:
+        return _model_geometry(draw, dilate != "never", pooling, data_format)
     kind, taps, extents = draw.pick(*pads), _draw_taps(draw, rank), _draw_extents(draw, rank)
     strides, dilations = [1] * rank, [1] * rank
     motion = draw.pick("dense", "dense", "strided", "strided", "strided", "other", "other")
@@ -226,6 +229,16 @@ def draw_geometry(
     attrs |= {"filterSize": _written(draw, taps), "strides": _written(draw, strides)}
     attrs |= {"dilations": _written(draw, dilations)}
     return Geometry(extents[0], extents[-2], extents[-1], windows, attrs)
+
+
+def _model_geometry(draw: Draw, dilate: bool, pooling: bool, data_format: str) -> Geometry:
+    layer = draw_layer(draw, pooling=pooling)
+    pad: PadMode = "same" if layer.padded else "valid"
+    dilation = layer.dilation if dilate else 1
+    windows = windows_of((layer.height, layer.width), layer.taps, layer.stride, pad, dilation)
+    attrs: dict[str, Any] = {"pad": pad, "dimRoundingMode": None, "dataFormat": data_format}
+    attrs |= {"filterSize": layer.taps, "strides": layer.stride, "dilations": dilation}
+    return Geometry(layer.batch, layer.channels, layer.filters, windows, attrs)
 
 
 def _trim(extents: list[int], least: list[int], taps: int, theme: Theme) -> None:

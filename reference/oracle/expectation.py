@@ -14,7 +14,7 @@ from ...core.symptom import Symptom
 from ...core.tensors import Array, distance
 from ..bounds.bounded import Bounded
 from ..op import Op
-from .judge import Verdict, excuses, symptom_of, within_bound
+from .judge import Verdict, atypical, excuses, symptom_of, within_bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +92,8 @@ class Expectation:
 
         want = self.outputs[index]
         wrong = np.asarray(~within_bound(want, got[index], got, verdict))
+        if not wrong.any() and (found := atypical(want, got[index])):
+            return found[1]
         reasons = excuses(want, got, index, self.case, self.numerics, recompute)
         while wrong.any() and (excuse := next(reasons, None)):
             reason, excused = excuse
@@ -113,10 +115,11 @@ class Expectation:
         allowed = np.where(want.errors > 0, (want.errors + rounding) * (1 + 2.0**-20), 0)
         for part in want.open:
             allowed = np.where(part.where, np.inf, allowed)
-        allowed = allowed.astype(np.float32)
+        kept = np.float64 if want.dtype == "float64" else np.float32
+        allowed = allowed.astype(kept)
         if got is not None:
             gap, wrong = distance(rounded, got[index]), self._wrong_elements(index, got, Verdict())
-            short_of_gap = np.minimum(allowed, np.nextafter(gap.astype(np.float32), np.float32(0)))
+            short_of_gap = np.minimum(allowed, np.nextafter(gap.astype(kept), kept(0)))
             allowed = np.where(wrong, short_of_gap, np.where(gap > allowed, np.inf, allowed))
         return np.asarray(values[0]) if len(values := np.unique(allowed)) == 1 else allowed
 
@@ -143,4 +146,12 @@ def _first_wrong(want: Bounded, have: Array, wrong: Array) -> str:
     bound = f" ± {error:.2g}" if error and np.isfinite(expected) else ""
     count = f" ({int(wrong.sum())} of {have.size} elements)" if have.size > 1 else ""
     show = repr if have.dtype == object else str
+    with np.errstate(all="ignore"):
+        if (want.slack is not None and abs(have[place] - want.value[place]) <= error) and (
+            found := atypical(want, have)
+        ):
+            bound = ""
+            count = f"; over {have.size} elements the error is {found[0]:.2g} times rounding's"
+        elif want.least is not None and abs(have[place]) < want.least[place]:
+            bound = f", and at least {want.least[place]:.2g}"
     return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"

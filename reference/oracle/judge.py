@@ -13,8 +13,10 @@ from ...core.numerics import NumericModel
 from ...core.symptom import Symptom
 from ...core.tensors import Array, distance, identical
 from ..bounds.bounded import Bounded
+from ..bounds.typical import limit_of_score
 
 FLUSHED = "subnormal flushed to zero"
+_UNDERFLOWS = 4  # a few steps may each lose the smallest normal number
 
 
 @dataclass
@@ -22,7 +24,7 @@ class Verdict:
     mismatch: Mismatch | None = None
     notes: set[str] = field(default_factory=set)  # differences that are left open
     elements: int = 0
-    unjudged: int = 0  # elements that have no bound
+    unjudged: int = 0  # elements that have no bound, or one larger than themselves
     worst: float = 0.0  # the largest error that passed, as a share of its bound
 
 
@@ -36,8 +38,7 @@ def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verd
     if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
         return np.asarray(same)  # the usual end of an exact op
     unjudged = np.isinf(want.error)
-    if unjudged.any():
-        verdict.unjudged += int(np.broadcast_to(unjudged, have.shape).sum())
+    verdict.unjudged += int(np.broadcast_to(unjudged | _is_vague(want), have.shape).sum())
     if dtype_of(have).is_complex:
         right = _near(want.value.real, want.error, have.real, verdict)
         right = right & _near(want.value.imag, want.error, have.imag, verdict)
@@ -50,7 +51,36 @@ def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verd
     right = right | unjudged
     if want.accepts and not right.all():
         right = right | want.accepts(got)
+    if want.least is not None:
+        right = right & ~(np.abs(have) < want.least)
+    for caution in want.cautions:
+        if (right & (np.abs(have - want.value) > caution.error)).any():
+            verdict.notes.add(caution.reason)
     return np.asarray(right)
+
+
+def _is_vague(want: Bounded) -> Any:
+    """Return the elements that would pass as zero. Underflow aside, that says nothing of them."""
+    if not DTYPES[want.dtype].is_inexact:
+        return False
+    error = want.error if want.slack is None else np.minimum(want.error, want.error - want.slack)
+    vague = error > np.maximum(np.abs(want.value), _UNDERFLOWS * DTYPES[want.dtype].tiny)
+    return vague if want.least is None else vague & ~(want.least > 0)
+
+
+def atypical(want: Bounded, have: Array) -> tuple[float, Array] | None:
+    """Return how many times too large the typical error is, and the elements that make it so."""
+    if want.slack is None or want.accepts:  # another choice at a tie is no rounding error
+        return None
+    deviation = want.error - want.slack
+    counted = (deviation > 0) & np.isfinite(deviation) & np.isfinite(have)
+    for part in want.open:
+        counted = counted & ~part.where
+    if not (count := int(counted.sum())):
+        return None
+    scores = np.where(counted, np.abs(have - want.value) / deviation, 0.0)
+    score, limit = np.sqrt(np.square(scores).sum() / count), limit_of_score(count)
+    return (float(score), scores > limit) if score > limit else None
 
 
 def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.dtypes import dtype_of
 from ...core.tensors import Array
-from ..bounds.arithmetic import ULP, Arithmetic, Operand
+from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
 from .windows import (
     Windows,
@@ -189,9 +189,11 @@ def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:
 
 def averaging_error(fp: Arithmetic, terms: int, magnitude: Array) -> Array:
     """The error in a sum of quotients of that total size, divided before the sum or after it."""
-    division = max(fp.numerics.functions["div"].ulps * ULP, fp.u) + fp.u  # or a rounded reciprocal
+    division = (
+        max(fp.numerics.functions["div"].ulps * fp.ulp, fp.u) + fp.u
+    )  # or a rounded reciprocal
     relative = (1 + fp.gamma(terms)) * (1 + division) - 1
-    return np.asarray(relative * magnitude + 2 * terms * fp.tiny)
+    return np.asarray(relative * magnitude + 2 * terms * fp.accumulator.tiny + fp.tiny)
 
 
 def average_pool(

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from ...backends.onnx.one_node import OneNodeBackend, Session
 from ...core.case import Case
+from ...core.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class NodeSource:
     constants: list[str]  # the inputs that are initializers
     opset: int
     ir_version: int
+    threads: int
+    added: dict[str, Array]  # initializers that an older opset requires
 
 
 class _Recorder(OneNodeBackend):
@@ -30,8 +33,12 @@ class _Recorder(OneNodeBackend):
         return lambda inputs: []
 
 
-def model_source(case: Case, weights: str, literal: Callable[[Any], str]) -> NodeSource:
+def model_source(
+    case: Case, weights: str, newest_opset: int | None, literal: Callable[[Any], str]
+) -> NodeSource:
     recorder = _Recorder(weights)
+    recorder.newest_opset = newest_opset or recorder.newest_opset
+    recorder.set_up(case.setup)
     recorder.run(case.op, case.inputs, case.attrs)
     model = recorder.model
     (node,) = model.graph.node
@@ -43,6 +50,12 @@ def model_source(case: Case, weights: str, literal: Callable[[Any], str]) -> Nod
         [tensor.name for tensor in model.graph.initializer],
         model.opset_import[0].version,
         model.ir_version,
+        recorder.threads,
+        {
+            tensor.name: numpy_helper.to_array(tensor)
+            for tensor in model.graph.initializer
+            if tensor.name not in case.inputs
+        },
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.capabilities import ON_DEVICE
 from ...backends.catalog import BackendSpec, parse_backend, split_target
 from ...core.case import Case
 from ...core.dtypes import dtype_name, dtype_of
@@ -54,7 +55,7 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
     }
     if spec.entry.script in ("node", "browser"):
         return ".js", _javascript(spec, calls, run, info, common)
-    return _python(spec, calls, common)
+    return _python(spec, calls, info, common)
 
 
 def _javascript(
@@ -73,6 +74,7 @@ def _javascript(
         package_names=one_line(", ".join(packages)).replace("<", "&lt;"),
         folders=[os.path.abspath(str(folder))] if folder else [],
         calls=[(call.op, _js_inputs(call), _given(call.attrs)) for call in calls],
+        on_device=ON_DEVICE in calls[-1].setup,
         dtypes={dtype_name(x) for call in calls for x in call.inputs.values()},
         js=_js,
         values=_js_values,
@@ -119,12 +121,13 @@ def _js_inputs(case: Case) -> str:
 
 def _allowed(allowed: Array) -> Any:
     """Return one number if it is the same for every element, or else a list."""
-    numbers = _js_values(allowed.astype(np.float32))
+    narrow = allowed.astype(np.float32)  # which prints shorter
+    numbers = _js_values(narrow if (narrow == allowed).all() else allowed)
     return numbers if len(set(numbers)) > 1 else max(numbers, default=0)
 
 
 def _python(
-    spec: BackendSpec, calls: list[Case], common: Mapping[str, Any]
+    spec: BackendSpec, calls: list[Case], info: BackendInfo, common: Mapping[str, Any]
 ) -> tuple[str, str] | None:
     source, attribute = split_target(spec.entry.target)
     models = []
@@ -133,7 +136,14 @@ def _python(
             from .onnx_source import model_source
         except ImportError:  # onnx is installed only where the backend ran
             return None
-        models = [model_source(call, spec.options.get("weights", "fed"), _py) for call in calls]
+        weights, newest = spec.options.get("weights", "fed"), info.details.get("opset")
+        newest = newest if isinstance(newest, int) else None
+        models = [model_source(call, weights, newest, _py) for call in calls]
+    tensors = [x for call in calls for x in call.inputs.values()]
+    tensors += [want for want, _ in common["outputs"]]
+    has_bfloat16 = any(dtype_name(x) == "bfloat16" for x in tensors)
+    if has_bfloat16 and spec.entry.script != "python":
+        return None  # their `run` doesn't take it
     text = render(
         "script.py.jinja",
         **common,
@@ -143,6 +153,7 @@ def _python(
         attribute=attribute,
         calls=calls,
         models=models,
+        has_bfloat16=has_bfloat16,
         py=_py,
     )
     return ".py", text

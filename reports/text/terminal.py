@@ -103,14 +103,19 @@ def _totals(run: Run) -> str:
     counts = status_counts(run)
     statuses = [status for status in Status if any(status in count for count in counts.values())]
     cases, notes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    elements, unjudged = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for result in run.results:
+        elements[result.backend, result.suite] += result.elements
+        unjudged[result.backend, result.suite] += result.unjudged
         cases[result.backend, result.suite] += result.cases
         notes[result.backend, result.suite] += len(result.notes)
+    shares = {key: f"{unjudged[key] / total:.1%}" for key, total in elements.items() if total}
     rows: list[list[object]] = [
-        [*key, *(count[status] for status in statuses), cases[key], notes[key]]
+        [*key, *(count[status] for status in statuses), cases[key], notes[key], shares.get(key, "")]
         for key, count in counts.items()
     ]
-    return table(rows, ["backend", "suite", *statuses, "cases", "notes"]) if rows else ""
+    headers = ["backend", "suite", *statuses, "cases", "notes", "unjudged"]
+    return table(rows, headers) if rows else ""
 
 
 def _closing(run: Run, out: Path | None) -> Iterator[str]:

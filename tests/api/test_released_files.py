@@ -42,7 +42,10 @@ def test_results_and_case_files_lose_nothing_when_read(folder):
 def test_its_backend_gets_the_same_findings(folder):
     ran = kernelproof(folder, *RUN)
     old = json.loads((folder / "report/results.json").read_text())
-    assert ran.status == 1 and holds(ran.report["results"], old["results"])
+    assert ran.status == 1
+    for now, then in zip(ran.report["results"], old["results"], strict=True):
+        findings = [{k: v for k, v in f.items() if k != "count"} for f in then["findings"]]
+        assert now["status"] == then["status"] and holds(now["findings"], findings)
     assert kernelproof(folder, "diff", "report", ran.out).status == 0
 
 

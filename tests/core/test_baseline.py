@@ -20,7 +20,7 @@ from kernelproof.harness.search.widening import widen_entry
 from kernelproof.reference.registry import get_op
 
 ADD = "a, b = inputs['a'], inputs['b']\ny = np.asarray(a + b)\n{}\nreturn [y]"
-DROPS_NAN = "y = np.where(y != y, 0, y).astype(y.dtype)"
+DROPS_NAN = "y = np.where(np.isnan(inputs['a']), 0, y).astype(y.dtype)"
 REFUSES_RANK_3 = "assert y.ndim < 3"
 LOPSIDED_POOL = Case(
     "MaxPool", {"x": np.ones((1, 1, 2, 1), "f")}, {"filterSize": [1, 2], "strides": 1, "pad": 0}

@@ -354,16 +354,18 @@ def test_an_op_asked_for_by_name_needs_a_verdict_until_a_baseline_accepts_that(p
 
 def test_partial_says_how_much_and_why_but_not_of_unclaimed_dtypes(project):
     def run(body):
-        backend = write_backend(project.folder, f"{body}\nreturn [inputs['x']]", ops=["Identity"])
-        words = ("--backend", backend, "--suite", "ops", "--op", "Identity")
+        backend = write_backend(
+            project.folder, f"{body}\nreturn kernelproof.evaluate(op, inputs, attrs)", ["Cast"]
+        )
+        words = ("--backend", backend, "--suite", "ops", "--op", "Cast")
         return kernelproof(project.folder, "run", *words)
 
     ran = run("if inputs['x'].dtype != 'f': raise kernelproof.Unsupported('floats only')")
     (line,) = (line for line in ran.stdout.splitlines() if line.startswith("partial"))
-    row = ran.row("Identity")
+    row = ran.row("Cast")
     claimed = row["cases"] - sum(row["declined"][reason] for reason in row["unclaimed"])
     share = row["declined"]["floats only"] / claimed
     assert row["unclaimed"] and line.endswith(
-        f"Identity: declined {share:.0%} of its cases: floats only"
+        f"Cast: declined {share:.0%} of its cases: floats only"
     )
     assert "partial" not in run("").stdout

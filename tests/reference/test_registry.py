@@ -61,10 +61,12 @@ def scaled(fp, x):
     return fp.mul(x, 2.0)
 
 
-def test_an_op_whose_bound_cannot_be_derived_is_refused_and_an_exact_one_is_not():
+def test_an_op_may_take_float64_but_no_unknown_dtype():
     strategy = get_op("Neg").strategy
-    with pytest.raises(UsageError, match=r"acme\.Twice: .*remove float64"):
-        authoring.op("acme.Twice", strategy, ("float32", "float64"))(scaled)
+    twice, x = Op("acme.Twice", scaled, strategy, ("float64",)), np.array([0.1])
+    expectation = Expectation.of(twice, Case(twice.name, {"x": x}))
+    assert expectation.judge([2 * x]).mismatch is None
+    assert expectation.judge([2 * x + 1e-15]).mismatch.kind == "value"
     with pytest.raises(UsageError, match="unknown dtype 'flaot32'; nearest: float32"):
         authoring.op("acme.Twice", strategy, ("flaot32",))(scaled)
     assert "acme.Twice" not in all_ops()

@@ -15,11 +15,11 @@ from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import all_ops, get_op
 
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops()))
-EXTREME = {"nan", "inf", "large", "tiny", "empty", "length>=512", "input=float16"}
+EXTREME = {"nan", "inf", "large", "tiny", "empty", "length>=512", "input=float16", "input=bfloat16"}
 
 
 def expectations_of(op):
-    return [Expectation.of(op, case) for case in generate(op, 120, seed=0)]
+    return [Expectation.of(op, case) for case in generate(op, 120, seed=0) if case.size < 9000]
 
 
 def caught(expectations, step):

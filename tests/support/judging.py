@@ -17,10 +17,11 @@ def i32(values):
 
 
 def outcome(name, inputs, attrs, *got, model=LIBRARY):
-    """The kind of the mismatch; or else "note", "unjudged" or "pass"."""
+    """The kind of the mismatch; or else "note", "unjudged" for no bound, or "pass"."""
     op = get_op(name)
     case = op.complete(Case(name, inputs, attrs))
-    verdict = Expectation.of(op, case, model).judge(got)
+    verdict = (expectation := Expectation.of(op, case, model)).judge(got)
     if verdict.mismatch:
         return verdict.mismatch.kind
-    return "note" if verdict.notes else "unjudged" if verdict.unjudged else "pass"
+    unbounded = any(np.isinf(y.error).any() or y.any_shape for y in expectation.outputs)
+    return "note" if verdict.notes else "unjudged" if verdict.unjudged and unbounded else "pass"

@@ -52,8 +52,13 @@ export function execute({tf, gpu, legacy}, op, tensors, attrs) {
 
 const store = tf => tf.backend().texData ?? tf.backend().tensorMap ?? tf.backend().dataIdMap ?? tf.backend().data;
 
+/** Kernels read an input that is still on the host, if it is small, in place of running a shader. */
+function moveToDevice(tf, {size, dtype, dataId}) {
+  if (size && dtype !== 'string' && dtype !== 'complex64') tf.backend().uploadToGPU(dataId);
+}
+
 /** Returns the outputs, and the names of any inputs that the kernel overwrote or freed. */
-export async function runKernel(runtime, {op, inputs, attrs}) {
+export async function runKernel(runtime, {op, inputs, attrs, onDevice}) {
   const {tf, gpu} = runtime;
   requireReachableGradient(tf, op, inputs, attrs);
   const tensors = {}, arrays = {};
@@ -64,6 +69,7 @@ export async function runKernel(runtime, {op, inputs, attrs}) {
       // A shader can't write to its inputs, and reading each back would cost another shader.
       // Only the array that the backend holds can change, in a kernel that works on the host.
       if (gpu) arrays[name] = store(tf).get(tensors[name].dataId).values;
+      if (onDevice) moveToDevice(tf, tensors[name]);
     }
     const programsBefore = gpu?.programsRun;
     results = execute(runtime, op, tensors, attrs);

@@ -136,9 +136,9 @@ class Probes:
 
     def _ordinary_cases(self, op: Op) -> Iterator[OpSubject]:
         """Yield the first boundary case, which mostly suffices; then others, the plainest first."""
-        from ....reference.cases.generation import generate  # Hypothesis is slow to import
+        from ....reference.cases.generation import small_cases  # Hypothesis is slow to import
 
-        drawn = islice(generate(op, 2 * _POOL, 0), _POOL)
+        drawn = small_cases(op, _POOL)
         cases = (OpSubject(op, case, self.runner.numerics) for case in drawn)
         yield next(cases)
         by_traits = {subject.traits: subject for subject in cases if "empty" not in subject.traits}

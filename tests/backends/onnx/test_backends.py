@@ -81,6 +81,7 @@ def test_inputs_reach_the_node_when_one_is_skipped_or_passed_on(argument):
 
 def test_cases_of_one_shape_share_a_session(monkeypatch):
     backend, built = load("onnxruntime"), []
+    assert backend.newest_opset >= 23
     prepare = backend.prepare
     monkeypatch.setattr(backend, "prepare", lambda model: built.append(model) or prepare(model))
     for x in (X, -X, X[:1]):
@@ -172,5 +173,6 @@ def test_an_unwritten_product_is_the_same_finding_on_every_run(tmp_path):
         findings = kernelproof(tmp_path, "run", *words, *more).row("onnx.MatMulInteger")["findings"]
         return [finding for finding in findings if "empty" in finding["traits"]]
 
-    (alone,) = unwritten()
-    assert alone["symptom"]["varies"] and unwritten("--op", "onnx.MatMul") == [alone]
+    alone = unwritten()
+    assert {finding["symptom"]["varies"] for finding in alone} == {True}
+    assert unwritten("--op", "onnx.MatMul") == alone

@@ -20,6 +20,7 @@ from kernelproof.backends.catalog import parse_backend
 from kernelproof.core import processes
 from kernelproof.core.case import Case
 from kernelproof.core.settings.options import Settings
+from kernelproof.harness.session import Session
 from kernelproof.harness.workers.op_tasks import answer_all
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.harness.workers.worker import Worker, WorkerLost
@@ -88,11 +89,23 @@ def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
 
     try:
         answers("Wait")  # its imports are done now
-        assert answers("Wait", cpu_limit=0.3)[0].outputs == ()
+        assert answers("Wait", cpu_limits=[0.3])[0].outputs == ()
         with pytest.raises(WorkerLost, match=r"0\.3 s of CPU time"):
-            answers("Loop", cpu_limit=0.3)
+            answers("Loop", cpu_limits=[0.3])
     finally:
         worker.close()
+
+
+def test_a_case_of_a_models_size_is_spared_the_limit_on_cpu_time(tmp_path):
+    body = "import time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass\n"
+    body += "while inputs['x'].size == 1: pass\n"
+    more = "hung_after_cpu_seconds = 0.3"
+    backend = write_backend(tmp_path, body + "return [-inputs['x']]", ops=["Neg"], more=more)
+    large, small = (Case("Neg", {"x": np.ones(size, np.float32)}) for size in (100_000, 1))
+    with Session(Settings(backends=(backend,))) as session, session.runners[0].small_cases():
+        spared, ended = session.runners[0].answers([large, small])
+    assert spared.mismatch is None
+    assert "CPU time" in ended.mismatch.message
 
 
 def test_exhausting_memory_is_a_crash_that_names_the_cap(tmp_path, marked):

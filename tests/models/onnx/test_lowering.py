@@ -10,6 +10,7 @@ from kernelproof.models.onnx.lowered import LoweredExecution, narrowed
 from kernelproof.models.onnx.lowering import LOWERINGS
 from kernelproof.models.onnx.opsets import NodeCall
 from kernelproof.reference.cases.generation import generate
+from kernelproof.reference.cases.sampling import DTypeChoice
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
 
@@ -35,7 +36,7 @@ def lowered(case, known=()):
 def mismatches(name, examples=60):
     """One for each case that was lowered: None where it is right."""
     op = get_op(name)
-    for index, case in enumerate(generate(op, examples, 0)):
+    for index, case in enumerate(generate(op, examples, 0, DTypeChoice.of(op, frozenset()))):
         # Every other case has constants for all its inputs but the first, as a model has.
         got, called = lowered(case, list(case.inputs)[1:] if index % 2 else ())
         if name not in called:

@@ -90,7 +90,7 @@ def test_an_input_that_is_left_out_keeps_the_others_in_place():
     assert call.inputs == {"input": "x", "max": "top"}
 
 
-BFLOAT = helper.make_tensor("value", TensorProto.BFLOAT16, [1], [1])
+FLOAT8 = helper.make_tensor("value", TensorProto.FLOAT8E5M2, [1], [1])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ BFLOAT = helper.make_tensor("value", TensorProto.BFLOAT16, [1], [1])
         (node_of("GroupNormalization", 3, num_groups=1), 18, "deprecated"),
         (node_of("BatchNormalization", 5, 5), 11, "training"),
         (node_of("Resize", 3, **NEAREST | {"mode": "linear"}), 11, "tf_half_pixel_for_nn"),
-        (node_of("ConstantOfShape", value=BFLOAT), 21, "bfloat16"),
+        (node_of("ConstantOfShape", value=FLOAT8), 21, "float8"),
     ],
 )
 def test_a_valid_node_that_no_op_covers_is_unknown(node, opset, words):

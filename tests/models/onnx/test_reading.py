@@ -215,7 +215,7 @@ FLAWS = {
     "com.example.Mul": lambda graph: setattr(graph.node[0], "domain", "com.example"),
     "disagrees with its shape": lambda graph: graph.initializer[0].dims.append(2),
     "past the limit": lambda graph: graph.initializer[0].dims.append(2**40),
-    "bfloat16": lambda graph: setattr(graph.initializer[0], "data_type", TensorProto.BFLOAT16),
+    "float8": lambda graph: setattr(graph.initializer[0], "data_type", TensorProto.FLOAT8E5M2),
     "no outputs": lambda graph: graph.ClearField("output"),
     "the node 'y' cannot run": lambda graph: graph.node[0].input.pop(),
 }

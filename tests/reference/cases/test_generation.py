@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from kernelproof.reference.cases.generation import generate
@@ -13,34 +14,47 @@ from kernelproof.reference.cases.traits import traits_of
 from kernelproof.reference.registry import get_op
 
 PINNED = {
-    "Add": "27e549c5d226191f",
-    "Conv2D": "9ed7dee3c6d78d3c",
-    "StridedSlice": "11f8514f536028fa",
-    "StringSplit": "a19341f5b115400d",
-    "onnx.MatMul": "005a18dd1969a3c9",
-    "onnx.Resize": "0470a2a836b22b3b",
+    "Add": "97455e07dd8a5385",
+    "Conv2D": "729c15cd3a4e3d67",
+    "StridedSlice": "5ddf817c09705ac0",
+    "StringSplit": "ded71c59f7cb05d0",
+    "onnx.MatMul": "0464f1bdbac74586",
+    "onnx.Resize": "6f4911f7b7511120",
 }
 DIGESTS = """
 from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.registry import get_op
-print([case.digest() for case in generate(get_op("Conv2D"), 60, 3)])
+print([case.digest() for case in generate(get_op({name!r}), 60, 3)])
 """
 
 
-def digests(seed, examples=60):
-    return [case.digest() for case in generate(get_op("Conv2D"), examples, seed)]
+def digests(seed, name="Conv2D"):
+    return [case.digest() for case in generate(get_op(name), 60, seed)]
 
 
 def test_a_local_module_full_of_constants_changes_nothing(tmp_path):
     (tmp_path / "mine.py").write_text(f"SIZES = {list(range(2, 300))}")
     printed = subprocess.run(
-        [sys.executable, "-c", "import mine" + DIGESTS],
+        [sys.executable, "-c", "import mine" + DIGESTS.format(name="Conv2D")],
         cwd=tmp_path,
         env=os.environ | {"PYTHONHASHSEED": "7", "CI": "true"},
         capture_output=True,
         text=True,
     )
     assert printed.stdout.strip() == str(digests(3))
+
+
+@pytest.mark.parametrize("name", ["Prod", "SearchSorted", "onnx.Add"])
+def test_the_cpus_vector_extensions_change_nothing(name):
+    """NumPy's exp and sort vary with them, and a record must hold on every machine."""
+    found = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+    printed = subprocess.run(
+        [sys.executable, "-c", DIGESTS.format(name=name)],
+        env=os.environ | {"NPY_DISABLE_CPU_FEATURES": " ".join(found)},
+        capture_output=True,
+        text=True,
+    )
+    assert printed.stdout.strip() == str(digests(3, name))
 
 
 def test_a_choice_among_functions_does_not_depend_on_where_they_lie_in_memory():

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
+from kernelproof.core.dtypes import dtype_of
 from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.models.onnx.opsets import REGISTERED, calls_of
@@ -28,7 +29,11 @@ ROUNDED = {"test_averagepool_2d_ceil_last_window_starts_on_pad"}
 # Features of later opsets.
 LATER = (
     "test_bitshift_*_int*",
-    "test_celu_float16",
+    "test_celu_*float16",
+    "test_compress_bfloat16",
+    "test_einsum_*_bfloat16",
+    "test_onehot_*bfloat16*",
+    "test_range_bfloat16_*",
     "test_gathernd_*_int32_indices",
     "test_gemm_high_rank_transpose",
     "test_gemm_linear_*",
@@ -42,21 +47,19 @@ LATER = (
 pytestmark = pytest.mark.xdist_group("onnx-node-tests")
 
 
-def tensors(values, narrow):
+def tensors(values):
     arrays = [
         onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values
     ]
     if not all(isinstance(x, np.ndarray | np.generic) for x in arrays):
         return None
-    arrays = [np.asarray(x, "float32" if narrow and x.dtype == "float64" else None) for x in arrays]
+    arrays = list(map(np.asarray, arrays))
     return arrays if all(x.dtype.name in EVERY for x in arrays) else None
 
 
 def outcome(test):
     (node,), (opset,) = test.model.graph.node, test.model.opset_import
-    # Every Einsum test is in float64. Narrowed, they still hold at the test's own tolerance.
-    narrow = node.op_type == "Einsum"
-    ((given, wanted),) = ([tensors(side, narrow) for side in pair] for pair in test.data_sets)
+    ((given, wanted),) = ([tensors(side) for side in pair] for pair in test.data_sets)
     if given is None or wanted is None:
         return "other dtype"
     try:
@@ -71,15 +74,15 @@ def outcome(test):
             return "refused"
         raise
     for ours, theirs in zip(expected, wanted, strict=True):
-        # Their float16 results round at each step, which the bound below accounts for.
-        slack = ours.errors if ours.dtype == "float16" and np.isfinite(ours.error).all() else 0
+        # Their narrow results round at each step, and in float64 so do ours. The bound allows it.
+        slack = ours.errors if ours.dtype != "float32" and np.isfinite(ours.error).all() else 0
         ours = ours.rounded()
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        if ours.dtype.kind == "f":
+        if dtype_of(ours).is_float:
             assert np.isclose(ours, theirs, test.rtol, test.atol + slack, equal_nan=True).all()
         else:
             assert (ours == theirs).all()
-    if not narrow and test.name not in ROUNDED:
+    if test.name not in ROUNDED:
         verdict = Expectation(op, case, LIBRARY, expected).judge(wanted)
         assert (verdict.mismatch, verdict.notes) == (None, set())
     return "pass"

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from kernelproof.backends.onnx.one_node import WIDENING, schemas
+from kernelproof.backends.onnx.one_node import WIDENING
+from kernelproof.backends.onnx.opsets import schemas
 from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
@@ -53,7 +54,9 @@ def test_every_op_has_the_names_defaults_and_dtypes_of_its_schema():
             assert signature.attrs[name].default == default, (op.name, name)
         lead = next((p for p in schema.inputs if p.name not in op.index_inputs), schema.inputs[0])
         types = {name.removeprefix("tensor(")[:-1] for name in lead.types}
-        assert {dtype.replace("float32", "float") for dtype in op.dtypes} <= types, op.name
+        assert {
+            dtype.replace("float32", "float").replace("float64", "double") for dtype in op.dtypes
+        } <= types, op.name
 
 
 def test_the_ops_need_no_onnx_package():

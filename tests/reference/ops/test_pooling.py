@@ -64,6 +64,26 @@ def test_a_gradient_may_follow_any_tied_maximum_once(gradient, right):
     assert passes("Dilation2DBackpropInput", inputs, attrs, row(*gradient)) == right
 
 
+@pytest.mark.parametrize("op", ["Dilation2DBackpropInput", "Dilation2DBackpropFilter"])
+@pytest.mark.parametrize(("weight", "right"), [(np.finfo(np.float32).max, True), (1e38, False)])
+def test_a_sum_that_overflows_is_tied_with_an_infinity(op, weight, right):
+    inputs = {"x": row(3e32, np.inf), "filter": row(weight, 1)[0], "dy": row(1)}
+    to_the_first = row(1, 0) if op.endswith("Input") else row(1, 0)[0]
+    found = outcome(op, inputs, {"strides": 1, "pad": "valid"}, to_the_first)
+    assert (found != "value") == right
+
+
+def test_another_choice_at_a_tie_is_not_taken_for_the_rounding_of_a_long_sum():
+    rng = np.random.default_rng(0)
+    x, dy = (rng.normal(size=(64, 1, width, 1)).astype(np.float32) for width in (2, 1))
+    x[0] = 1
+    inputs, attrs = {"x": x, "filter": row(0, 0)[0], "dy": dy}, {"strides": 1, "pad": "valid"}
+    second = x[:, 0, 1, 0] >= x[:, 0, 0, 0]
+    sums = dy[~second].sum(), dy[second].sum()
+    assert passes("Dilation2DBackpropFilter", inputs, attrs, row(*sums)[0])
+    assert not passes("Dilation2DBackpropFilter", inputs, attrs, row(sums[0], sums[1] + 0.1)[0])
+
+
 def test_a_gradient_refuses_a_forward_result_that_is_not_its_own():
     with pytest.raises(InvalidCall, match=r"inputs\.output"):
         evaluate("MaxPoolGrad", {"dy": row(1), "input": row(1, 2), "output": row(1)}, PAIRS)
@@ -77,6 +97,12 @@ def test_batch_norm_may_be_folded_but_not_misplace_epsilon():
     assert passes("FusedBatchNorm", inputs, {}, (x - mean) * factor)
     assert passes("FusedBatchNorm", inputs, {}, x * factor - mean * factor)
     assert not passes("FusedBatchNorm", inputs, {}, (x - mean) / (np.sqrt(variance) + 0.001))
+
+
+@pytest.mark.parametrize(("x", "right"), [(2.0**32, True), (2.0**31, False)])
+def test_an_inexact_factor_at_the_smallest_normal_number_may_be_flushed(x, right):
+    attrs = {"depthRadius": 0, "bias": 0.5, "alpha": 0.5, "beta": 2}
+    assert passes("LRN", {"x": row(x)}, attrs, row(0)) == right
 
 
 def test_local_response_may_use_exp_and_log_but_not_half_precision():

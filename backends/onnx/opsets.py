@@ -1,0 +1,103 @@
+"""A call of an `onnx.*` op, which follows opset 23, as a node of an older or a newer opset."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import defs, helper
+
+from ...core.tensors import Array
+
+OLDEST, REGISTERED = 11, 23
+
+Inputs = dict[str, Array]
+Attrs = dict[str, Any]
+
+_ONCE_ATTRIBUTES = ("axes", "split", "ratio")
+_NOTHING = np.zeros(0, np.float32)
+_FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")  # before opset 13
+# Values of attributes, by the opset that brought each.
+_NEWER_VALUES = {
+    ("mode", "wrap"): 19,
+    ("reduction", "max"): 18,
+    ("reduction", "min"): 18,
+    ("coordinate_transformation_mode", "half_pixel_symmetric"): 19,
+}
+
+
+@cache
+def schemas() -> dict[str, defs.OpSchema]:
+    """The standard ops at REGISTERED, by their names in the registry."""
+    names = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
+    present = (defs.get_schema(name, REGISTERED) for name in names if defs.has(name, REGISTERED))
+    return {f"onnx.{schema.name}": schema for schema in present if not schema.deprecated}
+
+
+@cache
+def schema_at(op: str, opset: int) -> defs.OpSchema:
+    return defs.get_schema(schemas()[op].name, opset)
+
+
+@cache
+def versions(op: str, newest: int) -> tuple[int, ...]:
+    """Return the oldest opset with each version of the op, which the most runtimes can load."""
+    name = schemas()[op].name
+    present = (schema_at(op, n) for n in range(OLDEST, newest + 1) if defs.has(name, n))
+    return tuple(sorted({max(s.since_version, OLDEST) for s in present if not s.deprecated}))
+
+
+def usual_version(op: str, newest: int) -> int:
+    """Return that of the reference, or else the newest that the runtime loads."""
+    return versions(op, min(newest, REGISTERED))[-1]
+
+
+def at_opset(
+    op: str, opset: int, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
+) -> tuple[Inputs, Attrs] | None:
+    """Return the call as that opset writes it; None if it can't. Its dtypes aren't checked.
+
+    The inputs keep the names that they have in the call, and so their places.
+    """
+    usual, schema = schemas()[op], schema_at(op, opset)
+    tensors, given = dict(inputs), {n: v for n, v in attrs.items() if v is not None}
+    if schema.since_version == usual.since_version:
+        return tensors, given
+    if not _keeps_its_meaning(usual.name, opset, tensors, given):
+        return None
+    declared = schema.attributes
+    for name in [formal.name for formal in usual.inputs[len(schema.inputs) :]]:
+        if (tensor := tensors.pop(name, None)) is not None:
+            if name not in _ONCE_ATTRIBUTES or name not in declared or not tensor.size:
+                return None
+            given[name] = tensor.tolist()
+    for name in given.keys() - declared.keys() - {"outputs", "num_outputs"}:
+        if given.pop(name) != _default(usual.attributes[name]):
+            return None
+    if usual.name == "Resize" and opset < 13:  # these two were required
+        tensors = {"X": tensors["X"], "roi": _NOTHING, "scales": _NOTHING} | tensors
+    return tensors, given
+
+
+def _default(attribute: defs.OpSchema.Attribute) -> Any:
+    if not attribute.default_value.name:
+        return None
+    value = helper.get_attribute_value(attribute.default_value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _keeps_its_meaning(name: str, opset: int, inputs: Inputs, attrs: Attrs) -> bool:
+    first = next(iter(inputs.values()))
+    if any(attrs.get(key) == value and opset < n for (key, value), n in _NEWER_VALUES.items()):
+        return False
+    if name in _FLATTENING and opset < 13:
+        return bool(attrs["axis"] % first.ndim == first.ndim - 1)
+    if name == "Split" and opset < 18 and "split" not in inputs:
+        return not first.shape[attrs["axis"]] % attrs["num_outputs"]
+    if name in ("QuantizeLinear", "DequantizeLinear") and opset < 13:
+        return all(not x.ndim for x in list(inputs.values())[1:])
+    if name == "Dropout" and opset < 12:
+        return bool(attrs["outputs"] == 1)  # the mask of a call that drops nothing was unstated
+    if name.startswith("Reduce") and opset < 18:
+        return bool(first.size)  # the result for no elements was first stated there
+    return True

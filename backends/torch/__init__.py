@@ -1,0 +1,1 @@
+"""PyTorch in eager mode, speaking `onnx.*` ops."""

@@ -1,0 +1,33 @@
+"""The torch backend, whose kernels are an independent check of the bounds."""
+
+import numpy as np
+import pytest
+from helpers import kernelproof
+
+from kernelproof.backends.torch.backend import Torch
+from kernelproof.core.errors import Unavailable, Unsupported
+
+SUMS = ("MatMul", "Gemm", "Conv", "Softmax", "LayerNormalization", "ReduceMean", "Sigmoid")
+
+
+def test_its_sums_pass_in_all_four_float_dtypes_and_every_layout(tmp_path):
+    ops = (f"--op=onnx.{name}" for name in SUMS)
+    ran = kernelproof(tmp_path, "run", "--backend", "torch", "--suite", "ops", *ops)
+    assert ran.status == 0, ran.stdout
+    for row in ran.report["results"]:
+        assert {"float16", "bfloat16", "float32", "float64"} <= set(row["record"]["dtypes"])
+        assert {"strided", "channels-last", "threaded"} <= set(row["traits"])
+
+
+def test_a_real_fault_is_found(tmp_path):
+    ran = kernelproof(tmp_path, "run", "--backend", "torch", "--suite", "ops", "--op", "onnx.Gelu")
+    assert ran.status == 1 and "got nan, expected inf" in ran.stdout
+
+
+def test_what_it_has_no_call_for_is_declined():
+    with pytest.raises(Unsupported, match="PyTorch has no"):
+        Torch().run(
+            "onnx.CumSum", {"x": np.ones(2), "axis": np.array(0)}, {"exclusive": 1, "reverse": 0}
+        )
+    with pytest.raises(Unavailable, match="gpu7"):
+        Torch("gpu7")
