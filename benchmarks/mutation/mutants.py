@@ -4,69 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from faults import (
+    Fault,
+    Values,
+    correct_for,
+    formula,
+    half,
+    on_attrs,
+    on_inputs,
+    on_output,
+    overriding,
+    right,
+    when,
+)
 from plain import Array, F, Plain, axes, pair
+from tuned_mutants import TUNED
 
-Values = dict[str, Any]
-Fault = Callable[[str, Values, Values], Array]  # from the op, its inputs and its attributes
-
-
-def right(op: str, inputs: Values, attrs: Values) -> Array:
-    return Plain().run(op, inputs, attrs)[0]
-
-
-def half(x: Array) -> Array:
-    """Rounded to float16's 11 bits, but not to its range, which would be too easy to see."""
-    if x.dtype != F:
-        return x
-    mantissa, exponent = np.frexp(x)
-    return np.ldexp(mantissa.astype(np.float16).astype(F), exponent)
-
-
-def formula(compute: Callable[..., Any]) -> Fault:
-    def fault(op: str, inputs: Values, attrs: Values) -> Array:
-        dtype = right(op, inputs, attrs).dtype
-        return np.asarray(compute(**inputs, **attrs)).astype(dtype)
-
-    return fault
-
-
-def on_inputs(change: Callable[[Array], Any]) -> Fault:
-    def fault(op: str, inputs: Values, attrs: Values) -> Array:
-        return right(op, {n: np.asarray(change(x), x.dtype) for n, x in inputs.items()}, attrs)
-
-    return fault
-
-
-def on_output(change: Callable[[Array], Any]) -> Fault:
-    def fault(op: str, inputs: Values, attrs: Values) -> Array:
-        output = right(op, inputs, attrs)
-        return np.asarray(change(output), output.dtype)
-
-    return fault
-
-
-def on_attrs(**changes: Any) -> Fault:
-    """Each change is a value, or a function of the true one."""
-
-    def fault(op: str, inputs: Values, attrs: Values) -> Array:
-        changed = {n: c(attrs[n]) if callable(c) else c for n, c in changes.items()}
-        return right(op, inputs, attrs | changed)
-
-    return fault
-
-
-def overriding(**methods: Any) -> Fault:
-    backend = type("Overridden", (Plain,), methods)()
-    return lambda op, inputs, attrs: backend.run(op, inputs, attrs)[0]
-
-
-def when(condition: Callable[[Array], Any], fault: Fault) -> Fault:
-    """Only if the first input meets the condition."""
-
-    def sometimes(op: str, inputs: Values, attrs: Values) -> Array:
-        return (fault if condition(next(iter(inputs.values()))) else right)(op, inputs, attrs)
-
-    return sometimes
+import kernelproof
 
 
 def unwritten_tail(width: int) -> Fault:
@@ -254,12 +208,14 @@ MUTANTS: dict[str, Fault] = {
     ),
     "Abs/scalar-becomes-vector": on_output(np.atleast_1d),
     "Neg/overwrites-its-input": overwriting,
-}
+} | TUNED
 
 
-class Mutant(Plain):
+class Mutant(kernelproof.Backend):
     def __init__(self, fault: str) -> None:
         self._op, self._fault = fault.partition("/")[0], MUTANTS[fault]
+        correct = correct_for(self._op)
+        self.numeric_model, self.extra_dtypes = correct.numeric_model, correct.extra_dtypes
 
     def ops(self) -> set[str]:
         return {self._op}

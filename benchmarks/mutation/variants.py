@@ -2,6 +2,7 @@
 
 import numpy as np
 from plain import FUNCTIONS, Array, F, Plain
+from plain_onnx import InBfloat16, PlainOnnx, TensorCores, Textbook
 
 ULP = 2.0**-23
 
@@ -108,3 +109,4 @@ class LastOfTies(Plain):
 
 CORRECT = (Plain, Sequential, Sorted, Lanes, Fused, Double, Flushing)
 CORRECT += (AtLibraryLimit, AtOpenclLimit, LastOfTies)
+CORRECT += (PlainOnnx, Textbook, TensorCores, InBfloat16)
