@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from ..core.tensors import Array
+from ..models.source import ModelSource
 
 # Setups that several backends have.
 ON_DEVICE = "on-device"  # the inputs are there already, as an earlier op's outputs are
@@ -63,6 +64,14 @@ class HasSetups(Protocol):
 
     def set_up(self, words: frozenset[str], /) -> None:
         """Run the next calls in this way."""
+
+
+@runtime_checkable
+class Optimizing(Protocol):
+    """An adapter whose runtime rewrites a model in passes, which `ModelSource.disabled` names."""
+
+    def optimizers(self, source: ModelSource, /) -> Sequence[str]:
+        """Return those that may work on this model, the likeliest cause of a fault first."""
 
 
 @dataclass(frozen=True)

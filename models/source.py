@@ -14,3 +14,4 @@ class ModelSource:
     outputs: tuple[str, ...]
     dynamic: bool = False  # it has control flow, or shapes that depend on values
     path: str = ""  # in place of `data`, where the loader opens the file itself
+    disabled: tuple[str, ...] = ()  # optimisers to turn off, of those that the backend names

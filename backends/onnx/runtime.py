@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from functools import partial
 
@@ -13,6 +14,7 @@ from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing
+from .passes import logged_passes
 from .refusals import ONNXRUNTIME
 
 with importing("onnx", "onnxruntime"):
@@ -26,6 +28,7 @@ with importing("onnx", "onnxruntime"):
     from .providers import CPU, hardware_of, numerics_of
 
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
+_INFORMATION = 1
 _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
 _BFLOAT16 = "tensor(bfloat16)"
 
@@ -67,8 +70,7 @@ class OnnxRuntime(OneNodeBackend):
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         if provider != CPU:
-            model = one_node_model("onnx.Relu", {"X": np.zeros(1, np.float32)}, {})
-            self._session(model.SerializeToString(), self.session_options())
+            self._session(_smallest_model(), self.session_options())
 
     def ops(self) -> AbstractSet[str]:
         loadable = super().ops()
@@ -102,10 +104,12 @@ class OnnxRuntime(OneNodeBackend):
         return options
 
     def _session(
-        self, model: str | bytes, options: onnxruntime.SessionOptions
+        self, model: str | bytes, options: onnxruntime.SessionOptions, disabled: Sequence[str] = ()
     ) -> onnxruntime.InferenceSession:
         providers = [(self.provider, self._provider_options)]
-        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        session = onnxruntime.InferenceSession(
+            model, options, providers, enable_fallback=False, disabled_optimizers=set(disabled)
+        )
         # A provider that can't start is dropped with no error, and the CPU would get its credit.
         if self.provider not in session.get_providers():
             raise Unavailable(
@@ -136,10 +140,17 @@ class OnnxRuntime(OneNodeBackend):
                     onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
                 )
             # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
-            session = self._session(file_or_bytes(source), options)
+            session = self._session(file_or_bytes(source), options, source.disabled)
             return partial(session.run, list(source.outputs))
 
         return LoadedOnnx(load, self.refusal)
+
+    def optimizers(self, source: ModelSource) -> Sequence[str]:
+        options = self.session_options()
+        options.log_severity_level = _INFORMATION
+        # A load that fails doesn't reach the later passes, so a sound model follows.
+        models = (file_or_bytes(source), _smallest_model())
+        return logged_passes(*(partial(self._session, model, options) for model in models))
 
     def device(self) -> Device:
         return Device(
@@ -148,6 +159,11 @@ class OnnxRuntime(OneNodeBackend):
             details={"provider": self.provider, "optimize": self.optimize, **self.details}
             | self._entries,
         )
+
+
+def _smallest_model() -> bytes:
+    model = one_node_model("onnx.Relu", {"X": np.zeros(1, np.float32)}, {})
+    return bytes(model.SerializeToString())
 
 
 def _run_with_bfloat16(

@@ -1,0 +1,44 @@
+"""ONNX Runtime's optimisers, by the names with which it turns them off."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+
+_STDERR = 2
+_LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
+_GROUP = "RuleBasedTransformer"
+# Its log names only the group that applies these.
+RULES = (
+    *("CastElimination", "ClipQuantRewrite", "ConvAddFusion", "ConvBNFusion", "ConvMulFusion"),
+    *("DivMulFusion", "EliminateDropout", "EliminateIdentity", "EliminateSlice"),
+    *("ExpandElimination", "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion"),
+    *("LabelEncoderFusion", "MatMul_BatchNormalization_Fusion", "NoopElimination"),
+    *("NotWhereFusion", "Pad_Fusion", "PreShapeNodeElimination", "ReluQuantRewrite"),
+    "UnsqueezeElimination",
+)
+
+
+def logged_passes(*loads: Callable[[], object]) -> list[str]:
+    """Return the passes that run while models load. Those that change one come first.
+
+    Among those the later come first, since an earlier one may only prepare the ground.
+    """
+    with tempfile.TemporaryFile() as log:
+        kept = os.dup(_STDERR)
+        os.dup2(log.fileno(), _STDERR)
+        try:
+            for load in loads:
+                with suppress(Exception):  # the fault may be that it doesn't load
+                    load()
+        finally:
+            os.dup2(kept, _STDERR)
+            os.close(kept)
+        log.seek(0)
+        logged = _LOGGED.findall(log.read())
+    ran = list(dict.fromkeys(name.decode() for name, _ in logged))
+    changed = {name.decode() for name, flag in logged if flag == b"1"}
+    ranked = sorted(reversed(ran), key=lambda name: name not in changed)
+    names = (each for name in ranked for each in (RULES if _GROUP in name else [name]))
+    return list(dict.fromkeys([*names, *RULES]))
