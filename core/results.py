@@ -83,6 +83,9 @@ class Finding:
     script: str | None = None  # shows the fault without kernelproof; lies beside `case`
     symptom: Symptom | None = None  # of all its cases together
     earlier: str = ""  # what the record has against it, though an entry covers it
+    optimizers: tuple[str, ...] = ()  # the runtime's passes without which it goes away
+    severity: str = ""  # "low", or not rated
+    harmless: bool = False  # it is a node's, and leaves the model's outputs right: it fails no row
 
     @property
     def failure(self) -> Failure:
@@ -187,8 +190,8 @@ def in_order(results: Iterable[Result]) -> tuple[Result, ...]:
 
 
 def status_of(findings: tuple[Finding, ...], *, judged: bool = True) -> Status:
-    if findings:
-        return Status.KNOWN if all(finding.known for finding in findings) else Status.FAIL
+    if harmful := [finding for finding in findings if not finding.harmless]:
+        return Status.KNOWN if all(finding.known for finding in harmful) else Status.FAIL
     return Status.PASS if judged else Status.UNCOVERED
 
 
@@ -245,11 +248,12 @@ class Run:
 
     @property
     def unanswered(self) -> list[Result]:
-        """The ops without a verdict that were asked for by name, or were all that a backend ran."""
+        """The rows without a verdict that were asked for by name, or are all that a backend ran."""
         ops = [row for row in self.results if row.suite == "ops" and row.status != Status.MISSING]
         with_verdict = {row.backend for row in ops if row.status.judged}
         named = self.settings.get("ops") or ()
-        return [
+        models = (row for row in self.results if row.suite == "models" and not row.accepted)
+        return [row for row in models if row.status is Status.INCONCLUSIVE] + [
             row
             for row in ops
             if row.status.lacks_verdict and not self.settings.get("shard")

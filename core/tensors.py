@@ -5,6 +5,7 @@ A string tensor is an object array of `str`. Bytes that aren't UTF-8 appear as l
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
@@ -44,6 +45,10 @@ def identical(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     return bool(a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
+
+
+def all_identical(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
+    return all(identical(tensor, b[name]) for name, tensor in a.items())
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,7 @@
 """Wording that messages and reports share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 
 def one_line(text: object, limit: int = 400) -> str:
@@ -22,3 +23,9 @@ def first_few(items: Sequence[str], limit: int, separator: str = ", ") -> str:
 def joined(*remarks: str) -> str:
     """Join the remarks that aren't empty into one message."""
     return "; ".join(filter(None, remarks))
+
+
+def named_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
+    """Name each tensor with its shape. Neighbours of one shape share it."""
+    runs = ((list(names), shape) for shape, names in groupby(shapes, lambda n: list(shapes[n])))
+    return ", ".join(f"{first_few(names, 1 if names[3:] else 3)} {shape}" for names, shape in runs)

@@ -2,20 +2,74 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..core.dtypes import DTYPES, dtype_of
 from ..core.errors import UsageError, unknown
 from ..core.tensors import MAX_RANK, Array, Shape, as_tensor
+from ..core.text import named_shapes
+from .default_values import default_values
 from .input_files import MAX_INPUT_ELEMENTS, is_image, read_arrays, read_image
-from .model import InputSpec, Model, Tensors
-from .onnx.inputs import tied_shapes
+from .model import Axis, InputSpec, Model, Tensors
+from .sizes import Recipe, colours_of, known_sizes, shapes_for
 
-IMAGE_SIDE = 128  # for an image of any size
-FREE_SIZE = 8  # for any other free axis but the first
+
+@dataclass(frozen=True)
+class InputPlan:
+    """What the user stated of a model's inputs. A recipe supplies the rest."""
+
+    model: Model
+    seed: int = 0
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    given: Tensors = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        seed: int = 0,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        given: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """`given` holds arrays or paths. In both mappings "" stands for the only input."""
+        chosen = {_spec(model, name, "--shape"): tuple(s) for name, s in (shapes or {}).items()}
+        for spec, shape in chosen.items():
+            _check_shape(model, spec, shape, "--shape")
+        feeds: dict[str, Array] = {}
+        for name, value in (given or {}).items():
+            feeds |= _own_inputs(model, name, value, chosen)
+        return cls(model, seed, {spec.name: shape for spec, shape in chosen.items()}, feeds)
+
+    @property
+    def has_cache(self) -> bool:
+        return any(Axis.PAST in spec.axes for spec in self.model.inputs)
+
+    def freed(self) -> Self:
+        """Return it without whatever fixes the size of a free axis."""
+        fixed = {spec.name for spec in self.model.inputs if None not in (spec.shape or ())}
+        shapes = {name: shape for name, shape in self.shapes.items() if name in fixed}
+        given = {name: x for name, x in self.given.items() if name in fixed}
+        return replace(self, shapes=shapes, given=given)
+
+    def feeds(self, recipe: Recipe = Recipe()) -> dict[str, Array]:  # noqa: B008 - it is frozen
+        model, stated = self.model, {name: x.shape for name, x in self.given.items()}
+        shapes = shapes_for(model, {**self.shapes, **stated}, recipe)
+        for spec in model.inputs:
+            if spec.dtype not in DTYPES:
+                raise UsageError(
+                    f"{model.label}: the input {spec.name!r} has the dtype {spec.dtype}"
+                )
+            _check_shape(model, spec, shapes[spec.name], "the shape")
+        return {
+            spec.name: self.given[spec.name]
+            if spec.name in self.given
+            else default_values(model, index, shapes, recipe, self.seed)
+            for index, spec in enumerate(model.inputs)
+        }
 
 
 def make_inputs(
@@ -24,31 +78,11 @@ def make_inputs(
     shapes: Mapping[str, Sequence[int]] | None = None,
     given: Mapping[str, Any] | None = None,
 ) -> dict[str, Array]:
-    """`given` holds arrays or paths. In both mappings "" stands for the model's only input."""
-    chosen = {_spec(model, name, "--shape"): tuple(shape) for name, shape in (shapes or {}).items()}
-    for spec, shape in chosen.items():
-        _check_shape(model, spec, shape, "--shape")
-    feeds: dict[str, Array] = {}
-    for name, value in (given or {}).items():
-        feeds |= _own_inputs(model, name, value, chosen)
-    stated = {s.name: shape for s, shape in chosen.items()} | {n: x.shape for n, x in feeds.items()}
-    for port, shape in tied_shapes(model, stated, _default_shape).items():
-        _check_shape(model, port, chosen.setdefault(port, shape), "the shape")
-        if port.is_mask and port.name not in feeds:
-            feeds[port.name] = port.mask(shape)
-    for index, spec in enumerate(model.inputs):
-        if spec.dtype not in DTYPES:
-            raise UsageError(f"{model.label}: the input {spec.name!r} has the dtype {spec.dtype}")
-        if spec.name not in feeds:
-            shape = chosen.get(spec, _default_shape(spec))
-            _check_shape(model, spec, shape, "the shape")
-            rng = np.random.default_rng([abs(seed), index])
-            feeds[spec.name] = (
-                np.asarray(rng.integers(spec.categories, size=shape), spec.dtype)
-                if spec.categories
-                else _seeded(rng, spec.dtype, shape)
-            )
-    return {spec.name: feeds[spec.name] for spec in model.inputs}
+    return InputPlan.of(model, seed, shapes, given).feeds()
+
+
+def describe_shapes(feeds: Tensors) -> str:
+    return named_shapes({name: x.shape for name, x in feeds.items()})
 
 
 def zeros_like(feeds: Tensors) -> dict[str, Array]:
@@ -89,51 +123,10 @@ def _check_shape(model: Model, spec: InputSpec, shape: Shape, what: str) -> None
     if not _fits(spec, shape):
         declared = ", ".join("any" if size is None else str(size) for size in spec.shape or ())
         raise UsageError(f"{where} doesn't fit; it takes [{declared}]")
-    if min(shape, default=1) < 1:
-        raise UsageError(f"{where} has a size below 1")
-    if len(shape) > MAX_RANK or math.prod(shape) > MAX_INPUT_ELEMENTS:
+    if min(shape, default=0) < 0:
+        raise UsageError(f"{where} has a size below 0")
+    if len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MAX_INPUT_ELEMENTS:
         raise UsageError(f"{where} is past the limit of {MAX_INPUT_ELEMENTS:,} elements")
-
-
-def _channel_axis(shape: Sequence[int | None]) -> int | None:
-    """Where the colours are, if this is the shape of an image or a batch of them."""
-    if len(shape) in (3, 4) and shape[-1] in (1, 3, 4):
-        return len(shape) - 1
-    return 1 if len(shape) == 4 and shape[1] in (1, 3) else None
-
-
-def _known_sizes(spec: InputSpec) -> Sequence[int | None]:
-    if spec.shape is None:
-        return spec.suggested or ()
-    if spec.suggested is None or len(spec.suggested) != len(spec.shape):
-        return spec.shape
-    return [size or other for size, other in zip(spec.shape, spec.suggested, strict=True)]
-
-
-def _default_shape(spec: InputSpec) -> Shape:
-    sizes = _known_sizes(spec)
-    free = FREE_SIZE if _channel_axis(sizes) is None else IMAGE_SIDE
-    batched = len(sizes) != 3 or _channel_axis(sizes) is None or sizes[1] is not None
-    return tuple(size or (1 if batched and not axis else free) for axis, size in enumerate(sizes))
-
-
-def _seeded(rng: np.random.Generator, dtype: str, shape: Shape) -> Array:
-    row, channels = DTYPES[dtype], _channel_axis(shape)
-    if dtype == "string":
-        return as_tensor(rng.choice(["a cat", "two dogs", "café", "the sea"], shape))
-    if channels is not None and row.is_real:
-        # Waves with grain on top, since noise alone averages out in a network's first layers.
-        grids = np.indices(shape, np.float32, sparse=True)
-        picture = rng.random(shape, np.float32) * 0.4
-        for _ in range(3):
-            phase = sum(g * rng.uniform(-20, 20) / n for g, n in zip(grids, shape, strict=True))
-            picture += 0.1 + 0.1 * np.sin(phase + rng.uniform(0, 6))
-        return np.asarray(picture if row.is_float else picture * 255, row.numpy)
-    if row.is_integer or row.is_bool:  # 0 and 1 are valid as tokens, masks and indices alike
-        return np.asarray(
-            rng.integers(2, size=shape) if math.prod(shape) > 1 else np.ones(shape), dtype
-        )
-    return np.asarray(rng.random(shape) if math.prod(shape) > 1 else np.full(shape, 0.5), dtype)
 
 
 def _own_inputs(
@@ -144,7 +137,7 @@ def _own_inputs(
         arrays = {name: as_tensor(value)}
     elif is_image(Path(value)):
         spec = _spec(model, name, "--input")
-        arrays = {name: _picture(spec, Path(value), chosen.get(spec) or spec.shape)}
+        arrays = {name: _picture(spec, Path(value), chosen.get(spec) or _open_shape(spec))}
     else:
         arrays = read_arrays(Path(value))
         if len(arrays) == 1 and (name or len(model.inputs) == 1):
@@ -174,6 +167,11 @@ def _converted(origin: str, array: Array, spec: InputSpec) -> Array:
     if given.is_string == wanted.is_string and (wanted.is_complex or not given.is_complex):
         with np.errstate(all="ignore"):
             converted = array.astype(wanted.numpy, order="C")
+        if wanted.is_inexact and (overflows := np.isinf(converted) & np.isfinite(array)).any():
+            raise UsageError(
+                f"{origin}: {array[overflows][0]:g} overflows {spec.name!r}, which takes "
+                f"{spec.dtype}; scale the values down"
+            )
         if wanted.is_inexact or np.array_equal(converted, array):
             return converted
     raise UsageError(
@@ -181,13 +179,27 @@ def _converted(origin: str, array: Array, spec: InputSpec) -> Array:
     )
 
 
-def _picture(spec: InputSpec, path: Path, shape: Sequence[int | None] | None) -> Array:
+def _open_shape(spec: InputSpec) -> list[int | None]:
+    """Return its shape, with the number of colours if the graph tells that."""
+    shape = list(spec.shape or (1, None, None, 3))
+    if (axis := spec.channel_axis) is not None:
+        shape[axis] = known_sizes(spec)[axis]
+    return shape
+
+
+def _picture(spec: InputSpec, path: Path, shape: Sequence[int | None]) -> Array:
     """Pixels from 0 to 255 for an integer input, from 0 to 1 for a float one."""
-    shape = shape or (1, None, None, 3)
-    if (axis := _channel_axis(shape)) is None:
-        raise UsageError(f"{path}: a picture, but the input {spec.name!r} isn't shaped like one")
-    height, width = shape[2:] if axis == 1 else shape[-3:-1]
+    axis = colours_of(spec, shape)
+    if axis is None and len(shape) == 3 and shape[0] == 1:
+        axis = 0
+    if axis is None:
+        raise UsageError(
+            f"{path}: a picture, but the input {spec.name!r} isn't shaped like one; "
+            "give its --shape, or save an .npy"
+        )
+    first = axis == len(shape) - 3
+    height, width = shape[-2:] if first else shape[-3:-1]
     pixels = read_image(path, height, width, shape[axis] or 3)
-    pixels = pixels.transpose(2, 0, 1) if axis == 1 else pixels
+    pixels = pixels.transpose(2, 0, 1) if first else pixels
     pixels = np.repeat(pixels[None], shape[0] or 1, 0) if len(shape) == 4 else pixels
-    return pixels / np.float32(255) if spec.dtype.startswith("float") else pixels
+    return pixels / np.float32(255) if "float" in spec.dtype else pixels

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from .source import ModelSource
 
 MAX_NODES = 100_000
 MAX_WEIGHT_BYTES = 2**30  # once decoded
+MAX_STEPS = 200_000  # nodes run, counting each pass of a loop
 
 
 class Tensor(Protocol):
@@ -25,6 +27,21 @@ class Tensor(Protocol):
 
     @property
     def dtype(self) -> np.dtype[Any]: ...
+
+
+@dataclass(frozen=True)
+class OpaqueCall:
+    """A node that has no reference, as a model of its own that a runtime can load."""
+
+    node: str
+    op: str
+    reason: str
+    source: ModelSource
+    inputs: Mapping[str, Any]  # a sequence is a list of arrays
+
+
+class NeedsBackend(Exception):
+    """A run has met a node that only a backend can compute. The argument is its `OpaqueCall`."""
 
 
 class Machine(ABC):
@@ -45,12 +62,42 @@ class Machine(ABC):
     def run(self, case: Case) -> Sequence[Tensor]:
         """The outputs of a case that has every attribute."""
 
+    def run_opaque(self, call: OpaqueCall) -> Sequence[Any]:
+        """The outputs of a node that has no reference."""
+        raise NeedsBackend(call)
+
+    def observe(self, name: str, value: object) -> None:  # noqa: B027 - most machines don't listen
+        """Hear what one of the model's wires holds."""
+
     def read(self, tensor: Tensor) -> Array:
         return np.asarray(tensor)
 
     def view(self, tensor: Tensor, shape: Shape) -> Tensor:
         """The same elements in another shape. It needs no kernel."""
         return np.asarray(tensor).reshape(shape)
+
+
+class Axis(StrEnum):
+    """What a free axis of an input counts."""
+
+    BATCH = auto()
+    LENGTH = auto()  # of a sequence, or of anything unknown
+    SIDE = auto()  # of a picture
+    SAMPLES = auto()  # of audio
+    PAST = auto()  # tokens in a decoder's cache
+    TOTAL = auto()  # those and the new ones
+
+
+class Content(Enum):
+    """What an input holds, where not just any values will do."""
+
+    MASK = auto()
+    FULL_MASK = auto()  # the model can't take padding
+    POSITIONS = auto()
+    LENGTHS = auto()
+    SAMPLE_RATE = auto()
+    USES_CACHE = auto()
+    FACTORS = auto()  # positive settings near 1, such as a speed
 
 
 @dataclass(frozen=True)
@@ -61,6 +108,20 @@ class InputSpec:
     suggested: tuple[int | None, ...] | None = None  # what the file proposes for free sizes
     aliases: tuple[str, ...] = ()
     categories: int | None = None  # set if it holds indices, such as tokens
+    channel_axis: int | None = None  # of a picture, if the graph says so
+    axis_names: tuple[str, ...] = ()  # axes of one name have one size; "" is no name
+    axes: tuple[Axis | None, ...] = ()
+    content: Content | None = None
+
+
+@dataclass(frozen=True)
+class Wire:
+    """A tensor between two nodes, outside any loop or branch."""
+
+    name: str
+    node: str  # that makes it
+    op: str  # of that node, as the file names it
+    sources: tuple[str, ...]  # the tensors that the node reads
 
 
 Tensors: TypeAlias = Mapping[str, Array]
@@ -74,6 +135,9 @@ class Model(ABC):
     label: str  # the file, for messages
     source: ModelSource
     inputs: Sequence[InputSpec]
+    # The nodes that would draw random numbers. They read fixed ones here, and in `source`.
+    pinned: AbstractSet[str] = frozenset()
+    unpinned: ModelSource | None = None  # the file as it is, if there are any
 
     @abstractmethod
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
@@ -86,6 +150,21 @@ class Model(ABC):
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         """(node, op) for the nodes that a run may not reach."""
         return ()
+
+    def node_names(self) -> Iterable[str]:
+        """All that `steps` may yield, on any branch. A model with no branches may give none."""
+        return ()
+
+    def wiring(self) -> Sequence[Wire]:
+        """The tensors that can be observed and exposed, each after its sources."""
+        return ()
+
+    def exposing(self, wires: Mapping[str, Tensor], *, alone: bool = False) -> "Model":
+        """The model with these wires as further outputs, of the given dtypes and ranks.
+
+        With `alone` they are its only outputs, and the nodes that they don't need are gone.
+        """
+        raise NotImplementedError
 
     def for_families(self, families: AbstractSet[str]) -> "Model | None":
         """The model in ops of one of these families, if it has such a form."""

@@ -1,6 +1,11 @@
 """A model as a runtime's own loader takes it."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.tensors import Array, as_tensor
 
 # After a format's name: the same model, to be loaded with graph optimisation off.
 UNOPTIMIZED = "-unoptimized"
@@ -15,3 +20,13 @@ class ModelSource:
     dynamic: bool = False  # it has control flow, or shapes that depend on values
     path: str = ""  # in place of `data`, where the loader opens the file itself
     disabled: tuple[str, ...] = ()  # optimisers to turn off, of those that the backend names
+    structured: frozenset[str] = frozenset()  # outputs that are sequences or maps, not tensors
+
+
+def flattened(value: Any) -> Array:
+    """Return the elements of a sequence or a map as one vector, by which it can be compared."""
+    if isinstance(value, dict):
+        value = [item for _, item in sorted(value.items())]
+    if not isinstance(value, list):
+        return as_tensor(np.float32(value) if type(value) is float else value).ravel()
+    return np.concatenate([flattened(item) for item in value] or [np.zeros(0, np.float32)])

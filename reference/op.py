@@ -17,6 +17,7 @@ from ..core.tensors import MAX_ELEMENTS, Array
 from .bounds.arithmetic import Arithmetic
 from .bounds.bounded import Bounded
 from .bounds.storage import in_reduced_precision
+from .bounds.unbounded import Unbounded
 from .drawing.draw import Call, Draw
 from .signature import REQUIRED, Role, Signature, read_signature
 
@@ -144,9 +145,16 @@ class Op:
 
         An output that would grow past `limit` elements is refused before it is computed.
         """
+        return self._unvetted(partial(self.expect, case, numerics), limit)
+
+    def values_of(self, case: Case, limit: int = MAX_ELEMENTS) -> list[Bounded]:
+        """Do as `expect_unvetted`, without the work of the bounds."""
+        return self._unvetted(partial(self._compute, LIBRARY, case, Unbounded), limit)
+
+    def _unvetted(self, compute: Callable[[], list[Bounded]], limit: int) -> list[Bounded]:
         token = _output_limit.set(limit)
         try:
-            return self.expect(case, numerics)
+            return compute()
         except InvalidCall:
             raise
         except (ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:

@@ -81,4 +81,4 @@ def evaluate(
     declared = get_op(op)
     tensors = {name: as_tensor(value) for name, value in inputs.items()}
     case = declared.complete(Case(op, tensors, attrs or {}))
-    return [output.rounded() for output in declared.expect_unvetted(case)]
+    return [output.rounded() for output in declared.values_of(case)]

@@ -30,7 +30,8 @@ def status_counts(run: Run) -> dict[tuple[str, str], Counter[Status]]:
 
 def findings_of(run: Run, *, known: bool) -> Iterator[tuple[Result, Finding]]:
     for result in sorted(run.results, key=lambda result: result.backend):
-        yield from ((result, finding) for finding in result.findings if finding.known == known)
+        failures = (finding for finding in result.findings if not finding.harmless)
+        yield from ((result, finding) for finding in failures if finding.known == known)
 
 
 def qualifiers(result: Result) -> list[str]:
@@ -72,7 +73,7 @@ def why_no_verdict(run: Run) -> str:
     """Say why a run in which nothing failed is no pass either."""
     if not (rows := run.unanswered):
         return NOTHING_RAN if not any(r.status.judged for r in run.results) else _ONLY_PRELIMINARY
-    more = f" (and {plural(len(rows) - 1, 'more op')})" if rows[1:] else ""
+    more = f" (and {len(rows) - 1} more)" if rows[1:] else ""
     row = rows[0]
     return f"no verdict: {row.subject} on {row.backend} is {row.status}{more}: {row.message}"
 

@@ -12,7 +12,7 @@ from ...core.case import Case
 from ...core.dtypes import DTYPES
 from ...core.tensors import Array, Shape, as_tensor
 from ...models.model import Machine, Model, Steps, Tensor, Tensors
-from ...models.source import ModelSource
+from ...models.source import ModelSource, flattened
 from ...reference.op import ANY
 from .op_tasks import as_outputs
 
@@ -110,7 +110,7 @@ class _NativeModel:
     op = None
 
     def __init__(self, backend: Backend, source: ModelSource) -> None:
-        self._names = source.outputs
+        self._names, self._structured = source.outputs, source.structured
         self._loaded = backend.load_model(source)
         self.usage, self.dispose = self._loaded.usage, self._loaded.dispose
 
@@ -119,7 +119,10 @@ class _NativeModel:
         outputs = self._loaded.run({name: array.copy() for name, array in feeds.items()})
         if len(outputs) != len(self._names):
             raise TypeError(f"it returned {len(outputs)} outputs, expected {len(self._names)}")
-        return {name: as_tensor(x).copy() for name, x in zip(self._names, outputs, strict=True)}
+        return {
+            name: flattened(x) if name in self._structured else as_tensor(x).copy()
+            for name, x in zip(self._names, outputs, strict=True)
+        }
 
 
 Loaded = _NativeModel | _BackendMachine

@@ -1,18 +1,20 @@
 """What a worker does with a whole model. It reports each phase and node before starting it."""
 
 import contextlib
+import copy
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...backends.base import ModelSupport, Usage
-from ...backends.capabilities import Needs
+from ...backends.capabilities import Needs, Optimizing
 from ...backends.emulation.loading import Instance
 from ...core.errors import Unsupported
 from ...core.mismatch import Mismatch
-from ...core.tensors import Array
+from ...core.tensors import Array, as_tensor
 from ...core.text import one_line
 from ...models.model import Model, Steps, Tensors
 from ...models.source import ModelSource
@@ -57,6 +59,34 @@ def support(
         yield instance.backend.model_support(model_format, ops)
     except Exception as error:
         yield Failed(mismatch_of(error))
+
+
+def optimizers(instance: Instance, source: ModelSource) -> Iterator[Sequence[str]]:
+    names: Sequence[str] = ()
+    if isinstance(instance.backend, Optimizing):
+        with contextlib.suppress(Exception):  # a finding stands without them
+            names = instance.backend.optimizers(source)
+    yield names
+
+
+def run_once(
+    instance: Instance, source: ModelSource, inputs: Mapping[str, Any] | None
+) -> Iterator[list[Any] | Failed]:
+    """Yield a model's outputs as its runtime gives them. With no `inputs` it is only loaded."""
+    try:
+        if source.format not in instance.backend.model_formats:
+            raise Unsupported(f"it doesn't load models of the format {source.format}")
+        loaded = instance.backend.load_model(source)
+        try:
+            outputs = [] if inputs is None else copy.deepcopy(list(loaded.run(inputs)))
+        finally:
+            loaded.dispose()
+        if inputs is not None and len(outputs) != len(source.outputs):
+            raise TypeError(f"it returned {len(outputs)} outputs, expected {len(source.outputs)}")
+    except (Exception, SystemExit) as error:
+        yield Failed(mismatch_of(error), isinstance(error, Unsupported))
+    else:
+        yield [x if isinstance(x, list | dict) else as_tensor(x) for x in outputs]
 
 
 def exercise(

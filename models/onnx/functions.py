@@ -21,6 +21,13 @@ def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 yield from every_node(graph.node)
 
 
+def every_graph(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Itself, then the subgraphs of its nodes."""
+    yield graph
+    for node in every_node(graph.node):
+        yield from (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
 def _called(nodes: Iterable[onnx.NodeProto]) -> list[_Key]:
     return [(node.domain, node.op_type, node.overload) for node in every_node(nodes)]
 

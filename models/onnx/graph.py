@@ -1,95 +1,165 @@
 """From a GraphProto to a program: its nodes checked, ordered and read as registered calls."""
 
 from collections import Counter
-from collections.abc import Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import defs, helper
 
 from ...core.errors import UsageError
 from ...core.tensors import Array, as_tensor
-from ...core.text import first_few
-from .functions import every_node
-from .opsets import OLDEST, REGISTERED, NodeCall, UnknownNode, calls_of
+from .alone import Alone, header_of
+from .functions import every_graph, every_node
+from .opsets import NodeCall, UnknownNode, calls_of
 from .program import Program, Step
-from .weights import values_of
+from .weights import dense, is_foreign, values_of
 
-_LISTED = 5  # unknown nodes, in a message
+_STANDARD = ("", "ai.onnx")
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+_BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
+_FOREIGN = "no reference takes the dtype of one of its tensors"
 
 
-def read_graph(graph: onnx.GraphProto, opset: int) -> Program:
-    reader = _Reader(opset)
-    program = reader.program(graph, frozenset())
-    if unknown := list(reader.unknown.items()):
-        listed = first_few([f"{cause} (node {name!r})" for cause, name in unknown], _LISTED, "; ")
-        raise UsageError(
-            f"unknown op: {listed}; export the model with "
-            f"other standard ops, at opset {OLDEST} to {REGISTERED}"
-        )
-    return program
+@dataclass(frozen=True)
+class _Scope:
+    """The names that a graph can read."""
+
+    visible: frozenset[str]
+    constants: set[str]
+    # Tensors in dtypes such as int4, with the nodes that make each. They go with their readers.
+    foreign: dict[str, list[onnx.NodeProto]]
+
+
+def standard_opset(model: onnx.ModelProto) -> int:
+    return max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
+
+
+def read_graph(model: onnx.ModelProto, stand_ins: Mapping[str, str] = {}) -> Program:
+    """`stand_ins` gives, for a node that replaces one of the file's, the name of that one."""
+    program = _Reader(model, stand_ins).program(model.graph, _Scope(frozenset(), set(), {}))
+    return replace(program, parameters=())
 
 
 class _Reader:
-    def __init__(self, opset: int) -> None:
-        self.unknown: dict[str, str] = {}  # the first node for each cause
-        self._opset = opset
+    def __init__(self, model: onnx.ModelProto, stand_ins: Mapping[str, str]) -> None:
+        self._opset, self._header = standard_opset(model), header_of(model)
+        self._domains = {each.domain for each in model.opset_import}
+        self._stand_ins = stand_ins
         self._names: Counter[str] = Counter()
 
-    def program(self, graph: onnx.GraphProto, outer: AbstractSet[str]) -> Program:
-        if graph.sparse_initializer:
-            raise UsageError("it has sparse initializers; export it with dense ones")
-        constants = {tensor.name: values_of(tensor, tensor.name) for tensor in graph.initializer}
-        given = {*constants, *(port.name for port in graph.input)}
+    def program(self, graph: onnx.GraphProto, outer: _Scope) -> Program:
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        weights |= {sparse.values.name: dense(sparse) for sparse in graph.sparse_initializer}
+        given = {*weights, *(port.name for port in graph.input)}
         made = Counter(name for node in graph.node for name in node.output if name)
         for name, count in made.items():
             if count > 1 or name in given:
                 raise UsageError(f"the tensor {name!r} is defined twice; export it again")
-        visible, steps = {*outer, *given, *made}, []
+        scope = _Scope(outer.visible.union(given, made), outer.constants - given, {**outer.foreign})
+        constants: dict[str, Array] = {}
+
+        def hold(name: str, value: onnx.TensorProto | Array) -> None:
+            if isinstance(value, onnx.TensorProto) and is_foreign(value.data_type):
+                scope.foreign[name] = [helper.make_node("Constant", [], [name], value=value)]
+            else:
+                constants[name] = value if isinstance(value, np.ndarray) else values_of(value, name)
+                scope.constants.add(name)
+
+        for name, tensor in weights.items():
+            hold(name, tensor)
+        steps: list[Step] = []
         for node in _ordered(graph.node):
             name = self._name(node)
-            if absent := [source for source in node.input if source and source not in visible]:
+            if absent := sorted(reads_of(node) - scope.visible):
                 raise UsageError(f"the node {name!r} reads {absent[0]!r}, which nothing defines")
             try:
                 if _is(node, "Constant"):
-                    constants[node.output[0]] = _constant(node)
-                elif _is(node, "If"):
-                    steps.append(self._branching(name, node, visible))
+                    hold(node.output[0], _constant(node))
                 else:
-                    steps += [Step(name, call) for call in calls_of(node, self._opset)]
-            except UnknownNode as error:
-                self.unknown.setdefault(str(error), name)
+                    steps += self._steps(name, node, scope)
             except UsageError as error:
                 raise UsageError(f"the node {name!r}: {error}") from None
         outputs = tuple(port.name for port in graph.output)
-        if absent := [name for name in outputs if name not in visible]:
+        if absent := [name for name in outputs if name not in scope.visible]:
             raise UsageError(f"nothing defines its output {absent[0]!r}; export it again")
-        return _pruned(steps, constants, outputs)
+        if foreign := [name for name in outputs if name in scope.foreign]:
+            raise UsageError(f"NumPy can't hold its output {foreign[0]!r}; cast that to float32")
+        parameters = tuple(port.name for port in graph.input if port.name not in weights)
+        empties = {port.name: _no_rounds(port) for port in graph.output}
+        return Program(steps, constants, outputs, parameters, empties).giving(outputs)
 
     def _name(self, node: onnx.NodeProto) -> str:
         """Names are optional in ONNX, and a finding needs one that no other node has."""
+        if node.name in self._stand_ins:
+            return self._stand_ins[node.name]
         name = node.name or next(filter(None, node.output), node.op_type)
         self._names[name] += 1
         return name if self._names[name] == 1 else f"{name} ({self._names[name]})"
 
-    def _branching(self, name: str, node: onnx.NodeProto, visible: AbstractSet[str]) -> Step:
-        graphs = {attribute.name: attribute.g for attribute in node.attribute}
-        branches = tuple(self.program(graphs[f"{b}_branch"], visible) for b in ("then", "else"))
-        return Step(name, NodeCall("If", {"cond": node.input[0]}, tuple(node.output)), branches)
+    def _steps(self, name: str, node: onnx.NodeProto, scope: _Scope) -> list[Step]:
+        if _is(node, *_BODIES):
+            return [self._control(name, node, scope)]
+        before = {n.output[0]: n for source in node.input for n in scope.foreign.get(source, ())}
+        nodes = [*before.values(), node]
+        if _makes_foreign(node, scope):
+            scope.foreign[node.output[0]] = nodes
+            return []
+        reads = tuple(sorted(set().union(*map(reads_of, nodes)) - before.keys()))
+        parts = [each.SerializeToString() for each in nodes]
+        alone = Alone(self._header, parts, reads, frozenset(scope.constants.intersection(reads)))
+        try:
+            if before:
+                raise UnknownNode(_FOREIGN)
+            calls = calls_of(node, self._opset)
+        except UnknownNode as reason:
+            op = f"{'onnx' if node.domain in _STANDARD else node.domain}.{node.op_type}"
+            self._require_known(node, op)
+            call = NodeCall(op, {source: source for source in reads}, tuple(node.output))
+            return [Step(name, call, alone=alone, opaque=str(reason))]
+        return [Step(name, call, alone=None if calls[1:] else alone) for call in calls]
+
+    def _require_known(self, node: onnx.NodeProto, op: str) -> None:
+        if node.domain not in (*_STANDARD, *self._domains):
+            raise UsageError(f"{op} is of a domain that the model doesn't import; export it again")
+        # ONNX Runtime's tools write these into the standard domain.
+        unofficial = node.op_type in (
+            "SimplifiedLayerNormalization",
+            "MemcpyFromHost",
+            "MemcpyToHost",
+        )
+        is_newer = self._opset > defs.onnx_opset_version()
+        if node.domain in _STANDARD and not (defs.has(node.op_type) or unofficial or is_newer):
+            raise UsageError(f"ONNX has no op {op}; export it again")
+
+    def _control(self, name: str, node: onnx.NodeProto, scope: _Scope) -> Step:
+        attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        bodies = tuple(self.program(attrs.pop(key), scope) for key in _BODIES[node.op_type])
+        inputs = {str(index): source for index, source in enumerate(node.input) if source}
+        return Step(name, NodeCall(node.op_type, inputs, tuple(node.output), attrs), bodies)
 
 
-def _is(node: onnx.NodeProto, op: str) -> bool:
-    return node.op_type == op and node.domain in ("", "ai.onnx")
+def _is(node: onnx.NodeProto, *ops: str) -> bool:
+    return node.op_type in ops and node.domain in _STANDARD
+
+
+def _makes_foreign(node: onnx.NodeProto, scope: _Scope) -> bool:
+    if _is(node, "Cast", "QuantizeLinear", "CastLike"):
+        named = [each.i for each in node.attribute if each.name in ("to", "output_dtype")]
+        return any(map(is_foreign, filter(None, named))) or any(
+            source in scope.foreign for source in node.input[1:]
+        )
+    moves = _is(node, "Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten")
+    return moves and node.input[0] in scope.foreign
 
 
 def _ordered(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """The file's order, unless a node there comes before what it reads."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = {
-        index: {makers[name] for name in _reads(node) if name in makers}
+        index: {makers[name] for name in reads_of(node) if name in makers}
         for index, node in enumerate(nodes)
     }
     if all(max(earlier, default=-1) < index for index, earlier in needs.items()):
@@ -104,30 +174,26 @@ def _ordered(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
         ) from None
 
 
-def _reads(node: onnx.NodeProto) -> set[str]:
+def reads_of(node: onnx.NodeProto) -> set[str]:
     """Its inputs, and what its subgraphs take from around them."""
     inner = list(every_node([node]))[1:]
-    graphs = [attribute.g for each in (node, *inner) for attribute in each.attribute]
+    graphs = [g for each in node.attribute if each.HasField("g") for g in every_graph(each.g)]
     read = {port.name for graph in graphs for port in graph.output}.union(*(n.input for n in inner))
-    own = {tensor.name for graph in graphs for tensor in graph.initializer}
-    return read.difference(own, *(each.output for each in inner)).union(node.input)
+    own = {item.name for graph in graphs for item in (*graph.initializer, *graph.input)}
+    return read.difference(own, *(each.output for each in inner)).union(node.input) - {""}
 
 
-def _constant(node: onnx.NodeProto) -> Array:
+def _constant(node: onnx.NodeProto) -> onnx.TensorProto | Array:
     (attribute,) = node.attribute
-    if attribute.name == "value":
-        return values_of(attribute.t, node.output[0])
+    if attribute.name in ("value", "sparse_value"):
+        return attribute.t if attribute.name == "value" else dense(attribute.sparse_tensor)
     kind = attribute.name.removeprefix("value_").removesuffix("s")
-    if kind not in _CONSTANT_DTYPES:
-        raise UnknownNode(f"Constant's attribute {attribute.name} has no reference")
     return as_tensor(np.array(helper.get_attribute_value(attribute), _CONSTANT_DTYPES[kind]))
 
 
-def _pruned(steps: list[Step], constants: dict[str, Array], outputs: tuple[str, ...]) -> Program:
-    """Without what no output depends on."""
-    needed, kept = set(outputs), []
-    for step in reversed(steps):
-        if not needed.isdisjoint(step.call.outputs):
-            needed |= step.reads
-            kept.append(step)
-    return Program(kept[::-1], {n: x for n, x in constants.items() if n in needed}, outputs)
+def _no_rounds(port: onnx.ValueInfoProto) -> Array:
+    """Return what a loop that never runs gives for an output of its body."""
+    tensor = port.type.tensor_type
+    known = tensor.elem_type in helper.get_all_tensor_dtypes()
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if known else np.float32
+    return np.zeros((0, *(max(size.dim_value, 0) for size in tensor.shape.dim)), dtype)

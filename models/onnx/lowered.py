@@ -3,7 +3,8 @@
 A node that has no lowering stays a call of its `onnx.*` op, which such a backend is then missing.
 """
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +16,12 @@ from ...core.errors import InvalidCall
 from ...core.tensors import Array
 from ...reference.onnx.common import DATA_TYPES
 from ...reference.registry import evaluate, get_op
-from ..model import Machine, Model, Steps, Tensor, Tensors
+from ..model import Machine, Model, Steps, Tensor, Tensors, Wire
 from . import lower_math, lower_shapes, lower_windows  # noqa: F401
+from .execution import Execution
 from .lowering import CORE_DTYPES, KERNELS, LOWERINGS, CoreOps, NoLowering, only_if
 from .opsets import NodeCall
-from .program import Execution, Program
+from .program import Program
 
 _FOLDED_SIZE = 64  # elements; shapes, axes and the like are far smaller
 _MEASURING = ("onnx.Shape", "onnx.Size")
@@ -54,10 +56,13 @@ def narrowed(array: Array, *, known: bool = False) -> Value:
 
 
 class LoweredExecution(Execution):
-    def truth(self, condition: Value) -> bool:
-        return super().truth(condition.tensor)
+    def tensor(self, value: Value) -> Tensor:
+        return value.tensor
 
-    def widened(self, value: Value) -> Array:
+    def value(self, array: Array) -> Value:
+        return narrowed(array)
+
+    def array(self, value: Value) -> Array:
         array = self.machine.read(value.tensor)
         return array.astype(value.dtype, copy=False) if dtype_of(array).is_integer else array
 
@@ -72,7 +77,7 @@ class LoweredExecution(Execution):
             return [narrowed(self.machine.read(x)) for x in outputs]
 
     def _arrays(self, inputs: Mapping[str, Value]) -> dict[str, Array]:
-        return {name: self.widened(value) for name, value in inputs.items()}
+        return {name: self.array(value) for name, value in inputs.items()}
 
     def _folded(self, call: NodeCall, inputs: Mapping[str, Value]) -> list[Array] | None:
         """Arithmetic on shapes is the host's work, as it is in a runtime."""
@@ -133,7 +138,7 @@ def _prepared(program: Program) -> Program:
             filters = np.moveaxis(program.constants[name], (0, 1), (-1, -2))
             constants[name] = replace(constants[name], taps_first=np.ascontiguousarray(filters))
     steps = [replace(s, branches=tuple(map(_prepared, s.branches))) for s in program.steps]
-    return Program(steps, constants, program.outputs)
+    return replace(program, steps=steps, constants=constants)
 
 
 class LoweredModel(Model):
@@ -141,13 +146,13 @@ class LoweredModel(Model):
         self.label, self.inputs = original.label, original.inputs
         # No runtime's own loader takes this form, so it runs op by op.
         self.source = replace(original.source, format="onnx-lowered", data=b"")
-        self._program = _prepared(program)
+        self._program, self.pinned = _prepared(program), original.pinned
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         execution = LoweredExecution(machine)
         values = {name: narrowed(x) for name, x in feeds.items()}
         results = yield from execution.run(self._program, values)
-        return dict(zip(self._program.outputs, map(execution.widened, results), strict=True))
+        return dict(zip(self._program.outputs, map(execution.array, results), strict=True))
 
     def weights(self) -> Iterable[Array]:
         values = (v for program in self._program.nested() for v in program.constants.values())
@@ -158,6 +163,17 @@ class LoweredModel(Model):
             for x in arrays
             if dtype_name(x) in CORE_DTYPES and (dtype_of(x).is_float or x.size > _FOLDED_SIZE)
         ]
+
+    def node_names(self) -> Iterable[str]:
+        return [step.node for program in self._program.nested() for step in program.steps]
+
+    def wiring(self) -> Sequence[Wire]:
+        return self._program.wiring()
+
+    def exposing(self, wires: Mapping[str, Tensor], *, alone: bool = False) -> Model:
+        other, outputs = copy.copy(self), () if alone else self._program.outputs
+        other._program = self._program.giving(tuple(dict.fromkeys([*outputs, *wires])))
+        return other
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         _, *branches = self._program.nested()

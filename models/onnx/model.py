@@ -1,13 +1,20 @@
 """An ONNX model, in `onnx.*` ops."""
 
-from collections.abc import Iterable, Sequence
+import copy
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from dataclasses import replace
+from tempfile import NamedTemporaryFile
 
 from ...core.tensors import Array
-from ..model import InputSpec, Machine, Model, Steps, Tensors
-from ..source import ModelSource
+from ..model import InputSpec, Machine, Model, Steps, Tensor, Tensors, Wire
+from ..source import ModelSource, flattened
+from .execution import Execution
+from .exposing import with_outputs
 from .lowered import LoweredModel
-from .program import Execution, Program
+from .program import Program
 
 
 class OnnxModel(Model):
@@ -21,14 +28,40 @@ class OnnxModel(Model):
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         results = yield from Execution(machine).run(self.program, feeds)
-        return dict(zip(self.program.outputs, map(machine.read, results), strict=True))
+        return {
+            name: flattened(value) if name in self.source.structured else machine.read(value)
+            for name, value in zip(self.program.outputs, results, strict=True)
+        }
 
     def weights(self) -> Iterable[Array]:
         return [x for program in self.program.nested() for x in program.constants.values()]
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         _, *branches = self.program.nested()
-        return [(s.node, s.call.op) for branch in branches for s in branch.steps if not s.branches]
+        steps = (step for branch in branches for step in branch.steps)
+        return [
+            (step.node, step.call.op) for step in steps if not step.branches and not step.opaque
+        ]
+
+    def node_names(self) -> Iterable[str]:
+        return [step.node for program in self.program.nested() for step in program.steps]
+
+    def wiring(self) -> Sequence[Wire]:
+        return self.program.wiring()
+
+    def exposing(self, wires: Mapping[str, Tensor], *, alone: bool = False) -> Model:
+        other = copy.copy(self)
+        other.program = self.program.giving(
+            tuple(dict.fromkeys([*(() if alone else self.program.outputs), *wires]))
+        )
+        data = with_outputs(self.unpinned or self.source, wires, alone=alone)
+        other.source = replace(self.source, data=data, outputs=other.program.outputs)
+        if self.source.path:  # a loader that was given a file gets one again
+            with NamedTemporaryFile(suffix=".onnx", delete=False) as file:
+                weakref.finalize(other, os.unlink, file.name)
+                file.write(data)
+            other.source = replace(other.source, data=b"", path=file.name)
+        return other
 
     def for_families(self, families: AbstractSet[str]) -> Model | None:
         if self.family in families:

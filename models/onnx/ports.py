@@ -1,13 +1,15 @@
-"""What a graph's inputs are: their shapes, and whether they index something or mask it."""
+"""What a graph's inputs are: their shapes, and what the nodes that read them tell of them."""
 
 import re
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import onnx
 
-from ...core.dtypes import DTYPES
 from ...core.errors import UsageError
-from .inputs import Port
+from ...core.tensors import Array
+from ..model import InputSpec
+from .meanings import with_meanings
 from .program import Program, Step
 from .weights import onnx_dtype_name
 
@@ -20,11 +22,21 @@ _MOVING = frozenset(
     )
 )
 _SAME_SHAPE = ("onnx.Identity", "onnx.Cast", "onnx.DequantizeLinear")
-_MASK_DTYPES = DTYPES.keys() - {"string"}
+_KEEPING_AXES = frozenset(
+    f"onnx.{name}"
+    for name in (
+        *("Identity", "Cast", "Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize", "Relu"),
+        *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "BatchNormalization"),
+    )
+)
+_CONVOLUTIONS = ("onnx.Conv", "onnx.ConvInteger", "onnx.QLinearConv")
+_RECURRENT = ("onnx.LSTM", "onnx.GRU", "onnx.RNN")
+# It takes each sequence's length from the mask, and leaves the outputs of padding open.
+_WITHOUT_PADDING = "com.microsoft.GroupQueryAttention"
 _Sizes = tuple[int | None, ...]
 
 
-def input_specs(graph: onnx.GraphProto, program: Program) -> list[Port]:
+def input_specs(graph: onnx.GraphProto, program: Program) -> list[InputSpec]:
     """An input that has an initializer is a weight: older exporters list every weight so."""
     weights = {tensor.name for tensor in graph.initializer}
     ports = [port for port in graph.input if port.name not in weights]
@@ -37,30 +49,39 @@ def input_specs(graph: onnx.GraphProto, program: Program) -> list[Port]:
         limit = min(tracer.limits(port.name), default=None)
         if limit and dtype in ("int8", "uint8", "int16", "uint16"):
             limit = min(limit, 2 ** (int(dtype.partition("int")[2]) - 1))
+        shape = _sizes(port)
+        suggested, channels = list(shape or ()), None
+        for axis, size, of_picture in tracer.widths(port.name, len(suggested)):
+            suggested[axis] = size
+            channels = axis if of_picture else channels
+        names = tuple(_axis_name(size) for size in port.type.tensor_type.shape.dim)
+        for axis, name in enumerate(names if len(names) == 4 and channels is None else ()):
+            if "channel" in name.lower():
+                suggested[axis], channels = 3, axis
         specs.append(
-            Port(
-                port.name,
-                dtype,
-                _sizes(port),
-                categories=limit,
-                axis_names=tuple(_axis_name(size) for size in port.type.tensor_type.shape.dim),
-                is_mask=not limit and dtype in _MASK_DTYPES and "mask" in port.name.lower(),
-            )
+            InputSpec(port.name, dtype, shape, tuple(suggested), (), limit, channels, names)
         )
-    return specs
+    pads = all(step.call.op != _WITHOUT_PADDING for p in program.nested() for step in p.steps)
+    return with_meanings(specs, pads=pads)
 
 
 def _sizes(value: onnx.ValueInfoProto) -> _Sizes | None:
     if not value.type.tensor_type.HasField("shape"):
         return None
-    sizes = (size.dim_value for size in value.type.tensor_type.shape.dim)
-    return tuple(size if size > 0 else None for size in sizes)
+    return tuple(
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else None
+        for size in value.type.tensor_type.shape.dim
+    )
 
 
 def _axis_name(size: onnx.TensorShapeProto.Dimension) -> str:
     """Some exporters write "?" or "None" for a size that is tied to no other."""
     name = size.dim_param
     return name if re.search("[a-zA-Z]", name) and name != "None" else ""
+
+
+def _counts_up(values: Array) -> bool:
+    return values.size > 2 and np.array_equal(values.ravel(), np.arange(values.size))
 
 
 class _Tracer:
@@ -70,7 +91,7 @@ class _Tracer:
         self._shapes |= {name: x.shape for name, x in self._constants.items()}
         self._readers: dict[str, list[tuple[Step, str]]] = {}
         for step in (step for part in program.nested() for step in part.steps):
-            for role, source in step.call.inputs.items():
+            for role, source in () if step.opaque or step.branches else step.call.inputs.items():
                 self._readers.setdefault(source, []).append((step, role))
             first = next(iter(step.call.inputs.values()), "")
             if step.call.op in _SAME_SHAPE and first in self._shapes:
@@ -82,14 +103,45 @@ class _Tracer:
         while waiting:
             for step, role in self._readers.get(waiting.pop(), ()):
                 call = step.call
-                if role == "indices":
-                    yield self._indexed(step) or 1  # 0 is an index of any axis
+                if role == "indices" or (role.endswith("_ids") and "Embed" in call.op):
+                    yield self._indexed(step, role) or 1  # 0 is an index of any axis
+                elif call.op == "onnx.Equal":  # with 0, 1, 2, …, it is a one-hot encoding
+                    rows = (self._constants.get(source) for source in call.inputs.values())
+                    yield from (row.size for row in rows if row is not None and _counts_up(row))
                 elif call.op in _MOVING and (role.isdigit() or role == next(iter(call.inputs))):
                     waiting += set(call.outputs) - seen
                     seen.update(call.outputs)
 
-    def _indexed(self, step: Step) -> int | None:
+    def widths(self, name: str, rank: int) -> Iterator[tuple[int, int, bool]]:
+        """Each axis whose size follows from weights; the size; and whether it holds colours."""
+        waiting, seen = [(name, list(range(rank)))] if rank else [], {name}
+        while waiting:
+            tensor, axes = waiting.pop()  # for each of its axes, that of the input
+            for step, role in self._readers.get(tensor, ()):
+                call, is_first = step.call, role == next(iter(step.call.inputs))
+                named = (call.inputs[key] for key in ("W", "w", "B") if key in call.inputs)
+                weights = self._shapes.get(next(named, ""), ()) if is_first else ()
+                if call.op in _CONVOLUTIONS and len(weights) == rank and weights[1]:
+                    yield axes[1], weights[1] * call.attrs.get("group", 1), rank == 4
+                elif call.op == "onnx.MatMul" and len(weights) == 2 and weights[0]:
+                    yield axes[-1], weights[0], False
+                elif call.op == "onnx.Gemm" and len(weights) == 2 and all(weights):
+                    inner = weights[bool(call.attrs.get("transB"))]
+                    yield axes[0 if call.attrs.get("transA") else -1], inner or 0, False
+                elif call.op in _RECURRENT and len(weights) == 3 and weights[2]:
+                    yield axes[-1], weights[2], False
+                elif call.outputs[0] not in seen and call.op in (*_KEEPING_AXES, "onnx.Transpose"):
+                    turned = call.op == "onnx.Transpose"
+                    order = call.attrs.get("perm", range(rank)[:: -1 if turned else 1])
+                    if sorted(order) == list(range(rank)):
+                        seen.add(call.outputs[0])
+                        waiting.append((call.outputs[0], [axes[place] for place in order]))
+
+    def _indexed(self, step: Step, role: str) -> int | None:
         call = step.call
+        if role != "indices":  # a fused embedding, whose tables are named for their indices
+            table = f"{role.removesuffix('_ids').replace('input', 'word')}_embedding"
+            return next(iter(self._shapes.get(call.inputs.get(table, ""), ())), None)
         if call.op == "onnx.OneHot":
             depth = self._constants.get(call.inputs.get("depth", ""))
             return None if depth is None else max(int(depth.item()), 1)

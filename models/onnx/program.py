@@ -1,12 +1,13 @@
-"""A graph as steps in the order in which they run, and the loop that runs them."""
+"""A graph as steps in the order in which they run."""
 
-from collections import ChainMap
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ..model import Machine
+from ...core.tensors import Array
+from ..model import Wire
+from .alone import Alone
 from .opsets import NodeCall
 
 
@@ -14,9 +15,11 @@ from .opsets import NodeCall
 class Step:
     node: str
     call: NodeCall
-    branches: tuple["Program", ...] = ()  # of an If: then, else
+    branches: tuple["Program", ...] = ()  # an If's then and else, or a loop's body
+    alone: Alone | None = None  # for a backend to run, should no reference take the call
+    opaque: str = ""  # why none does, if that is known from the node alone
 
-    @property
+    @cached_property
     def reads(self) -> set[str]:
         return {*self.call.inputs.values()}.union(*(branch.captured for branch in self.branches))
 
@@ -26,12 +29,15 @@ class Program:
     steps: Sequence[Step]
     constants: Mapping[str, Any]
     outputs: tuple[str, ...]
+    parameters: tuple[str, ...] = ()  # of a loop's body
+    empties: Mapping[str, Array] = field(default_factory=dict)  # its outputs, stacked no times
 
     @cached_property
     def captured(self) -> set[str]:
         """What it reads from the inputs, or from the graph around it."""
         read = set(self.outputs).union(*(step.reads for step in self.steps))
-        return read.difference(self.constants, *(step.call.outputs for step in self.steps))
+        made = (step.call.outputs for step in self.steps)
+        return read.difference(self.constants, self.parameters, *made)
 
     @cached_property
     def last_reads(self) -> dict[str, Step]:
@@ -45,35 +51,19 @@ class Program:
             for branch in step.branches:
                 yield from branch.nested()
 
+    def wiring(self) -> list[Wire]:
+        return [
+            Wire(name, step.node, step.call.op, tuple(sorted(step.reads)))
+            for step in self.steps
+            for name in filter(None, step.call.outputs)
+        ]
 
-class Execution:
-    """One run, in which each step is a call of its `onnx.*` op."""
-
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-
-    def run(self, program: Program, outer: Mapping[str, Any]) -> Generator[str, None, list[Any]]:
-        own = dict(program.constants)
-        values = ChainMap(own, dict(outer))
-        for step in program.steps:
-            self.machine.node = step.node
-            yield step.node
-            inputs = {name: values[source] for name, source in step.call.inputs.items()}
-            if step.branches:
-                taken = step.branches[0 if self.truth(inputs["cond"]) else 1]
-                results = yield from self.run(taken, {n: values[n] for n in taken.captured})
-            else:
-                results = self.apply(step.call, inputs)
-            if len(results) < len(step.call.outputs):
-                raise ValueError(f"it lists {len(step.call.outputs)} outputs of {len(results)}")
-            own.update(zip(step.call.outputs, results, strict=False))
-            for name in step.reads:
-                if program.last_reads.get(name) is step:
-                    own.pop(name, None)
-        return [values[name] for name in program.outputs]
-
-    def truth(self, condition: Any) -> bool:
-        return bool(self.machine.read(condition).item())
-
-    def apply(self, call: NodeCall, inputs: Mapping[str, Any]) -> list[Any]:
-        return list(self.machine.call(call.op, {**inputs, **call.constants}, call.attrs))
+    def giving(self, outputs: Sequence[str]) -> "Program":
+        """Return it with these outputs, and without what none of them depends on."""
+        needed, kept = set(outputs), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.call.outputs):
+                needed |= step.reads
+                kept.append(step)
+        constants = {name: x for name, x in self.constants.items() if name in needed}
+        return replace(self, steps=kept[::-1], constants=constants, outputs=tuple(outputs))

@@ -1,11 +1,12 @@
 """A model's tensors: their sizes, their external data and their values."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from ...core.dtypes import DTYPES
 from ...core.errors import UsageError
@@ -21,8 +22,17 @@ def onnx_dtype_name(code: int) -> str:
     return "string" if code == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code).name
 
 
+def is_foreign(code: int) -> bool:
+    """Say whether no reference takes this TensorProto.DataType, as none takes float8 or int4."""
+    return onnx_dtype_name(code) not in DTYPES
+
+
 def _size(tensor: TensorProto) -> int:
-    return math.prod(tensor.dims) * DTYPES[onnx_dtype_name(tensor.data_type)].numpy.itemsize
+    packed = re.match(r"(?:u?int|float)([24])(?!\d)", onnx_dtype_name(tensor.data_type))
+    bits = (
+        int(packed[1]) if packed else 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    )
+    return -(-math.prod(tensor.dims) * bits // 8)
 
 
 def check_sizes(tensors: Sequence[TensorProto]) -> None:
@@ -31,8 +41,9 @@ def check_sizes(tensors: Sequence[TensorProto]) -> None:
         where = f"the tensor {tensor.name!r}"
         if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:
             raise UsageError(f"{where} has the shape {tensor.dims!s:.60}, which none can have")
-        if (dtype := onnx_dtype_name(tensor.data_type)) not in DTYPES:
-            raise UsageError(f"{where} has the dtype {dtype}; export the model in float32")
+        if tensor.data_type not in helper.get_all_tensor_dtypes():
+            dtype = onnx_dtype_name(tensor.data_type)
+            raise UsageError(f"{where} has the dtype {dtype}; upgrade the package onnx")
     if sum(map(_size, tensors)) > MAX_WEIGHT_BYTES:
         raise UsageError(f"its weights are past the limit of {MAX_WEIGHT_BYTES // 2**20} MiB")
 
@@ -76,3 +87,11 @@ def values_of(tensor: TensorProto, name: str) -> Array:
             f"the data of the tensor {name!r} disagrees with its shape {list(tensor.dims)}; "
             "export it again"
         ) from None
+
+
+def dense(sparse: SparseTensorProto) -> TensorProto:
+    name, values = sparse.values.name, values_of(sparse.values, sparse.values.name)
+    check_sizes([TensorProto(name=name, data_type=sparse.values.data_type, dims=sparse.dims)])
+    array, places = np.zeros(tuple(sparse.dims), values.dtype), values_of(sparse.indices, name)
+    array[tuple(places.T) if places.ndim > 1 else np.unravel_index(places, array.shape)] = values
+    return numpy_helper.from_array(array, name)

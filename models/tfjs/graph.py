@@ -1,11 +1,13 @@
 """A TensorFlow.js graph model."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...core.errors import UsageError
 from ...core.tensors import Array
-from ..model import MAX_NODES, InputSpec, Machine, Model, Steps, Tensors
+from ..model import MAX_NODES, InputSpec, Machine, Model, Steps, Tensor, Tensors, Wire
 from ..source import ModelSource
 from .lowering import LOWERINGS
 from .nodes import Node, parse_edge, parse_nodes, parse_shape
@@ -58,6 +60,20 @@ class GraphModel(Model):
         for node in self._nodes() if self.source.dynamic else ():
             if lowering := LOWERINGS.get(node.op):
                 yield from ((node.name, op) for op in lowering.kernels)
+
+    def node_names(self) -> Iterator[str]:
+        return (node.name for node in self._nodes() if node.op in LOWERINGS)
+
+    def wiring(self) -> list[Wire]:
+        nodes = self._main.nodes.values()
+        return [Wire(node.name, node.name, node.op, tuple(node.sources)) for node in nodes]
+
+    def exposing(self, wires: Mapping[str, Tensor], *, alone: bool = False) -> Model:
+        outputs = tuple(dict.fromkeys([*(() if alone else self.source.outputs), *wires]))
+        other = copy.copy(self)
+        other._main = Program(self._main.nodes, [parse_edge(name, {}) for name in outputs])
+        other.source = replace(self.source, outputs=outputs)
+        return other
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         execution = Execution(Ops(machine), self._weights, self._functions)

@@ -7,13 +7,12 @@ import numpy as np
 
 from ...core.errors import UsageError
 from ...core.tensors import Array
+from ..model import MAX_STEPS
 from . import lower_lists, lower_math, lower_shapes, lower_windows  # noqa: F401
 from .lowering import LOWERINGS
 from .nodes import Edge, Node
 from .ops import Ops
 from .schedule import Frame, needed_nodes, schedule
-
-MAX_STEPS = 200_000
 
 _WHILE = ("While", "StatelessWhile")
 _IF = ("If", "StatelessIf")
@@ -62,9 +61,11 @@ class Execution:
         self._weights = weights
         self._functions = functions
         self._steps = 0
+        self._top: Frame | None = None
 
     def run(self, program: Program, feeds: Mapping[str, Any]) -> _Running:
         values: dict[str, _Outputs] = {name: [value] for name, value in feeds.items()}
+        self._top = self._top or program.frame
         yield from self._pass(program.frame, values, first=True)
         results = [_take(values, edge) for edge in program.results]
         for edge, result in zip(program.results, results, strict=True):
@@ -81,7 +82,9 @@ class Execution:
             elif item.op == "Enter" and not first and not item.get("is_constant"):
                 values[item.name] = None
             elif not (item.op.startswith("Placeholder") and item.name in values):
-                values[item.name] = yield from self._node(item, values)
+                values[item.name] = outputs = yield from self._node(item, values)
+                if frame is self._top and outputs and item.op in LOWERINGS:
+                    self._ops.machine.observe(item.name, outputs[0])
             for name in frees:
                 values.pop(name, None)
 

@@ -26,6 +26,8 @@ _TF32_ROUNDOFF = 2.0**-10  # it has 10 bits of fraction, and a device may trunca
 class Arithmetic:
     """A reference receives one as its first parameter, `fp`."""
 
+    tracks_error = True
+
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
         self.numerics = self.model = model  # the second is its released name
         self.dtype = dtype

@@ -12,7 +12,10 @@ from ...core.tensors import Array
 from .arithmetic import ULP, Arithmetic, Operand
 from .bounded import Bounded, Caution, choose
 
-_erf = np.frompyfunc(math.erf, 1, 1)
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+
 
 # Each is monotonic, or even and monotonic in |x|, or in _PERIODIC: `_carried` relies on it.
 TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
@@ -34,7 +37,7 @@ TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
-    "erf": lambda x: np.asarray(_erf(x), dtype=np.float64),
+    "erf": _erf,
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "softplus": lambda x: np.logaddexp(0, x),
 }
@@ -49,6 +52,8 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
     """`name`(x), for a name in TRUE_VALUES."""
     x = fp.of(x)
     value = np.asarray(TRUE_VALUES[name](x.value))
+    if not fp.tracks_error:
+        return fp.result(value, 0.0)
     accuracy = fp.numerics.functions.get(name, fp.numerics.other_functions)
     if accuracy is None and name in _SHADER_BUILTINS:
         return _inheriting(value, _SHADER_BUILTINS[name](fp, x))
@@ -82,6 +87,8 @@ def root(fp: Arithmetic, name: Literal["sqrt", "rsqrt"], x: Operand) -> Bounded:
 def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
     base, exponent = fp.of(base), fp.of(exponent)
     value = np.asarray(np.power(base.value, exponent.value))
+    if not fp.tracks_error:
+        return fp.result(value, 0.0)
     if "pow" not in fp.numerics.functions:
         # Shaders inherit pow from exp2(y·log2 x), and define it for a positive base only.
         size = replace(base, value=np.asarray(np.abs(base.value)))

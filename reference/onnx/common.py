@@ -15,6 +15,7 @@ from ...core.dtypes import DTYPES, dtype_name
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
+from ..bounds.unbounded import Unbounded
 from ..drawing.draw import Draw, Tensor
 from ..op import require
 
@@ -111,7 +112,11 @@ def axis_of(axis: int, rank: int) -> int:
 
 def in_dtype(fp: Arithmetic, dtype: str) -> Arithmetic:
     """Return the same numeric model's arithmetic on another dtype."""
-    return fp if fp.dtype == dtype else Arithmetic(fp.numerics, dtype)
+    return (
+        fp
+        if fp.dtype == dtype
+        else (Arithmetic if fp.tracks_error else Unbounded)(fp.numerics, dtype)
+    )
 
 
 def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:

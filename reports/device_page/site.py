@@ -15,8 +15,8 @@ from ...core.dtypes import dtype_name
 from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
 from ...core.results import FORMAT
 from ...core.tensors import Array
-from ...harness.checks.models.envelope import DESCRIPTION
-from ...harness.checks.models.reference_run import ModelCase
+from ...harness.checks.models.envelope import Spread, last_places
+from ...harness.checks.models.reference_run import DESCRIPTION, ModelCase
 from ...harness.session import library_versions
 from ...models.inputs import zeros_like
 from .bundles import BACKENDS, Bundles
@@ -95,7 +95,11 @@ def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
     for name in case.model.source.outputs:
         want = envelope.outputs[name]
         blank = envelope.compare({name: np.zeros_like(want)}, {name: want})
-        rules.append({"tolerance": envelope.tolerances[name], "blankFails": bool(blank.mismatch)})
+        rule: dict[str, Any] = {"tolerance": None, "blankFails": bool(blank.mismatch)}
+        if tolerance := envelope.tolerances[name]:
+            tolerance = Spread.widest([tolerance, last_places(want)])
+            rule |= {"tolerance": tolerance.peak, "rmsTolerance": tolerance.rms}
+        rules.append(rule)
     confirms = any(rule["blankFails"] and rule["tolerance"] is not None for rule in rules)
     return {"numericModel": numerics.name, "rules": rules, "blind": not confirms}
 

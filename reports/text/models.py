@@ -1,18 +1,20 @@
 """How `kernelproof check` ends: which backends passed, on which device, and which to avoid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tabulate import tabulate
 
 from ...core.results import WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
-from ...core.text import first_few, one_line, plural
+from ...core.text import first_few, named_shapes, one_line, plural
 from ..summary import caveats
 from .needs import injections_table, needs_table
 
 _COLUMNS = ("backend", "load ms", "first run ms", "steady ms", "compiles", "peak buffers", "nodes")
 _CAUSES = 3
+_UNJUDGED = 8  # lines
+_REST = (("unjudged", "unjudged"), ("not_taken", "not taken"), ("no_kernel", "need no kernel"))
 
 
 def condensed(run: Run) -> Run:
@@ -41,6 +43,13 @@ def render_verdicts(run: Run) -> str:
     told = (r for r in run.results if r.message and r.status.judged and "missing" not in r.details)
     remarks = [f"{r.backend}: {r.message}" for r in told]
     remarks += [
+        f"{r.backend}: low: {finding.node}: {finding.message}"
+        for r in condensed(run).results
+        for finding in r.findings
+        if finding.harmless
+    ]
+    remarks += [line for result in run.results for line in _unjudged(result)]
+    remarks += [
         f"{r.backend}: note: {note.node or r.subject}: {note.message}"
         for r in run.results
         for note in r.notes
@@ -58,33 +67,61 @@ def _details(results: Sequence[Result]) -> dict[str, Any]:
 
 def _measurements(name: str, results: Sequence[Result]) -> list[str]:
     details = _details(results)
-    times, nodes = details.get("times_ms", {}), details.get("nodes", [])
-    worst = details.get("end_to_end", {}).get("worst")
+    times = details.get("times_ms", {})
     return [
         one_line(name),
         *(f"{times[key]:.0f}" if key in times else "" for key in ("load", "first_run", "steady")),
         *(str(details.get(key, "")) for key in ("compiles", "peak_buffers")),
-        f"{sum(node['ok'] for node in nodes)}/{len(nodes)} right" if nodes else "",
-        "" if worst is None else f"{worst:.2g} of tolerance",
+        _nodes_right(details),
+        _end_to_end(details.get("end_to_end", {})),
     ]
+
+
+def _nodes_right(details: Mapping[str, Any]) -> str:
+    nodes, counts = details.get("nodes", []), details.get("node_counts", {})
+    parts = [f"{sum(node['ok'] for node in nodes)}/{len(nodes)} right"] if nodes else []
+    return ", ".join(parts + [f"{counts[key]} {words}" for key, words in _REST if counts.get(key)])
+
+
+def _end_to_end(figures: Mapping[str, Any]) -> str:
+    if "error" in figures:
+        return f"error {float(figures['error']):.2g}, tolerance {float(figures['allowed']):.2g}"
+    return "inconclusive" if figures and "worst" not in figures else ""
+
+
+def _unjudged(result: Result) -> Iterator[str]:
+    names: dict[tuple[str, str], list[str]] = {}
+    for node in result.details.get("unjudged_nodes", ()):
+        names.setdefault((node["op"], node["reason"]), []).append(node["name"])
+    for (op, reason), nodes in list(names.items())[:_UNJUDGED]:
+        yield f"{result.backend}: unjudged: {first_few(nodes, _CAUSES)} ({op}): {reason}"
+    if len(names) > _UNJUDGED:
+        yield f"{result.backend}: more unjudged nodes are in the report"
 
 
 def _legend(run: Run) -> Iterator[str]:
     details = _details(run.results)
     if inputs := details.get("inputs"):
-        yield "Inputs: " + ", ".join(f"{name} {shape}" for name, shape in inputs.items())
+        yield f"Inputs: {named_shapes(inputs)}"
+    yield from (f"Also run at: {shapes}" for shapes in details.get("other_shapes", ()))
     if end_to_end := details.get("end_to_end"):
-        yield f"The end-to-end tolerance is {end_to_end['tolerance']}."
+        yield f"End-to-end errors are relative RMS. The tolerance is {end_to_end['tolerance']}."
 
 
 def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
     undecided = next((result for result in results if result.status is not Status.PASS), None)
-    if findings := [finding for result in results for finding in result.findings]:
+    if findings := [
+        finding for result in results for finding in result.findings if not finding.harmless
+    ]:
         causes = first_few(list(dict.fromkeys(map(_cause, findings))), _CAUSES, "; ")
         known = " (known)" if all(finding.known for finding in findings) else ""
         return f"Avoid: {name} on {info.place}: {causes}{known}"
     if undecided is None:
-        return f"Passed: {name} on {info.place}"
+        unjudged = _details(results).get("node_counts", {}).get("unjudged")
+        rest = f", with {plural(unjudged, 'node')} unjudged" if unjudged else ""
+        return f"Passed: {name} on {info.place}{rest}"
+    if undecided.status is Status.INCONCLUSIVE:
+        return f"Inconclusive: {name} on {info.place}: {undecided.message}"
     if undecided.status is Status.BLOCKED:
         return f"Avoid: {name} on {info.place}: {undecided.message}"
     return f"No verdict: {name}: {undecided.message or undecided.status}"
@@ -93,7 +130,10 @@ def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
 def _cause(finding: Finding) -> str:
     if finding.kind == "missing" and finding.op:
         return f"no {finding.op} kernel"
+    wrong = "wrong " if finding.kind in WRONG_ANSWERS else ""
+    if not finding.op and finding.node:
+        passes = f", by {', '.join(finding.optimizers)}" if finding.optimizers else ""
+        return f"{wrong}{finding.kind} from the node {one_line(finding.node, 200)}{passes}"
     if not finding.op:
         return one_line(finding.message, 90)
-    wrong = "wrong " if finding.kind in WRONG_ANSWERS else ""
     return f"{wrong}{finding.kind} in {finding.op}"

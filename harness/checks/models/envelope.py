@@ -1,126 +1,214 @@
-"""The end-to-end tolerance. It is empirical: worst-case bounds are useless after a few layers.
+"""How far each output of a model may lie from the reference's, and the test against that.
 
-The reference runs again with noise added to every float, in proportion to the error that the
-backend's numeric model allows there. The tolerance is a multiple of how far the outputs move.
+Worst-case bounds are useless after a few layers, so a tolerance comes from other runs.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
-from ....core.case import Case
-from ....core.dtypes import DTYPES, dtype_name, dtype_of
+from ....core.dtypes import dtype_name, dtype_of
 from ....core.mismatch import Mismatch
-from ....core.numerics import NumericModel
 from ....core.symptom import Symptom
-from ....core.tensors import Array
-from ....models.model import Machine, Tensor, Tensors
-from ....reference.bounds.bounded import Bounded
+from ....core.tensors import Array, distance
+from ....models.model import Tensors
 from ....reference.oracle.judge import symptom_of
-from ....reference.registry import get_op
 
-RUNS = 3
-# Most of the margin goes into the noise, so that a near tie that a backend may flip does flip.
-GAIN = 8
-MULTIPLE = 4
-DESCRIPTION = (
-    f"empirical: {MULTIPLE} times the spread of {RUNS} reference runs, "
-    f"perturbed at {GAIN} times the backend's precision"
-)
-_ROUNDOFF = 2.0**-24
-_FLOOR = 2.0**-20  # of an output's largest element
+VAGUE = 0.25  # an error of this share of an output's size is no evidence that it is right
 _JUMP = 0.05  # an output that moves by this share of its largest element had a decision flip
-_SHAPE_SIZE = 8
+_LAST_PLACES = 4  # that any float may be off by
 _DENSE_SIZE = 16
 
 
-class Perturbed(Machine):
-    def __init__(self, numerics: NumericModel, rng: np.random.Generator) -> None:
-        self._numerics = numerics
-        self._rng = rng
+@dataclass(frozen=True)
+class Spread:
+    """How far apart two tensors are: the root mean square of their difference, and its largest."""
 
-    def run(self, case: Case) -> Sequence[Tensor]:
-        op = get_op(case.op)
-        outputs = op.expect_unvetted(case, self._numerics)
-        with np.errstate(all="ignore"):
-            return [self._with_noise(output, op.summed) for output in outputs]
+    rms: float = 0.0
+    peak: float = 0.0
 
-    def _with_noise(self, output: Bounded, summed: bool) -> Array:
-        result = output.rounded()
-        if dtype_of(result).is_inexact and result.size and np.any(output.error):
-            noise = self._rng.random(result.shape, np.float32) * (2 * GAIN) - GAIN
-            result = np.asarray(result + _amplitude(output, result, summed) * noise, result.dtype)
-        for part in output.open if dtype_of(result).is_real else ():
-            result = np.where(part.where, np.abs(result) * 2 + 1, result)  # it may be anything
-        return result
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, gaps: Array) -> Self:
+        if not 0 < (peak := float(gaps.max(initial=0))) < math.inf:
+            return cls(peak, peak)
+        return cls(peak * math.sqrt(np.square(gaps / peak).mean()), peak)
+
+    @classmethod
+    def between(cls, want: Array, have: Array) -> Self:
+        return cls.of(gaps_between(want, have))
+
+    @classmethod
+    def size_of(cls, tensor: Array) -> Self:
+        if dtype_of(tensor).is_string:
+            return cls(1, 1)
+        return cls.between(tensor, np.zeros_like(tensor))
+
+    @classmethod
+    def widest(cls, spreads: Iterable["Spread"]) -> Self:
+        pairs = [(spread.rms, spread.peak) for spread in spreads] or [(0.0, 0.0)]
+        return cls(*map(max, zip(*pairs, strict=True)))
+
+    def times(self, factor: float, peak_factor: float | None = None) -> "Spread":
+        return Spread(self.rms * factor, self.peak * (peak_factor or factor))
+
+    def share_of(self, allowed: "Spread") -> float:
+        return max(_ratio(self.rms, allowed.rms), _ratio(self.peak, allowed.peak))
 
 
-def _amplitude(output: Bounded, rounded: Array, summed: bool) -> Array:
-    error = output.errors.astype(np.float32)
-    largest = np.abs(rounded).max()
-    if summed:
-        # A sum's bound grows as n and its real error as √n, which this geometric mean does too.
-        typical = np.sqrt(np.mean(np.square(np.abs(rounded)), dtype=np.float64))
-        error = np.sqrt(error * np.float32(_ROUNDOFF * typical))
-    elif rounded.size <= _SHAPE_SIZE and np.all(error <= 8 * _ROUNDOFF * np.abs(rounded)):
-        return np.zeros_like(error)  # arithmetic on sizes, which a Cast or Floor is about to cut
-    # What is exact in float32, such as the zeros of a ReLU, is exact on a backend too.
-    error = np.where(output.value == rounded, 0, error)
-    return np.where(np.isfinite(error), error, largest if np.isfinite(largest) else 0)
+@np.errstate(all="ignore")
+def gaps_between(want: Array, have: Array) -> Array:
+    """Not every numeric model has NaN and infinity, so the nodes' bounds judge those."""
+    if not dtype_of(want).is_inexact:
+        return distance(want, have)
+    gaps = np.abs(have.astype(np.complex128 if dtype_of(want).is_complex else np.float64) - want)
+    if np.isfinite(gaps).all():
+        return np.asarray(gaps)
+    return np.where(np.isfinite(want), np.where(np.isnan(gaps), np.inf, gaps), 0.0)
+
+
+def _ratio(part: float, whole: float) -> float:
+    return 0.0 if not part else part / whole if whole and part < math.inf else math.inf
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One output that was judged. Both figures are relative to its root mean square."""
+
+    error: float
+    allowed: float
+    share: float  # of the tolerance, by whichever of its two parts comes nearer
 
 
 @dataclass
 class Comparison:
     mismatch: Mismatch | None = None
-    worst: float = 0.0  # the largest error, as a share of its tolerance
+    wrong: str = ""  # the output that `mismatch` is of
+    measured: dict[str, Measured] = field(default_factory=dict)
     inconclusive: list[str] = field(default_factory=list)
     judged: int = 0  # outputs
 
+    @property
+    def worst(self) -> Measured:
+        return max(self.measured.values(), key=lambda m: m.share, default=Measured(0, 0, 0))
 
+    def figures(self) -> dict[str, Any]:
+        """Return what `Result.details` says of it."""
+        data: dict[str, Any] = {"inconclusive": self.inconclusive} if self.inconclusive else {}
+        if self.judged:
+            data["worst"] = round(self.worst.share, 4)
+        if self.measured:
+            data |= {"error": self.worst.error, "allowed": self.worst.allowed}
+        return data
+
+
+@dataclass(frozen=True)
 class Envelope:
-    """The tolerance of each output, from the perturbed runs `others`; None if one didn't finish."""
+    """The tolerance of each output; None where rounding may change it past recognition."""
 
-    def __init__(self, outputs: Tensors, others: Sequence[Tensors | None]) -> None:
-        self.outputs = outputs
-        self.tolerances = {
-            name: _tolerance(value, [other and other[name] for other in others])
+    outputs: Tensors
+    tolerances: Mapping[str, Spread | None]
+    basis: str  # of the tolerances, in a few words
+    others: Sequence[Tensors | None] = ()  # the runs that they come from
+    verified: Tensors | None = None  # another answer that is known to be right
+
+    @classmethod
+    def of_runs(
+        cls, outputs: Tensors, others: Sequence[Tensors | None], multiple: float, basis: str
+    ) -> Self:
+        """Return a multiple of how far the outputs move. A run that didn't finish is None."""
+        tolerances = {
+            name: _steady_spread(value, [other and other[name] for other in others], multiple)
             for name, value in outputs.items()
         }
-        runs = [outputs, *others]
-        # No flipped decision blanks these, as a lost context does.
-        self._dense = {name for name in outputs if all(r and _is_dense(r[name]) for r in runs)}
+        return cls(outputs, tolerances, basis, others)
 
     def compare(self, got: Tensors, against: Tensors | None = None) -> Comparison:
         """Compare with the reference's outputs, unless others are given."""
         comparison = Comparison()
         for name, want in (against or self.outputs).items():
-            have, tolerance, problem = got[name], self.tolerances[name], None
-            if have.dtype != want.dtype:
-                problem = "dtype", f"{dtype_name(have)}, expected {dtype_name(want)}"
-            elif tolerance is None and name in self._dense and _is_blank(have) != _is_blank(want):
-                problem = "value", "it holds only zeros or values that aren't finite"
-            elif tolerance is None:
+            have = got[name]
+            measured, problem = self._judge(name, have, want)
+            if (problem or not measured) and self.verified and not against:
+                second = self._judge(name, have, self.verified[name])
+                measured, problem = second if second[0] and not second[1] else (measured, problem)
+            if not measured and not problem:
                 comparison.inconclusive.append(name)
                 continue
-            elif have.shape != want.shape:
-                problem = "shape", f"{list(have.shape)}, expected {list(want.shape)}"
-            elif have.size:
-                share, told = _difference(have, want, tolerance)
-                comparison.worst = max(comparison.worst, share)
-                problem = ("value", told) if share > 1 else None
             comparison.judged += 1
+            if measured:
+                comparison.measured[name] = measured
             if problem and not comparison.mismatch:
                 message = f"wrong {problem[0]} in the output {name}: {problem[1]}"
                 comparison.mismatch = Mismatch(problem[0], message, _symptom(have, want))
+                comparison.wrong = name
         return comparison
+
+    def _judge(
+        self, name: str, have: Array, want: Array
+    ) -> tuple[Measured | None, tuple[str, str] | None]:
+        """Return its figures, and the kind and words of any fault. Neither: it can't be judged."""
+        tolerance = self.tolerances[name]
+        if have.dtype != want.dtype:
+            return None, ("dtype", f"{dtype_name(have)}, expected {dtype_name(want)}")
+        if have.shape != want.shape:
+            shapes = f"{list(have.shape)}, expected {list(want.shape)}"
+            return None, None if tolerance is None else ("shape", shapes)
+        if dtype_of(want).is_inexact and want.size and not np.isfinite(want).any():
+            return Measured(0, 0, 0) if (have == want).all() else None, None
+        gaps, size = gaps_between(want, have), Spread.size_of(want)
+        error = Spread.of(gaps)
+        if tolerance is None and self.verified and not error.peak:
+            return Measured(0, 0, 0), None
+        if tolerance:
+            tolerance = Spread.widest([tolerance, last_places(want, gaps)])
+            if (share := error.share_of(tolerance)) > 1:
+                figures = _measured(error, tolerance.rms, size, share)
+                return figures, ("value", self._told(have, want, gaps, tolerance, figures))
+            if error.rms <= (telling := min(tolerance.rms, VAGUE * size.rms)):
+                return _measured(error, telling, size, share), None
+        if self._is_dense(name) and _is_blank(have) != _is_blank(want):
+            return None, ("value", "it holds only zeros or values that aren't finite")
+        return None, None
+
+    def _told(self, have: Array, want: Array, gaps: Array, most: Spread, figures: Measured) -> str:
+        place = np.unravel_index(int(gaps.argmax()), gaps.shape)
+        told = f"got {have[place]!s} at {list(map(int, place))}, expected {want[place]!s}"
+        if not most.peak:
+            return f"{told}, in {np.count_nonzero(gaps)} of {have.size} elements"
+        if figures.error <= figures.allowed:
+            return f"{told} ± {most.peak:.2g} ({self.basis})"
+        error = f"relative error {figures.error:.2g}, where {figures.allowed:.2g} is allowed"
+        return f"{error} ({self.basis}); {told}"
+
+    def _is_dense(self, name: str) -> bool:
+        """Say whether no flipped decision blanks this output, as a lost context does."""
+        return all(run and _is_dense(run[name]) for run in (self.outputs, *self.others))
 
     def tells_apart(self, first: Tensors, second: Tensors) -> bool:
         """Say whether no correct backend could give one and the same answer for both."""
         if (comparison := self.compare(first, second)).mismatch:
             return True
-        pairs = ((first[n], second[n]) for n in comparison.inconclusive if n in self._dense)
+        pairs = ((first[n], second[n]) for n in comparison.inconclusive if self._is_dense(n))
         return any(a.shape == b.shape and np.isclose(a, b, _JUMP).mean() < 0.5 for a, b in pairs)
+
+
+def _measured(error: Spread, allowed: float, size: Spread, share: float) -> Measured:
+    return Measured(error.rms / (size.rms or 1), allowed / (size.rms or 1), min(share, 1e9))
+
+
+def last_places(want: Array, gaps: Array | None = None) -> Spread:
+    """Return the least tolerance. A vast element that is right, such as a mask's, adds nothing."""
+    if not (row := dtype_of(want)).is_inexact:
+        return Spread()
+    counted = (
+        want if gaps is None or not gaps.any() else np.where(gaps > 0, want, want.dtype.type(0))
+    )
+    least = Spread.size_of(counted).times(_LAST_PLACES * row.eps)
+    return Spread.widest([least, Spread(row.tiny, row.tiny)])
 
 
 def _symptom(have: Array, want: Array) -> Symptom:
@@ -141,39 +229,18 @@ def _is_blank(x: Array) -> bool:
     return not _filled(x).any()
 
 
-def _tolerance(value: Array, others: Sequence[object]) -> float | None:
-    """Return one output's tolerance; None if the runs disagree on something discrete."""
-    spread, finite = 0.0, None
+def _steady_spread(value: Array, others: Sequence[object], multiple: float) -> Spread | None:
+    """Return a multiple of how far one output moves; None if it does so by a jump."""
+    spreads = []
     for other in others:
         if not isinstance(other, np.ndarray) or other.shape != value.shape:
             return None
-        if not dtype_of(value).is_inexact:
-            if not np.array_equal(other, value):
-                return None
-            continue
-        finite = np.isfinite(value)
-        if not np.array_equal(finite, np.isfinite(other)):
+        if dtype_of(value).is_inexact and not np.array_equal(
+            np.isfinite(value), np.isfinite(other)
+        ):
             return None
-        spread = max(spread, float(np.abs(other[finite] - value[finite]).max(initial=0)))
-    if finite is None:
-        return 0.0
-    largest = float(np.abs(value[finite]).max(initial=0))
-    if spread > _JUMP * largest:
+        spreads.append(Spread.between(value, other))
+    spread, is_inexact = Spread.widest(spreads), dtype_of(value).is_inexact
+    if spread.peak > (_JUMP * Spread.size_of(value).peak if is_inexact else 0):
         return None
-    return max(MULTIPLE * spread, _FLOOR * largest, DTYPES["float32"].tiny)
-
-
-def _difference(have: Array, want: Array, tolerance: float) -> tuple[float, str]:
-    shares = np.where(have == want, 0.0, np.inf)
-    if tolerance:
-        with np.errstate(all="ignore"):
-            distance = np.abs(have.astype(np.result_type(have, np.float64)) - want) / tolerance
-        # Not every numeric model has NaN and infinity; the nodes' bounds judge those.
-        shares = np.where(np.isfinite(want), np.nan_to_num(distance, nan=np.inf), 0.0)
-    place = np.unravel_index(int(shares.argmax()), shares.shape)
-    bound = f" ± {tolerance:.2g} (an empirical tolerance)" if tolerance else ""
-    told = (
-        f"got {have[place]!s} at {list(map(int, place))}, expected {want[place]!s}{bound}, "
-        f"in {int((shares > 1).sum())} of {have.size} elements"
-    )
-    return min(float(shares[place]), 1e9), told
+    return spread.times(multiple)

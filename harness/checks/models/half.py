@@ -9,10 +9,11 @@ from ....core.case import Case
 from ....core.numerics import NumericModel
 from ....core.results import Finding
 from ....core.tensors import Array
-from ....models.model import Machine, Model, Tensor, Tensors
+from ....models.model import Model, Tensor, Tensors
 from ....reference.bounds.storage import OVERFLOW, TINY, exceeds_range
 from ....reference.registry import get_op
-from .envelope import Perturbed
+from .observing import Observer, Oracle
+from .perturbing import Perturbed
 
 DESCRIPTION = "and with every tensor rounded to float16: down, up and at random"
 _STEPS = 2**11  # in a binade's worth of frexp's fraction
@@ -49,11 +50,15 @@ class StoredAsHalf(Perturbed):
             return np.asarray(np.copysign(np.ldexp(steps / _STEPS, exponent), x), np.float32)
 
 
-class _Watcher(Machine):
+class _Watcher(Observer):
     found: Finding | None = None
 
+    @property
+    def gives_up(self) -> bool:
+        return self.found is not None
+
     def run(self, case: Case) -> Sequence[Tensor]:
-        outputs = [output.rounded() for output in get_op(case.op).expect_unvetted(case)]
+        outputs = [output.rounded() for output in get_op(case.op).values_of(case)]
         named = {f"its input {name}": x for name, x in case.inputs.items()}
         for what, x in (*named.items(), *(("its output", output) for output in outputs)):
             if not self.found and exceeds_range(x):
@@ -63,8 +68,8 @@ class _Watcher(Machine):
         return outputs
 
 
-def first_overflow(model: Model, feeds: Tensors) -> Finding | None:
+def first_overflow(model: Model, feeds: Tensors, oracle: Oracle | None) -> Finding | None:
     """Return the first node whose values in the reference are past float16's range, if any."""
     watcher = _Watcher()
-    model.evaluate(watcher, feeds, lambda: watcher.found is not None)
+    watcher.follow(model, feeds, oracle)
     return watcher.found

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,23 +12,27 @@ from ....core.case import Case, CaseFile
 from ....core.mismatch import Mismatch
 from ....core.record import Failure
 from ....core.results import Finding, Result
-from ....models.model import Machine, Tensor, Tensors
+from ....models.model import NeedsBackend, Tensor
 from ....reference.registry import get_op
 from ...search.attempt import Attempt, Outcome, attempt
 from ...search.investigate import Diagnosis, explain_note, investigate
 from ...search.shrink import Budget, Shrinker, cut_down
 from ...search.subject import OpSubject
 from ...workers.runner import Runner
+from .observing import Observed, Observer
+from .opaque import OpaqueFailed
 from .reference_run import NONSENSE, ModelCase
+from .ties import is_tie
 
 _TOO_LARGE_TO_SHRINK = 2**18
 _SHRINKS_PER_OP = 3
 _MAX_NOTES = 6
 _HISTORY_ELEMENTS = 2**22
 _MAX_TIMEOUTS = 2
+_AT_A_TIE = "one level off at a tie, and the outputs agree: "
 
 
-class NodeJudge(Machine):
+class NodeJudge(Observer):
     """Runs a model on a backend, judging each call. `entry_for` gives the baseline's entries.
 
     After a bad node the reference's output goes on, so that it doesn't hide the next.
@@ -37,11 +42,16 @@ class NodeJudge(Machine):
         self,
         runner: Runner,
         entry_for: Callable[[str, Failure], Known | None],
-        skipped: frozenset[str],
+        outside_kernels: frozenset[str],
         *,
         ran_natively: bool,
     ) -> None:
+        super().__init__()
+        self.stepwise: Observed | None = None  # once `walk` has reached the end
         self.findings: dict[str, Finding] = {}  # by node
+        self.ties: set[str] = set()  # the nodes whose only fault is a level at a tie
+        self.judged: set[str] = set()
+        self._passed_over: dict[str, tuple[str, str]] = {}  # by node: its op, and why
         self.declined: dict[str, Finding] = {}
         self.notes: dict[tuple[str, str], Finding] = {}
         self.rows: dict[str, dict[str, Any]] = {}
@@ -51,34 +61,81 @@ class NodeJudge(Machine):
         self._runner = runner
         self._attempt = partial(attempt, runner)
         self._entry_for = entry_for
-        self._skipped = set(skipped)
+        self._outside_kernels = outside_kernels
+        self._hanging: set[str] = set()  # ops
         self._ran_natively = ran_natively
         self._faults: dict[str, list[tuple[Mismatch, Diagnosis]]] = {}
+        self._pinned: AbstractSet[str] = frozenset()
         self._refused: dict[tuple[str | None, str], Outcome] = {}
 
-    def walk(self, case: ModelCase) -> Tensors | None:
-        """Judge every node, and return the model's outputs; None if the end wasn't reached."""
-        try:
-            return case.model.evaluate(self, case.feeds, lambda: self._timeouts >= _MAX_TIMEOUTS)
-        except NONSENSE:
-            if not self.notes:
-                raise
-            return None  # a value that an op leaves open has led to an invalid call
+    @property
+    def gives_up(self) -> bool:
+        return self._timeouts >= _MAX_TIMEOUTS
 
-    def added_to(self, row: Result, **details: Any) -> Result:
+    def walk(self, case: ModelCase) -> None:
+        """Judge every node."""
+        self._pinned = case.model.pinned
+        try:
+            self.stepwise = self.follow(case.model, case.feeds, case.oracle)
+        except (OpaqueFailed, NeedsBackend):
+            pass
+        except NONSENSE:
+            if not self.notes:  # or a value that an op leaves open has led to an invalid call
+                raise
+
+    def findings_if(self, *, outputs_agree: bool) -> list[Finding]:
+        return [
+            replace(f, message=_AT_A_TIE + f.message, severity="low", harmless=True)
+            if outputs_agree and node in self.ties
+            else f
+            for node, f in self.findings.items()
+        ]
+
+    def added_to(self, row: Result, case: ModelCase, **details: Any) -> Result:
         """Return the model's row with what was counted node by node."""
         counts: dict[str, Any] = {**self._counts, "cases": row.cases + self._counts["cases"]}
         declined = dict(Counter(f.message for f in self.declined.values()).most_common(8))
-        details = {**row.details, "nodes": list(self.rows.values()), **details}
+        rows = [each for node, each in self.rows.items() if node in self.judged]
+        details = {**row.details, "nodes": rows, **self._coverage(case), **details}
         return replace(row, **counts, declined=declined, worst=self._worst, details=details)
 
+    def _coverage(self, case: ModelCase) -> dict[str, Any]:
+        """Return what became of the nodes that were not judged."""
+        trace, taken = case.trace, self.reached if self.stepwise else case.trace.reached
+        calling = {node: op for op, nodes in trace.nodes_by_op.items() for node in nodes}
+        unreached = {n: (op, "it was not reached") for n, op in calling.items() if n in taken}
+        causes = (
+            ({} if self.stepwise else unreached | trace.opaque) | self._passed_over | self.opaque
+        )
+        unjudged = [
+            {"name": node, "op": op, "reason": reason}
+            for node, (op, reason) in causes.items()
+            if node not in self.judged
+        ]
+        counts = {
+            "judged": len(self.judged),
+            "unjudged": len(unjudged),
+            "not_taken": len(set(case.model.node_names()) - taken),
+            "no_kernel": len(taken - self.judged - causes.keys()),
+        }
+        return {"node_counts": counts, "unjudged_nodes": unjudged}
+
     def run(self, case: Case) -> Sequence[Tensor]:
+        if self.node in self._pinned:
+            self._passed_over[self.node] = "random", "its numbers were replaced by fixed ones"
+            return [output.rounded() for output in get_op(case.op).values_of(case)]
         subject = OpSubject.checked(get_op(case.op), case, self._runner.numerics)
-        if case.op in self._skipped:
+        if case.op in self._outside_kernels:
+            self._pass_over(case, "the runtime computes it outside its kernels")
+        elif case.op in self._hanging:
             self._counts["skipped"] += 1
+            self._pass_over(case, "another node of its op hung")
         elif (outputs := self._right_outputs(subject)) is not None:
             return outputs
         return [output.rounded() for output in subject.expectation.outputs]
+
+    def _pass_over(self, case: Case, reason: str) -> None:
+        self._passed_over.setdefault(self.node, (case.op, reason))
 
     def _right_outputs(self, subject: OpSubject) -> Sequence[Tensor] | None:
         """Run one call and record what became of it. Return its outputs if they are right."""
@@ -92,20 +149,24 @@ class NodeJudge(Machine):
             message = f"it declines: {answer.declined}"
             self.declined[self.node] = Finding("error", op, message, self.node)
             self._refused.setdefault((op, message), outcome)
+            self._pass_over(subject.case, message)
             return None
         if (mismatch := outcome.mismatch) and mismatch.kind == "error" and self._ran_natively:
             # The runtime's own executor got past this node, so it makes another call there.
             message = f"the model runs, but this kernel alone raises: {mismatch.message}"
             self.notes.setdefault((op, "error"), Finding("error", op, message, self.node))
+            self._pass_over(subject.case, "its kernel raises when it is called alone")
             return None
         self._record(outcome)
         if mismatch:
-            if self.node not in self.findings:
+            at_a_tie = is_tie(outcome)
+            if self.node not in self.findings or (self.node in self.ties and not at_a_tie):
                 self.findings[self.node] = self._finding(outcome, mismatch, earlier)
+                (self.ties.add if at_a_tie else self.ties.discard)(self.node)
             if mismatch.kind == "timeout":  # each further node would take as long
-                self._skipped.add(op)
+                self._hanging.add(op)
                 self._timeouts += 1
-            return None
+            return answer.outputs if at_a_tie else None
         for reason in sorted(verdict.notes):
             self._note(outcome, reason)
         return answer.outputs
@@ -117,6 +178,10 @@ class NodeJudge(Machine):
 
     def _record(self, outcome: Outcome) -> None:
         """Write the node's row: that of its last call, or of a bad one."""
+        if outcome.judged or outcome.mismatch:
+            self.judged.add(self.node)
+        else:
+            self._pass_over(outcome.case, "its bound says nothing on these values")
         row, worst = self.rows.get(self.node, {"ok": True}), round(outcome.verdict.worst, 4)
         if not row["ok"]:
             return

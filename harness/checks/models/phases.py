@@ -8,7 +8,7 @@ from typing import Any
 
 from ....core.mismatch import Mismatch
 from ....core.results import Finding
-from ....models.model import Tensors
+from ....models.model import Model, Tensors
 from ....models.source import ModelSource
 from ...workers import model_tasks
 from ...workers.model_tasks import LOAD, Failed, Finished, Progress
@@ -49,9 +49,10 @@ def follow(
     source: ModelSource | None,
     task: Callable[..., Any],
     *args: Any,
+    model: Model | None = None,
 ) -> Exercise:
     """Gather a task's events. It gets `source` for the runtime's own loader, or else the model."""
-    ran, model = Exercise(), copy.copy(case.model)
+    ran, model = Exercise(), copy.copy(model or case.model)
     model.source = replace(model.source, data=b"")  # op by op, the decoded weights are enough
     deadlines = max(math.ceil(case.trace.calls / CALLS_PER_DEADLINE), 1) if source else 1
     try:
@@ -78,9 +79,10 @@ def exercise(
     source: ModelSource | None,
     runs: Mapping[str, Tensors],
     reloads: int = 0,
+    model: Model | None = None,
 ) -> Exercise:
-    """Load the model and do each run. A failure becomes a finding that names its place."""
-    ran = follow(runner, case, source, model_tasks.exercise, runs, reloads)
+    """Load the case's model, or `model`, and do each run. A failure is a finding with its place."""
+    ran = follow(runner, case, source, model_tasks.exercise, runs, reloads, model=model)
     if failed := ran.failed or (Failed(ran.lost) if ran.lost else None):
         runner.reset()  # whatever went wrong may have left the runtime unfit for the next check
         ran.failure = finding_at(case, ran.place, failed.mismatch, op=failed.op)

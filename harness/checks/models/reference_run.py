@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,22 +13,34 @@ from ....core.errors import UsageError
 from ....core.numerics import NumericModel
 from ....core.tensors import Array
 from ....core.text import one_line
-from ....models.model import Machine, Model, Tensor, Tensors
+from ....models.inputs import InputPlan, describe_shapes
+from ....models.model import Model, NeedsBackend, Tensor, Tensors
+from ....models.sizes import Recipe
 from ....reference.registry import get_op
-from .envelope import RUNS, Envelope, Perturbed
+from .envelope import Envelope
 from .half import StoredAsHalf
+from .observing import Observed, Observer, Oracle
+from .opaque import OpaqueFailed
+from .perturbing import BOUND_GAIN, Jittered, Perturbed
 
 # What a graph that makes no sense raises, in a lowering or in the reference.
 NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 MAX_TENSOR_ELEMENTS = 2**26
+RUNS = 3
+MULTIPLE = 4
+DESCRIPTION = (
+    f"empirical: {MULTIPLE} times the spread of {RUNS} reference runs, "
+    f"perturbed at {BOUND_GAIN} times the backend's precision"
+)
 
 
 @dataclass(frozen=True)
-class Trace:
+class Trace(Observed):
     """The reference's run."""
 
-    outputs: Tensors
     nodes_by_op: dict[str, list[str]]  # on any branch
+    reached: AbstractSet[str]
+    opaque: dict[str, tuple[str, str]]  # by node: its op, and why it has no reference
     calls: int
     peak_bytes: int  # of the weights and the tensors that are live together
     largest_bytes: int
@@ -37,8 +49,9 @@ class Trace:
         return next((op for op, nodes in self.nodes_by_op.items() if node in nodes), None)
 
 
-class _Reference(Machine):
+class _Reference(Observer):
     def __init__(self) -> None:
+        super().__init__()
         self.needs: dict[str, dict[str, None]] = {}
         self.calls = self.live_bytes = self.peak_bytes = self.largest_bytes = 0
 
@@ -53,9 +66,9 @@ class _Reference(Machine):
         self.peak_bytes = max(self.peak_bytes, self.live_bytes)
 
     def run(self, case: Case) -> Sequence[Tensor]:
+        outputs = get_op(case.op).values_of(case, limit=MAX_TENSOR_ELEMENTS)
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
-        outputs = get_op(case.op).expect_unvetted(case, limit=MAX_TENSOR_ELEMENTS)
         return [self.hold(output.rounded()) for output in outputs]
 
 
@@ -71,6 +84,9 @@ class ModelCase:
     # instance in a worker that is already up counts as cold.
     shipped: bool = True
     strict: bool = True  # a clear error under a profile fails it, as in `check` but not in `run`
+    plan: InputPlan | None = None  # makes other inputs; `feeds` came from it, by `recipe`
+    recipe: Recipe = field(default_factory=Recipe)
+    oracle: Oracle | None = None  # it then holds for that backend alone
 
     def __post_init__(self) -> None:
         self._envelopes: dict[NumericModel, Envelope] = {}
@@ -91,42 +107,60 @@ class ModelCase:
         for array in (*self.model.weights(), *self.feeds.values()):
             machine.hold(array)
         try:
-            outputs = self.model.evaluate(machine, self.feeds)
+            seen = machine.follow(self.model, self.feeds, self.oracle)
         except (*NONSENSE, MemoryError) as error:
-            cause = one_line(error, 240)
-            given = ", ".join(f"{name} {list(x.shape)}" for name, x in self.feeds.items())
             raise UsageError(
-                f"{self.model.label}: the node {machine.node!r} cannot run: {cause}; "
-                f"check the model, and --shape (the inputs were {given or 'none'})"
+                f"{self.model.label}: the node {machine.node!r} cannot run: "
+                f"{one_line(error, 240)}; check the model, and --shape "
+                f"(the inputs were {describe_shapes(self.feeds) or 'none'})"
             ) from None
-        assert outputs is not None
-        reached = {node for nodes in machine.needs.values() for node in nodes}
+        assert seen
         for node, op in self.model.conditional_ops():
-            if node not in reached:
+            if node not in machine.reached:
                 machine.needs.setdefault(op, {})[node] = None
         needs = {op: list(nodes) for op, nodes in machine.needs.items()}
-        return Trace(outputs, needs, machine.calls, machine.peak_bytes, machine.largest_bytes)
+        nodes, sizes = (
+            (machine.reached, machine.opaque),
+            (machine.peak_bytes, machine.largest_bytes),
+        )
+        return Trace(seen.outputs, seen.sketches, needs, *nodes, machine.calls, *sizes)
 
     def reference(self, feeds: Tensors) -> Tensors | None:
         """Return the outputs for other inputs; None if the model doesn't take them."""
-        return self._outputs(_Reference(), feeds)
+        return seen.outputs if (seen := self.observed(_Reference(), feeds)) else None
 
     def takes(self, feeds: Tensors) -> bool:
         return feeds is self.feeds or self.reference(feeds) is not None
 
     def envelope(self, numerics: NumericModel) -> Envelope:
+        """Return the tolerance for a backend whose own nodes have not been measured."""
         if numerics not in self._envelopes:
-            sources = (np.random.default_rng([abs(self.seed), run]) for run in range(RUNS))
             machines = (
                 StoredAsHalf(numerics, rng, run) if numerics.storage else Perturbed(numerics, rng)
-                for run, rng in enumerate(sources)
+                for run, rng in enumerate(map(self._noise, range(RUNS)))
             )
-            others = [self._outputs(machine, self.feeds) for machine in machines]
-            self._envelopes[numerics] = Envelope(self.trace.outputs, others)
+            runs = (self.observed(machine, self.feeds) for machine in machines)
+            others = [seen.outputs if seen else None for seen in runs]
+            basis = "an empirical tolerance"
+            self._envelopes[numerics] = Envelope.of_runs(
+                self.trace.outputs, others, MULTIPLE, basis
+            )
         return self._envelopes[numerics]
 
-    def _outputs(self, machine: Machine, feeds: Tensors) -> Tensors | None:
+    @cached_property
+    def jittered(self) -> list[tuple[Observed, Observed]]:
+        """Pairs of runs with opposite noise, less any in which that made a call invalid."""
+        pairs = (
+            [self.observed(Jittered(self._noise(run), sign), self.feeds) for sign in (1, -1)]
+            for run in range(RUNS)
+        )
+        return [(up, down) for up, down in pairs if up and down]
+
+    def _noise(self, run: int) -> np.random.Generator:
+        return np.random.default_rng([abs(self.seed), run])
+
+    def observed(self, machine: Observer, feeds: Tensors) -> Observed | None:
         try:
-            return self.model.evaluate(machine, feeds)
-        except NONSENSE:
+            return machine.follow(self.model, feeds, self.oracle)
+        except (*NONSENSE, OpaqueFailed, NeedsBackend):
             return None

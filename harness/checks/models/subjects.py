@@ -1,6 +1,7 @@
 """The models of a run, and the functions that check one on a backend."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import Any, TypeVar
 
 from ....core.results import Result, Run
 from ....models.builtin import PREFIX, built_in, built_in_families
-from ....models.inputs import make_inputs
+from ....models.inputs import InputPlan
+from ....models.model import NeedsBackend
 from ....models.reading import read_model
 from ...session import Session
 from ...workers.runner import Runner
 from ..guard import guarded
 from .check import ModelCheck
+from .feeding import settled
 from .reference_run import ModelCase
 
 T = TypeVar("T")
@@ -27,10 +30,10 @@ def prepare(
     strict: bool = True,
 ) -> ModelCase:
     """Read a user's model with its inputs. Raises UsageError unless the reference can run it."""
-    model = read_model(location)
-    feeds = make_inputs(model, seed, shapes, inputs)
-    case = ModelCase(str(location), model, feeds, seed, strict=strict)
-    _ = case.trace
+    plan = InputPlan.of(read_model(location), seed, shapes, inputs)
+    case = ModelCase(str(location), plan.model, plan.feeds(), seed, strict=strict, plan=plan)
+    with suppress(NeedsBackend):  # each backend then settles it for itself
+        return settled(case)
     return case
 
 
@@ -47,9 +50,10 @@ class SuiteModel:
     def case(self) -> ModelCase:
         if self.shipped:
             return prepare(self.name, self.seed, strict=False)
-        model = built_in(self.name.removeprefix(PREFIX), self.seed)
-        feeds = make_inputs(model, self.seed)
-        return ModelCase(self.name, model, feeds, self.seed, shipped=False, strict=False)
+        plan = InputPlan(built_in(self.name.removeprefix(PREFIX), self.seed), self.seed)
+        return ModelCase(
+            self.name, plan.model, plan.feeds(), self.seed, shipped=False, strict=False, plan=plan
+        )
 
 
 def suite_models(session: Session) -> Iterator[SuiteModel]:

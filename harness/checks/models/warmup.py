@@ -1,18 +1,19 @@
 """What a model's warm-up shows: state that changes answers, slowness and leaks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
 from ....core.numerics import NumericModel
 from ....core.results import Finding
 from ....core.symptom import Symptom
-from ....core.tensors import identical
+from ....core.tensors import all_identical
 from ....core.text import plural
 from ....models.inputs import another, zeros_like
 from ....models.model import Tensors
 from ...workers.model_tasks import DISPOSE, LOAD
 from ...workers.op_tasks import growth
+from .envelope import Comparison
 from .phases import Exercise
 from .reference_run import ModelCase
 
@@ -20,20 +21,21 @@ ZEROS = "the warm-up on zeros"
 REAL = "the run after the warm-up"
 SECOND = "the run on a second input"
 COLD = "a run with no warm-up"
+UNPINNED = "the run with its own random ops"
 RELOADS = 2
 
 
-def _same(a: Tensors, b: Tensors) -> bool:
-    return all(identical(a[name], b[name]) for name in a)
-
-
 def state_findings(
-    case: ModelCase, numerics: NumericModel, warm: Exercise, cold: Exercise | None
+    case: ModelCase,
+    numerics: NumericModel,
+    warm: Exercise,
+    cold: Exercise | None,
+    compare: Callable[[Tensors, Tensors], Comparison],
 ) -> Iterator[Finding]:
     feeds = {ZEROS: zeros_like(case.feeds), REAL: case.feeds, SECOND: another(case.feeds)}
     real, unwarmed = warm.outputs(REAL), cold and cold.outputs(COLD)
-    if real and unwarmed and not _same(real, unwarmed):
-        if mismatch := case.envelope(numerics).compare(real, unwarmed).mismatch:
+    if real and unwarmed and not all_identical(real, unwarmed):
+        if mismatch := compare(real, unwarmed).mismatch:
             message = f"the answer after a warm-up differs from the cold one: {mismatch.message}"
             yield Finding("state", None, message)
             return
@@ -41,9 +43,9 @@ def state_findings(
         yield Finding("state", cold.failure.op, f"only {cold.failure.message}", cold.failure.node)
     for earlier, later in ((ZEROS, REAL), (REAL, SECOND), (ZEROS, SECOND)):
         first, second = warm.outputs(earlier), warm.outputs(later)
-        if not (first and second and _same(first, second)):
+        if not (first and second and all_identical(first, second)):
             continue
-        if unwarmed and _same(unwarmed, second) and earlier == ZEROS:
+        if unwarmed and all_identical(unwarmed, second) and earlier == ZEROS:
             return  # it gives that answer with no history too, which is for the models suite
         due = [case.reference(feeds[phase]) for phase in (earlier, later)]
         if due[0] and due[1] and case.envelope(numerics).tells_apart(due[0], due[1]):
@@ -81,7 +83,7 @@ def _steady_growth(counts: list[int | None]) -> int:
 
 def measurements(ran: Exercise) -> dict[str, Any]:
     """Return the times and counts that are known, for `Result.details`."""
-    runs = [event for event in ran.finished if event.outputs is not None]
+    runs = [event for event in ran.finished if event.phase in (ZEROS, REAL, SECOND, COLD)]
     times = {"load": loaded.milliseconds} if (loaded := ran.first(LOAD)) else {}
     details: dict[str, Any] = {}
     if runs:

@@ -17,15 +17,22 @@ function shareOfTolerance(got, want, i, width, tolerance) {
   return Number.isNaN(squares) ? Infinity : Math.sqrt(squares) / tolerance;
 }
 
-function compareValues(got, want, width, tolerance) {
+function compareValues(got, want, width, {tolerance, rmsTolerance}) {
   const size = want.length / width;
-  let worst = 0, place = 0, wrong = 0;
+  let worst = 0, place = 0, wrong = 0, squares = 0;
   for (let i = 0; i < size; i++) {
     const share = shareOfTolerance(got, want, i, width, tolerance);
     if (share > 1) wrong++;
+    squares += share ** 2;
     if (share > worst) [worst, place] = [share, i];
   }
-  if (!wrong) return {worst};
+  if (!wrong) {
+    const rms = tolerance * Math.sqrt(squares / size);
+    if (!(rms > rmsTolerance)) return {worst: Math.max(worst, rms / rmsTolerance || 0)};
+    const told = `its elements are off by ${rms.toPrecision(2)} on average (RMS), where ` +
+        `${rmsTolerance.toPrecision(2)} is allowed (an empirical tolerance)`;
+    return {worst: rms / rmsTolerance, told};
+  }
   const brief = value => tolerance ? Number(value.toPrecision(7)) : value;
   const show = values => Array.from(values.slice(place * width, (place + 1) * width), brief).join();
   const bound = tolerance ? ` ± ${tolerance.toPrecision(2)} (an empirical tolerance)` : '';
@@ -49,7 +56,7 @@ function compareOutputs(outputs, specs, store, rules) {
     if (tolerance === null) return comparison.inconclusive.push(spec.name);
     if (`${shape}` !== `${spec.shape}`) return wrong('shape', `[${shape}], expected [${spec.shape}]`);
     const width = dtype === 'complex64' ? 2 : 1;
-    const {worst, told} = compareValues(values, storedValues(spec, store), width, tolerance);
+    const {worst, told} = compareValues(values, storedValues(spec, store), width, rules[index]);
     comparison.worst = Math.max(comparison.worst, Math.min(worst, 1e9));
     if (told) wrong('value', told);
   });

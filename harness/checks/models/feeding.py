@@ -1,0 +1,77 @@
+"""Finding default inputs on which a model runs, at a first shape and at others."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ....core.dtypes import dtype_of
+from ....core.errors import UsageError
+from ....core.tensors import all_identical
+from ....models.inputs import InputPlan, describe_shapes
+from ....models.model import NeedsBackend
+from ....models.sizes import Recipe
+from ...workers.runner import Runner
+from .opaque import BackendOracle, OpaqueFailed
+from .reference_run import ModelCase
+
+
+def settled(case: ModelCase) -> ModelCase:
+    """Return the case with the first default inputs that the model takes, traced.
+
+    Raises the first attempt's UsageError or OpaqueFailed; with no oracle, NeedsBackend.
+    """
+    try:
+        _ = case.trace
+    except (UsageError, OpaqueFailed):
+        if not (other := next(_running(case, case.plan, case.recipe.alternatives()), None)):
+            raise
+        case = other
+    outputs = (x for x in case.trace.outputs.values() if dtype_of(x).is_inexact)
+    if any(np.isnan(x).any() for x in outputs):  # as from the root of a negative input
+        return next(_running(case, case.plan, [replace(case.recipe, signed=False)]), case)
+    return case
+
+
+def on_backend(case: ModelCase, runner: Runner) -> ModelCase:
+    """Return the case, settled. If that takes a backend, the result holds for this one alone."""
+    with suppress(NeedsBackend):
+        return settled(case)
+    return settled(replace(case, oracle=BackendOracle(runner, case.model.source)))
+
+
+def other_shapes(case: ModelCase) -> list[ModelCase]:
+    """Return the case at a second shape, if it has one; a decoder with an empty cache too."""
+    if not case.plan:
+        return []
+    plan, recipes = case.plan.freed(), case.recipe.second_shapes()
+    if (plan.shapes.keys(), plan.given.keys()) != (case.plan.shapes.keys(), case.plan.given.keys()):
+        recipes += [replace(each, batch=2) for each in case.recipe.alternatives()]
+    found = {describe_shapes(case.feeds): case}
+    for group in (recipes, [replace(case.recipe, past=0)] if plan.has_cache else []):
+        with suppress(NeedsBackend):  # on a branch that the first shape doesn't take
+            if other := next(_running(case, plan, group, except_shapes=found), None):
+                found[describe_shapes(other.feeds)] = other
+    return list(found.values())[1:]
+
+
+def _running(
+    case: ModelCase,
+    plan: InputPlan | None,
+    recipes: Iterable[Recipe],
+    except_shapes: Iterable[str] = (),
+) -> Iterator[ModelCase]:
+    """Yield the case with each recipe's inputs, if they are new and the reference runs on them."""
+    tried = [case.feeds]
+    for recipe in recipes if plan else ():
+        assert plan
+        with suppress(UsageError, OpaqueFailed):
+            feeds = plan.feeds(recipe)
+            if describe_shapes(feeds) in except_shapes or any(
+                all_identical(feeds, t) for t in tried
+            ):
+                continue
+            tried.append(feeds)
+            if (other := replace(case, feeds=feeds, plan=plan, recipe=recipe)).trace:
+                yield other

@@ -1,0 +1,178 @@
+"""One model on one backend at one shape: its nodes, its whole run, and where that goes wrong."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+from ....core.baseline.entries import Known
+from ....core.mismatch import Mismatch
+from ....core.record import Failure
+from ....core.results import Finding
+from ....models.model import Tensors
+from ....models.source import UNOPTIMIZED
+from ....reference.bounds.storage import OVERFLOW_REASONS
+from ...workers.model_tasks import optimizers
+from ...workers.runner import Runner
+from ...workers.worker import WorkerLost
+from . import half
+from .envelope import Comparison, Envelope
+from .locating import needed_passes
+from .nodes import NodeJudge
+from .observing import Observed
+from .phases import Exercise
+from .probing import Prober
+from .runs import ModelRuns
+from .warmup import COLD
+from .yardstick import Floors, Yardstick, floors_of
+
+_OPTIMIZED = "only under graph optimisation"
+
+
+@dataclass
+class Evidence:
+    """What a row is made from."""
+
+    ran: Exercise
+    comparison: Comparison | None = None
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    judged: bool = True
+
+    def add_overflow(self, overflow: Finding | None) -> None:
+        """Add an overflow as a note, or as a finding if it changes the model's answer."""
+        if overflow and self.comparison and self.comparison.mismatch:
+            message = f"{overflow.message}; end to end: {self.comparison.mismatch.message}"
+            self.findings.insert(0, replace(overflow, message=message))
+        elif overflow:
+            self.notes.insert(0, overflow)
+
+
+class Judgement:
+    def __init__(
+        self, runner: Runner, runs: ModelRuns, entry_for: Callable[[str, Failure], Known | None]
+    ) -> None:
+        self._runner, self._runs, self._case = runner, runs, runs.case
+        self._entry_for = entry_for
+
+    @cached_property
+    def nodes(self) -> NodeJudge:
+        """The walk node by node, which follows a cold run."""
+        support, cold = self._runs.support, self._runs.cold
+        natively = support.native and cold.outputs(COLD) is not None
+        judge = NodeJudge(
+            self._runner, self._entry_for, support.outside_kernels, ran_natively=natively
+        )
+        if support.node_by_node:
+            judge.walk(self._case)
+        return judge
+
+    @cached_property
+    def tolerance(self) -> Yardstick | Envelope:
+        if not (stepwise := self.nodes.stepwise):
+            return self._case.envelope(self._runner.numerics)
+        return Yardstick(self._case.trace.outputs, stepwise.outputs, self._floors)
+
+    def _floors(self) -> Floors:
+        case, numerics = self._case, self._runner.numerics
+        if numerics.storage or numerics.precision:  # its roundings aren't those of the dtypes
+            return case.envelope(numerics).tolerances
+        pairs = [(up.outputs, down.outputs) for up, down in case.jittered]
+        return floors_of(case.trace.outputs, pairs)
+
+    @cached_property
+    def overflow(self) -> Finding | None:
+        """The first node to leave the range of the device's storage, if that is narrow."""
+        case, narrow = self._case, self._runner.numerics.storage
+        return half.first_overflow(case.model, case.feeds, case.oracle) if narrow else None
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        nodes, cold = self.nodes, self._runs.cold
+        comparison = self.tolerance.compare(got) if (got := cold.outputs(COLD)) else None
+        explained = OVERFLOW_REASONS if self.overflow else ()
+        notes = [note for (_, reason), note in nodes.notes.items() if reason not in explained]
+        agrees = bool(comparison and comparison.judged and not comparison.mismatch)
+        seen = Evidence(cold, comparison, nodes.findings_if(outputs_agree=agrees), notes)
+        by_node = [f for f in seen.findings if f.kind != "leak" and f.node not in nodes.ties]
+        if cold.declined and nodes.declined and not self._runs.may_decline(cold):
+            seen.findings += nodes.refusals()
+        elif cold.failure and not _follows_from(cold.failure, seen.findings):
+            seen.findings += [] if self._runs.may_decline(cold) else [self._failure(cold)]
+        if comparison and comparison.mismatch and by_node:
+            seen.remarks.append(f"end to end: {comparison.mismatch.message}")
+        elif comparison and not by_node and not self.overflow:
+            seen.findings += self._wrong_answers(comparison)
+        if any(finding.message.startswith(_OPTIMIZED) for finding in seen.findings):
+            seen.remarks.append("it passes with graph optimisation off")
+        if self._runs.support.node_by_node and not nodes.stepwise:
+            seen.remarks.append("some nodes were not reached")
+        seen.judged = bool(comparison and comparison.judged)
+        if nodes.opaque and not nodes.judged:
+            seen.judged = False  # the backend has been compared only with itself
+            seen.remarks.append("none of its nodes has a reference")
+        seen.add_overflow(self.overflow)
+        return seen
+
+    @cached_property
+    def _prober(self) -> Prober | None:
+        stepwise: Observed | None = self.nodes.stepwise
+        numerics = self._runner.numerics
+        rounds_as_dtypes = not numerics.storage and not numerics.precision
+        return Prober(self._runs, stepwise) if stepwise and rounds_as_dtypes else None
+
+    def _wrong_answers(self, comparison: Comparison) -> Iterator[Finding]:
+        """Yield the fault of a whole run whose nodes are right, with its place and its passes."""
+        prober = self._prober
+        if mismatch := comparison.mismatch:
+            wire, is_right = comparison.wrong, self._gives_right_answers
+        elif prober and (hidden := prober.hidden_fault()):
+            wire, mismatch = hidden
+            is_right = partial(prober.is_right, wire)
+        else:
+            return
+        node = prober.start_of(wire) if prober else None
+        yield self._with_passes(replace(end_to_end(mismatch), node=node), is_right)
+
+    def _failure(self, cold: Exercise) -> Finding:
+        """Return the error or the crash of a whole run, with its place and its passes."""
+        finding, failed = cold.failure, cold.failed.mismatch if cold.failed else cold.lost
+        assert finding
+        sound_nodes = self.nodes.stepwise and not self.nodes.findings and not cold.declined
+        if not sound_nodes or not failed or finding.node:
+            return finding
+        if self._prober and finding.kind != "timeout":  # each try would take as long
+            finding = replace(finding, node=self._prober.start_of_failure(failed))
+        return self._with_passes(finding, self._gives_right_answers)
+
+    def _gives_right_answers(self, **changes: object) -> bool:
+        got: Tensors | None = self._runs.once(self._case.model, **changes).outputs(COLD)
+        comparison = self.tolerance.compare(got) if got else None
+        return bool(comparison and comparison.judged and not comparison.mismatch)
+
+    def _with_passes(self, finding: Finding, is_right: Callable[..., bool]) -> Finding:
+        """Say so in the finding if it goes away with graph optimisation off, or some passes."""
+        source = self._case.model.source
+        plain = source.format + UNOPTIMIZED
+        if not self._runs.loads(plain) or not is_right(format=plain):
+            return finding
+        names: Sequence[str] = ()
+        with suppress(WorkerLost):
+            (names,) = (
+                self._runner.stream(optimizers, source) if finding.kind != "timeout" else [()]
+            )
+        passes = needed_passes(names, lambda off: is_right(disabled=tuple(off)))
+        cause = f"{_OPTIMIZED} ({', '.join(passes)})" if passes else _OPTIMIZED
+        return replace(finding, message=f"{cause}: {finding.message}", optimizers=tuple(passes))
+
+
+def end_to_end(mismatch: Mismatch) -> Finding:
+    return Finding(mismatch.kind, None, f"end to end: {mismatch.message}", symptom=mismatch.symptom)
+
+
+def _follows_from(failure: Finding, by_node: list[Finding]) -> bool:
+    """Say whether a node explains it: a wrong shape or index can make a later node raise."""
+    if failure.kind in ("error", "value"):
+        return any(finding.kind != "leak" for finding in by_node)
+    return any(finding.kind == failure.kind for finding in by_node)

@@ -1,0 +1,142 @@
+"""Running a program on a machine, with ONNX's control flow."""
+
+import re
+from collections import ChainMap
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...core.errors import InvalidCall, UsageError
+from ...core.tensors import Array
+from ..model import MAX_STEPS, Machine, OpaqueCall
+from .opsets import NodeCall
+from .program import Program, Step
+
+_Running: TypeAlias = Generator[str, None, list[Any]]
+# A refusal starts with its field. These may be the reference's own limits, not the model's fault.
+_UNCOVERED = re.compile(r"(inputs\.\w+\.dtype|attrs\.\w+):")
+
+
+class Execution:
+    """One run, in which each step is a call of its `onnx.*` op."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._steps = 0
+
+    def run(self, program: Program, outer: Mapping[str, Any], *, top: bool = True) -> _Running:
+        own = dict(program.constants)
+        values = ChainMap(own, dict(outer))
+        for step in program.steps:
+            self._count()
+            self.machine.node = step.node
+            yield step.node
+            if step.branches:
+                control = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[step.call.op]
+                results = yield from control(step, values)
+            else:
+                results = self._compute(step, values)
+            if len(results) < len(step.call.outputs):
+                raise ValueError(f"it lists {len(step.call.outputs)} outputs of {len(results)}")
+            for name, value in zip(step.call.outputs, results, strict=False):
+                own[name] = value
+                if top and name:
+                    self.machine.observe(name, self.tensor(value))
+            for name in step.reads:
+                if program.last_reads.get(name) is step:
+                    own.pop(name, None)
+        return [values[name] for name in program.outputs]
+
+    def apply(self, call: NodeCall, inputs: Mapping[str, Any]) -> list[Any]:
+        return list(self.machine.call(call.op, {**inputs, **call.constants}, call.attrs))
+
+    def tensor(self, value: Any) -> Any:
+        """Return what the machine holds for one of the program's values."""
+        return value
+
+    def array(self, value: Any) -> Array:
+        """Return a value on the host, in the dtype that the model gives it."""
+        return self.machine.read(value)
+
+    def value(self, array: Array) -> Any:
+        return array
+
+    def _count(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise UsageError(f"its loops ran past the limit of {MAX_STEPS:,} steps")
+
+    def _compute(self, step: Step, values: Mapping[str, Any]) -> list[Any]:
+        reason, refusal = step.opaque, None
+        inputs = {name: values[source] for name, source in step.call.inputs.items()}
+        if not reason and any(isinstance(x, list) for x in inputs.values()):
+            reason = "no reference takes a sequence"
+        if not reason:
+            try:
+                return self.apply(step.call, inputs)
+            except InvalidCall as error:
+                if not step.alone or not _UNCOVERED.match(str(error)):
+                    raise
+                reason, refusal = f"no reference takes this call ({error})", error
+        assert step.alone
+        held = {name: values[name] for name in step.alone.reads}
+        held = {name: x if isinstance(x, list) else self.array(x) for name, x in held.items()}
+        if refusal and not step.alone.is_valid(held):
+            raise refusal
+        call = OpaqueCall(step.node, step.call.op, reason, *step.alone.loadable(held))
+        made = dict(zip(call.source.outputs, self.machine.run_opaque(call), strict=True))
+        return [made.get(name) for name in step.call.outputs]
+
+    def _call(self, body: Program, arguments: Sequence[Any], outer: Mapping[str, Any]) -> _Running:
+        self._count()  # a body may have no nodes
+        given = dict(zip(body.parameters, arguments, strict=True))
+        return self.run(body, {name: outer[name] for name in body.captured} | given, top=False)
+
+    def _branch(self, step: Step, values: Mapping[str, Any]) -> _Running:
+        taken = step.branches[0 if self.array(values[step.call.inputs["0"]]).item() else 1]
+        return self._call(taken, (), values)
+
+    def _loop(self, step: Step, values: Mapping[str, Any]) -> _Running:
+        (body,), given = step.branches, {n: values[s] for n, s in step.call.inputs.items()}
+        limit, condition = given.pop("0", None), given.pop("1", None)
+        trips = np.inf if limit is None else self.array(limit).item()
+        going = self.value(np.array(True)) if condition is None else condition
+        state, rounds = list(given.values()), list[list[Array]]()
+        while len(rounds) < trips and (condition is None or self.array(going).item()):
+            count = self.value(np.array(len(rounds), np.int64))
+            going, *results = yield from self._call(body, [count, going, *state], values)
+            state = results[: len(state)]
+            rounds.append([self.array(x) for x in results[len(state) :]])
+        return [*state, *map(self.value, _stacked(rounds, body, 1 + len(state)))]
+
+    def _scan(self, step: Step, values: Mapping[str, Any]) -> _Running:
+        (body,), attrs = step.branches, step.call.attrs
+        given = [values[source] for source in step.call.inputs.values()]
+        state, rounds = given[: len(given) - attrs["num_scan_inputs"]], list[list[Array]]()
+
+        def setting(name: str, index: int) -> int:
+            return int(attrs[name][index]) if attrs.get(name) else 0
+
+        scanned = []
+        for index, value in enumerate(given[len(state) :]):
+            rows = np.moveaxis(self.array(value), setting("scan_input_axes", index), 0)
+            scanned.append(rows[::-1] if setting("scan_input_directions", index) else rows)
+        for items in zip(*scanned, strict=True):
+            arguments = [*state, *(self.value(np.array(item)) for item in items)]
+            results = yield from self._call(body, arguments, values)
+            state = results[: len(state)]
+            rounds.append([self.array(x) for x in results[len(state) :]])
+        for index, rows in enumerate(_stacked(rounds, body, len(state))):
+            rows = rows[::-1] if setting("scan_output_directions", index) else rows
+            state.append(
+                self.value(np.moveaxis(rows, 0, setting("scan_output_axes", index)).copy())
+            )
+        return state
+
+
+def _stacked(rounds: Sequence[Sequence[Array]], body: Program, first: int) -> list[Array]:
+    """Return each of a body's outputs from `first` on, with its rounds along a new axis."""
+    if not rounds:
+        return [body.empties[name] for name in body.outputs[first:]]
+    return [np.stack(items) for items in zip(*rounds, strict=True)]

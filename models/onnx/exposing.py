@@ -1,0 +1,32 @@
+"""A model's file with some of its inner tensors made outputs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import helper
+
+from ..model import Tensor
+from ..source import ModelSource
+from .graph import reads_of
+from .protos import prepared
+
+
+def with_outputs(source: ModelSource, wires: Mapping[str, Tensor], *, alone: bool) -> bytes:
+    """With `alone` the wires are its only outputs, and only the nodes that they need remain."""
+    path = Path(source.path) if source.path else None
+    model, _ = prepared(path.read_bytes() if path else source.data, path)
+    graph = model.graph
+    if alone:
+        del graph.output[:]
+        needed = set(wires)
+        for index, node in reversed(list(enumerate(graph.node))):
+            if needed.isdisjoint(node.output):
+                del graph.node[index]
+            else:
+                needed |= reads_of(node)
+    present = {port.name for port in graph.output}
+    for name, like in wires.items():
+        if name not in present:
+            code = helper.np_dtype_to_tensor_dtype(like.dtype)
+            graph.output.append(helper.make_tensor_value_info(name, code, [None] * len(like.shape)))
+    return bytes(model.SerializeToString())

@@ -1,0 +1,56 @@
+"""From the bytes of a file to a ModelProto that is whole, flat and free of chance."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import version_converter
+
+from ...core.errors import UsageError
+from .functions import inlined
+from .graph import standard_opset
+from .opsets import OLDEST
+from .pinning import pin
+from .weights import check_sizes, load_external
+
+BROKEN = "truncated, or not an ONNX model; download or export it again"
+
+
+def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """Return the model, and the nodes that stand for its random ones.
+
+    `path` is the file that `data` came from, beside which any external data lies.
+    """
+    model = onnx.load_model_from_string(data)
+    if not model.HasField("graph") or not model.opset_import:
+        raise UsageError(BROKEN)
+    if not model.graph.output:
+        raise UsageError("its graph has no outputs; export it again")
+    tensors = list(_tensors(model))
+    check_sizes(tensors)
+    load_external(tensors, path)
+    model = inlined(model)
+    if 0 < standard_opset(model) < OLDEST:
+        # If it can't be converted, the nodes whose meaning has changed are left to the backend.
+        with suppress(RuntimeError, version_converter.ConvertError):
+            model = version_converter.convert_version(model, OLDEST)
+    opset = standard_opset(model)
+    return model, pin(model, opset) if opset >= OLDEST else {}
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """Every one, used or not, since a runtime may open the external data of any."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        several = hasattr(value, "extend")
+        for item in value if several else [value]:
+            if field.type == field.TYPE_MESSAGE:
+                yield from _tensors(item)
+            elif field.type != field.TYPE_STRING or field.name == "doc_string":
+                break
+            elif not isinstance(item, str):
+                raise UsageError(f"the {field.name} {item!r:.40} is not UTF-8; export it again")
