@@ -39,6 +39,6 @@ def logged_passes(*loads: Callable[[], object]) -> list[str]:
         logged = _LOGGED.findall(log.read())
     ran = list(dict.fromkeys(name.decode() for name, _ in logged))
     changed = {name.decode() for name, flag in logged if flag == b"1"}
-    ranked = sorted(ran[::-1], key=lambda name: name not in changed)
+    ranked = sorted(ran, key=changed.__contains__)[::-1]
     names = (each for name in ranked for each in (RULES if _GROUP in name else [name]))
     return list(dict.fromkeys([*names, *RULES]))
