@@ -1,6 +1,8 @@
 """Model files as people have them, good and bad."""
 
+import io
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -100,6 +102,29 @@ def test_a_bad_file_is_named_with_its_cause(model, file, content, cause):
     message = refusal(model)
     assert message.startswith(str(path))
     assert cause in message
+
+
+def zipped(entry):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(entry, "")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("a.tflite", b"\x1c\0\0\0TFL3", "to ONNX with tf2onnx"),
+        ("a.ort", b"\x14\0\0\0ORTM", "check the .onnx file"),
+        ("a.onnx", b"\x14\0\0\0ORTM", "check the .onnx file"),
+        ("a.pt2", zipped("a/version"), "torch.onnx.export"),
+        ("a.bin", zipped("a/data/weights/weight_0"), "torch.onnx.export"),
+        ("a.pt", zipped("a/data.pkl"), "a zip archive"),
+    ],
+    ids=["tflite", "ort", "renamed ort", "pt2", "renamed pt2", "checkpoint"],
+)
+def test_another_format_gets_the_advice_that_fits_it(tmp_path, name, content, advice):
+    (path := tmp_path / name).write_bytes(content)
+    assert advice in refusal(path)
 
 
 @pytest.mark.parametrize(
