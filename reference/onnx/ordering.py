@@ -10,7 +10,7 @@ from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
-from ..op import require
+from ..op import require, require_shape
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
@@ -82,6 +82,7 @@ def top_k(
 
 @op("onnx.NonZero", one_tensor("X"), EVERY)
 def non_zero(X: Array) -> Bounded:
+    require_shape((X.ndim, int(np.count_nonzero(X))))
     result = Bounded.exact(np.argwhere(X).T.astype(np.int64))
     if not dtype_of(X).is_float:
         return result

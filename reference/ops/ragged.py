@@ -122,7 +122,12 @@ def ragged_gather(
     require(((indices >= 0) & (indices < counts[0])).all(), "inputs.indices: names no row")
     rank = indices.ndim + len(splits) - 1
     require(outputRaggedRank == rank, f"attrs.outputRaggedRank: must be {rank}")
-    shape = indices.shape
+    starts = indices.ravel().astype(np.int64)
+    stops, shape = starts + 1, indices.shape
+    for level in splits:  # a row may be chosen many times, with all that lies under it
+        require_shape((int((stops - starts).sum()) + 1,))
+        starts, stops = level[starts], level[stops]
+    require_shape((int((stops - starts).sum()), *paramsDenseValues.shape[1:]))
     uniform = [np.full(int(np.prod(shape[:axis])), shape[axis]) for axis in range(1, len(shape))]
     levels, places = _rows(splits, indices.ravel())
     outer = levels if indices.ndim else levels[1:]

@@ -128,6 +128,7 @@ def sparse_reshape(inputIndices: Indices, inputShape: Indices, newShape: Indices
         new[new.index(-1)] = math.prod(old) // known
     fits = new and 0 <= min(new) <= max(new) < 2**31 and math.prod(new) == math.prod(old)
     require(fits, "inputs.newShape: must hold as many elements as inputShape")
+    require_shape((len(inputIndices), len(new)))
     places = np.zeros((0, len(new)))
     if inputIndices.size:
         flat = np.ravel_multi_index(tuple(inputIndices.T), old)

@@ -221,6 +221,7 @@ def string_split(input: Array, delimiter: Array, *, skipEmpty: bool = True) -> l
         return [t for t in re.split(b"[%s]" % re.escape(cuts), text) if t or not skipEmpty]
 
     rows = [tokens(to_bytes(text)) for text in input]
+    require_shape((sum(map(len, rows)), 2))
     places = [(row, column) for row, found in enumerate(rows) for column in range(len(found))]
     return [
         np.array(places, np.int32).reshape(-1, 2),

@@ -88,13 +88,8 @@ def test_an_exp_that_allows_anything_is_not_tight(error):
     assert not is_tight(expectations_of(replace(get_op("Exp"), reference=loose)))
 
 
-# These grow by at most their inputs' rank or text, or are ragged, which no model's node may be.
-BARELY_GROWING = {"onnx.NonZero", "SparseReshape", "StringSplit", "RaggedGather"}
-
-
-@pytest.mark.parametrize("name", sorted(all_ops().keys() - BARELY_GROWING))
-def test_an_op_states_the_size_of_an_output_that_outgrows_its_inputs(name):
-    op = get_op(name)
+@every_op
+def test_an_op_states_the_size_of_an_output_that_outgrows_its_inputs(op):
     for case in generate(op, 80, seed=0):
         size = max((output.value.size for output in op.expect(case)), default=0)
         inputs = [np.prod(np.maximum(x.shape, 1)) for x in case.inputs.values()]
