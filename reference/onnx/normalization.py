@@ -16,7 +16,7 @@ from ..ops.normalization import batch_normalized, either, inverse_power, inverse
 from ..ops.reduction import shape_and_axis
 from ..registry import op
 from ..shared.window_bounds import averaging_error
-from ..shared.windows import patches, window
+from ..shared.windows import reduce_windows, window
 from ..signature import Axis
 from .common import (
     FLOATS,
@@ -330,9 +330,7 @@ def local_response(
     band = [window(x.shape[-1], size, padding=((size - 1) // 2, size // 2))]
 
     def neighbours(a: Array, b: Array) -> Array:
-        return np.asarray(patches((a * b).reshape(-1, x.shape[-1], 1), band).sum(-2)).reshape(
-            x.shape
-        )
+        return reduce_windows(np.add, (a * b).reshape(-1, x.shape[-1], 1), band).reshape(x.shape)
 
     squares = fp.sums(neighbours, x, x, terms=size)
     norm = fp.add(fp.mul(fp.div(alpha, float(size)), squares), bias)

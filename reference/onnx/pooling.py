@@ -1,7 +1,7 @@
 """Maximum and average pooling, over windows or over whole images."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,8 +16,14 @@ from ..op import require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
 from ..registry import op
-from ..shared.window_bounds import average_pool, lowest, open_maxima, window_counts
-from ..shared.windows import Windows, patches, sources
+from ..shared.window_bounds import (
+    average_pool,
+    open_maxima,
+    places_of_maxima,
+    window_counts,
+    window_maxima,
+)
+from ..shared.windows import Windows
 from .common import BYTES, FLOATS, OUTPUTS, Flag, draw_flag
 from .window_calls import (
     AutoPad,
@@ -66,21 +72,18 @@ def _pool_traits(case: Case) -> Iterator[str]:
         yield "wide-pads"
 
 
-def _argmax(x: Array, winners: Array, windows: Windows, column_major: bool) -> Bounded:
+def _argmax(x: Array, maxima: Array, windows: Windows, column_major: bool) -> Bounded:
     """The place in all of `x` of a winner of each window. The order applies to the spatial axes."""
-    spatial, cells = x.shape[2:], sources(windows)
-    winners = winners & (cells >= 0)
-    if column_major:
-        cells = np.arange(math.prod(spatial)).reshape(spatial, order="F").ravel()[cells]
+    spatial, cells = x.shape[2:], math.prod(x.shape[2:])
+    order = np.arange(cells).reshape(spatial, order="F").ravel() if column_major else None
     images = np.arange(math.prod(x.shape[:2])).reshape(len(x), *[1] * (x.ndim - 1), x.shape[1])
-    places = images * math.prod(spatial) + cells
-    first = np.take_along_axis(places, winners.argmax(-2, keepdims=True), -2)[..., 0, :]
 
-    def wins(got: Sequence[Array]) -> Array:
-        named = places == channels_last(got[1])[..., None, :]
-        return np.moveaxis(np.asarray((winners & named).any(-2)), -1, 1)
+    def place_of(cell: Array) -> Array:
+        return np.asarray(images * cells + (cell if order is None else order[cell]))
 
-    return Bounded.exact(first.astype(np.int64)).accepting(wins)
+    first, wins = places_of_maxima(channels_last(x), maxima, windows, place_of)
+    places = Bounded.exact(first.astype(np.int64))
+    return places.accepting(lambda got: np.moveaxis(wins(channels_last(got[1])), -1, 1))
 
 
 @op(
@@ -107,11 +110,10 @@ def max_pool(
 ) -> list[Bounded]:
     attrs = window_attrs(auto_pad, dilations, kernel_shape, pads, strides, ceil_mode=ceil_mode)
     windows = _pool_windows(X, attrs)
-    seen = patches(channels_last(X), windows, lowest(X))
-    maxima = seen.max(-2)
+    maxima = window_maxima(channels_last(X), windows)
     results = [Bounded.exact(maxima)]
     if outputs == 2:
-        results.append(_argmax(X, seen == maxima[..., None, :], windows, bool(storage_order)))
+        results.append(_argmax(X, maxima, windows, bool(storage_order)))
     return [
         _finished(open_maxima(result, maxima, windows), windows, auto_pad) for result in results
     ]

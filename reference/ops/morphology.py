@@ -14,8 +14,8 @@ from ..drawing.draw import Call, Draw
 from ..op import require
 from ..registry import op
 from ..shared.window_bounds import open_maxima
-from ..shared.windows import Windows, overlap_add, patches, sources, tap_counts
-from .pooling_gradients import ROUTED_BOUND, require_gradient, routed
+from ..shared.windows import Patches, Piece, Windows, tap_counts
+from .pooling_gradients import ROUTED_BOUND, onto_input, require_gradient, routed
 from .window_calls import (
     MODES,
     PadMode,
@@ -47,9 +47,12 @@ def _windows(x: Array, weights: Array, strides: Sizes, pad: PadMode, dilations: 
     return windows_of(x.shape[1:3], weights.shape[:2], strides, pad, dilations)
 
 
-def _scores(x: Array, weights: Array, windows: Windows) -> Array:
-    sums = patches(x.astype(np.float64), windows) + weights.reshape(-1, x.shape[-1])
-    return np.where(sources(windows) >= 0, sums, -np.inf)
+def _scores(x: Array, weights: Array, windows: Windows, most: float = np.inf) -> Patches:
+    def score(piece: Piece) -> Array:
+        sums = piece.seen + weights.reshape(-1, x.shape[-1])[piece.taps]
+        return np.where(piece.cells >= 0, np.minimum(sums, most), -np.inf)
+
+    return Patches(x.astype(np.float64), windows, adjust=score)
 
 
 def _traits(case: Case) -> Iterator[str]:
@@ -65,25 +68,28 @@ def dilation(
     fp: Arithmetic, x: Array, filter: Array, *, strides: Sizes, pad: PadMode, dilations: Sizes = 1
 ) -> Bounded:
     windows = _windows(x, filter, strides, pad, dilations)
-    maxima = _scores(x, filter, windows).max(-2)
+    maxima = _scores(x, filter, windows).over_taps(np.maximum, lambda piece: piece.seen)[..., 0, :]
     # Rounding keeps order, so the maximum of rounded sums is the rounded maximum.
     return open_maxima(fp.result(maxima, 0.0), maxima, windows)
 
 
 def _gradient(
     fp: Arithmetic,
-    scores: Array,
+    x: Array,
+    weights: Array,
     dy: Array,
     windows: Windows,
-    collect: Callable[[Array], Array],
+    collect: Callable[[Array, Piece], Array],
     terms: int,
 ) -> Bounded:
     # Sums that round to the same number are tied, and so are infinities and all sums that overflow.
-    scores = np.minimum(scores, 2 * fp.largest)
-    best = scores.max(-2, keepdims=True)
-    rounding = np.where(np.isfinite(best), 2 * fp.u * np.abs(best) + 2 * fp.tiny, 0.0)
-    overflow = np.where(np.isfinite(best), np.maximum(best - fp.largest, 0), 0.0)
-    return routed(fp, dy, scores, rounding + overflow, windows, collect, terms)
+    def slack(best: Array) -> Array:
+        rounding, overflow = 2 * fp.u * np.abs(best) + 2 * fp.tiny, np.maximum(best - fp.largest, 0)
+        return np.where(np.isfinite(best), rounding + overflow, 0.0)
+
+    require_gradient(dy, x, windows)
+    scores = _scores(x, weights, windows, 2 * fp.largest)
+    return routed(fp, dy, scores, slack, windows, collect, terms)
 
 
 @op("Dilation2DBackpropInput", _calls(gradient=True), bound=ROUTED_BOUND, summed=True, **_DETAILS)
@@ -98,9 +104,7 @@ def dilation_input_gradient(
     dilations: Sizes = 1,
 ) -> Bounded:
     windows = _windows(x, filter, strides, pad, dilations)
-    require_gradient(dy, x, windows)
-    scores, terms = _scores(x, filter, windows), math.prod(filter.shape[:2])
-    return _gradient(fp, scores, dy, windows, lambda parts: overlap_add(parts, windows), terms)
+    return _gradient(fp, x, filter, dy, windows, onto_input(windows), math.prod(filter.shape[:2]))
 
 
 @op("Dilation2DBackpropFilter", _calls(gradient=True), bound=ROUTED_BOUND, summed=True, **_DETAILS)
@@ -115,9 +119,10 @@ def dilation_filter_gradient(
     dilations: Sizes = 1,
 ) -> Bounded:
     windows = _windows(x, filter, strides, pad, dilations)
-    require_gradient(dy, x, windows)
 
-    def collect(parts: Array) -> Array:
-        return np.asarray(parts.sum((0, 1, 2))).reshape(filter.shape)
+    def collect(parts: Array, piece: Piece) -> Array:
+        sums = np.zeros(filter.shape)
+        sums.reshape(-1, x.shape[-1])[piece.taps] = parts.sum((0, 1, 2))
+        return sums
 
-    return _gradient(fp, _scores(x, filter, windows), dy, windows, collect, math.prod(dy.shape[:3]))
+    return _gradient(fp, x, filter, dy, windows, collect, math.prod(dy.shape[:3]))

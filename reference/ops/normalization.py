@@ -16,7 +16,7 @@ from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import mapped
 from ..op import require
 from ..registry import op
-from ..shared.windows import patches, window
+from ..shared.windows import reduce_windows, window
 from .binary import require_same_shape
 from .fusion import require_operand
 from .pooling_gradients import forward_pair
@@ -124,7 +124,7 @@ def _across_channels(x: Array, radius: int) -> Array:
     """The sum over each channel's neighbours, up to `radius` away."""
     radius, channels = min(radius, x.shape[-1]), x.shape[-1]
     band = window(channels, 2 * radius + 1, padding=(radius, radius))
-    return np.asarray(patches(x.reshape(-1, channels, 1), [band]).sum(-2)).reshape(x.shape)
+    return reduce_windows(np.add, x.reshape(-1, channels, 1), [band]).reshape(x.shape)
 
 
 def inverse_power(fp: Arithmetic, base: Bounded, beta: float) -> Bounded:

@@ -1,7 +1,7 @@
 """Maximum and average pooling, in two and three dimensions."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +13,15 @@ from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
 from ..op import NUMERIC, require
 from ..registry import op
-from ..shared.window_bounds import average_pool, lowest, max_pool, open_maxima, open_subnormal_ties
-from ..shared.windows import Windows, patches, sources
+from ..shared.window_bounds import (
+    average_pool,
+    max_pool,
+    open_maxima,
+    open_subnormal_ties,
+    places_of_maxima,
+    window_maxima,
+)
+from ..shared.windows import Windows
 from .window_calls import (
     EVERY_PAD,
     NUMBERS,
@@ -140,19 +147,12 @@ def max_pool_with_argmax(
     x: Array, *, filterSize: Sizes, strides: Sizes, pad: Pad3D, includeBatchInIndex: bool = False
 ) -> list[Bounded]:
     windows = pool_windows(x, 2, filterSize, strides, pad)
-    seen, cells = patches(x, windows, lowest(x)), sources(windows)
-    maxima = seen.max(-2)
-    winners = (seen == maxima[..., None, :]) & (cells >= 0)
-    flat = cells * x.shape[-1] + np.arange(x.shape[-1])
+    maxima, starts = window_maxima(x, windows), np.arange(x.shape[-1])
     if includeBatchInIndex:
-        flat = flat + np.arange(len(x)).reshape(-1, 1, 1, 1, 1) * math.prod(x.shape[1:])
-    flat = np.broadcast_to(flat, seen.shape)
-    first = np.take_along_axis(flat, winners.argmax(-2, keepdims=True), -2)[..., 0, :]
-
-    def wins(got: Sequence[Array]) -> Array:
-        return np.asarray((winners & (flat == got[1][..., None, :])).any(-2))
-
-    outputs = Bounded.exact(maxima), Bounded.exact(first.astype(np.int32)).accepting(wins)
+        starts = starts + np.arange(len(x)).reshape(-1, 1, 1, 1, 1) * math.prod(x.shape[1:])
+    first, wins = places_of_maxima(x, maxima, windows, lambda cells: cells * x.shape[-1] + starts)
+    places = Bounded.exact(first.astype(np.int32)).accepting(lambda got: wins(got[1]))
+    outputs = Bounded.exact(maxima), places
     pooled, indices = (
         open_subnormal_ties(open_maxima(output, maxima, windows), x, maxima, windows)
         for output in outputs

@@ -14,8 +14,22 @@ from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler
 from ..op import require
 from ..registry import op
-from ..shared.window_bounds import ONLY_PADDING, averaging_error, only_padding, window_counts
-from ..shared.windows import Windows, output_sizes, overlap_add, patches, sources, tap_counts
+from ..shared.window_bounds import (
+    ONLY_PADDING,
+    averaging_error,
+    only_padding,
+    window_counts,
+    window_maxima,
+)
+from ..shared.windows import (
+    Patches,
+    Piece,
+    Windows,
+    correlate_transposed,
+    output_sizes,
+    overlap_add,
+    tap_counts,
+)
 from .pooling import AVERAGE_BOUND, pool_traits, pool_windows, windows_in
 from .window_calls import (
     EVERY_PAD,
@@ -42,30 +56,42 @@ def require_gradient(dy: Array, x: Array, windows: Windows) -> None:
 def routed(
     fp: Arithmetic,
     dy: Array,
-    scores: Array,
-    slack: Array | float,
+    scores: Patches,
+    slack: Callable[[Array], Array | float],
     windows: Windows,
-    collect: Callable[[Array], Array],
+    collect: Callable[[Array, Piece], Array],
     terms: int,
 ) -> Bounded:
-    """Each window's `dy`, sent to a tap whose score is within `slack` of the best.
+    """Each window's `dy`, sent to a tap whose score is within `slack(best)` of the best.
 
-    `collect` adds up an array shaped like `scores`, [batch, *outputs, taps, channels].
+    `collect` adds up an array shaped like a piece of `scores`, [batch, *outputs, taps, channels].
     """
-    best = scores.max(-2, keepdims=True)
-    first = np.arange(scores.shape[-2])[:, None] == scores.argmax(-2, keepdims=True)
-    result = fp.sums(lambda dy: collect(np.where(first, dy[..., None, :], 0)), dy, terms=terms)
-    able = (scores >= best - slack) & (sources(windows) >= 0)
-    tied, shares = able.sum(-2, keepdims=True) > 1, dy[..., None, :].astype(np.float64)
+    best = scores.over_taps(np.maximum, lambda piece: piece.seen)
+    enough, taps = best - slack(best), np.arange(math.prod(tap_counts(windows)))[:, None]
+
+    def best_taps(piece: Piece) -> Array:
+        return np.where((piece.seen == best) | np.isnan(piece.seen), taps[piece.taps], len(taps))
+
+    def able(piece: Piece) -> Array:
+        return np.asarray((piece.seen >= enough) & (piece.cells >= 0))
+
+    def sent(shares: Array, to: Callable[[Piece], Array] = able) -> Array:
+        return np.asarray(sum(collect(np.where(to(piece), shares, 0), piece) for piece in scores))
+
+    first = scores.over_taps(np.minimum, best_taps)
+    result = fp.sums(
+        lambda dy: sent(dy[..., None, :], lambda piece: taps[piece.taps] == first), dy, terms=terms
+    )
+    tied, shares = scores.over_taps(np.add, able) > 1, dy[..., None, :].astype(np.float64)
     lost = ~(best > -fp.largest)  # no tap beats the starting value, so dy may go anywhere
     # A kernel may multiply dy by a mask of zeros and ones.
     unclear = lost | ~np.isfinite(shares) | ((best > fp.largest) & tied)
 
     def some_tie_rule(got: Sequence[Array]) -> Array:
         """Each element is within what ties could bring it, and no gradient is lost or doubled."""
-        sure = np.where(able & ~unclear, shares, 0)
-        low, high = (collect(np.where(tied, f(sure, 0), sure)) for f in (np.minimum, np.maximum))
-        reach = collect(np.abs(sure))
+        sure = np.where(unclear, 0, shares)
+        low, high = (sent(np.where(tied, f(sure, 0), sure)) for f in (np.minimum, np.maximum))
+        reach = sent(np.abs(sure))
         error = np.where(2 * reach < fp.largest, fp.gamma(terms) * reach + terms * fp.tiny, np.inf)
         within = ~((got[0] < low - error) | (got[0] > high + error) | np.isnan(got[0]))
         places = tuple(range(got[0].ndim - 1))
@@ -73,17 +99,22 @@ def routed(
         kept = ~(drift > 0) | unclear.any(tuple(range(unclear.ndim - 1)))
         # TensorFlow's 3-D kernel for the CPU gives the whole gradient to each tied maximum.
         if len(windows) == 3:
-            kept = kept | (np.abs(got[0] - collect(sure)) <= error).all(places)
-        return np.asarray((within | np.isinf(error)) & kept & (collect(able & tied) > 0))
+            kept = kept | (np.abs(got[0] - sent(sure)) <= error).all(places)
+        return np.asarray((within | np.isinf(error)) & kept & (sent(tied) > 0))
 
     if tied.any():
         result = result.accepting(some_tie_rule)
     if unclear.any():
-        touched = collect(np.broadcast_to(unclear, scores.shape)) > 0
+        touched = sent(unclear, lambda piece: np.ones(piece.cells.shape, bool)) > 0
         touched = touched | lost.any(tuple(range(lost.ndim - 1)))
         result = result.leave_open(ONLY_PADDING, only_padding(windows).any(), may_raise=True)
         return result.leave_open("the gradient of a window that isn't finite", touched)
     return result
+
+
+def onto_input(windows: Windows) -> Callable[[Array, Piece], Array]:
+    """Return the `collect` of a gradient for the input."""
+    return lambda parts, piece: overlap_add(parts, piece.cells, windows)
 
 
 def forward_pair(
@@ -99,10 +130,6 @@ def forward_pair(
     return Tensor(dtype, shape, fill), Tensor(dtype, result, lambda *_: forward(latest[0]))
 
 
-def _maxima(x: Array, windows: Windows) -> Array:
-    return np.asarray(patches(x, windows, -np.inf).max(-2))
-
-
 def _calls(rank: int, *, with_output: bool) -> Callable[[Draw], Call]:
     def strategy(draw: Draw) -> Call:
         # The gradients of the two-dimensional ops don't pass dimRoundingMode on.
@@ -112,7 +139,7 @@ def _calls(rank: int, *, with_output: bool) -> Callable[[Draw], Call]:
         inputs = {"dy": draw.tensor(result), "input": draw.tensor(geometry.image)}
         if with_output:
             inputs["input"], inputs["output"] = forward_pair(
-                draw.dtype, geometry.image, result, lambda x: _maxima(x, geometry.windows)
+                draw.dtype, geometry.image, result, lambda x: window_maxima(x, geometry.windows)
             )
         rounding = ("dimRoundingMode",) if rank == 3 else ()
         return Call(inputs, geometry.pick("filterSize", "strides", "pad", *rounding))
@@ -122,12 +149,11 @@ def _calls(rank: int, *, with_output: bool) -> Callable[[Draw], Call]:
 
 def _max_gradient(fp: Arithmetic, dy: Array, x: Array, output: Array, windows: Windows) -> Bounded:
     require_gradient(dy, x, windows)
-    scores = patches(x, windows, -np.inf)
-    maxima = scores.max(-2)
+    maxima = window_maxima(x, windows)
     agrees = output.shape == dy.shape and ((output == maxima) | ~(maxima > -np.inf)).all()
     require(agrees and output.dtype == x.dtype, "inputs.output: must be the pooled input")
-    terms = math.prod(tap_counts(windows))
-    return routed(fp, dy, scores, 0.0, windows, lambda parts: overlap_add(parts, windows), terms)
+    scores, terms = Patches(x, windows, -np.inf), math.prod(tap_counts(windows))
+    return routed(fp, dy, scores, lambda best: 0.0, windows, onto_input(windows), terms)
 
 
 def _average_gradient(fp: Arithmetic, dy: Array, x: Array, windows: Windows) -> Bounded:
@@ -135,7 +161,8 @@ def _average_gradient(fp: Arithmetic, dy: Array, x: Array, windows: Windows) -> 
     counts, terms = np.maximum(window_counts(windows), 1), math.prod(tap_counts(windows))
 
     def spread(shares: Array) -> Array:
-        return overlap_add(shares[..., None, :], windows)
+        ones = np.ones((*tap_counts(windows), 1, x.shape[-1]))
+        return correlate_transposed(shares, ones, windows, groups=x.shape[-1])
 
     sizes = np.where(np.isfinite(dy), np.abs(dy), 0.0)
     magnitude = spread(sizes / counts)
@@ -145,7 +172,7 @@ def _average_gradient(fp: Arithmetic, dy: Array, x: Array, windows: Windows) -> 
 
 def _with_output(case: Case) -> Case:
     x = case.inputs["input"]
-    return case.with_inputs({"output": _maxima(x, windows_in(x, case.attrs))})
+    return case.with_inputs({"output": window_maxima(x, windows_in(x, case.attrs))})
 
 
 _COMMON: dict[str, Any] = {"fills": 2, "traits": pool_traits, "differs": OWN_PADDING}

@@ -11,13 +11,14 @@ from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
 from .windows import (
+    Patches,
+    Piece,
     Windows,
     correlate,
     correlate_for_filter,
     correlate_transposed,
-    patches,
     reads_padding,
-    sources,
+    reduce_windows,
     tap_counts,
 )
 
@@ -79,8 +80,10 @@ def convolution(
     )
     if reads_padding(windows) and not np.isfinite(weights).all():
         # A kernel may multiply by the padding's zeros or skip them.
-        special = ~np.isfinite(weights).all(-2).reshape(math.prod(weights.shape[:-2]), -1)
-        return result.leave_open(PADDING_TIMES_INFINITY, (sources(windows)[..., 0] < 0) @ special)
+        special = (~np.isfinite(weights).all(-2, keepdims=True)).astype(float)
+        inside = correlate(np.ones((1, *x.shape[1:-1], 1)), special, windows)
+        every = special.sum(tuple(range(special.ndim - 1)))
+        return result.leave_open(PADDING_TIMES_INFINITY, inside < every)
     return result
 
 
@@ -147,7 +150,7 @@ def lowest(x: Array) -> Any:
 
 
 def only_padding(windows: Windows) -> Array:
-    return np.asarray((sources(windows) < 0).all(-2))
+    return np.asarray(window_counts(windows) == 0)
 
 
 def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
@@ -166,24 +169,52 @@ def open_subnormal_ties(result: Bounded, x: Array, maxima: Array, windows: Windo
     tiny = dtype_of(x).tiny
     if not (subnormal := (x != 0) & (np.abs(x) < tiny)).any():
         return result
-    tied = patches(subnormal, windows, False).any(-2) & (np.abs(maxima) < tiny)
+    tied = reduce_windows(np.logical_or, subnormal, windows) & (np.abs(maxima) < tiny)
     return result.leave_open("the order of subnormals", tied)
 
 
+def window_maxima(x: Array, windows: Windows) -> Array:
+    return reduce_windows(np.maximum, x, windows, lowest(x))
+
+
 def max_pool(x: Array, windows: Windows) -> Bounded:
-    maxima = patches(x, windows, lowest(x)).max(-2)
+    maxima = window_maxima(x, windows)
     result = open_maxima(Bounded.exact(maxima), maxima, windows)
     return open_subnormal_ties(result, x, maxima, windows)
+
+
+def places_of_maxima(
+    x: Array, maxima: Array, windows: Windows, place_of: Callable[[Array], Array]
+) -> tuple[Array, Callable[[Array], Array]]:
+    """Return the place of each window's first maximum, and a test of whether a place holds one.
+
+    `place_of` numbers the `cells` of a piece as the op does.
+    """
+    patches, beyond = Patches(x, windows), math.prod(x.shape[1:-1])
+
+    def wins(piece: Piece) -> Array:
+        return np.asarray((piece.seen == maxima[..., None, :]) & (piece.cells >= 0))
+
+    def holds_one(places: Array) -> Array:
+        def is_named(piece: Piece) -> Array:
+            return np.asarray(wins(piece) & (place_of(piece.cells) == places[..., None, :]))
+
+        return patches.over_taps(np.logical_or, is_named)[..., 0, :]
+
+    first = patches.over_taps(np.minimum, lambda piece: np.where(wins(piece), piece.cells, beyond))
+    first = np.where(first < beyond, first, next(iter(patches)).cells[..., :1, :])
+    return place_of(first)[..., 0, :], holds_one
 
 
 def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:
     """How many elements each window averages: [1, *outputs, 1]."""
     counts = np.ones(1)
     for axis in windows:
-        places = np.arange(axis.outputs)[:, None] * axis.stride - axis.before
-        places = places + np.arange(axis.taps) * axis.dilation
-        low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
-        counts = counts[..., None] * ((places >= low) & (places < high)).sum(1)
+        starts = np.arange(axis.outputs) * axis.stride - axis.before
+        ends = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
+        taps_short_of_ends = -((starts - np.array(ends)[:, None]) // axis.dilation)
+        low, high = np.minimum(np.maximum(taps_short_of_ends, 0), axis.taps)
+        counts = counts[..., None] * (high - low)
     return counts[..., None]
 
 
@@ -199,10 +230,10 @@ def averaging_error(fp: Arithmetic, terms: int, magnitude: Array) -> Array:
 def average_pool(
     fp: Arithmetic, x: Array, windows: Windows, *, count_padding: bool = False
 ) -> Bounded:
+    x = x.astype(np.float64)
+    magnitude = reduce_windows(np.add, np.where(np.isfinite(x), np.abs(x), 0.0), windows)
     counts, terms = window_counts(windows, count_padding=count_padding), tap_counts(windows)
-    seen = patches(x.astype(np.float64), windows)
-    magnitude = np.where(np.isfinite(seen), np.abs(seen), 0.0).sum(-2)
     error = averaging_error(fp, math.prod(terms), magnitude / np.maximum(counts, 1))
-    result = Bounded(seen.sum(-2) / counts, fp.dtype, error)
+    result = Bounded(reduce_windows(np.add, x, windows) / counts, fp.dtype, error)
     overflows = magnitude * (1 + fp.gamma(math.prod(terms))) > fp.accumulator.largest
     return result.unjudged(overflows).leave_open(ONLY_PADDING, counts == 0, may_raise=True)
