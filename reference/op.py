@@ -157,4 +157,5 @@ class Op:
 
 def family_of(op: str) -> str:
     """Return the prefix of an op's name, such as "onnx"; "core" for one that has none."""
-    return op.rpartition(".")[0] or "core"
+    prefix = op.rpartition(".")[0]
+    return "onnx" if prefix == "com.microsoft" else prefix or "core"  # it runs in ONNX models

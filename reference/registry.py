@@ -17,7 +17,7 @@ from .op import FLOAT, Op
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
 ENTRY_POINT = "kernelproof.ops"  # names a module that declares ops when it is imported
-_PACKAGES = ("ops", "onnx")
+_PACKAGES = ("ops", "onnx", "microsoft")
 _declared: dict[str, Op] = {}
 
 

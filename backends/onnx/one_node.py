@@ -14,6 +14,7 @@ from onnx import defs, helper, numpy_helper
 from ...core.errors import Unsupported, UsageError
 from ...core.numerics import LIBRARY
 from ...core.tensors import Array, tensor_from_json
+from ...models.onnx import microsoft
 from ..base import Backend
 from ..capabilities import THREADED, THREADS
 from .opsets import OLDEST, REGISTERED, at_opset, schema_at, schemas, usual_version, versions
@@ -48,6 +49,30 @@ def _output_count(op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     return int(attrs.get("outputs", schemas()[op].min_output))
 
 
+def _output_names(op: str, count: int) -> list[str]:
+    """Return the node's list, with "" in each place that the reference doesn't return."""
+    places = microsoft.PORTS[op].places[:count] if op in microsoft.PORTS else range(count)
+    listed = range(max(places, default=-1) + 1)
+    return [f"output_{place}" if place in places else "" for place in listed]
+
+
+def stated_types(model: onnx.ModelProto) -> dict[str, tuple[int, int]]:
+    """Return the element type and rank of a one-node model's outputs, if ONNX can't infer them."""
+    (node,) = model.graph.node
+    if not (ports := microsoft.PORTS.get(microsoft.op_name(node.domain, node.op_type))):
+        return {}
+    types = {held.name: (held.data_type, len(held.dims)) for held in model.graph.initializer}
+    for port in model.graph.input:
+        types[port.name] = (port.type.tensor_type.elem_type, len(port.type.tensor_type.shape.dim))
+    given = [name for name in node.input if name]
+    ranks, stated = [types[name][1] for name in given], {}
+    for port, output in zip(model.graph.output, ports.outputs, strict=False):
+        like = next(name for name in output.like.split() or given if name in given)
+        rank = output.rank(ranks) if callable(output.rank) else output.rank
+        stated[port.name] = (types[like][0], rank)
+    return stated
+
+
 def _attribute(declared: defs.OpSchema.Attribute, value: Any) -> onnx.AttributeProto:
     kind = declared.type.value  # type: ignore[attr-defined]
     if kind == onnx.AttributeProto.FLOAT:
@@ -66,17 +91,19 @@ def one_node_model(
 ) -> onnx.ModelProto:
     """The inputs named in `constant` become initializers. The outputs have no declared type."""
     schema, opset = schemas()[op], opset or usual_version(op, REGISTERED)
-    names = list(inputs)
-    if "0" not in inputs:
-        names = [formal.name if formal.name in inputs else "" for formal in schema.inputs]
-        while names and not names[-1]:
-            names.pop()
-    outputs = [f"output_{index}" for index in range(_output_count(op, inputs, attrs))]
+    names = [formal.name if formal.name in inputs else "" for formal in schema.inputs]
+    if "0" in inputs:
+        names[-1:] = filter(str.isdigit, inputs)
+    while names and not names[-1]:
+        names.pop()
+    outputs = _output_names(op, _output_count(op, inputs, attrs))
     # Filled in place: onnx.helper would copy each part at every level.
     model = onnx.ModelProto()
     model.CopyFrom(_empty_model(op, opset))
     graph = model.graph
     node = graph.node.add(op_type=schema.name, input=names, output=outputs, name="node")
+    if schema.domain:
+        node.domain = schema.domain
     for name, declared in _declared_attributes(op, opset).items():
         if attrs.get(name) is not None:
             node.attribute.append(_attribute(declared, attrs[name]))
@@ -87,7 +114,7 @@ def one_node_model(
             tensor.shape.SetInParent()  # a scalar has a shape too
             for size in x.shape:
                 tensor.shape.dim.add(dim_value=size)
-    for name in outputs:
+    for name in filter(None, outputs):
         graph.output.add(name=name)
     graph.initializer.extend(numpy_helper.from_array(inputs[name], name) for name in constant)
     return model
@@ -102,6 +129,8 @@ def _declared_attributes(op: str, opset: int) -> Mapping[str, defs.OpSchema.Attr
 def _empty_model(op: str, opset: int) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", opset)]
     ir_version = helper.find_min_ir_version_for(opsets)
+    if domain := schemas()[op].domain:
+        opsets.append(helper.make_opsetid(domain, microsoft.VERSION))
     graph = helper.make_graph([], schemas()[op].name, [], [])
     return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 

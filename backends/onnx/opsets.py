@@ -8,6 +8,7 @@ import numpy as np
 from onnx import defs, helper
 
 from ...core.tensors import Array
+from ...models.onnx import microsoft
 
 OLDEST, REGISTERED = 11, 23
 
@@ -28,20 +29,23 @@ _NEWER_VALUES = {
 
 @cache
 def schemas() -> dict[str, defs.OpSchema]:
-    """The standard ops at REGISTERED, by their names in the registry."""
+    """The standard ops at REGISTERED and ONNX Runtime's own, by their names in the registry."""
     names = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
     present = (defs.get_schema(name, REGISTERED) for name in names if defs.has(name, REGISTERED))
-    return {f"onnx.{schema.name}": schema for schema in present if not schema.deprecated}
+    standard = {f"onnx.{schema.name}": schema for schema in present if not schema.deprecated}
+    return standard | microsoft.SCHEMAS
 
 
 @cache
 def schema_at(op: str, opset: int) -> defs.OpSchema:
-    return defs.get_schema(schemas()[op].name, opset)
+    return microsoft.SCHEMAS.get(op) or defs.get_schema(schemas()[op].name, opset)
 
 
 @cache
 def versions(op: str, newest: int) -> tuple[int, ...]:
     """Return the oldest opset with each version of the op, which the most runtimes can load."""
+    if op in microsoft.SCHEMAS:  # one version, which goes with any standard opset
+        return (min(newest, REGISTERED),)
     name = schemas()[op].name
     present = (schema_at(op, n) for n in range(OLDEST, newest + 1) if defs.has(name, n))
     return tuple(sorted({max(s.since_version, OLDEST) for s in present if not s.deprecated}))

@@ -22,6 +22,7 @@ with importing("onnx", "onnxruntime"):
     import onnxruntime
     from onnxruntime.capi import _pybind_state as native
 
+    from ...models.onnx.microsoft import op_name
     from .models import LoadedOnnx, file_or_bytes
     from .one_node import OneNodeBackend, Session, choice, one_node_model
     from .opsets import REGISTERED, schema_at, usual_version
@@ -79,8 +80,9 @@ class OnnxRuntime(OneNodeBackend):
             return loadable  # it decides call by call
         ranges: dict[str, list[tuple[int, int]]] = {}
         for kernel in native.get_all_opkernel_def():
-            if kernel.provider == self.provider and not kernel.domain:
-                ranges.setdefault(f"onnx.{kernel.op_name}", []).append(kernel.version_range)
+            if kernel.provider == self.provider:
+                op = op_name(kernel.domain, kernel.op_name)
+                ranges.setdefault(op, []).append(kernel.version_range)
 
         def runs(op: str) -> bool:
             schema = schema_at(op, usual_version(op, min(self.newest_opset, REGISTERED)))

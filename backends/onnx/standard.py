@@ -12,7 +12,7 @@ from ...core.text import one_line
 from ...models.source import ModelSource
 from ..base import Device, LoadedModel
 from .models import LoadedOnnx, proto_of
-from .one_node import OneNodeBackend, Session
+from .one_node import OneNodeBackend, Session, stated_types
 from .refusals import ONNXRUNTIME, OPENVINO
 
 
@@ -74,8 +74,13 @@ class StandardBackend(OneNodeBackend):
 
 def _with_output_types(model: onnx.ModelProto) -> onnx.ModelProto:
     """The interface runs ONNX's checker, which wants a dtype and a shape for every output."""
+    (node,) = model.graph.node
+    if not node.domain and not onnx.defs.has(node.op_type):
+        raise Unsupported("ONNX's checker rejects this op in the standard domain")
     model = onnx.shape_inference.infer_shapes(model)
     inferred = {value.name: value.type for value in model.graph.value_info}
+    for name, (element, rank) in stated_types(model).items():
+        inferred[name] = onnx.helper.make_tensor_type_proto(element, [None] * rank)
     for output in model.graph.output:
         output.type.MergeFrom(inferred.get(output.name, onnx.TypeProto()))
         if not output.type.tensor_type.HasField("shape"):

@@ -10,10 +10,12 @@ from onnx import defs, helper, numpy_helper
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES
-from ...core.errors import UsageError
+from ...core.errors import InvalidCall, UsageError
 from ...core.tensors import Array, tensor_to_json
 from ...reference.op import Op
 from ...reference.registry import all_ops
+from ...reference.signature import REQUIRED
+from .microsoft import PORTS, SCHEMAS, op_name
 
 OLDEST, REGISTERED = 11, 23
 
@@ -46,10 +48,13 @@ class NodeCall:
 def calls_of(node: onnx.NodeProto, opset: int, rank: int | None = None) -> list[NodeCall]:
     """What `node` means at `opset`: one call, except for an old Softmax that flattens its input.
 
-    `rank`, of the first input, lets that be one call too where its axis is the last.
+    `opset` is that of the standard domain. `rank`, of the first input, lets that Softmax be one
+    call too where its axis is the last.
     """
     op, schema = _declarations(node, opset)
     attrs = {attribute.name: _value(attribute) for attribute in node.attribute}
+    if op.name in PORTS and (unhandled := attrs.keys() - op.signature.attrs.keys()):
+        raise UnknownNode(f"{op.name}'s attribute {min(unhandled)} has no reference")
     if strange := attrs.keys() - schema.attributes.keys():
         raise UsageError(f"{node.op_type} has no attribute {min(strange)} at opset {opset}")
     constants = {}
@@ -60,23 +65,41 @@ def calls_of(node: onnx.NodeProto, opset: int, rank: int | None = None) -> list[
                 constants[name] = np.array(value, _NOW_INPUTS[name])
         elif not default.name or value != _value(default):
             raise UnknownNode(f"{node.op_type}'s attribute {name} is newer than opset {REGISTERED}")
-    outputs = list(node.output)
-    while outputs and not outputs[-1]:
-        outputs.pop()
+    outputs = _outputs(op, node)
     if "outputs" in op.signature.attrs:
         attrs["outputs"] = len(outputs)
-    call = NodeCall(op.name, _inputs(op, node), tuple(outputs), attrs, constants)
+    call = NodeCall(op.name, _inputs(op, node), outputs, attrs, constants)
     if node.op_type in _FLATTENING and schema.since_version < 13:
         return _flattening(call, rank)
-    return [_UPGRADES.get(node.op_type, lambda call, version: call)(call, schema.since_version)]
+    if upgrade := _UPGRADES.get(node.op_type):
+        call = upgrade(call, schema.since_version)
+    _require_covered(op, call)
+    return [call]
+
+
+def _require_covered(op: Op, call: NodeCall) -> None:
+    """Raise UnknownNode for a value, or a lack of an input, that the reference doesn't handle."""
+    for name, value in call.attrs.items():
+        try:
+            op.signature.attrs[name].convert(value)
+        except InvalidCall:
+            raise UnknownNode(f"{op.name} with {name}={value!r:.40} has no reference") from None
+    if op.name in PORTS:  # a reference may need what ONNX Runtime lets a node leave out
+        for parameter in (*op.signature.inputs, *op.signature.attrs.values()):
+            if parameter.default is REQUIRED and parameter.name not in {*call.inputs, *call.attrs}:
+                raise UnknownNode(f"{op.name} without {parameter.name} has no reference")
 
 
 def _declarations(node: onnx.NodeProto, opset: int) -> tuple[Op, defs.OpSchema]:
-    name = node.op_type
-    if node.domain not in ("", "ai.onnx"):
-        raise UnknownNode(f"{node.domain}.{name} is not a standard ONNX op")
-    if (op := all_ops().get(f"onnx.{name}")) is None:
-        raise UnknownNode(f"onnx.{name} has no reference")
+    name, registered = node.op_type, op_name(node.domain, node.op_type)
+    if node.domain not in ("", "ai.onnx") and registered not in PORTS:
+        raise UnknownNode(f"{registered} is not a standard ONNX op, and has no reference")
+    if (op := all_ops().get(registered)) is None:
+        raise UnknownNode(f"{registered} has no reference")
+    if registered in SCHEMAS:
+        return op, SCHEMAS[registered]
+    if name == "LayerNormalization":  # ONNX Runtime's tools write it into older opsets too
+        opset = max(opset, 17)
     if opset > defs.onnx_opset_version():
         raise UnknownNode(f"opset {opset} is newer than the onnx package; upgrade that")
     if opset < 1 or not defs.has(name, opset):
@@ -104,12 +127,28 @@ def _value(attribute: onnx.AttributeProto) -> Any:
 
 def _inputs(op: Op, node: onnx.NodeProto) -> dict[str, str]:
     """By position, since opsets rename inputs but never reorder them."""
+    handled = [parameter.name for parameter in op.signature.inputs]
+    names = handled
     if op.signature.variadic:
-        return {str(index): source for index, source in enumerate(node.input)}
-    names = [parameter.name for parameter in op.signature.inputs]
+        names = handled = [*handled, *map(str, range(len(node.input) - len(handled)))]
+    elif op.name in PORTS:
+        names = PORTS[op.name].inputs.split()
     if any(node.input[len(names) :]):
         raise UnknownNode(f"{node.op_type} has more than the {len(names)} inputs of its reference")
-    return {name: source for name, source in zip(names, node.input, strict=False) if source}
+    inputs = {name: source for name, source in zip(names, node.input, strict=False) if source}
+    if unhandled := inputs.keys() - handled:
+        raise UnknownNode(f"{op.name}'s input {min(unhandled)} has no reference")
+    return inputs
+
+
+def _outputs(op: Op, node: onnx.NodeProto) -> tuple[str, ...]:
+    """Return the names of the reference's outputs, up to the last that the node uses."""
+    used = {place: name for place, name in enumerate(node.output) if name}
+    places = PORTS[op.name].places if op.name in PORTS else range(len(node.output))
+    if unhandled := used.keys() - places:
+        raise UnknownNode(f"{op.name}'s output {min(unhandled)} has no reference")
+    last = max(used, default=-1)
+    return tuple(used.get(place, "") for place in places if place <= last)
 
 
 def _flattening(call: NodeCall, rank: int | None) -> list[NodeCall]:

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from ...backends.onnx.one_node import OneNodeBackend, Session
+from ...backends.onnx.one_node import OneNodeBackend, Session, stated_types
 from ...core.case import Case
 from ...core.tensors import Array
 
@@ -15,6 +15,7 @@ from ...core.tensors import Array
 @dataclass(frozen=True)
 class NodeSource:
     op_type: str
+    domain: str
     inputs: list[str]
     outputs: list[str]
     attributes: list[str]  # expressions
@@ -23,6 +24,7 @@ class NodeSource:
     ir_version: int
     threads: int
     added: dict[str, Array]  # initializers that an older opset requires
+    types: dict[str, tuple[int, int]]  # element type and rank, of outputs that ONNX can't infer
 
 
 class _Recorder(OneNodeBackend):
@@ -44,6 +46,7 @@ def model_source(
     (node,) = model.graph.node
     return NodeSource(
         node.op_type,
+        node.domain,
         list(node.input),
         list(node.output),
         [_attribute(attribute, literal) for attribute in node.attribute],
@@ -56,6 +59,7 @@ def model_source(
             for tensor in model.graph.initializer
             if tensor.name not in case.inputs
         },
+        stated_types(model),
     )
 
 

@@ -96,7 +96,7 @@ FLOAT8 = helper.make_tensor("value", TensorProto.FLOAT8E5M2, [1], [1])
 @pytest.mark.parametrize(
     ("node", "opset", "words"),
     [
-        (node_of("Gelu", domain="com.microsoft"), 17, "not a standard"),
+        (node_of("Gelu", domain="com.example"), 17, "not a standard"),
         (node_of("Det"), 17, "no reference"),
         (node_of("Clip", min=0.0), 9, "too old"),
         (node_of("Relu"), 999, "newer than the onnx package"),
