@@ -23,6 +23,8 @@ from .guard import guarded
 from .sweep import CallTarget, sweep
 
 _TINY = 1024  # elements, in and out
+# As in a model. A replay takes about 85 bytes for each element of output, so 5.7 GB at most.
+_MOST_OUTPUT = 2**26
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def load_case(path: Path, name: str | None = None) -> SavedCase:
 def _subject_of(case: Case) -> OpSubject:
     with naming("op"):
         op = get_op(case.op)
-    return OpSubject.checked(op, case, LIBRARY)
+    return OpSubject.checked(op, case, LIBRARY, _MOST_OUTPUT)
 
 
 def _check_expected(subject: OpSubject, claimed: Sequence[Array]) -> None:

@@ -12,6 +12,7 @@ from ...core.case import Case
 from ...core.dtypes import dtype_name
 from ...core.errors import InvalidCall
 from ...core.numerics import NumericModel
+from ...core.tensors import MAX_ELEMENTS
 from ...reference.bounds.bounded import Bounded
 from ...reference.cases import moves, value_moves
 from ...reference.cases.traits import DTYPE, attribute_traits, choice_trait, is_choice, traits_of
@@ -34,10 +35,12 @@ class OpSubject:
         self._outputs: dict[NumericModel | None, list[Bounded]] = {}  # shared by `under`
 
     @classmethod
-    def checked(cls, op: Op, case: Case, numerics: NumericModel) -> "OpSubject":
+    def checked(
+        cls, op: Op, case: Case, numerics: NumericModel, limit: int = MAX_ELEMENTS
+    ) -> "OpSubject":
         """Return a case that no strategy made as a subject. Raises InvalidCall."""
         subject = cls(op, op.complete(case), numerics)
-        subject._outputs[subject._key] = op.expect_unvetted(subject.case, numerics)
+        subject._outputs[subject._key] = op.expect_unvetted(subject.case, numerics, limit)
         return subject
 
     @classmethod
