@@ -38,10 +38,12 @@ from .window_calls import (
 )
 
 
-def _pool_calls(**own: tuple[int, ...]) -> Callable[[Draw], Call]:
+def pool_calls(*, dilated: bool = True, **own: tuple[int, ...]) -> Callable[[Draw], Call]:
     def strategy(draw: Draw) -> Call:
         geometry = draw_geometry(draw, pooling=True)
         attrs = geometry.attrs | {name: draw.pick(*options) for name, options in own.items()}
+        if not dilated:
+            del attrs["dilations"]
         attrs["kernel_shape"] = list(geometry.taps)
         attrs["ceil_mode"] = draw_flag(draw) if attrs["auto_pad"] != "VALID" else 0
         return Call({"X": draw.tensor((geometry.batch, geometry.channels, *geometry.sizes))}, attrs)
@@ -65,7 +67,7 @@ def _finished(result: Bounded, windows: Windows, auto_pad: str) -> Bounded:
     return channels_first(result).leave_open("negative SAME padding", unsettled, may_raise=True)
 
 
-def _pool_traits(case: Case) -> Iterator[str]:
+def pool_traits(case: Case) -> Iterator[str]:
     windows = _pool_windows(case.inputs["X"], case.attrs)
     yield from window_traits(windows)
     if any(max(axis.before, axis.after) >= axis.taps for axis in windows):
@@ -88,11 +90,11 @@ def _argmax(x: Array, maxima: Array, windows: Windows, column_major: bool) -> Bo
 
 @op(
     "onnx.MaxPool",
-    _pool_calls(outputs=(1, 1, 2), storage_order=(0, 0, 0, 1)),
+    pool_calls(outputs=(1, 1, 2), storage_order=(0, 0, 0, 1)),
     (*FLOATS, *BYTES),
     bound="exact; any index of the maximum",
     differs=OUTPUTS,
-    traits=_pool_traits,
+    traits=pool_traits,
     shrinks=window_shrinks,
     model_sized=12,
 )
@@ -121,11 +123,11 @@ def max_pool(
 
 @op(
     "onnx.AveragePool",
-    _pool_calls(count_include_pad=(0, 1)),
+    pool_calls(count_include_pad=(0, 1)),
     FLOATS,
     bound=AVERAGE_BOUND,
     summed=True,
-    traits=_pool_traits,
+    traits=pool_traits,
     shrinks=window_shrinks,
     model_sized=12,
 )
@@ -152,7 +154,7 @@ def mean_pool(
     return _finished(result, windows, auto_pad)
 
 
-def _global_calls(draw: Draw) -> Call:
+def global_calls(draw: Draw) -> Call:
     batch, *rest = draw.shape(3, 5, empty=False)
     empty = draw.theme is Theme.EMPTY and draw.flag()
     return Call({"X": draw.tensor((0 if empty else batch, *rest))})
@@ -163,14 +165,12 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@op(
-    "onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True, model_sized=8
-)
+@op("onnx.GlobalAveragePool", global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True, model_sized=8)
 def global_average_pool(fp: Arithmetic, X: Array) -> Bounded:
     return averaged(fp, X, _spatial_axes(X), True)
 
 
-@op("onnx.GlobalMaxPool", _global_calls, FLOATS, model_sized=6)
+@op("onnx.GlobalMaxPool", global_calls, FLOATS, model_sized=6)
 def global_max_pool(X: Array) -> Bounded:
     maxima = X.max(_spatial_axes(X), keepdims=True)
     return open_maxima(Bounded.exact(maxima), maxima, ())

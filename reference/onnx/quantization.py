@@ -74,6 +74,12 @@ def quantised(quotient: Bounded, zero: Any, dtype: str) -> Bounded:
     return result.leave_open("quantising NaN", np.isnan(quotient.value))
 
 
+def quantised_either_way(fp: Arithmetic, quotient: Bounded, zero: Any, dtype: str) -> Bounded:
+    """Quantise to a byte, where the zero point may be added before the rounding or after it."""
+    # That addition rounds too, and it moves a tie to the other neighbour.
+    return quantised(quotient.widened(256 * fp.u), zero, dtype)
+
+
 def _draw_granularity(draw: Draw) -> tuple[Shape, Shape, dict[str, int]]:
     """The shapes of a tensor and its scales, and the attributes that relate them."""
     shape = draw.shape(limit=4200)

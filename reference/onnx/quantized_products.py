@@ -21,19 +21,19 @@ from ..signature import Indices
 from .common import BYTES, in_dtype, require_dtype, require_like, single
 from .convolution import convolution_traits, convolution_windows, draw_convolution, taps_first
 from .matmul import product_shapes, product_traits
-from .quantization import ROUNDING_BOUND, quantised, require_scale, scales
+from .quantization import ROUNDING_BOUND, quantised_either_way, require_scale, scales
 from .window_calls import AutoPad, Sizes, channels_last, window_attrs, window_shrinks
 
 
-def _centred(name: str, x: Array, zero: Array | None, axis: int | None = None) -> Array:
+def centred(name: str, x: Array, zero: Array | None, axis: int | None = None) -> Array:
     """x − zero, in float64, which holds every sum of such products exactly."""
     require_dtype(name, x, *BYTES)
     require_like(x, **{f"{name}_zero_point": zero})
-    offset = 0 if zero is None else _along(f"{name}_zero_point", zero, x.shape, axis)
+    offset = 0 if zero is None else along(f"{name}_zero_point", zero, x.shape, axis)
     return np.asarray(x.astype(np.float64) - offset)
 
 
-def _along(name: str, values: Array, shape: Shape, axis: int | None) -> Array:
+def along(name: str, values: Array, shape: Shape, axis: int | None) -> Array:
     """One value, or if there is an `axis` one for each place along it."""
     if axis is None or values.size == 1 or len(shape) < 2:
         return single(name, values)
@@ -60,13 +60,11 @@ def _requantised(
     narrow = in_dtype(fp, dtype_name(result))
     factor = narrow.div(narrow.mul(first, second), result)
     quotient = fp.mul(fp.of(sums), Bounded(factor.value, fp.dtype, factor.error))
-    # The zero point may be added before the rounding, which moves a tie to the other neighbour.
-    quotient = quotient.widened(256 * fp.u)
-    levels = quantised(quotient, single("y_zero_point", zero), dtype_name(zero))
+    levels = quantised_either_way(fp, quotient, single("y_zero_point", zero), dtype_name(zero))
     return levels.leave_open("integer overflow", np.abs(sums) >= 2**31)
 
 
-def _draw_operands(draw: Draw, first: Shape, second: Shape, channels: int) -> list[Tensor]:
+def draw_operands(draw: Draw, first: Shape, second: Shape, channels: int) -> list[Tensor]:
     """Two operands, each followed by its zero point. The second may have one for each channel."""
     other = draw.pick(draw.dtype, "int8", *BYTES)
     each = (channels,) if channels and draw.one_in(3) else ()
@@ -80,7 +78,7 @@ def _integer_inputs(draw: Draw, names: str, operands: list[Tensor]) -> dict[str,
     return {names[0]: first, names[1]: second, **given}
 
 
-def _linear_inputs(draw: Draw, names: str, operands: list[Tensor], terms: int) -> dict[str, Tensor]:
+def linear_inputs(draw: Draw, names: str, operands: list[Tensor], terms: int) -> dict[str, Tensor]:
     inputs: dict[str, Tensor] = {}
     for name, tensor, zero in zip(names, operands[::2], operands[1::2], strict=True):
         scale = Tensor("float32", zero.shape, scales(2**-3))
@@ -93,7 +91,7 @@ def _linear_inputs(draw: Draw, names: str, operands: list[Tensor], terms: int) -
     }
 
 
-def _signedness(case: Case) -> Iterator[str]:
+def signedness(case: Case) -> Iterator[str]:
     first, second = (x for name, x in case.inputs.items() if len(name) == 1 and x.itemsize == 1)
     if first.dtype != second.dtype:
         yield "mixed-dtypes"
@@ -103,18 +101,18 @@ def _signedness(case: Case) -> Iterator[str]:
 
 def _matrix_operands(draw: Draw) -> list[Tensor]:
     a, b = product_shapes(draw)
-    return _draw_operands(draw, a, b, b[-1] if len(b) == 2 else 0)
+    return draw_operands(draw, a, b, b[-1] if len(b) == 2 else 0)
 
 
 def _product(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None) -> Array:
     require(a.ndim and b.ndim, "inputs: the matrices must not be scalars")
     require_product(a, b)
-    return np.asarray(_centred("a", a, a_zero, -2) @ _centred("b", b, b_zero, -1))
+    return np.asarray(centred("a", a, a_zero, -2) @ centred("b", b, b_zero, -1))
 
 
-_PRODUCT: dict[str, Any] = {"traits": lambda case: (*product_traits(case), *_signedness(case))}
+_PRODUCT: dict[str, Any] = {"traits": lambda case: (*product_traits(case), *signedness(case))}
 _CONVOLUTION: dict[str, Any] = {
-    "traits": lambda case: (*convolution_traits(case), *_signedness(case)),
+    "traits": lambda case: (*convolution_traits(case), *signedness(case)),
     "shrinks": window_shrinks,
 }
 
@@ -134,7 +132,7 @@ def matmul_integer(
 
 def _linear_matmul_calls(draw: Draw) -> Call:
     operands = _matrix_operands(draw)
-    return Call(_linear_inputs(draw, "ab", operands, operands[0].shape[-1]))
+    return Call(linear_inputs(draw, "ab", operands, operands[0].shape[-1]))
 
 
 @op(
@@ -159,8 +157,8 @@ def linear_matmul(
     sums = _product(a, a_zero_point, b, b_zero_point)
     paired = a_scale.size == a_zero_point.size and b_scale.size == b_zero_point.size
     require(paired, "inputs: a zero point must have its scale's shape")
-    rows = _along("a_scale", a_scale, a.shape, -2 if b.ndim > 1 else None)
-    columns = _along("b_scale", b_scale, b.shape, -1)
+    rows = along("a_scale", a_scale, a.shape, -2 if b.ndim > 1 else None)
+    columns = along("b_scale", b_scale, b.shape, -1)
     return _requantised(fp, sums, (rows, columns, single("y_scale", y_scale)), y_zero_point)
 
 
@@ -169,17 +167,15 @@ def _convolved(
 ) -> Array:
     windows = convolution_windows(x.shape, w.shape, attrs)
     image, weights = (
-        channels_last(_centred("x", x, x_zero)),
-        taps_first(_centred("w", w, w_zero, 0)),
+        channels_last(centred("x", x, x_zero)),
+        taps_first(centred("w", w, w_zero, 0)),
     )
     return np.moveaxis(correlate(image, weights, windows, attrs["group"]), -1, 1)
 
 
 def _conv_integer_calls(draw: Draw) -> Call:
     image, weights, attrs = draw_convolution(draw)
-    return Call(
-        _integer_inputs(draw, "xw", _draw_operands(draw, image, weights, weights[0])), attrs
-    )
+    return Call(_integer_inputs(draw, "xw", draw_operands(draw, image, weights, weights[0])), attrs)
 
 
 @op("onnx.ConvInteger", _conv_integer_calls, BYTES, model_sized=12, **_CONVOLUTION)
@@ -202,8 +198,8 @@ def conv_integer(
 
 def _linear_conv_calls(draw: Draw) -> Call:
     image, weights, attrs = draw_convolution(draw)
-    operands = _draw_operands(draw, image, weights, weights[0])
-    inputs = _linear_inputs(draw, "xw", operands, math.prod(weights[1:]))
+    operands = draw_operands(draw, image, weights, weights[0])
+    inputs = linear_inputs(draw, "xw", operands, math.prod(weights[1:]))
     bias = {"B": Tensor("int32", weights[:1], below(2000, -2000))} if draw.flag() else {}
     return Call(inputs | bias, attrs)
 
@@ -240,8 +236,8 @@ def linear_conv(
     if B is not None:
         require_dtype("B", B, "int32")
         require(B.shape == w.shape[:1], f"inputs.B: must have shape [{len(w)}]")
-        sums = sums + _along("B", B, sums.shape, 1)
+        sums = sums + along("B", B, sums.shape, 1)
     require_dtype("y_scale", y_scale, "float32")
-    each = _along("w_scale", w_scale, sums.shape, 1)
+    each = along("w_scale", w_scale, sums.shape, 1)
     factors = (single("x_scale", x_scale), each, single("y_scale", y_scale))
     return _requantised(fp, sums, factors, y_zero_point)

@@ -29,10 +29,8 @@ def test_pieces_give_the_same_values_bounds_and_ties(op, most, monkeypatch):
             judged = np.isfinite(whole.errors)
             # Another order of summation moves a float64 by far less than any bound.
             share = 1 if whole.dtype == "float64" else 1e-6
-            close = np.isclose(
-                pieced.value, whole.value, 0, share * np.where(judged, whole.errors, 0), True
-            )
-            assert close[judged].all()
+            room = share * np.where(judged, whole.errors, 0)
+            assert np.isclose(pieced.value, whole.value, 0, room, equal_nan=True)[judged].all()
             np.testing.assert_allclose(pieced.errors, whole.errors, rtol=1e-9)
             np.testing.assert_equal(open_elements(pieced), open_elements(whole))
             for answer in (got, others) if whole.accepts else ():

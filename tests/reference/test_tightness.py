@@ -16,6 +16,7 @@ from kernelproof.reference.registry import all_ops, get_op
 
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops()))
 EXTREME = {"nan", "inf", "large", "tiny", "empty", "length>=512", "input=float16", "input=bfloat16"}
+EXTREME |= {"accuracy_level=3", "accuracy_level=4"}  # these compute on 8 bits, as bfloat16 does
 
 
 def expectations_of(op):
