@@ -1,7 +1,7 @@
 """Maximum and average pooling, over windows or over whole images."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,8 +16,14 @@ from ..op import require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
 from ..registry import op
-from ..shared.window_bounds import average_pool, lowest, open_maxima, window_counts
-from ..shared.windows import Windows, patches, sources
+from ..shared.window_bounds import (
+    average_pool,
+    open_maxima,
+    places_of_maxima,
+    window_counts,
+    window_maxima,
+)
+from ..shared.windows import Windows
 from .common import BYTES, FLOATS, OUTPUTS, Flag, draw_flag
 from .window_calls import (
     AutoPad,
@@ -32,10 +38,12 @@ from .window_calls import (
 )
 
 
-def _pool_calls(**own: tuple[int, ...]) -> Callable[[Draw], Call]:
+def pool_calls(*, dilated: bool = True, **own: tuple[int, ...]) -> Callable[[Draw], Call]:
     def strategy(draw: Draw) -> Call:
         geometry = draw_geometry(draw, pooling=True)
         attrs = geometry.attrs | {name: draw.pick(*options) for name, options in own.items()}
+        if not dilated:
+            del attrs["dilations"]
         attrs["kernel_shape"] = list(geometry.taps)
         attrs["ceil_mode"] = draw_flag(draw) if attrs["auto_pad"] != "VALID" else 0
         return Call({"X": draw.tensor((geometry.batch, geometry.channels, *geometry.sizes))}, attrs)
@@ -59,37 +67,34 @@ def _finished(result: Bounded, windows: Windows, auto_pad: str) -> Bounded:
     return channels_first(result).leave_open("negative SAME padding", unsettled, may_raise=True)
 
 
-def _pool_traits(case: Case) -> Iterator[str]:
+def pool_traits(case: Case) -> Iterator[str]:
     windows = _pool_windows(case.inputs["X"], case.attrs)
     yield from window_traits(windows)
     if any(max(axis.before, axis.after) >= axis.taps for axis in windows):
         yield "wide-pads"
 
 
-def _argmax(x: Array, winners: Array, windows: Windows, column_major: bool) -> Bounded:
+def _argmax(x: Array, maxima: Array, windows: Windows, column_major: bool) -> Bounded:
     """The place in all of `x` of a winner of each window. The order applies to the spatial axes."""
-    spatial, cells = x.shape[2:], sources(windows)
-    winners = winners & (cells >= 0)
-    if column_major:
-        cells = np.arange(math.prod(spatial)).reshape(spatial, order="F").ravel()[cells]
+    spatial, cells = x.shape[2:], math.prod(x.shape[2:])
+    order = np.arange(cells).reshape(spatial, order="F").ravel() if column_major else None
     images = np.arange(math.prod(x.shape[:2])).reshape(len(x), *[1] * (x.ndim - 1), x.shape[1])
-    places = images * math.prod(spatial) + cells
-    first = np.take_along_axis(places, winners.argmax(-2, keepdims=True), -2)[..., 0, :]
 
-    def wins(got: Sequence[Array]) -> Array:
-        named = places == channels_last(got[1])[..., None, :]
-        return np.moveaxis(np.asarray((winners & named).any(-2)), -1, 1)
+    def place_of(cell: Array) -> Array:
+        return np.asarray(images * cells + (cell if order is None else order[cell]))
 
-    return Bounded.exact(first.astype(np.int64)).accepting(wins)
+    first, wins = places_of_maxima(channels_last(x), maxima, windows, place_of)
+    places = Bounded.exact(first.astype(np.int64))
+    return places.accepting(lambda got: np.moveaxis(wins(channels_last(got[1])), -1, 1))
 
 
 @op(
     "onnx.MaxPool",
-    _pool_calls(outputs=(1, 1, 2), storage_order=(0, 0, 0, 1)),
+    pool_calls(outputs=(1, 1, 2), storage_order=(0, 0, 0, 1)),
     (*FLOATS, *BYTES),
     bound="exact; any index of the maximum",
     differs=OUTPUTS,
-    traits=_pool_traits,
+    traits=pool_traits,
     shrinks=window_shrinks,
     model_sized=12,
 )
@@ -107,11 +112,10 @@ def max_pool(
 ) -> list[Bounded]:
     attrs = window_attrs(auto_pad, dilations, kernel_shape, pads, strides, ceil_mode=ceil_mode)
     windows = _pool_windows(X, attrs)
-    seen = patches(channels_last(X), windows, lowest(X))
-    maxima = seen.max(-2)
+    maxima = window_maxima(channels_last(X), windows)
     results = [Bounded.exact(maxima)]
     if outputs == 2:
-        results.append(_argmax(X, seen == maxima[..., None, :], windows, bool(storage_order)))
+        results.append(_argmax(X, maxima, windows, bool(storage_order)))
     return [
         _finished(open_maxima(result, maxima, windows), windows, auto_pad) for result in results
     ]
@@ -119,11 +123,11 @@ def max_pool(
 
 @op(
     "onnx.AveragePool",
-    _pool_calls(count_include_pad=(0, 1)),
+    pool_calls(count_include_pad=(0, 1)),
     FLOATS,
     bound=AVERAGE_BOUND,
     summed=True,
-    traits=_pool_traits,
+    traits=pool_traits,
     shrinks=window_shrinks,
     model_sized=12,
 )
@@ -150,7 +154,7 @@ def mean_pool(
     return _finished(result, windows, auto_pad)
 
 
-def _global_calls(draw: Draw) -> Call:
+def global_calls(draw: Draw) -> Call:
     batch, *rest = draw.shape(3, 5, empty=False)
     empty = draw.theme is Theme.EMPTY and draw.flag()
     return Call({"X": draw.tensor((0 if empty else batch, *rest))})
@@ -161,14 +165,12 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@op(
-    "onnx.GlobalAveragePool", _global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True, model_sized=8
-)
+@op("onnx.GlobalAveragePool", global_calls, FLOATS, bound=AVERAGE_BOUND, summed=True, model_sized=8)
 def global_average_pool(fp: Arithmetic, X: Array) -> Bounded:
     return averaged(fp, X, _spatial_axes(X), True)
 
 
-@op("onnx.GlobalMaxPool", _global_calls, FLOATS, model_sized=6)
+@op("onnx.GlobalMaxPool", global_calls, FLOATS, model_sized=6)
 def global_max_pool(X: Array) -> Bounded:
     maxima = X.max(_spatial_axes(X), keepdims=True)
     return open_maxima(Bounded.exact(maxima), maxima, ())

@@ -16,6 +16,7 @@ from kernelproof.reference.registry import all_ops, get_op
 
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops()))
 EXTREME = {"nan", "inf", "large", "tiny", "empty", "length>=512", "input=float16", "input=bfloat16"}
+EXTREME |= {"accuracy_level=3", "accuracy_level=4"}  # these compute on 8 bits, as bfloat16 does
 
 
 def expectations_of(op):
@@ -88,13 +89,8 @@ def test_an_exp_that_allows_anything_is_not_tight(error):
     assert not is_tight(expectations_of(replace(get_op("Exp"), reference=loose)))
 
 
-# These grow by at most their inputs' rank or text, or are ragged, which no model's node may be.
-BARELY_GROWING = {"onnx.NonZero", "SparseReshape", "StringSplit", "RaggedGather"}
-
-
-@pytest.mark.parametrize("name", sorted(all_ops().keys() - BARELY_GROWING))
-def test_an_op_states_the_size_of_an_output_that_outgrows_its_inputs(name):
-    op = get_op(name)
+@every_op
+def test_an_op_states_the_size_of_an_output_that_outgrows_its_inputs(op):
     for case in generate(op, 80, seed=0):
         size = max((output.value.size for output in op.expect(case)), default=0)
         inputs = [np.prod(np.maximum(x.shape, 1)) for x in case.inputs.values()]
