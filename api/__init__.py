@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .backends.base import Backend, Device, LoadedModel, ModelSupport, Usage
     from .checking import ModelReport, check
+    from .comparing import ComparisonReport, compare
     from .core.errors import Crashed, KernelproofError, Unavailable, Unsupported, UsageError
     from .core.numerics import BFLOAT16, GLSL, LIBRARY, OPENCL, TF32, WGSL, Accuracy, NumericModel
     from .core.results import Finding, Result, Status
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022 - by subject
-    "check", "ModelReport", "select_backend", "Selection", "evaluate",
+    "check", "ModelReport", "compare", "ComparisonReport",
+    "select_backend", "Selection", "evaluate",
     "Backend", "Device", "LoadedModel", "ModelSource", "ModelSupport", "Usage",
     "NumericModel", "Accuracy", "LIBRARY", "OPENCL", "GLSL", "WGSL", "TF32", "BFLOAT16",
     "Result", "Finding", "Status",
@@ -25,7 +27,7 @@ __all__ = [  # noqa: RUF022 - by subject
 # Searched on first use, the lightest first, so that `--help` and the plugin don't pay for NumPy.
 _HOMES = (
     *("core.errors", "core.numerics", "backends.base", "core.results", "reference.registry"),
-    *("checking", "selecting"),
+    *("checking", "selecting", "comparing"),
 )
 
 

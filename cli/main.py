@@ -21,6 +21,7 @@ COMMANDS = {
     "setup": "install TensorFlow.js",
     "run": "run the conformance suites",
     "check": "load, warm up and judge a model on each backend",
+    "compare": "measure how far a quantised, optimised or converted model is from its original",
     "replay": "run saved case files",
     "diff": "compare two reports",
     "merge": "join the reports of shards or devices into one",

@@ -252,7 +252,9 @@ class Run:
         ops = [row for row in self.results if row.suite == "ops" and row.status != Status.MISSING]
         with_verdict = {row.backend for row in ops if row.status.judged}
         named = self.settings.get("ops") or ()
-        models = (row for row in self.results if row.suite == "models" and not row.accepted)
+        models = (
+            row for row in self.results if row.suite in ("models", "compare") and not row.accepted
+        )
         return [row for row in models if row.status is Status.INCONCLUSIVE] + [
             row
             for row in ops

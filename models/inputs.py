@@ -111,7 +111,7 @@ def _spec(model: Model, name: str, flag: str) -> InputSpec:
     raise UsageError(f"{model.label}: {flag}: {unknown('input', name, names)}")
 
 
-def _fits(spec: InputSpec, shape: Shape) -> bool:
+def fits(spec: InputSpec, shape: Shape) -> bool:
     return spec.shape is None or (
         len(shape) == len(spec.shape)
         and all(want in (None, have) for want, have in zip(spec.shape, shape, strict=True))
@@ -120,7 +120,7 @@ def _fits(spec: InputSpec, shape: Shape) -> bool:
 
 def _check_shape(model: Model, spec: InputSpec, shape: Shape, what: str) -> None:
     where = f"{model.label}: {what} {list(shape)} for the input {spec.name!r}"
-    if not _fits(spec, shape):
+    if not fits(spec, shape):
         declared = ", ".join("any" if size is None else str(size) for size in spec.shape or ())
         raise UsageError(f"{where} doesn't fit; it takes [{declared}]")
     if min(shape, default=0) < 0:
@@ -150,7 +150,7 @@ def _own_inputs(
     feeds = {}
     for key, array in arrays.items():
         spec = _spec(model, key, "--input")
-        if not _fits(spec, array.shape) and _fits(spec, (1, *array.shape)):
+        if not fits(spec, array.shape) and fits(spec, (1, *array.shape)):
             array = array[None]
         _check_shape(model, spec, array.shape, f"{origin} of shape")
         if chosen.get(spec, array.shape) != array.shape:

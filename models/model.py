@@ -123,6 +123,11 @@ class Wire:
     op: str  # of that node, as the file names it
     sources: tuple[str, ...]  # the tensors that the node reads
 
+    @property
+    def carries_values(self) -> bool:
+        """Whether it depends on more than the shapes of its sources."""
+        return self.op.rpartition(".")[2] not in ("Shape", "Size")
+
 
 Tensors: TypeAlias = Mapping[str, Array]
 Steps: TypeAlias = Generator[str, None, dict[str, Array]]

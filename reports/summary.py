@@ -110,6 +110,10 @@ def verdict(run: Run) -> str:
     new = len(faults(run, known=False))
     if new:
         return plural(new, "new failure")
+    compared = [row for row in run.results if row.suite == "compare" and row.status.judged]
+    if compared and run.complete and run.exit_status is Exit.OK:
+        errors = (float(each["error"]) for row in compared for each in row.details["outputs"])
+        return f"The largest relative error is {max(errors):.2g}"
     return {
         Exit.OK: "No new failures" if run.complete else "The run did not finish",
         Exit.FAILURES: "A backend is blocked" if not_run(run) else "Failures",

@@ -22,6 +22,7 @@ _SUITES = {
     "ops": ("Ops", "Op"),
     "models": ("Models", "Model"),
     "warmup": ("Warm-up", "Model"),
+    "compare": ("Comparison", "Models"),
     "contract": ("Contract", "Rule"),
     "regressions": ("Saved cases", "Case file"),
 }

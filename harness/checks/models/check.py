@@ -136,7 +136,7 @@ class ModelCheck:
         judgement = self._judgement_of(ModelRuns(self._runner, case))
         if found := [finding for finding in judgement.evidence.findings if not finding.harmless]:
             yield from (replace(each, message=f"{at}: {each.message}") for each in found)
-        elif mismatch := (comparison := judgement.tolerance.compare(got)).mismatch:
+        elif mismatch := (comparison := judgement.compare(got)).mismatch:
             yield Finding("state", None, f"{at}, only after another shape: {mismatch.message}")
         elif not comparison.judged:
             remarks.append(f"no output could be judged {at}")

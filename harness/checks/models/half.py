@@ -30,9 +30,9 @@ class StoredAsHalf(Perturbed):
         super().__init__(replace(numerics, storage=None), rng)  # the rounding is done here
         self._direction = ("down", "up", "random")[run % 3]
 
-    def run(self, case: Case) -> Sequence[Tensor]:
+    def compute(self, case: Case) -> Sequence[Tensor]:
         stored = case.with_inputs({name: self._stored(x) for name, x in case.inputs.items()})
-        return [self._stored(np.asarray(output)) for output in super().run(stored)]
+        return [self._stored(np.asarray(output)) for output in super().compute(stored)]
 
     def _stored(self, x: Array) -> Array:
         if x.dtype != np.float32:
@@ -57,7 +57,7 @@ class _Watcher(Observer):
     def gives_up(self) -> bool:
         return self.found is not None
 
-    def run(self, case: Case) -> Sequence[Tensor]:
+    def compute(self, case: Case) -> Sequence[Tensor]:
         outputs = [output.rounded() for output in get_op(case.op).values_of(case)]
         named = {f"its input {name}": x for name, x in case.inputs.items()}
         for what, x in (*named.items(), *(("its output", output) for output in outputs)):

@@ -27,6 +27,7 @@ from .warmup import COLD
 from .yardstick import Floors, Yardstick, floors_of
 
 _OPTIMIZED = "only under graph optimisation"
+_TIGHT = 1e-4  # a relative tolerance that no flipped level has widened
 
 
 @dataclass
@@ -81,6 +82,15 @@ class Judgement:
         pairs = [(up.outputs, down.outputs) for up, down in case.jittered]
         return floors_of(case.trace.outputs, pairs)
 
+    def compare(self, got: Tensors) -> Comparison:
+        """Hold outputs to the yardstick; a quantised model's more tightly, if that is loose."""
+        comparison = self.tolerance.compare(got)
+        if self._prober and not comparison.mismatch and _is_loose(comparison):
+            sharper = self._prober.on_its_own_levels(got)
+            if sharper and not sharper.mismatch and sharper.judged >= comparison.judged:
+                return sharper
+        return comparison
+
     @cached_property
     def overflow(self) -> Finding | None:
         """The first node to leave the range of the device's storage, if that is narrow."""
@@ -90,7 +100,7 @@ class Judgement:
     @cached_property
     def evidence(self) -> Evidence:
         nodes, cold = self.nodes, self._runs.cold
-        comparison = self.tolerance.compare(got) if (got := cold.outputs(COLD)) else None
+        comparison = self.compare(got) if (got := cold.outputs(COLD)) else None
         explained = OVERFLOW_REASONS if self.overflow else ()
         notes = [note for (_, reason), note in nodes.notes.items() if reason not in explained]
         agrees = bool(comparison and comparison.judged and not comparison.mismatch)
@@ -127,7 +137,7 @@ class Judgement:
         prober = self._prober
         if mismatch := comparison.mismatch:
             wire, is_right = comparison.wrong, self._gives_right_answers
-        elif prober and (hidden := prober.hidden_fault()):
+        elif prober and (hidden := prober.hidden_fault(by_levels=_is_loose(comparison))):
             wire, mismatch = hidden
             is_right = partial(prober.is_right, wire)
         else:
@@ -169,6 +179,11 @@ class Judgement:
 
 def end_to_end(mismatch: Mismatch) -> Finding:
     return Finding(mismatch.kind, None, f"end to end: {mismatch.message}", symptom=mismatch.symptom)
+
+
+def _is_loose(comparison: Comparison) -> bool:
+    allowed = (figures.allowed for figures in comparison.measured.values())
+    return bool(comparison.inconclusive) or max(allowed, default=0) > _TIGHT
 
 
 def _follows_from(failure: Finding, by_node: list[Finding]) -> bool:

@@ -120,7 +120,7 @@ class NodeJudge(Observer):
         }
         return {"node_counts": counts, "unjudged_nodes": unjudged}
 
-    def run(self, case: Case) -> Sequence[Tensor]:
+    def compute(self, case: Case) -> Sequence[Tensor]:
         if self.node in self._pinned:
             self._passed_over[self.node] = "random", "its numbers were replaced by fixed ones"
             return [output.rounded() for output in get_op(case.op).values_of(case)]

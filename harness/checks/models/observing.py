@@ -1,11 +1,15 @@
 """A run of a model in the harness, with a sketch of each tensor along the way."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, TypeAlias
 
-from ....models.model import Machine, Model, OpaqueCall, Tensors
-from .sketches import Sketch
+from ....core.case import Case
+from ....core.tensors import Array
+from ....models.model import Machine, Model, OpaqueCall, Tensor, Tensors
+from .sketches import BUCKETS, Sketch
 
 Oracle: TypeAlias = Callable[[OpaqueCall], Sequence[Any]]  # a backend, for nodes with no reference
 
@@ -21,9 +25,12 @@ class Observed:
 
 
 class Observer(Machine):
+    buckets = BUCKETS
+
     def __init__(self) -> None:
         self.reached: set[str] = set()
         self.opaque: dict[str, tuple[str, str]] = {}  # by node: its op, and why it has no reference
+        self._levels: dict[str, list[tuple[int, str, Array]]] = {}  # by node: place, wire, values
         self._sketches: dict[str, Sketch] = {}
         self._oracle: Oracle | None = None
 
@@ -43,10 +50,29 @@ class Observer(Machine):
         self.reached.discard("")
         return None if outputs is None else Observed(outputs, self._sketches)
 
+    def go_on_from(self, levels: Tensors, model: Model) -> None:
+        """Put these values in place of what it computes for their wires."""
+        for node, wires in groupby(model.wiring() if levels else (), lambda wire: wire.node):
+            named = enumerate(wire.name for wire in wires)
+            self._levels[node] = [(at, name, levels[name]) for at, name in named if name in levels]
+
+    def run(self, case: Case) -> Sequence[Tensor]:
+        outputs = list(self.compute(case))
+        for index, wire, given in self._levels.get(self.node, ()):
+            self.note_levels(wire, case, index, given, self.read(outputs[index]))
+            outputs[index] = given
+        return outputs
+
+    @abstractmethod
+    def compute(self, case: Case) -> Sequence[Tensor]: ...
+
+    def note_levels(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
+        """Hear that a backend's levels take the place of its own."""
+
     def run_opaque(self, call: OpaqueCall) -> Sequence[Any]:
         self.opaque[call.node] = call.op, call.reason
         return (self._oracle or super().run_opaque)(call)
 
     def observe(self, name: str, value: object) -> None:
-        if sketch := Sketch.of(value):
+        if sketch := Sketch.of(value, self.buckets):
             self._sketches[name] = sketch

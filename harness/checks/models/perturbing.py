@@ -18,7 +18,8 @@ BOUND_GAIN = 8
 ROUNDING_GAIN = 64
 _ROUNDOFF = 2.0**-24
 _SHAPE_SIZE = 8
-_SUM_ROUNDINGS = 2  # what a tuned sum loses, in roundings of a typical element
+_FEW_BITS = 2**10
+_SUM_ROUNDINGS = 1  # what a tuned sum loses, in roundings of a typical element
 
 
 class Perturbed(Observer):
@@ -29,7 +30,7 @@ class Perturbed(Observer):
         self._numerics = numerics
         self._rng = rng
 
-    def run(self, case: Case) -> Sequence[Tensor]:
+    def compute(self, case: Case) -> Sequence[Tensor]:
         op = get_op(case.op)
         outputs = op.expect_unvetted(case, self._numerics)
         with np.errstate(all="ignore"):
@@ -72,23 +73,30 @@ class Jittered(Observer):
         self._calls = 0
 
     @np.errstate(all="ignore")
-    def run(self, case: Case) -> Sequence[Tensor]:
+    def compute(self, case: Case) -> Sequence[Tensor]:
         self._calls += 1
         op, rng = get_op(case.op), np.random.default_rng([self._seed, self._calls])
         outputs = op.values_of(case)
         if any(output.accepts and DTYPES[output.dtype].is_integer for output in outputs):
             outputs = op.values_of(nudged(case, rng, self._sign))  # it rounds to levels, or ranks
+        if not op.signature.takes_arithmetic:  # it only moves values
+            return [output.rounded() for output in outputs]
         return [self._with_noise(output, op.summed, rng) for output in outputs]
 
     def _with_noise(self, output: Bounded, summed: bool, rng: np.random.Generator) -> Array:
-        result = output.rounded()
-        if not dtype_of(result).is_inexact or not (inexact := output.value != result).any():
+        result, value = output.rounded(), output.value
+        if not (row := dtype_of(result)).is_float:
             return result
-        size = np.nan_to_num(np.abs(output.value), posinf=0)
+        # Sizes, masks and zeros are exact anywhere. Whether any other value happens to be exact
+        # differs from run to run, and the noise must not.
+        rounds = np.isfinite(value) & (np.frexp(value)[0] * _FEW_BITS % 1 > 0)
+        if not rounds.any():
+            return result
+        size = np.where(rounds, np.abs(value), 0.0)
         if summed:
-            size = size + _SUM_ROUNDINGS * np.sqrt(np.mean(np.square(size), where=inexact))
-        noise = _noise(result, rng) * self._sign * size * inexact
-        return np.asarray(output.value + noise).astype(result.dtype)
+            size = size + rounds * _SUM_ROUNDINGS * np.mean(size, where=rounds)
+        noisy = value + _noise(result, rng) * self._sign * size
+        return np.where(np.abs(noisy) < row.largest, noisy, value).astype(result.dtype)
 
 
 def _noise(like: Array, rng: np.random.Generator) -> Array:

@@ -1,14 +1,19 @@
-"""Looking inside a whole run, by making one of its tensors an output."""
+"""Looking inside a whole run, by making some of its tensors outputs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ....core.dtypes import describe_dtype
+from ....core.errors import UsageError
 from ....core.mismatch import Mismatch
-from ....models.model import Tensors
+from ....core.tensors import all_identical
+from ....models.model import NeedsBackend, Tensors
+from .envelope import Comparison, Envelope
 from .locating import first_wrong
 from .observing import Observed
+from .opaque import OpaqueFailed
+from .reference_run import ModelCase
 from .runs import ModelRuns
 from .sketches import Sketch
 from .warmup import COLD
@@ -23,10 +28,23 @@ _PASSING = frozenset(
     {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Transpose", "Cast"}
     | {"Concat", "ConcatV2", "Slice", "StridedSlice", "ReduceMean"}
 )
+_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")
+_UNMEASURED = 2  # times the floor, in place of a run node by node on the same levels
+_STRAY_LEVELS = 0.01  # the share of a tensor that may be on another level with no tie to excuse it
+
+
+@dataclass(frozen=True)
+class _Look:
+    got: Tensors
+    case: ModelCase  # whose reference goes on from this run's quantisation levels
 
 
 class Prober:
-    """Holds the wires of a model to the same yardstick as its outputs, by their sketches."""
+    """Holds the wires of a model to the same yardstick as its outputs, by their sketches.
+
+    In a quantised model one level that flips at a tie can move all that follows as far as a fault
+    would. So there every run exposes the levels, and the reference goes on from those.
+    """
 
     def __init__(self, runs: ModelRuns, stepwise: Observed) -> None:
         self._runs, self._case = runs, runs.case
@@ -34,19 +52,81 @@ class Prober:
         self._stepwise = stepwise.wires
         traced = self._case.trace.sketches
         self._sketches = {name: traced[name] for name in traced if name in self._stepwise}
+        self._levels = [
+            name
+            for name, wire in self._wires.items()
+            if _op_type(wire.op).startswith(_QUANTISING) and name in self._carrying
+            if name in self._sketches and not self._is_float(name)
+        ]
+        self._hidden = {w: name for name in self._case.trace.outputs for w in self._behind(name)}
 
-    def hidden_fault(self) -> tuple[str, Mismatch] | None:
-        """Return a wrong wire behind an output that saturates or decides, and how it is wrong."""
-        hidden = {w: name for name in self._case.trace.outputs for w in self._behind(name)}
-        got = self._exposed(list(hidden)) if hidden else None
-        for wire, output in hidden.items() if got else ():
-            if got and (mismatch := self._mismatch(wire, got)):
-                message = f"the output {output} hides it, but {mismatch.message}"
-                return wire, replace(mismatch, message=message)
+    @cached_property
+    def _first_look(self) -> _Look | None:
+        return self._look(list(self._hidden)) if self._hidden or self._levels else None
+
+    def on_its_own_levels(self, got: Tensors) -> Comparison | None:
+        """Return a sharper comparison of a quantised model's outputs, if exposing left them be."""
+        look = self._first_look
+        if not self._levels or not look or not all_identical(got, look.got):
+            return None
+        want = look.case.trace.outputs
+        pairs = [(up.outputs, down.outputs) for up, down in look.case.jittered]
+        basis = "an empirical tolerance, on its own quantisation levels"
+        return Envelope(want, floors_of(want, pairs, _UNMEASURED), basis).compare(got)
+
+    def hidden_fault(self, *, by_levels: bool) -> tuple[str, Mismatch] | None:
+        """Return a wrong wire that the outputs don't show, and how it is wrong.
+
+        `by_levels` also holds a quantised model's levels and outputs to the tighter tolerance.
+        """
+        covers = {wire: f"the output {name}" for wire, name in self._hidden.items()}
+        if by_levels and self._levels:
+            covers |= dict.fromkeys([*self._levels, *self._case.trace.outputs], "quantisation")
+        for wire, cover in covers.items():
+            look = self._first_look
+            if look and wire in self._sketches and (found := self._mismatch(wire, look)):
+                return wire, replace(found, message=f"{cover} hides it, but {found.message}")
+        return None
+
+    def is_right(self, wire: str, **changes: object) -> bool:
+        look = self._look([wire], **changes)
+        return bool(look and not self._mismatch(wire, look))
+
+    def start_of(self, wrong: str) -> str | None:
+        """Return the node where the fault in a wire starts; None if the backend shows no wires."""
+
+        def is_wrong(wire: str) -> bool:
+            if wire not in self._sketches:
+                return False
+            if not (look := self._look([wire])):
+                refused.add(wire)
+            return bool(look and self._mismatch(wire, look))
+
+        refused: set[str] = set()
+        if first := self._first_look:  # right levels say nothing of the floats beside them
+            wrong = next((wire for wire in self._levels if self._mismatch(wire, first)), wrong)
+        if wrong not in self._wires:
+            return None
+        telling = set(filter(self._is_float, self._carrying))
+        found = first_wrong(list(self._wires.values()), wrong, telling, is_wrong)
+        return None if refused.intersection(found.sources) else found.node
+
+    def start_of_failure(self, failure: Mismatch) -> str | None:
+        """Return the first node up to which the model, cut off there, fails in the same way."""
+
+        def fails(wire: str) -> bool:
+            if wire not in self._sketches:
+                return False
+            cut = self._case.model.exposing({wire: self._sketches[wire]}, alone=True)
+            ran = self._runs.once(cut)
+            return failure.like(ran.failed.mismatch if ran.failed else ran.lost)
+
+        if wrong := next(filter(fails, self._case.trace.outputs), None):
+            return first_wrong(list(self._wires.values()), wrong, set(self._sketches), fails).node
         return None
 
     def _behind(self, name: str, *, hidden: bool = False) -> Iterator[str]:
-        op = wire.op.rpartition(".")[2] if (wire := self._wires.get(name)) else ""
+        op = _op_type(wire.op) if (wire := self._wires.get(name)) else ""
         if wire and (op in _HIDING or (op in _PASSING and not hidden)):
             for source in filter(self._is_float, wire.sources) if op in _HIDING else wire.sources:
                 yield from self._behind(source, hidden=op in _HIDING)
@@ -56,69 +136,53 @@ class Prober:
     def _is_float(self, name: str) -> bool:
         return name in self._sketches and describe_dtype(self._sketches[name].dtype).is_float
 
-    def is_right(self, wire: str, **changes: object) -> bool:
-        got = self._exposed([wire], **changes)
-        return bool(got and not self._mismatch(wire, got))
-
-    def start_of(self, wrong: str) -> str | None:
-        """Return the node where the fault in a wire starts; None if the backend shows no wires."""
-
-        def is_wrong(wire: str) -> bool:
-            got = self._exposed([wire]) if wire in self._sketches else None
-            if wire in self._sketches and got is None:
-                refused.append(wire)
-            return bool(got and self._mismatch(wire, got))
-
-        refused: list[str] = []
-        if wrong not in self._wires:
-            return None
-        found = first_wrong(list(self._wires.values()), wrong, self._telling, is_wrong)
-        return None if set(refused) & set(found.sources) else found.node
-
-    def start_of_failure(self, failure: Mismatch) -> str | None:
-        """Return the first node up to which the model, cut off there, fails in the same way."""
-
-        def fails(wire: str) -> bool:
-            if wire not in self._sketches:
-                return False
-            ran = self._runs.once(self._case.model.exposing(self._like([wire]), alone=True))
-            return failure.like(ran.failed.mismatch if ran.failed else ran.lost)
-
-        if wrong := next(filter(fails, self._case.trace.outputs), None):
-            return first_wrong(list(self._wires.values()), wrong, set(self._sketches), fails).node
-        return None
-
     @cached_property
-    def _telling(self) -> set[str]:
-        """The floats that depend on the inputs' values. A shape is right whatever went before."""
+    def _carrying(self) -> set[str]:
+        """The tensors that depend on the inputs' values. A shape is right whatever went before."""
         carrying = set(self._case.feeds)
         for wire in self._wires.values():
-            if not wire.op.endswith(("Shape", "Size")) and not carrying.isdisjoint(wire.sources):
+            if wire.carries_values and not carrying.isdisjoint(wire.sources):
                 carrying.add(wire.name)
-        return set(filter(self._is_float, carrying))
+        return carrying
 
-    def _like(self, wires: Sequence[str]) -> dict[str, Sketch]:
-        return {name: self._sketches[name] for name in wires}
+    def _look(self, wires: Sequence[str], **changes: object) -> _Look | None:
+        likes = {name: self._sketches[name] for name in (*wires, *self._levels)}
+        got = self._runs.once(self._case.model.exposing(likes), **changes).outputs(COLD)
+        if not got or not self._levels:
+            return _Look(got, self._case) if got else None
+        case = replace(self._case, levels={name: got[name] for name in self._levels})
+        try:
+            return _Look(got, case) if case.trace else None
+        except (UsageError, OpaqueFailed, NeedsBackend):  # they aren't even of the right shape
+            return _Look(got, self._case)
 
-    def _exposed(self, wires: Sequence[str], **changes: object) -> Tensors | None:
-        model = self._case.model.exposing(self._like(wires))
-        return self._runs.once(model, **changes).outputs(COLD)
-
-    def _mismatch(self, wire: str, got: Tensors) -> Mismatch | None:
-        want, have = self._sketches[wire], Sketch.of(got[wire])
+    def _mismatch(self, wire: str, look: _Look) -> Mismatch | None:
+        want, have = look.case.trace.sketches[wire], Sketch.of(look.got[wire])
         if not have or have.dtype != want.dtype:
             return None  # a runtime may hold a tensor in a dtype of its own
         if have.shape != want.shape and self._stepwise[wire].shape == want.values.shape:
             shapes = f"{list(have.shape)}, expected {list(want.shape)}"
             return Mismatch("shape", f"the tensor {wire} has the shape {shapes}")
-        yardstick = Yardstick({wire: want.values}, self._stepwise, lambda: self._floors)
-        if not (found := yardstick.compare({wire: have.values})).mismatch:
+        if wire in look.case.levels:
+            share = look.case.trace.stray_levels.get(wire, 0)
+            message = f"{share:.1%} of the tensor {wire} is on wrong levels, away from any tie"
+            return Mismatch("value", message) if share > _STRAY_LEVELS else None
+        wanted = {wire: want.values}
+        stepwise = wanted if look.case.levels else self._stepwise
+        found = Yardstick(wanted, stepwise, lambda: self._floors).compare({wire: have.values})
+        if not found.mismatch:
             return None
-        worst = found.worst
-        error = f"a relative error of {worst.error:.2g}, where {worst.allowed:.2g} is allowed"
-        return Mismatch("value", f"the tensor {wire} has {error}", found.mismatch.symptom)
+        error = (
+            f"relative error {found.worst.error:.2g}, where {found.worst.allowed:.2g} is allowed"
+        )
+        return Mismatch("value", f"the tensor {wire} has the {error}", found.mismatch.symptom)
 
     @cached_property
     def _floors(self) -> Floors:
-        pairs = [(up.wires, down.wires) for up, down in self._case.jittered]
-        return floors_of(self._case.trace.wires, pairs)
+        case = self._first_look.case if self._first_look else self._case
+        pairs = [(up.wires, down.wires) for up, down in case.jittered]
+        return floors_of(case.trace.wires, pairs, _UNMEASURED if case.levels else 1)
+
+
+def _op_type(op: str) -> str:
+    return op.rpartition(".")[2]

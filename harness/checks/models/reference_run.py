@@ -16,12 +16,14 @@ from ....core.text import one_line
 from ....models.inputs import InputPlan, describe_shapes
 from ....models.model import Model, NeedsBackend, Tensor, Tensors
 from ....models.sizes import Recipe
+from ....reference.op import require
 from ....reference.registry import get_op
 from .envelope import Envelope
 from .half import StoredAsHalf
 from .observing import Observed, Observer, Oracle
 from .opaque import OpaqueFailed
 from .perturbing import BOUND_GAIN, Jittered, Perturbed
+from .ties import away_from_ties
 
 # What a graph that makes no sense raises, in a lowering or in the reference.
 NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -41,6 +43,7 @@ class Trace(Observed):
     nodes_by_op: dict[str, list[str]]  # on any branch
     reached: AbstractSet[str]
     opaque: dict[str, tuple[str, str]]  # by node: its op, and why it has no reference
+    stray_levels: dict[str, float]  # by wire: the share of `ModelCase.levels` that no tie excuses
     calls: int
     peak_bytes: int  # of the weights and the tensors that are live together
     largest_bytes: int
@@ -49,10 +52,11 @@ class Trace(Observed):
         return next((op for op, nodes in self.nodes_by_op.items() if node in nodes), None)
 
 
-class _Reference(Observer):
+class Reference(Observer):
     def __init__(self) -> None:
         super().__init__()
         self.needs: dict[str, dict[str, None]] = {}
+        self.stray_levels: dict[str, float] = {}
         self.calls = self.live_bytes = self.peak_bytes = self.largest_bytes = 0
 
     def hold(self, array: Array) -> Array:
@@ -65,11 +69,24 @@ class _Reference(Observer):
         self.live_bytes += size
         self.peak_bytes = max(self.peak_bytes, self.live_bytes)
 
-    def run(self, case: Case) -> Sequence[Tensor]:
+    def compute(self, case: Case) -> Sequence[Tensor]:
         outputs = get_op(case.op).values_of(case, limit=MAX_TENSOR_ELEMENTS)
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
         return [self.hold(output.rounded()) for output in outputs]
+
+    def note_levels(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
+        require(given.shape == own.shape, "its levels have another shape")
+        # A dynamic zero point that flips at a tie takes every level with it.
+        shift = (
+            np.median(given.astype(int) - own)
+            if own.size and case.op.endswith("DynamicQuantizeLinear")
+            else 0
+        )
+        moved = given.astype(int) - (shift if abs(shift) == 1 else 0)
+        self.stray_levels[wire] = away_from_ties(case, index, moved, moved != own).sum() / max(
+            own.size, 1
+        )
 
 
 @dataclass(eq=False)
@@ -87,6 +104,7 @@ class ModelCase:
     plan: InputPlan | None = None  # makes other inputs; `feeds` came from it, by `recipe`
     recipe: Recipe = field(default_factory=Recipe)
     oracle: Oracle | None = None  # it then holds for that backend alone
+    levels: Tensors = field(default_factory=dict)  # a backend's, from which the reference goes on
 
     def __post_init__(self) -> None:
         self._envelopes: dict[NumericModel, Envelope] = {}
@@ -103,11 +121,11 @@ class ModelCase:
     @cached_property
     def trace(self) -> Trace:
         """The reference's run. Raises UsageError if the model cannot run on these inputs."""
-        machine = _Reference()
+        machine = Reference()
         for array in (*self.model.weights(), *self.feeds.values()):
             machine.hold(array)
         try:
-            seen = machine.follow(self.model, self.feeds, self.oracle)
+            seen = self._follow(machine, self.feeds)
         except (*NONSENSE, MemoryError) as error:
             raise UsageError(
                 f"{self.model.label}: the node {machine.node!r} cannot run: "
@@ -120,14 +138,14 @@ class ModelCase:
                 machine.needs.setdefault(op, {})[node] = None
         needs = {op: list(nodes) for op, nodes in machine.needs.items()}
         nodes, sizes = (
-            (machine.reached, machine.opaque),
+            (machine.reached, machine.opaque, machine.stray_levels),
             (machine.peak_bytes, machine.largest_bytes),
         )
         return Trace(seen.outputs, seen.sketches, needs, *nodes, machine.calls, *sizes)
 
     def reference(self, feeds: Tensors) -> Tensors | None:
         """Return the outputs for other inputs; None if the model doesn't take them."""
-        return seen.outputs if (seen := self.observed(_Reference(), feeds)) else None
+        return seen.outputs if (seen := self.observed(Reference(), feeds)) else None
 
     def takes(self, feeds: Tensors) -> bool:
         return feeds is self.feeds or self.reference(feeds) is not None
@@ -161,6 +179,10 @@ class ModelCase:
 
     def observed(self, machine: Observer, feeds: Tensors) -> Observed | None:
         try:
-            return machine.follow(self.model, feeds, self.oracle)
+            return self._follow(machine, feeds)
         except (*NONSENSE, OpaqueFailed, NeedsBackend):
             return None
+
+    def _follow(self, machine: Observer, feeds: Tensors) -> Observed | None:
+        machine.go_on_from(self.levels, self.model)
+        return machine.follow(self.model, feeds, self.oracle)

@@ -25,18 +25,20 @@ class Sketch:
     values: Array
 
     @classmethod
-    def of(cls, value: object) -> Self | None:
+    def of(cls, value: object, buckets: int = BUCKETS) -> Self | None:
         """Return None for what holds no real numbers."""
         if not isinstance(value, np.ndarray) or not (
             dtype_of(value).is_real or value.dtype == bool
         ):
             return None
-        return cls(value.shape, value.dtype, value if value.size <= BUCKETS else _folded(value))
+        return cls(
+            value.shape, value.dtype, value if value.size <= buckets else _folded(value, buckets)
+        )
 
 
 @np.errstate(all="ignore")
-def _folded(array: Array) -> Array:
-    rows = np.zeros((-(-array.size // BUCKETS), BUCKETS))
+def _folded(array: Array, buckets: int) -> Array:
+    rows = np.zeros((-(-array.size // buckets), buckets))
     rows.reshape(-1)[: array.size].reshape(array.shape)[...] = array
     weights = _signs(len(rows)) / len(rows)  # so that no sum overflows
     if not np.isfinite(sums := weights @ rows).all():

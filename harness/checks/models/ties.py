@@ -1,12 +1,16 @@
 """Telling a level that went the other way at a tie from one that is plainly wrong."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
 
+from ....core.case import Case
 from ....core.dtypes import dtype_of
+from ....core.errors import InvalidCall
 from ....core.tensors import Array, distance
+from ....reference.registry import get_op
 from ...search.attempt import Outcome
 
 # Of a quotient of 255 this is a sixteenth of a level, and it is what a factor in 12 bits loses.
@@ -15,37 +19,39 @@ _NEAR = 2.0**-12
 
 def is_tie(outcome: Outcome) -> bool:
     """Say whether each wrong element is an integer, one off, where a nudge gives that value."""
-    got, expectation = outcome.answer.outputs, outcome.subject.expectation
+    got = outcome.answer.outputs
     if not got or not outcome.mismatch or outcome.mismatch.kind != "value":
         return False
-    witness = expectation.witness(got)
-    wrong = []
-    for want, allowed, have in zip(
-        witness.expected or (), witness.allowed_errors(), got, strict=True
-    ):
-        wrong.append((gaps := distance(want, have)) > allowed)
-        if wrong[-1].any() and (not dtype_of(want).is_integer or gaps[wrong[-1]].max() > 1):
-            return False
-    for outputs in _nudged_outputs(outcome) if any(map(np.any, wrong)) else ():
-        if [x.shape for x in outputs] == [x.shape for x in got]:
-            wrong = [
-                where & (x != have) for where, x, have in zip(wrong, outputs, got, strict=True)
-            ]
-        if not any(map(np.any, wrong)):
-            return True
-    return False
+    witness = outcome.subject.expectation.witness(got)
+    outputs = zip(witness.expected or (), witness.allowed_errors(), got, strict=True)
+    faults = 0
+    for index, (want, allowed, have) in enumerate(outputs):
+        if (wrong := (gaps := distance(want, have)) > allowed).any():
+            is_near = dtype_of(want).is_integer and gaps[wrong].max() == 1
+            if not is_near or away_from_ties(outcome.case, index, have, wrong).any():
+                return False
+            faults += 1
+    return bool(faults)
 
 
-def _nudged_outputs(outcome: Outcome) -> Iterator[Sequence[Array]]:
+def away_from_ties(case: Case, index: int, have: Array, wrong: Array) -> Array:
+    """Return those of an output's wrong elements that no nudge of an input accounts for."""
+    nudged = _nudged_outputs(case)
+    while wrong.any() and (outputs := next(nudged, None)):
+        if outputs[index].shape == have.shape:
+            wrong = wrong & (outputs[index] != have)
+    return wrong
+
+
+def _nudged_outputs(case: Case) -> Iterator[Sequence[Array]]:
     """Yield the outputs with each float input in turn a little larger, and a little smaller."""
-    for name, x in outcome.case.inputs.items():
+    for name, x in reversed(list(case.inputs.items())):  # the result's scale comes last
         if not dtype_of(x).is_float or not x.size:
             continue
         step = max(_NEAR, dtype_of(x).eps)
         inner = (x > x.min()) & (x < x.max())  # a scale that is taken from the ends would follow
-        for factor, where in product(
-            (1 + step, 1 - step), (True, inner) if inner.any() else [True]
-        ):
-            nudged = np.where(where, x * factor, x).astype(x.dtype)
-            if other := outcome.subject.variant(outcome.case.with_inputs({name: nudged})):
-                yield [output.rounded() for output in other.expectation.outputs]
+        places = (inner, True) if inner.any() else (True,)
+        for where, factor in product(places, (1 + step, 1 - step)):
+            other = case.with_inputs({name: np.where(where, x * factor, x).astype(x.dtype)})
+            with suppress(InvalidCall):
+                yield [output.rounded() for output in get_op(case.op).values_of(other)]

@@ -58,16 +58,18 @@ def _allowed(want: Array, stepwise: Array) -> Spread | None:
     return spread.times(MULTIPLE, _PEAKS * MULTIPLE) if spread.peak < np.inf else None
 
 
-def floors_of(want: Tensors, pairs: Sequence[tuple[Tensors, Tensors]]) -> dict[str, Spread | None]:
+def floors_of(want: Tensors, pairs: Sequence[tuple[Tensors, Tensors]], factor: float = 1) -> Floors:
     """Return the least tolerance of each tensor, from pairs of runs with opposite jitter."""
     return {
-        name: _floor(value, [(up.get(name), down.get(name)) for up, down in pairs])
+        name: _floor(value, [(up.get(name), down.get(name)) for up, down in pairs], factor)
         for name, value in want.items()
     }
 
 
 @np.errstate(all="ignore")
-def _floor(want: Array, pairs: Sequence[tuple[Array | None, Array | None]]) -> Spread | None:
+def _floor(
+    want: Array, pairs: Sequence[tuple[Array | None, Array | None]], factor: float
+) -> Spread | None:
     spreads = []
     for up, down in pairs:
         if up is None or down is None or not up.shape == down.shape == want.shape:
@@ -82,5 +84,5 @@ def _floor(want: Array, pairs: Sequence[tuple[Array | None, Array | None]]) -> S
     if not spreads or (spread := Spread.widest(spreads)).peak == np.inf:
         return None
     # A few elements are a poor sample of their own error.
-    multiple = FLOOR_MULTIPLE * (1 + 4 / max(want.size, 1))
+    multiple = factor * FLOOR_MULTIPLE * (1 + 4 / max(want.size, 1))
     return spread.times(multiple, _PEAKS * multiple)

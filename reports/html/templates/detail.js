@@ -63,7 +63,7 @@ function detailView(result) {
       measures(result),
       fixed.map(({kind, traits}) => html('p', html('span.state.pass', 'fixed'), ` ${kind} ${traits.join(', ')}`)),
       [...findings].sort((a, b) => Boolean(a.known) - Boolean(b.known)).map(findingView),
-      result.details && detailsView(result.details),
+      result.details && (suite === 'compare' ? comparisonView : detailsView)(result.details),
       partialSupport(result),
       notes.length > 0 && [
         html('h3', 'Portability notes'),
@@ -88,6 +88,10 @@ function setAddress(address) {
   } catch {
     // A sandboxed viewer forbids it; the panel works without.
   }
+}
+
+for (const section of document.querySelectorAll('section.comparison')) {
+  fill(section, {}, comparisonView(report.results[section.dataset.row].details ?? {}));
 }
 
 addEventListener('click', event => {

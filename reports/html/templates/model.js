@@ -1,6 +1,7 @@
 // A model's warm-up times, and its error along the graph.
 
 const TIMES = {load: 'Load', first_run: 'First run', steady: 'Steady run'};
+const COUNTS = {judged: 'Nodes judged', unjudged: 'Unjudged', not_taken: 'On branches not taken', no_kernel: 'Need no kernel'};
 const DECADES = [-3, 3];  // the chart's range of error over bound, as powers of ten
 
 const overBound = worst => worst == null ? '' : typeof worst === 'number' ? `${brief(worst)}×` : 'unbounded';
@@ -51,7 +52,8 @@ function graphView(nodes) {
 }
 
 /** Whatever a suite put in `details`; keys that have no view of their own are listed as text. */
-function detailsView({times_ms: times, nodes, end_to_end: overall, compiles, peak_buffers: peak, traceback, ...rest}) {
+function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: counts, unjudged_nodes: unjudged,
+                      compiles, peak_buffers: peak, traceback, ...rest}) {
   const measured = Array.isArray(nodes) ? nodes.filter(node => node?.constructor === Object) : [];
   const text = value => typeof value === 'object' ? JSON.stringify(value) : String(value);
   const others = Object.entries(rest).filter(([, value]) => value != null);
@@ -59,10 +61,16 @@ function detailsView({times_ms: times, nodes, end_to_end: overall, compiles, pea
     times && timesView(times),
     facts([
       ['Programs compiled', compiles], ['Peak buffers', peak],
+      overall?.error != null && ['End-to-end error (relative RMS)', `${brief(overall.error)}, where ${brief(overall.allowed)} is allowed`],
       overall?.worst != null && ['End-to-end error / tolerance', overBound(overall.worst)],
       overall?.tolerance != null && ['End-to-end tolerance', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : text(overall.tolerance)],
     ]),
+    counts && facts(Object.entries(COUNTS).map(([key, label]) => counts[key] && [label, whole(counts[key])])),
     measured.length > 0 && graphView(measured),
+    unjudged?.length > 0 && [
+      html('h3', 'Unjudged nodes'),
+      figuresTable(['Node', 'Op', 'Why'], unjudged.slice(0, 200).map(({name, op, reason}) => [name, op, reason])),
+    ],
     others.length > 0 && html('table.tensors', others.map(([name, value]) => html('tr',
         html('th', {scope: 'row'}, name.replaceAll('_', ' ')), html('td.values', text(value).slice(0, 2000))))),
     traceback && html('pre', String(traceback)),

@@ -1,0 +1,93 @@
+"""`kernelproof.compare`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .checking import PathLike
+from .core.errors import Exit, UsageError
+from .core.results import Finding, Run
+from .core.settings.options import Settings
+from .harness.checks.comparing.compare import Request, compare_models
+from .reports.folder import check_writable, write_report
+from .reports.text.comparison import render_comparison
+
+
+@dataclass(frozen=True, repr=False)
+class ComparisonReport:
+    """True if both models ran and no output is past `max_error`. It prints as the command does."""
+
+    run: Run
+
+    @property
+    def ok(self) -> bool:
+        return self.run.exit_status is Exit.OK
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for result in self.run.results for finding in result.findings]
+
+    @property
+    def outputs(self) -> dict[str, dict[str, Any]]:
+        """By the first model's names: `error`, `worst`, and any of `cosine`, `top1` and `top5`."""
+        return {figures["name"]: figures for figures in self._details.get("outputs", ())}
+
+    @property
+    def drift(self) -> list[dict[str, Any]]:
+        """Each tensor that both have, in order, with its `node`, `error` and what that `added`."""
+        return list(self._details.get("drift", ()))
+
+    @property
+    def enters(self) -> str | None:
+        """The node of the second model where the drift enters."""
+        return self._details.get("enters")
+
+    @property
+    def _details(self) -> Mapping[str, Any]:
+        return self.run.results[0].details
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return render_comparison(self.run)
+
+
+def compare(
+    a: PathLike,
+    b: PathLike,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, Any] | PathLike | None = None,
+    samples: int | None = None,
+    max_error: float | None = None,
+    backend: str | None = None,
+    seed: int = 0,
+    timeout: float = Settings.timeout,
+    tfjs: PathLike | None = None,
+    out: PathLike | None = None,
+) -> ComparisonReport:
+    """Measure how far the model `b` is from the original `a`, and where they part.
+
+    `inputs` holds arrays, files or folders of samples, by name; a path alone is an .npz file or a
+    folder of them. A report is written only if `out` is given. Bad input raises `UsageError`.
+    """
+    if samples is not None and samples < 1:
+        raise UsageError(f"samples: must be 1 or more, not {samples}")
+    if max_error is not None and not max_error >= 0:
+        raise UsageError(f"max_error: must be a number from zero up, not {max_error}")
+    given = {"": os.fspath(inputs)} if isinstance(inputs, str | os.PathLike) else inputs or {}
+    settings = Settings(
+        backends=(backend,) if backend else (),
+        seed=seed,
+        timeout=timeout,
+        tfjs=None if tfjs is None else os.fspath(tfjs),
+    )
+    if out is not None:
+        check_writable(Path(out))
+    request = Request(os.fspath(a), os.fspath(b), shapes or {}, given, samples, max_error)
+    if not (run := compare_models(request, settings)).complete:
+        raise KeyboardInterrupt
+    return ComparisonReport(run if out is None else write_report(run, Path(out)))

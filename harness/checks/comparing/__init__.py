@@ -1,0 +1,1 @@
+"""Two models on the same inputs: how far apart they end, and where they part."""

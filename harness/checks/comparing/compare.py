@@ -1,0 +1,205 @@
+"""Is this quantised, optimised or converted model still the original?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ....core.errors import UsageError
+from ....core.results import BackendInfo, Finding, Result, Run, Status, status_of
+from ....core.settings.options import Settings
+from ....core.tensors import Array
+from ....core.text import first_few, joined
+from ....models.model import NeedsBackend, Tensors
+from ....models.reading import read_model
+from ...session import Session, run_of
+from ...workers.runner import Runner
+from ..guard import guarded
+from ..models.feeding import on_backend, settled
+from ..models.observing import Observed
+from ..models.opaque import OpaqueFailed, OpaqueMissing
+from ..models.phases import exercise
+from ..models.reference_run import ModelCase, Reference
+from ..models.runs import ModelRuns
+from . import drift
+from .agreement import Agreement
+from .samples import DEFAULT_SAMPLES, Samples, in_shape, paired
+
+SUITE = "compare"
+REFERENCE = "reference"  # in place of a backend's name
+_RUNTIME = "onnxruntime"
+_AT_ONCE = 16  # samples for one load of a model
+
+
+@dataclass(frozen=True)
+class Request:
+    first: str
+    second: str
+    shapes: Mapping[str, Sequence[int]]
+    inputs: Mapping[str, Any]
+    samples: int | None = None
+    max_error: float | None = None
+
+
+class _Stopped(Exception):
+    """A backend could not run one of the models. The argument is the finding."""
+
+
+def compare_models(request: Request, settings: Settings) -> Run:
+    """Compare on the named backends; with none, on ONNX Runtime if it can, else the reference."""
+    comparison = _Comparison(request, settings.seed)
+    backends = settings.backends or ((_RUNTIME,) if comparison.is_onnx else ())
+    with Session(replace(settings, backends=backends)) as session:
+        if settings.backends or (backends and session.runners[0].info.available):
+            return session.run_in_turn(
+                lambda family: True, lambda runner: [comparison.guarded_row(session, runner)]
+            )
+    info = BackendInfo(True, "NumPy, in double precision within each op")
+    return run_of(replace(settings, shard=None), {REFERENCE: info}, [comparison.row(None)], True)
+
+
+class _Comparison:
+    def __init__(self, request: Request, seed: int) -> None:
+        self._request, self._seed = request, seed
+        self._models = first, second = read_model(request.first), read_model(request.second)
+        self._subject = f"{request.second} against {request.first}"
+        self._samples = Samples(
+            first, second, seed, request.shapes, request.inputs, request.samples
+        )
+        self._plan = self._samples.plan()
+        self._outputs = paired(first.source.outputs, second.source.outputs)
+        if not self._outputs:
+            raise UsageError(
+                f"{second.label}: none of its outputs has the name of one of {first.label}, and "
+                "they aren't as many; rename them to match"
+            )
+
+    @property
+    def is_onnx(self) -> bool:
+        return all(model.family == "onnx" for model in self._models)
+
+    def guarded_row(self, session: Session, runner: Runner) -> Result | None:
+        return guarded(session, runner, SUITE, self._subject, lambda: self.row(runner))
+
+    def row(self, runner: Runner | None) -> Result:
+        row = Result(SUITE, runner.name if runner else REFERENCE, self._subject, Status.PASS)
+        try:
+            return self._measured(row, runner)
+        except _Stopped as stopped:
+            return replace(row, status=Status.FAIL, findings=stopped.args)
+        except OpaqueFailed as error:
+            return replace(row, status=Status.INCONCLUSIVE, message=str(error))
+        except (NeedsBackend, OpaqueMissing) as error:
+            node = error.args[0] if isinstance(error, NeedsBackend) else error
+            raise UsageError(
+                f"the node {node.node!r} ({node.op}) has no reference, and {row.backend} can't run "
+                f"it; name a --backend that can, such as {_RUNTIME}"
+            ) from None
+
+    def _cases(self, runner: Runner | None) -> list[ModelCase]:
+        """Return both models on the first sample, at sizes that the first of them takes."""
+
+        def traced(case: ModelCase) -> ModelCase:
+            return on_backend(case, runner) if runner else settled(case)
+
+        (first, second), plan = self._models, self._plan
+        case = traced(ModelCase(self._request.first, first, plan.feeds(), self._seed, plan=plan))
+        _, feeds = next(self._samples.made_by(case.recipe))
+        return [case, traced(ModelCase(self._request.second, second, feeds, self._seed))]
+
+    def _measured(self, row: Result, runner: Runner | None) -> Result:
+        cases = self._cases(runner)
+        agreements = {name: Agreement() for name in self._outputs}
+        along, findings, count = drift.Drift(*self._models), dict[str, Finding](), 0
+        samples = self._samples.made_by(cases[0].recipe)
+        while batch := list(islice(samples, _AT_ONCE)):
+            for feeds in batch[: max(DEFAULT_SAMPLES - count, 0)]:
+                first, second = map(_sketched, cases, feeds)
+                if first and second:
+                    along.add(first, second)
+            answers = (
+                _answers(runner, *each)
+                for each in zip(cases, zip(*batch, strict=True), strict=True)
+            )
+            for ours, theirs in zip(*answers, strict=True):
+                for name, other in self._outputs.items():
+                    if (aligned := _aligned(theirs[other], ours[name])) is None:
+                        findings.setdefault(name, _other_shape(other, theirs[other], ours[name]))
+                    else:
+                        agreements[name].add(ours[name], aligned)
+            count += len(batch)
+        judged = {name: each for name, each in agreements.items() if each.elements}
+        points = along.points({self._outputs[name]: each.error for name, each in judged.items()})
+        enters = drift.entry(points)
+        found = (*findings.values(), *self._too_far(judged, enters))
+        details = {
+            "inputs": {name: list(x.shape) for name, x in cases[0].feeds.items()},
+            "outputs": [{"name": name, **each.figures()} for name, each in judged.items()],
+            "drift": [asdict(point) for point in points],
+            "enters": enters and enters.node,
+            "max_error": self._request.max_error,
+        }
+        status = status_of(found) if found or judged else Status.INCONCLUSIVE
+        message = joined(*self._remarks([name for name in agreements if name not in judged]))
+        return replace(
+            row, status=status, cases=count, findings=found, message=message, details=details
+        )
+
+    def _too_far(
+        self, agreements: Mapping[str, Agreement], enters: drift.Point | None
+    ) -> Iterator[Finding]:
+        limit = self._request.max_error
+        name = max(agreements, key=lambda name: agreements[name].error, default=None)
+        if name and limit is not None and (error := agreements[name].error) > limit:
+            message = f"the output {name} has the relative error {error:.2g}, past {limit:g}"
+            yield Finding("value", None, message, enters.node if enters else None)
+
+    def _remarks(self, unjudged: Sequence[str]) -> Iterator[str]:
+        shared = {*self._outputs, *self._outputs.values()}
+        outputs = [name for model in self._models for name in model.source.outputs]
+        for what, names in (
+            ("zeros went to the inputs that only one model has", self._samples.unshared),
+            ("outputs that only one model has", [name for name in outputs if name not in shared]),
+            ("outputs with no finite values to compare", unjudged),
+        ):
+            if names:
+                yield f"{what}: {first_few(names, 5)}"
+
+
+def _sketched(case: ModelCase, feeds: Tensors) -> Observed | None:
+    machine = Reference()
+    machine.buckets = drift.BUCKETS
+    return case.observed(machine, feeds)
+
+
+def _answers(runner: Runner | None, case: ModelCase, samples: Sequence[Tensors]) -> list[Tensors]:
+    """Return a model's outputs for each sample."""
+    if runner is None:
+        return [replace(case, feeds=feeds).trace.outputs for feeds in samples]
+    if not (spoken := case.for_families(runner.families)):
+        raise UsageError(f"{case.subject}: {runner.name} doesn't run models of this format")
+    runs = {f"sample {index + 1}": feeds for index, feeds in enumerate(samples)}
+    with suppress(NeedsBackend):
+        ran = exercise(runner, spoken, ModelRuns(runner, spoken).source, runs)
+        if not ran.failure:
+            return [outputs for phase in runs if (outputs := ran.outputs(phase))]
+        if ran.place.phase in runs:  # a sample that the model itself refuses is no backend's fault
+            _ = replace(case, feeds=runs[ran.place.phase]).trace
+        raise _Stopped(replace(ran.failure, message=f"{case.subject}: {ran.failure.message}"))
+    raise UsageError(f"{case.subject}: {runner.name} can't run its nodes that have no reference")
+
+
+def _aligned(tensor: Array, like: Array) -> Array | None:
+    if (tensor.dtype == object) != (like.dtype == object):
+        return None
+    if np.squeeze(tensor).shape == np.squeeze(like).shape:
+        return tensor.reshape(like.shape)
+    return in_shape(tensor, like.shape.__eq__)
+
+
+def _other_shape(name: str, have: Array, want: Array) -> Finding:
+    told = (f"{x.dtype} {list(x.shape)}" for x in (have, want))
+    return Finding("shape", None, "the output {} is {}, and the original's {}".format(name, *told))

@@ -1,0 +1,113 @@
+"""The error along a graph, and the nodes that add it."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ....core.dtypes import describe_dtype
+from ....core.tensors import Array
+from ....models.model import Model, Wire
+from ..models.observing import Observed
+from .agreement import Distance
+
+BUCKETS = 65_521  # in a sketch, which then gives an error to 0.3%
+_ROUNDING = 2.0**-20
+_FADES = 100  # an error that falls by more than this on its way to the outputs is not drift
+_JUMP = 4  # times the error that came in
+_MATTERS = 0.1  # of the largest jump
+
+
+@dataclass(frozen=True)
+class Point:
+    """A tensor of the second model that the first has too."""
+
+    node: str
+    op: str
+    tensor: str
+    error: float
+    added: float  # by its node, and by any before it whose tensors the first model lacks
+    jumps: bool  # the error that came in is small beside it
+
+
+class Drift:
+    def __init__(self, first: Model, second: Model) -> None:
+        self._wiring = second.wiring()
+        self._restored = [_restored(model.wiring()) for model in (first, second)]
+        self._errors: dict[str, Distance] = defaultdict(Distance)
+
+    def add(self, first: Observed, second: Observed) -> None:
+        ours, theirs = map(_floats, (first, second), self._restored)
+        for name in ours.keys() & theirs.keys():
+            if ours[name][0] == theirs[name][0]:
+                self._errors[name].add(ours[name][1], theirs[name][1])
+
+    def points(self, outputs: Mapping[str, float]) -> list[Point]:
+        """Return them in the order in which they run. `outputs` gives those tensors' errors."""
+        errors = {name: distance.error for name, distance in self._errors.items()} | dict(outputs)
+        lasting = _lasting(self._wiring, errors, outputs)
+        carried: dict[str, float] = {}
+        points = []
+        for wire in self._wiring:
+            sources = wire.sources if wire.carries_values else ()
+            before = max((carried.get(source, 0.0) for source in sources), default=0.0)
+            carried[wire.name] = after = lasting.get(wire.name, before)
+            if wire.name in errors:
+                # Errors of separate causes add up as squares.
+                added = math.sqrt((after - before) * (after + before)) if after > before else 0.0
+                jumps = after > _JUMP * max(before, _ROUNDING)
+                points.append(Point(wire.node, wire.op, wire.name, errors[wire.name], added, jumps))
+        return points
+
+
+def entry(points: Sequence[Point]) -> Point | None:
+    """Return where the drift enters: the first jump that matters, or else what adds most."""
+    jumps = [point for point in points if point.jumps]
+    largest = max(jumps or points, key=lambda point: point.added, default=None)
+    if not largest or not largest.added:
+        return None
+    return next((point for point in jumps if point.added >= _MATTERS * largest.added), largest)
+
+
+def _lasting(
+    wiring: Sequence[Wire], errors: Mapping[str, float], outputs: Iterable[str]
+) -> dict[str, float]:
+    """Return each error that goes on to an output, as far as the next tensors keep it.
+
+    That leaves out a mask's other constant, and the relative error of a mean near zero.
+    """
+    narrowest: dict[str, float] = defaultdict(float, dict.fromkeys(outputs, math.inf))  # way out
+    following, lasting = defaultdict(float, narrowest), {}
+    for wire in reversed(wiring):
+        least, passed_on = narrowest[wire.name], following[wire.name]
+        if (error := errors.get(wire.name)) is not None and error <= _FADES * least:
+            lasting[wire.name] = min(error, passed_on)
+            least, passed_on = min(least, error), error
+        for source in wire.sources if wire.carries_values else ():
+            narrowest[source] = max(narrowest[source], least)
+            following[source] = max(following[source], passed_on)
+    return lasting
+
+
+def _restored(wiring: Sequence[Wire]) -> dict[str, str]:
+    """Return, for a tensor that is only quantised, the one that is dequantised from that.
+
+    A quantiser folds a Relu into the range, and gives its name to the tensor from before it.
+    """
+    readers = Counter(source for wire in wiring for source in wire.sources)
+
+    def after(op: str) -> dict[str, str]:
+        return {source: wire.name for wire in wiring if wire.op == op for source in wire.sources}
+
+    levels, floats = after("onnx.QuantizeLinear"), after("onnx.DequantizeLinear")
+    return {name: floats[q] for name, q in levels.items() if readers[name] == 1 and q in floats}
+
+
+def _floats(run: Observed, restored: Mapping[str, str]) -> dict[str, tuple[object, Array]]:
+    """Return the shape and the sketch of each float tensor."""
+    return {
+        name: (own.shape, sketch.values)
+        for name, own in run.sketches.items()
+        if describe_dtype(own.dtype).is_float
+        if (sketch := run.sketches.get(restored.get(name, name), own)).shape == own.shape
+    }

@@ -1,0 +1,97 @@
+"""What `kernelproof compare` prints: the outputs' agreement, and the error along the graph."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...core.results import Result, Run, Status
+from ...core.text import named_shapes, one_line, plural
+from .terminal import table
+
+_OUTPUTS, _STRETCHES, _ADDERS = 12, 12, 5  # rows
+_BAR, _DECADES = 28, 7  # characters, for errors from 1e-7 to 1
+_FIGURES = {"error": "relative RMS", "worst": "worst sample", "cosine": "cosine"}
+_FIGURES |= {"top1": "top-1", "top5": "top-5"}
+_FORMATS = {"cosine": ".6f", "top1": ".1%", "top5": ".1%"}
+
+Point = Mapping[str, Any]
+
+
+def render_comparison(run: Run) -> str:
+    return "\n\n".join(part for row in run.results for part in _parts(run, row) if part)
+
+
+def _parts(run: Run, row: Result) -> Iterator[str]:
+    details, place = row.details, run.backends[row.backend].place
+    lines = [f"{row.subject}, on {row.backend}" + (f" ({place})" if place else "")]
+    if "inputs" in details:
+        lines.append(f"Inputs: {named_shapes(details['inputs'])}; {plural(row.cases, 'sample')}")
+    yield "\n".join(one_line(line, 1200) for line in (*lines, row.message) if line)
+    yield _outputs(details.get("outputs", []))
+    if details.get("enters") and details["drift"][1:]:
+        yield _along(details["drift"])
+        yield _adders(details["drift"])
+    yield "\n".join(one_line(line, 1200) for line in _conclusion(row))
+
+
+def _outputs(outputs: Sequence[Point]) -> str:
+    shown = sorted(outputs, key=lambda each: -float(each["error"]))[:_OUTPUTS]
+    keys = [key for key in _FIGURES if any(key in each for each in shown)]
+    rows: list[list[object]] = [
+        [each["name"], *(_figure(each, key) for key in keys)] for each in shown
+    ]
+    rest = f"\n… and {len(outputs) - len(shown)} closer ones" if outputs[_OUTPUTS:] else ""
+    return table(rows, ["output", *(_FIGURES[key] for key in keys)]) + rest if rows else ""
+
+
+def _figure(figures: Point, key: str) -> str:
+    return format(float(figures[key]), _FORMATS.get(key, ".2g")) if key in figures else ""
+
+
+def _along(points: Sequence[Point]) -> str:
+    """Return the tensor that ends each of a few equal stretches of the graph."""
+    ends = {math.ceil(len(points) * (part + 1) / _STRETCHES) - 1 for part in range(_STRETCHES)}
+    rows: list[list[object]] = [
+        [
+            end + 1,
+            _figure(points[end], "error"),
+            _bar(float(points[end]["error"])),
+            points[end]["node"],
+        ]
+        for end in sorted(ends)
+    ]
+    title = f"Error along the graph, at some of the {plural(len(points), 'tensor')} that both have:"
+    return f"{title}\n{table(rows, ['tensor', 'error', 'log scale', 'node'])}"
+
+
+def _bar(error: float) -> str:
+    decades = min(math.log10(error), 0) + _DECADES if error else 0
+    return "#" * round(_BAR * decades / _DECADES)
+
+
+def _adders(points: Sequence[Point]) -> str:
+    most = sorted(points, key=lambda point: -float(point["added"]))[:_ADDERS]
+    rows: list[list[object]] = [
+        [_figure(point, "added"), _figure(point, "error"), point["op"], point["node"]]
+        for point in most
+        if point["added"]
+    ]
+    return f"The nodes that add most:\n{table(rows, ['adds', 'error', 'op', 'node'])}"
+
+
+def _conclusion(row: Result) -> Iterator[str]:
+    if (enters := row.details.get("enters")) and not row.details["drift"][1:]:
+        yield "The models name no inner tensor alike, so the drift can't be placed."
+    elif enters:
+        yield f"The drift enters at {enters}."
+    yield from (f"Failed: {finding.message}" for finding in row.findings)
+    if row.status is Status.PASS:
+        error = max(float(each["error"]) for each in row.details["outputs"])
+        if (limit := row.details.get("max_error")) is not None:
+            yield f"Passed: the largest relative error is {error:.2g}, within {limit:g}."
+        elif error:
+            yield f"The largest relative error is {error:.2g}. --max-error sets one that fails."
+        else:
+            yield "The outputs are identical."
+    elif not row.findings:
+        yield f"No verdict: {row.status}"
