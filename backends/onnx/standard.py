@@ -82,7 +82,7 @@ def _with_output_types(model: onnx.ModelProto) -> onnx.ModelProto:
     for name, (element, rank) in stated_types(model).items():
         inferred[name] = onnx.helper.make_tensor_type_proto(element, [None] * rank)
     for output in model.graph.output:
-        output.type.MergeFrom(inferred.get(output.name, onnx.TypeProto()))
+        output.type.CopyFrom(inferred.get(output.name, output.type))
         if not output.type.tensor_type.HasField("shape"):
             raise Unsupported("ONNX's shape inference finds no rank for an output")
         for size in output.type.tensor_type.shape.dim:

@@ -92,7 +92,7 @@ _TABLE = {
         "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
         "position_ids attention_bias",
         "num_heads kv_num_heads scale:FLOAT softcap:FLOAT local_window_size do_rotary "
-        "rotary_interleaved smooth_softmax qk_output causal",
+        "rotary_interleaved",
         _WITH_CACHE,
     ),
     "MatMulNBits": Ports(

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.dtypes import dtype_of
 from ...core.tensors import Array
-from ..bounds.arithmetic import Arithmetic
+from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw
@@ -19,7 +19,7 @@ from ..registry import get_op, op
 from .common import FLOATS, NUMBERS, SIGNED, WIDE, require_like, single, without
 from .unary import one_tensor
 
-_AT_INFINITY = "a formula that gives NaN at an infinity"
+AT_INFINITY = "a formula that gives NaN at an infinity"
 
 
 @op("onnx.Relu", one_tensor("X"), SIGNED, model_sized=1)
@@ -37,7 +37,7 @@ def relu(X: Array) -> Bounded:
 )
 def leaky_relu(fp: Arithmetic, X: Array, *, alpha: float = 0.01) -> Bounded:
     result = unary.leaky_relu(fp, X, alpha=alpha)
-    return result.leave_open(_AT_INFINITY, np.isinf(X) & (alpha == 0))
+    return result.leave_open(AT_INFINITY, np.isinf(X) & (alpha == 0))
 
 
 def _prelu_calls(draw: Draw) -> Call:
@@ -119,18 +119,18 @@ def hard_sigmoid(fp: Arithmetic, X: Array, *, alpha: float = 0.2, beta: float = 
 def hard_swish(fp: Arithmetic, X: Array) -> Bounded:
     sixth = fp.div(fp.clip(fp.add(X, 3.0), 0, 6), 6.0)
     result = either(fp.mul(X, hard_sigmoid(fp, X, alpha=1 / 6)), fp.mul(X, sixth))
-    return result.leave_open(_AT_INFINITY, np.isneginf(X))
+    return result.leave_open(AT_INFINITY, np.isneginf(X))
 
 
 @op("onnx.Softsign", one_tensor("input"), FLOATS, bound="inherited from x/(1 + |x|)")
 def softsign(fp: Arithmetic, input: Array) -> Bounded:
-    return fp.div(input, fp.add(1.0, np.abs(input))).leave_open(_AT_INFINITY, np.isinf(input))
+    return fp.div(input, fp.add(1.0, np.abs(input))).leave_open(AT_INFINITY, np.isinf(input))
 
 
 @op("onnx.Mish", one_tensor("X"), FLOATS, bound="inherited from x·tanh(softplus x)")
 def mish(fp: Arithmetic, X: Array) -> Bounded:
     result = fp.mul(X, function(fp, "tanh", function(fp, "softplus", X)))
-    return result.leave_open(_AT_INFINITY, np.isneginf(X))
+    return result.leave_open(AT_INFINITY, np.isneginf(X))
 
 
 @op(
@@ -141,13 +141,18 @@ def mish(fp: Arithmetic, X: Array) -> Bounded:
     model_sized=1,
 )
 def gelu(fp: Arithmetic, X: Array, *, approximate: Literal["none", "tanh"] = "none") -> Bounded:
+    return gelu_of(fp, X, approximate)
+
+
+def gelu_of(fp: Arithmetic, operand: Operand, approximate: str) -> Bounded:
+    x = fp.of(operand)
     if approximate == "none":
-        step = function(fp, "erf", fp.div(X, math.sqrt(2)))
+        step = function(fp, "erf", fp.div(x, math.sqrt(2)))
     else:
-        cubic = fp.add(X, fp.mul(0.044715, fp.mul(fp.mul(X, X), X)))
+        cubic = fp.add(x, fp.mul(0.044715, fp.mul(fp.mul(x, x), x)))
         step = function(fp, "tanh", fp.mul(math.sqrt(2 / math.pi), cubic))
-    result = fp.mul(fp.mul(0.5, X), fp.add(1.0, step))
-    return result.leave_open(_AT_INFINITY, np.isneginf(X))
+    result = fp.mul(fp.mul(0.5, x), fp.add(1.0, step))
+    return result.leave_open(AT_INFINITY, np.isneginf(x.value))
 
 
 @op(

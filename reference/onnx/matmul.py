@@ -4,13 +4,14 @@ import math
 import re
 import string
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import dtype_of
 from ...core.tensors import Array, Shape
-from ..bounds.arithmetic import Arithmetic
+from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
 from ..op import require, require_shape
@@ -18,6 +19,8 @@ from ..ops import matmul as core
 from ..ops.normalization import either
 from ..registry import get_op, op
 from .common import FLOATS, NUMBERS, WIDE, Flag, require_broadcasts, require_like, without
+
+_ZERO_FACTOR = "a zero factor times a number that isn't finite"
 
 
 def product_shapes(draw: Draw) -> tuple[Shape, Shape]:
@@ -106,19 +109,24 @@ def gemm(
         c = np.zeros((), A.dtype) if C is None else C
         return core.contraction(fp, lambda a, b, c: a @ b + c, a, b, c, terms=len(b) + 1)
     bias = C if C is None or beta == 1 else fp.mul(beta, C)
+    skippable = beta == 0 and C is not None and ~np.isfinite(C)
+    return scaled_product(fp, a, b, alpha, bias).leave_open(_ZERO_FACTOR, skippable)
+
+
+def scaled_product(
+    fp: Arithmetic, a: Array, b: Array, alpha: float, bias: Operand | None
+) -> Bounded:
+    """Return alpha·a·b + bias. alpha may scale the product, or either factor first."""
+    product = partial(fp.sums, np.matmul, terms=a.shape[-1])
     if alpha == 1:
-        result = fp.sums(np.matmul, a, b, terms=len(b), bias=bias)
-    else:
-        # alpha may scale the product, as the specification writes it, or either factor first.
-        product = fp.sums(np.matmul, a, b, terms=len(b))
-        early = fp.sums(np.matmul, fp.mul(alpha, a), b, terms=len(b), bias=bias)
-        late = fp.mul(alpha, product)
-        result = either(early, late if bias is None else fp.add(late, bias))
-        result = either(result, fp.sums(np.matmul, a, fp.mul(alpha, b), terms=len(b), bias=bias))
-    skippable = (beta == 0 and C is not None and ~np.isfinite(C)) | (
-        (alpha == 0) & np.isnan(result.value)
+        return product(a, b, bias=bias)
+    late = fp.mul(alpha, product(a, b))
+    result = either(
+        product(fp.mul(alpha, a), b, bias=bias),
+        late if bias is None else fp.add(late, bias),
+        product(a, fp.mul(alpha, b), bias=bias),
     )
-    return result.leave_open("a zero factor times a number that isn't finite", skippable)
+    return result.leave_open(_ZERO_FACTOR, (alpha == 0) & np.isnan(result.value))
 
 
 def _einsum_calls(draw: Draw) -> Call:

@@ -31,8 +31,9 @@ from .common import (
 from .reduction import l1_norm, l2_norm, outer_axis
 from .window_calls import channels_first, channels_last
 
-_EPSILONS = (1e-5, 1e-5, 1e-12, 1e-3, 0.1)
-_STANDARDISED = "inherited from (x − mean)/√(variance + ε), the variance in two passes or in one"
+EPSILONS = (1e-5, 1e-5, 1e-12, 1e-3, 0.1)
+STANDARDISED = "inherited from (x − mean)/√(variance + ε), the variance in two passes or in one"
+BY_RMS = "inherited from x/√(mean x² + ε)"
 
 
 def _per_channel(x: Array, **vectors: Array) -> list[Array]:
@@ -53,7 +54,7 @@ def _batch_norm_calls(draw: Draw) -> Call:
     shape = _draw_image(draw, 2)
     vectors = dict.fromkeys(("scale", "B", "input_mean"), draw.tensor(shape[1:2]))
     vectors["input_var"] = draw.tensor(shape[1:2], mapped(np.abs))
-    return Call({"X": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*_EPSILONS)})
+    return Call({"X": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*EPSILONS)})
 
 
 @op(
@@ -99,19 +100,27 @@ def _stashing(fp: Arithmetic) -> Arithmetic:
     return in_dtype(fp, "float32")
 
 
+def _stashed(wide: Arithmetic, rows: Array | Bounded) -> Bounded:
+    if isinstance(rows, Bounded):
+        return replace(rows, dtype=wide.dtype)
+    return wide.of(rows.astype(np.float64))
+
+
 def _largest_to_square(fp: Arithmetic) -> float:
     return math.sqrt(fp.largest)
 
 
-def _standardised(fp: Arithmetic, rows: Array, epsilon: float) -> tuple[Bounded, Bounded, Bounded]:
+def _standardised(
+    fp: Arithmetic, rows: Array | Bounded, epsilon: float
+) -> tuple[Bounded, Bounded, Bounded]:
     """Each row less its mean and over its deviation; the mean; and the inverse deviation.
 
     The specification's text takes the variance of the differences. Its function bodies take
     E[x²] − E[x]², which cancels. That is right too, until it has lost half of the variance.
     """
-    require(rows.shape[-1], "inputs: there must be something to normalise over")
+    x = _stashed(fp, rows)
+    require(x.value.shape[-1], "inputs: there must be something to normalise over")
     require(epsilon >= 0, "attrs.epsilon: must not be negative")
-    x = fp.of(rows.astype(np.float64))
     mean = _mean(fp, x)
     centred = fp.sub(x, mean)
     variance = _mean(fp, fp.mul(centred, centred))
@@ -129,7 +138,7 @@ def _standardised(fp: Arithmetic, rows: Array, epsilon: float) -> tuple[Bounded,
         # In two passes the variance is never negative, so the result is at least a number.
         most = (np.abs(centred.value) + centred.error + folding) * 2 / math.sqrt(epsilon)
         result = replace(result, error=np.where(in_range, np.fmin(result.error, most), np.inf))
-    infinite = np.isinf(rows).any(-1, keepdims=True)
+    infinite = np.isinf(x.value).any(-1, keepdims=True)
     first, second, third = (
         part.leave_open("the statistics of an infinity", infinite)
         for part in (result, mean, inverse)
@@ -146,6 +155,24 @@ def _affine(fp: Arithmetic, normal: Bounded, scale: Array, bias: Array | None) -
     return result.widened(extra).unjudged(extreme)
 
 
+def _over_rms(wide: Arithmetic, rows: Array | Bounded, epsilon: float) -> Bounded:
+    x = _stashed(wide, rows)
+    require(x.value.shape[-1] and epsilon >= 0, "inputs: need elements, and epsilon at least 0")
+    return wide.mul(x, inverse_root(wide, wide.add(_mean(wide, wide.mul(x, x)), epsilon)))
+
+
+def layer_normalized(
+    fp: Arithmetic, x: Bounded, scale: Array, bias: Array | None, epsilon: float
+) -> Bounded:
+    """Return the layer norm of an intermediate, along its last axis."""
+    return _affine(fp, _standardised(_stashing(fp), fp.of(x), epsilon)[0], scale, bias)
+
+
+def rms_normalized(fp: Arithmetic, x: Bounded, scale: Array, epsilon: float) -> Bounded:
+    """Return the RMS norm of an intermediate, along its last axis."""
+    return _affine(fp, _over_rms(_stashing(fp), fp.of(x), epsilon), scale, None)
+
+
 def _layer_inputs(draw: Draw) -> tuple[Tensor, Tensor, dict[str, float]]:
     shape = draw.shape(1, limit=4200, empty=False)
     shape = tuple(sorted(shape)) if draw.theme is Theme.LONG else shape
@@ -153,7 +180,7 @@ def _layer_inputs(draw: Draw) -> tuple[Tensor, Tensor, dict[str, float]]:
     if draw.theme is Theme.EMPTY and axis % len(shape):
         shape = (0, *shape[1:])
     scale = draw.broadcastable(shape) if draw.one_in(6) else shape[axis:]
-    return draw.tensor(shape), draw.tensor(scale), {"axis": axis, "epsilon": draw.pick(*_EPSILONS)}
+    return draw.tensor(shape), draw.tensor(scale), {"axis": axis, "epsilon": draw.pick(*EPSILONS)}
 
 
 def _layer_calls(draw: Draw) -> Call:
@@ -171,7 +198,7 @@ def _rows(x: Array, axis: int) -> Array:
     "onnx.LayerNormalization",
     _layer_calls,
     FLOATS,
-    bound=_STANDARDISED,
+    bound=STANDARDISED,
     differs=OUTPUTS,
     traits=outer_axis,
     model_sized=12,
@@ -196,16 +223,16 @@ def layer_norm(
     return [result, *(part.moved(lambda y: y.reshape(reduced)) for part in statistics)][:outputs]
 
 
-def _rms_calls(draw: Draw) -> Call:
+def rms_calls(draw: Draw) -> Call:
     x, scale, attrs = _layer_inputs(draw)
     return Call({"X": x, "scale": scale}, attrs)
 
 
 @op(
     "onnx.RMSNormalization",
-    _rms_calls,
+    rms_calls,
     FLOATS,
-    bound="inherited from x/√(mean x² + ε)",
+    bound=BY_RMS,
     traits=outer_axis,
     model_sized=12,
 )
@@ -220,10 +247,8 @@ def rms_norm(
 ) -> Bounded:
     require_like(X, scale=scale)
     require_broadcasts("scale", scale, X.shape)
-    wide, rows = _stashing(fp), _rows(X, axis).astype(np.float64)
-    require(rows.shape[-1] and epsilon >= 0, "inputs.X: needs elements, and epsilon at least 0")
-    inverse = inverse_root(wide, wide.add(_mean(wide, wide.mul(rows, rows)), epsilon))
-    return _affine(fp, wide.mul(rows, inverse).moved(lambda y: y.reshape(X.shape)), scale, None)
+    normal = _over_rms(_stashing(fp), _rows(X, axis), epsilon)
+    return _affine(fp, normal.moved(lambda y: y.reshape(X.shape)), scale, None)
 
 
 def _by_groups(fp: Arithmetic, x: Array, groups: int, epsilon: float) -> Bounded:
@@ -234,10 +259,10 @@ def _by_groups(fp: Arithmetic, x: Array, groups: int, epsilon: float) -> Bounded
 def _instance_calls(draw: Draw) -> Call:
     shape = _draw_image(draw, 3)
     vectors = dict.fromkeys(("scale", "B"), draw.tensor(shape[1:2]))
-    return Call({"input": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*_EPSILONS)})
+    return Call({"input": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*EPSILONS)})
 
 
-@op("onnx.InstanceNormalization", _instance_calls, FLOATS, bound=_STANDARDISED, model_sized=8)
+@op("onnx.InstanceNormalization", _instance_calls, FLOATS, bound=STANDARDISED, model_sized=8)
 def instance_norm(
     fp: Arithmetic, input: Array, scale: Array, B: Array, *, epsilon: float = 1e-5
 ) -> Bounded:
@@ -254,11 +279,11 @@ def _group_calls(draw: Draw) -> Call:
         channels = -(-channels // 2)
     groups, each = draw.pick((channels, 1), (1, channels), (channels, 2), (2, channels), (3, 4))
     vectors = dict.fromkeys(("scale", "bias"), draw.tensor((groups * each,)))
-    attrs = {"num_groups": groups, "epsilon": draw.pick(*_EPSILONS)}
+    attrs = {"num_groups": groups, "epsilon": draw.pick(*EPSILONS)}
     return Call({"X": draw.tensor((batch, groups * each, *rest)), **vectors}, attrs)
 
 
-@op("onnx.GroupNormalization", _group_calls, FLOATS, bound=_STANDARDISED, model_sized=8)
+@op("onnx.GroupNormalization", _group_calls, FLOATS, bound=STANDARDISED, model_sized=8)
 def group_norm(
     fp: Arithmetic,
     X: Array,
