@@ -16,6 +16,12 @@ ONNXRUNTIME = (
     "'Cubic' mode only supports",
     "size_ % 2 == 1 was false",  # LRN takes odd sizes only
     "X_shape.NumDimensions() == 4 was false",  # and rank 4 only
+    "does not support past_key provided and present_key being null",
+    "attn_mask must be 2D or 3D or 4D tensor",
+    "Attention cannot have both past and attention_bias",
+    "head_size must be a multiple of",
+    "cos_cache dimension 1 must be <= head_size / 2 and a multiple of 8",
+    "batch_size must be 1 when sequence_length > 1 and past context is given",
 )
 
 OPENVINO = (
@@ -24,4 +30,5 @@ OPENVINO = (
     "Unsupported padding mode",
     "this type of coordinate transformation mode is not supported",
     "Batch size is zero",
+    "Cannot use both 'past' and 'extra_add' inputs",
 )

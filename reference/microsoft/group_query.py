@@ -104,7 +104,8 @@ def _extents(
     require(
         0 < lengths.min() <= lengths.max() <= total, "inputs.seqlens_k: must be below the total"
     )
-    require(starts.min() >= 0 and total <= held + new, "inputs: the lengths don't fit the past")
+    fits = starts.min() >= 0 and (total <= held or total == held + new)
+    require(fits, "inputs: the past must have room for the new tokens, or end where they start")
     return total, lengths, starts
 
 
