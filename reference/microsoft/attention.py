@@ -13,6 +13,7 @@ from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Values, below, mapped
 from ..onnx import attention_steps as steps
 from ..onnx.attention_calls import Sizes, draw_bias, draw_past, draw_scale, draw_sizes, mostly_ones
+from ..onnx.attention_shrinks import attention_shrinks
 from ..onnx.common import OUTPUTS, Flag, draw_flag, require_dtype, require_like
 from ..op import require, require_shape
 from ..registry import op
@@ -115,6 +116,7 @@ def _attention_calls(draw: Draw) -> Call:
     bound=f"{steps.BOUND}, and from the projection's sums",
     differs=f"{OUTPUTS} No rotary embedding, shared cache, or mask of rank 4 or 3·batch + 2.",
     summed=True,
+    shrinks=attention_shrinks,
     model_sized=6,
 )
 def attention(
@@ -181,6 +183,7 @@ def _multi_head_calls(draw: Draw) -> Call:
     bound=steps.BOUND,
     differs=f"{OUTPUTS} No packed inputs, shared cache, beams or `qk` output.",
     summed=True,
+    shrinks=attention_shrinks,
     model_sized=8,
 )
 def multi_head_attention(

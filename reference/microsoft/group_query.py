@@ -14,6 +14,7 @@ from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import between, mostly
 from ..onnx import attention_steps as steps
 from ..onnx.attention_calls import draw_bias, draw_past, draw_scale, draw_sizes
+from ..onnx.attention_shrinks import attention_shrinks
 from ..onnx.common import OUTPUTS, Flag, draw_flag, fixed, require_dtype, require_like, single
 from ..onnx.rotary import rotary_embedding
 from ..op import require, require_shape
@@ -130,6 +131,7 @@ def _cached(fp: Arithmetic, past: Array | None, new: Bounded, starts: Array, row
     differs=f"{OUTPUTS} No quantised or sliding cache, sinks, norms or `output_qk`.",
     summed=True,
     traits=_group_query_traits,
+    shrinks=attention_shrinks,
     model_sized=8,
 )
 def group_query_attention(

@@ -16,6 +16,7 @@ from ..op import require
 from ..registry import op
 from . import attention_steps as steps
 from .attention_calls import draw_bias, draw_past, draw_scale, draw_sizes, mostly_ones
+from .attention_shrinks import attention_shrinks
 from .common import (
     DATA_TYPES,
     FLOATS,
@@ -91,6 +92,7 @@ def _attention_traits(case: Case) -> Iterator[str]:
     differs=f"{OUTPUTS} V has the dtype of Q, and a mask has a column for each key.",
     summed=True,
     traits=_attention_traits,
+    shrinks=attention_shrinks,
     model_sized=8,
 )
 def attention(
