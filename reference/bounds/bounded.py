@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name, dtype_of
-from ...core.tensors import Array
+from ...core.tensors import Array, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,9 @@ class Bounded:
     slack: Array | None = None
     least: Array | None = None  # a size below which an element is wrong, however large `error` is
     cautions: tuple[Caution, ...] = ()
+    # For a recurrence: given all the backend's outputs, what this one must be if each step starts
+    # from the backend's own last. `error` then holds only after correctly rounded steps.
+    following: Callable[[Sequence[Array]], "Bounded"] | None = None
 
     @classmethod
     def exact(cls, value: Any) -> Self:
@@ -86,6 +89,14 @@ class Bounded:
     def accepting(self, accepts: Callable[[Sequence[Array]], Array]) -> Self:
         return replace(self, accepts=accepts)
 
+    def in_view_of(self, got: Sequence[Array]) -> "Bounded":
+        """Return the bound that a backend with these outputs is held to."""
+        if self.following is None:
+            return self
+        with np.errstate(all="ignore"):
+            followed = self.following(got)
+        return replace(followed, open=(*followed.open, *self.open))
+
     def moved(self, move: Callable[[Array], Any]) -> Self:
         """Rearrange the elements (reshape, transpose, index), each keeping its bound."""
 
@@ -119,6 +130,20 @@ def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
         np.where(condition, then.error, otherwise.error),
         tuple(replace(part, where=part.where & on) for side, on in sides for part in side.open),
     )
+
+
+def stacked(parts: Sequence[Bounded], each_shape: Shape, dtype: str) -> Bounded:
+    """`np.stack` for bounded floats, of which there may be none."""
+    shape = (len(parts), *each_shape)
+    values, errors = [part.value for part in parts], [part.errors for part in parts]
+    result = Bounded(np.reshape(values, shape), dtype, np.reshape(errors, shape))
+    opens: dict[str, Array] = {}
+    for index, part in enumerate(parts):
+        for each in part.open:
+            opens.setdefault(each.reason, np.zeros(shape, bool))[index] |= each.where
+    for reason, where in opens.items():
+        result = result.leave_open(reason, where)
+    return result
 
 
 def integer_result(formula: Callable[..., Any], *operands: Array, dtype: str = "") -> Bounded:

@@ -34,8 +34,9 @@ class Expectation:
         if misfit := self._misfit(got):
             return misfit
         verdict = Verdict()
-        for index, (want, have) in enumerate(zip(self.outputs, got, strict=True)):
-            if not (wrong := self._wrong_elements(index, got, verdict)).any():
+        for index, have in enumerate(got):
+            want = self.outputs[index].in_view_of(got)
+            if not (wrong := self._wrong_elements(want, index, got, verdict)).any():
                 continue
             symptom = symptom_of(want.rounded(), have, wrong)
             if first := verdict.mismatch:
@@ -84,13 +85,15 @@ class Expectation:
         return f" in output {index}" if len(self.outputs) > 1 else ""
 
     @np.errstate(all="ignore")
-    def _wrong_elements(self, index: int, got: Sequence[Array], verdict: Verdict) -> Array:
+    def _wrong_elements(
+        self, want: Bounded, index: int, got: Sequence[Array], verdict: Verdict
+    ) -> Array:
         """Return the wrong elements of one output. Those that are left open become notes."""
 
         def recompute(inputs: Mapping[str, Array]) -> Bounded:
-            return self.op.expect_unvetted(self.case.with_inputs(inputs), self.numerics)[index]
+            outputs = self.op.expect_unvetted(self.case.with_inputs(inputs), self.numerics)
+            return outputs[index].in_view_of(got)
 
-        want = self.outputs[index]
         wrong = np.asarray(~within_bound(want, got[index], got, verdict))
         if not wrong.any() and (found := atypical(want, got[index])):
             return found[1]
@@ -118,7 +121,8 @@ class Expectation:
         kept = np.float64 if want.dtype == "float64" else np.float32
         allowed = allowed.astype(kept)
         if got is not None:
-            gap, wrong = distance(rounded, got[index]), self._wrong_elements(index, got, Verdict())
+            gap = distance(rounded, got[index])
+            wrong = self._wrong_elements(want.in_view_of(got), index, got, Verdict())
             short_of_gap = np.minimum(allowed, np.nextafter(gap.astype(kept), kept(0)))
             allowed = np.where(wrong, short_of_gap, np.where(gap > allowed, np.inf, allowed))
         return np.asarray(values[0]) if len(values := np.unique(allowed)) == 1 else allowed
