@@ -27,7 +27,7 @@ def _limit(threshold: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class _Rules:
+class Rules:
     fp: Arithmetic
     boxes: Array
     scores: Array
@@ -35,12 +35,13 @@ class _Rules:
     iou_threshold: float
     score_threshold: float
     sigma: float = 0.0
+    blur: Array | None = None  # how far the rounding of each box's corners may move an IoU
 
 
 class _Contest:
     """The boxes still in the running: surely, truly and possibly, in three rows."""
 
-    def __init__(self, rules: _Rules) -> None:
+    def __init__(self, rules: Rules) -> None:
         self.rules, fp = rules, rules.fp
         corners = rules.boxes.astype(np.float64).reshape(-1, 2, 2)
         self._starts, self._ends = corners.min(axis=1), corners.max(axis=1)
@@ -65,7 +66,9 @@ class _Contest:
         fp, overlaps = self.rules.fp, self._overlaps(box)
         self.running[:, box] = False
         if not self.rules.sigma:
-            self.running &= overlaps * (1 - _SIDES * self._iou_error) <= self._most_overlap[::-1]
+            blur = 0.0 if self.rules.blur is None else self.rules.blur + self.rules.blur[box]
+            seen = overlaps - _SIDES * (overlaps * self._iou_error + blur)
+            self.running &= seen <= self._most_overlap[::-1]
             return
         exponent = -0.5 * overlaps**2 / self.rules.sigma
         decay = function(fp, "exp", fp.result(exponent, 3 * self._iou_error * np.abs(exponent)))
@@ -80,7 +83,7 @@ class _Contest:
         return np.asarray(self.running[2] & (self.scores[2] >= to_beat))
 
 
-def _replayed(rules: _Rules, chosen: Array) -> Array | None:
+def _replayed(rules: Rules, chosen: Array) -> Array | None:
     """The intervals of the scores of `chosen`, if a correct backend may choose them."""
     contest, scores = _Contest(rules), np.empty((3, chosen.size))
     for place, box in enumerate(chosen):
@@ -91,7 +94,7 @@ def _replayed(rules: _Rules, chosen: Array) -> Array | None:
     return scores if chosen.size == rules.most or not contest.running[0].any() else None
 
 
-def _suppressed(rules: _Rules) -> tuple[Bounded, Bounded]:
+def suppressed(rules: Rules) -> tuple[Bounded, Bounded]:
     """The chosen boxes and their scores. `any_shape` tells whether another choice is right too."""
     count = rules.scores.size
     require(rules.scores.ndim == 1, "inputs.scores: must be a vector")
@@ -124,11 +127,11 @@ def _suppressed(rules: _Rules) -> tuple[Bounded, Bounded]:
     return indices, scores
 
 
-def _is_allowed(rules: _Rules, chosen: Array) -> Array:
+def is_allowed(rules: Rules, chosen: Array) -> Array:
     return np.asarray(_replayed(rules, chosen) is not None)
 
 
-def _boxes(filler: Filler, dtype: str, shape: Shape) -> Array:
+def box_values(filler: Filler, dtype: str, shape: Shape) -> Array:
     rng, count = filler.rng, shape[0]
     if filler.palette in (Palette.INTEGERS, Palette.TIES):  # touching, flat and equal boxes
         starts, sides = rng.integers(-2, 4, (count, 2)), rng.integers(0, 5, (count, 2))
@@ -142,7 +145,7 @@ def _boxes(filler: Filler, dtype: str, shape: Shape) -> Array:
     return np.take_along_axis(boxes, orders[rng.integers(0, rng.choice([1, 4]), count)], axis=1)
 
 
-def _scores(soft: bool) -> Values:
+def score_values(soft: bool) -> Values:
     def values(filler: Filler, dtype: str, shape: Shape) -> Array:
         if filler.palette is Palette.INTEGERS:  # distinct, and some equal to a threshold
             return (filler.rng.permutation(shape[0]) - (0 if soft else 1)) / 4
@@ -164,8 +167,8 @@ def _calls(**options: tuple[Any, ...]) -> Callable[[Draw], Call]:
             "iouThreshold": draw.pick(0.5, 0.5, 0.5, 0.3, 0.3, 0.1, 0.75, 0, 1),
             "scoreThreshold": draw.pick(-np.inf, -np.inf, 0, 0.1, 0.5, -1),
         }
-        scores = draw.tensor((count,), _scores(bool(attrs.get("softNmsSigma"))))
-        return Call({"boxes": Tensor("float32", (count, 4), _boxes), "scores": scores}, attrs)
+        scores = draw.tensor((count,), score_values(bool(attrs.get("softNmsSigma"))))
+        return Call({"boxes": Tensor("float32", (count, 4), box_values), "scores": scores}, attrs)
 
     return strategy
 
@@ -194,8 +197,8 @@ def non_max_suppression(
     iouThreshold: float = 0.5,
     scoreThreshold: float = -np.inf,
 ) -> Bounded:
-    rules = _Rules(fp, boxes, scores, maxOutputSize, iouThreshold, scoreThreshold)
-    return _suppressed(rules)[0].accepting(lambda got: _is_allowed(rules, got[0]))
+    rules = Rules(fp, boxes, scores, maxOutputSize, iouThreshold, scoreThreshold)
+    return suppressed(rules)[0].accepting(lambda got: is_allowed(rules, got[0]))
 
 
 @op("NonMaxSuppressionV4", _calls(padToMaxOutputSize=(False, True)), **_DETAILS)
@@ -209,8 +212,8 @@ def non_max_suppression_padded(
     scoreThreshold: float = -np.inf,
     padToMaxOutputSize: bool = False,
 ) -> list[Bounded]:
-    rules = _Rules(fp, boxes, scores, maxOutputSize, iouThreshold, scoreThreshold)
-    indices = _suppressed(rules)[0]
+    rules = Rules(fp, boxes, scores, maxOutputSize, iouThreshold, scoreThreshold)
+    indices = suppressed(rules)[0]
     valid = Bounded(np.asarray(indices.value.size, np.int32), "int32", indices.error)
     if padToMaxOutputSize:
         padded = np.pad(indices.value, (0, maxOutputSize - indices.value.size))
@@ -219,7 +222,7 @@ def non_max_suppression_padded(
     def accepts(got: Sequence[Array]) -> Array:
         listed, count = got[0], int(got[1])
         fits = 0 <= count <= listed.size if padToMaxOutputSize else count == listed.size
-        return np.asarray(fits and not listed[count:].any() and _is_allowed(rules, listed[:count]))
+        return np.asarray(fits and not listed[count:].any() and is_allowed(rules, listed[:count]))
 
     return [indices.accepting(accepts), valid.accepting(accepts)]
 
@@ -235,8 +238,8 @@ def non_max_suppression_with_scores(
     scoreThreshold: float = -np.inf,
     softNmsSigma: float = 0,
 ) -> list[Bounded]:
-    rules = _Rules(fp, boxes, scores, maxOutputSize, iouThreshold, scoreThreshold, softNmsSigma)
-    indices, decayed = _suppressed(rules)
+    rules = Rules(fp, boxes, scores, maxOutputSize, iouThreshold, scoreThreshold, softNmsSigma)
+    indices, decayed = suppressed(rules)
 
     def accepts_scores(got: Sequence[Array]) -> Array:
         if (allowed := _replayed(rules, got[0])) is None:
@@ -244,6 +247,6 @@ def non_max_suppression_with_scores(
         return np.asarray((allowed[0] <= got[1]) & (got[1] <= allowed[2]))
 
     return [
-        indices.accepting(lambda got: _is_allowed(rules, got[0])),
+        indices.accepting(lambda got: is_allowed(rules, got[0])),
         decayed.accepting(accepts_scores),
     ]

@@ -24,8 +24,14 @@ REFUSED = (
     "test_training_dropout_default*",
     "test_training_dropout_mask",
 )
-# Its expected values are written with four digits, so only the test's own tolerance applies.
-ROUNDED = {"test_averagepool_2d_ceil_last_window_starts_on_pad"}
+# Their expected values are written with four digits, so only the test's own tolerance applies.
+ROUNDED = {
+    "test_averagepool_2d_ceil_last_window_starts_on_pad",
+    "test_roialign_aligned_false",
+    "test_roialign_aligned_true",
+}
+# Their expected values are computed in float32, and hold its noise where the answer is zero.
+NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
 # Features of later opsets.
 LATER = (
     "test_bitshift_*_int*",
@@ -73,9 +79,16 @@ def outcome(test):
         if any(fnmatchcase(test.name, glob) for glob in REFUSED):
             return "refused"
         raise
+    # An output that the node skips has no answer, so the reference's stands in.
+    answers = iter(wanted)
+    wanted = [
+        next(answers) if name else ours.rounded()
+        for name, ours in zip(call.outputs, expected, strict=True)
+    ]
     for ours, theirs in zip(expected, wanted, strict=True):
         # Their narrow results round at each step, and in float64 so do ours. The bound allows it.
-        slack = ours.errors if ours.dtype != "float32" and np.isfinite(ours.error).all() else 0
+        rounds = ours.dtype != "float32" or test.name in NOISY
+        slack = ours.errors if rounds and np.isfinite(ours.error).all() else 0
         ours = ours.rounded()
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if dtype_of(ours).is_float:

@@ -1,0 +1,205 @@
+"""One step of RNN, GRU or LSTM, with the error that the step itself may add."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ...core.tensors import Array
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded, choose
+from ..bounds.functions import function
+from ..op import require
+from ..ops.normalization import either
+
+Gate = Callable[[Bounded], Bounded]
+
+
+@dataclass(frozen=True)
+class Activation:
+    formula: Callable[..., Bounded]  # of the arithmetic, x, and alpha and beta if it has them
+    defaults: tuple[float | None, ...] = ()  # None where no ONNX op is left to give one
+
+
+def _rectified(fp: Arithmetic, x: Bounded, negative: Callable[[Bounded], Bounded]) -> Bounded:
+    """Return x above 0 and `negative` below. As a sum, its bound holds on both sides at once."""
+    return fp.add(fp.clip(x, low=0), negative(fp.clip(x, high=0)))
+
+
+def _thresholded(fp: Arithmetic, x: Bounded, alpha: float) -> Bounded:
+    # At alpha itself, the text here keeps x and the op ThresholdedRelu doesn't.
+    on_edge = np.abs(x.value - np.float32(alpha)) <= x.error + fp.u * abs(alpha)
+    return choose(x.value < alpha, fp.of(0.0), x).unjudged(on_edge | np.isnan(x.value))
+
+
+def _softsign(fp: Arithmetic, x: Bounded) -> Bounded:
+    size = choose(x.value < 0, fp.neg(x), x)
+    return fp.div(x, fp.add(1.0, size)).unjudged(np.isinf(x.value))
+
+
+ACTIVATIONS = {
+    "Sigmoid": Activation(lambda fp, x: function(fp, "sigmoid", x)),
+    "Tanh": Activation(lambda fp, x: function(fp, "tanh", x)),
+    "Relu": Activation(lambda fp, x: fp.clip(x, low=0)),
+    "Affine": Activation(lambda fp, x, a, b: fp.add(fp.mul(a, x), b), (None, None)),
+    "LeakyRelu": Activation(lambda fp, x, a: _rectified(fp, x, partial(fp.mul, a)), (0.01,)),
+    "ThresholdedRelu": Activation(_thresholded, (1.0,)),
+    "ScaledTanh": Activation(
+        lambda fp, x, a, b: fp.mul(a, function(fp, "tanh", fp.mul(b, x))), (None, None)
+    ),
+    "HardSigmoid": Activation(
+        lambda fp, x, a, b: fp.clip(fp.add(fp.mul(a, x), b), 0, 1), (0.2, 0.5)
+    ),
+    "Elu": Activation(
+        lambda fp, x, a: _rectified(fp, x, lambda x: fp.mul(a, function(fp, "expm1", x))), (1.0,)
+    ),
+    "Softsign": Activation(_softsign),
+    "Softplus": Activation(lambda fp, x: function(fp, "softplus", x)),
+}
+
+
+def gates_of(
+    fp: Arithmetic,
+    names: Sequence[str],
+    alphas: Sequence[float] | None,
+    betas: Sequence[float] | None,
+    clip: float | None,
+) -> list[Gate]:
+    """Return the named activations. Each that has an alpha or a beta takes the next of its list."""
+    require(clip is None or clip > 0, "attrs.clip: must be positive")
+
+    def apply(name: str, parameters: list[float | None], x: Bounded) -> Bounded:
+        x = x if clip is None else fp.clip(x, -clip, clip).widened(fp.of(float(clip)).error)
+        y = ACTIVATIONS[name].formula(fp, x, *parameters)
+        # A sum that may overflow may be NaN, however flat the function is out there.
+        lost = np.isinf(x.error)
+        for part in y.open:
+            lost = lost | part.where
+        return Bounded(y.value, y.dtype, y.error).unjudged(lost)
+
+    gates: list[Gate] = []
+    lists = [iter(alphas or ()), iter(betas or ())]
+    for name in names:
+        require(name in ACTIVATIONS, f"attrs.activations: must be among {', '.join(ACTIVATIONS)}")
+        parameters = list(map(next, lists, ACTIVATIONS[name].defaults))
+        require(None not in parameters, f"attrs.activation_alpha: {name} needs alpha and beta")
+        gates.append(partial(apply, name, parameters))
+    require(not [*lists[0], *lists[1]], "attrs.activation_alpha: it or beta has values left over")
+    return gates
+
+
+class Terms:
+    """Parts of a gate's sum. Each carries gamma(n) of its own size, for the n of the whole sum.
+
+    So their errors add up to the bound of Higham, section 3.1, however a backend mixes the parts.
+    `Arithmetic.sums` gives the same, but would go over all the weights again at each step.
+    """
+
+    def __init__(self, fp: Arithmetic, count: int) -> None:
+        self._fp = fp
+        # The relative error of such a sum, read off one product that is no integer.
+        self._relative = float(fp.sums(np.multiply, 0.5, 255.0, terms=count).errors) / 127.5
+        self._underflow = count * fp.accumulator.tiny
+
+    def of(self, term: Bounded) -> Bounded:
+        return self._bounded(term.value, np.abs(term.value), term.errors)
+
+    def times(self, weights: Array) -> Callable[[Bounded], Bounded]:
+        """Return the function that multiplies rows by the transpose of `weights`."""
+        wide = weights.astype(np.float64).T
+        sizes = _finite_size(wide)
+        infinite = np.isinf(wide).any(axis=0)
+
+        def product(x: Bounded) -> Bounded:
+            total = self._bounded(x.value @ wide, _finite_size(x.value) @ sizes, x.errors @ sizes)
+            # An infinite weight makes much of the sign of a factor.
+            unsigned = (x.errors > np.abs(x.value)).any(axis=-1, keepdims=True)
+            return total.unjudged(infinite & unsigned)
+
+        return product
+
+    def _bounded(self, value: Array, magnitude: Array, carried: Array) -> Bounded:
+        reach = _finite_size(magnitude) + carried
+        error = carried + self._relative * reach + self._underflow
+        # Four parts this small can't overflow in any order.
+        error = np.where(np.isfinite(value), error, 0.0)
+        return Bounded(value, self._fp.dtype, error).unjudged(~(4 * reach < self._fp.largest))
+
+
+def _finite_size(x: Array) -> Array:
+    return np.where(np.isfinite(x), np.abs(x), 0.0)
+
+
+def _split(x: Bounded, count: int) -> list[Bounded]:
+    pairs = zip(np.split(x.value, count, -1), np.split(x.errors, count, -1), strict=True)
+    return [Bounded(value, x.dtype, error) for value, error in pairs]
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """What a step needs of one direction of a layer."""
+
+    fp: Arithmetic
+    terms: Terms
+    recurrence: Array  # R
+    bias: Array  # Rb
+    gates: Sequence[Gate]
+    peepholes: Array | None
+
+    def recurrent(self, rows: slice = slice(None)) -> Callable[[Bounded], Bounded]:
+        """Return the function H·Rᵀ + Rb, for these rows of R."""
+        product = self.terms.times(self.recurrence[rows])
+        bias = self.terms.of(self.fp.of(self.bias[rows]))
+        return lambda hidden: self.fp.add(product(hidden), bias)
+
+
+# From X·Wᵀ + Wb and the states, the hidden one first, to the next states.
+Step = Callable[[Bounded, Sequence[Bounded]], list[Bounded]]
+
+
+def rnn_step(way: Direction) -> Step:
+    recurrent = way.recurrent()
+    return lambda fed, states: [way.gates[0](way.fp.add(fed, recurrent(states[0])))]
+
+
+def gru_step(way: Direction, *, linear_before_reset: bool) -> Step:
+    fp, (f, g), gated = way.fp, way.gates, 2 * way.recurrence.shape[1]
+    of_gates, of_candidate = way.recurrent(slice(gated)), way.recurrent(slice(gated, None))
+
+    def step(fed: Bounded, states: Sequence[Bounded]) -> list[Bounded]:
+        (hidden,) = states
+        update, reset = _split(f(fp.add(fed.moved(lambda x: x[:, :gated]), of_gates(hidden))), 2)
+        if linear_before_reset:
+            recalled = way.terms.of(fp.mul(reset, of_candidate(hidden)))
+        else:
+            recalled = of_candidate(fp.mul(reset, hidden))
+        candidate = g(fp.add(fed.moved(lambda x: x[:, gated:]), recalled))
+        mixed = fp.add(fp.mul(fp.sub(1.0, update), candidate), fp.mul(update, hidden))
+        # The same as h + z·(H − h), which rounds other numbers.
+        moved = fp.add(candidate, fp.mul(update, fp.sub(hidden, candidate)))
+        return [either(mixed, moved).unjudged(np.isinf(candidate.value) | np.isinf(hidden.value))]
+
+    return step
+
+
+def lstm_step(way: Direction, *, input_forget: bool, clip: float | None) -> Step:
+    fp, (f, g, h), recurrent = way.fp, way.gates, way.recurrent()
+
+    def gate(total: Bounded, which: int, cell: Bounded) -> Bounded:
+        if way.peepholes is None:  # a backend may still multiply the cell by zeros
+            return f(total).unjudged(np.isinf(cell.value))
+        return f(fp.add(total, way.terms.of(fp.mul(way.peepholes.reshape(3, -1)[which], cell))))
+
+    def step(fed: Bounded, states: Sequence[Bounded]) -> list[Bounded]:
+        hidden, cell = states
+        to_input, to_output, to_forget, to_cell = _split(fp.add(fed, recurrent(hidden)), 4)
+        admitted = gate(to_input, 0, cell)
+        kept = fp.sub(1.0, admitted) if input_forget else gate(to_forget, 2, cell)
+        cell = fp.add(fp.mul(kept, cell), fp.mul(admitted, g(to_cell)))
+        hidden = fp.mul(gate(to_output, 1, cell), h(cell))
+        # The text clips "the input of activations", which runtimes take to mean the gates'.
+        clipped = clip is not None and np.abs(cell.value) + cell.error > clip
+        return [hidden.leave_open("whether clip applies to the cell state", clipped), cell]
+
+    return step
