@@ -20,7 +20,17 @@ from ..registry import op
 from ..signature import Indices
 from .common import FLOATS, OUTPUTS, Flag, require_dtype, require_like
 from .recurrent_calls import recurrent_calls, recurrent_shrinks, recurrent_traits
-from .recurrent_steps import Direction, Gate, Step, Terms, gates_of, gru_step, lstm_step, rnn_step
+from .recurrent_steps import (
+    Direction,
+    Gate,
+    Step,
+    Terms,
+    gates_of,
+    gru_step,
+    lstm_step,
+    plus,
+    rnn_step,
+)
 
 Heading: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Numbers: TypeAlias = list[float] | None
@@ -119,7 +129,7 @@ class _Layer:
         passes = []
         for way in range(self.ways):
             fed_bias, bias = np.split(biases[way], 2)
-            fed = fp.add(terms.times(self.W[way])(fp.of(x)), terms.of(fp.of(fed_bias)))
+            fed = plus(fp, terms.times(self.W[way])(fp.of(x)), terms.of(fp.of(fed_bias)))
             own, peepholes = gates[way * each :][:each], None if self.P is None else self.P[way]
             stepper = step(Direction(fp, terms, self.R[way], bias, own, peepholes))
             backwards = bool(way) or self.direction == "reverse"

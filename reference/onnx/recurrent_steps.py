@@ -1,19 +1,47 @@
 """One step of RNN, GRU or LSTM, with the error that the step itself may add."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ...core.tensors import Array
-from ..bounds.arithmetic import Arithmetic
+from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function
 from ..op import require
 from ..ops.normalization import either
 
 Gate = Callable[[Bounded], Bounded]
+
+
+def _surely_nan(x: Bounded) -> Array:
+    return np.asarray(np.isnan(x.value) & np.isfinite(x.error))
+
+
+def _settled(x: Bounded, where: Array) -> Bounded:
+    """Return it as exact there.
+
+    `Arithmetic` gives up on a NaN or an infinity that meets a number of doubtful sign, such as a
+    state of zero. A backend that drops NaN would then always pass.
+    """
+    return replace(x, error=np.where(where, 0.0, x.error)) if where.any() else x
+
+
+def plus(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
+    a, b = fp.of(a), fp.of(b)
+    special = ~(np.isfinite(a.value) & np.isfinite(b.value)) & np.isfinite(a.error + b.error)
+    return _settled(fp.add(a, b), special | _surely_nan(a) | _surely_nan(b))
+
+
+def _minus(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
+    return plus(fp, a, fp.neg(b))
+
+
+def _times(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
+    a, b = fp.of(a), fp.of(b)
+    return _settled(fp.mul(a, b), _surely_nan(a) | _surely_nan(b))
 
 
 @dataclass(frozen=True)
@@ -76,7 +104,8 @@ def gates_of(
         lost = np.isinf(x.error)
         for part in y.open:
             lost = lost | part.where
-        return Bounded(y.value, y.dtype, y.error).unjudged(lost)
+        y = Bounded(y.value, y.dtype, y.error).unjudged(lost)
+        return _settled(y, _surely_nan(x) & np.isnan(y.value))
 
     gates: list[Gate] = []
     lists = [iter(alphas or ()), iter(betas or ())]
@@ -151,7 +180,7 @@ class Direction:
         """Return the function H·Rᵀ + Rb, for these rows of R."""
         product = self.terms.times(self.recurrence[rows])
         bias = self.terms.of(self.fp.of(self.bias[rows]))
-        return lambda hidden: self.fp.add(product(hidden), bias)
+        return lambda hidden: plus(self.fp, product(hidden), bias)
 
 
 # From X·Wᵀ + Wb and the states, the hidden one first, to the next states.
@@ -160,7 +189,7 @@ Step = Callable[[Bounded, Sequence[Bounded]], list[Bounded]]
 
 def rnn_step(way: Direction) -> Step:
     recurrent = way.recurrent()
-    return lambda fed, states: [way.gates[0](way.fp.add(fed, recurrent(states[0])))]
+    return lambda fed, states: [way.gates[0](plus(way.fp, fed, recurrent(states[0])))]
 
 
 def gru_step(way: Direction, *, linear_before_reset: bool) -> Step:
@@ -169,15 +198,15 @@ def gru_step(way: Direction, *, linear_before_reset: bool) -> Step:
 
     def step(fed: Bounded, states: Sequence[Bounded]) -> list[Bounded]:
         (hidden,) = states
-        update, reset = _split(f(fp.add(fed.moved(lambda x: x[:, :gated]), of_gates(hidden))), 2)
+        update, reset = _split(f(plus(fp, fed.moved(lambda x: x[:, :gated]), of_gates(hidden))), 2)
         if linear_before_reset:
-            recalled = way.terms.of(fp.mul(reset, of_candidate(hidden)))
+            recalled = way.terms.of(_times(fp, reset, of_candidate(hidden)))
         else:
-            recalled = of_candidate(fp.mul(reset, hidden))
-        candidate = g(fp.add(fed.moved(lambda x: x[:, gated:]), recalled))
-        mixed = fp.add(fp.mul(fp.sub(1.0, update), candidate), fp.mul(update, hidden))
+            recalled = of_candidate(_times(fp, reset, hidden))
+        candidate = g(plus(fp, fed.moved(lambda x: x[:, gated:]), recalled))
+        mixed = plus(fp, _times(fp, _minus(fp, 1.0, update), candidate), _times(fp, update, hidden))
         # The same as h + z·(H − h), which rounds other numbers.
-        moved = fp.add(candidate, fp.mul(update, fp.sub(hidden, candidate)))
+        moved = plus(fp, candidate, _times(fp, update, _minus(fp, hidden, candidate)))
         return [either(mixed, moved).unjudged(np.isinf(candidate.value) | np.isinf(hidden.value))]
 
     return step
@@ -189,15 +218,17 @@ def lstm_step(way: Direction, *, input_forget: bool, clip: float | None) -> Step
     def gate(total: Bounded, which: int, cell: Bounded) -> Bounded:
         if way.peepholes is None:  # a backend may still multiply the cell by zeros
             return f(total).unjudged(np.isinf(cell.value))
-        return f(fp.add(total, way.terms.of(fp.mul(way.peepholes.reshape(3, -1)[which], cell))))
+        return f(
+            plus(fp, total, way.terms.of(_times(fp, way.peepholes.reshape(3, -1)[which], cell)))
+        )
 
     def step(fed: Bounded, states: Sequence[Bounded]) -> list[Bounded]:
         hidden, cell = states
-        to_input, to_output, to_forget, to_cell = _split(fp.add(fed, recurrent(hidden)), 4)
+        to_input, to_output, to_forget, to_cell = _split(plus(fp, fed, recurrent(hidden)), 4)
         admitted = gate(to_input, 0, cell)
-        kept = fp.sub(1.0, admitted) if input_forget else gate(to_forget, 2, cell)
-        cell = fp.add(fp.mul(kept, cell), fp.mul(admitted, g(to_cell)))
-        hidden = fp.mul(gate(to_output, 1, cell), h(cell))
+        kept = _minus(fp, 1.0, admitted) if input_forget else gate(to_forget, 2, cell)
+        cell = plus(fp, _times(fp, kept, cell), _times(fp, admitted, g(to_cell)))
+        hidden = _times(fp, gate(to_output, 1, cell), h(cell))
         # The text clips "the input of activations", which runtimes take to mean the gates'.
         clipped = clip is not None and np.abs(cell.value) + cell.error > clip
         return [hidden.leave_open("whether clip applies to the cell state", clipped), cell]

@@ -87,6 +87,17 @@ def test_two_swapped_gates_fail(name):
     assert expectation(name, inputs).judge(computed(name, inputs | swapped)).mismatch
 
 
+@every_op
+def test_nan_must_reach_every_later_step(name):
+    inputs = layer(name, steps=3, hidden=4)
+    clean = computed(name, inputs)
+    inputs["X"][0, 0, 0] = np.nan
+    expected = expectation(name, inputs)
+    verdict = expected.judge(computed(name, inputs))
+    assert not (verdict.mismatch or verdict.unjudged)
+    assert expected.judge(clean).mismatch
+
+
 def test_a_chaotic_run_may_leave_the_reference_but_not_its_own_path():
     inputs = layer("RNN", steps=200, gain=4)
     expected, right = expectation("RNN", inputs), computed("RNN", inputs)
