@@ -26,6 +26,7 @@ _KEPT_SESSIONS = 16
 _PARAMETERS = frozenset(
     {"axes", "axis", "shape", "starts", "ends", "steps", "pads", "repeats", "split", "K", "k"}
     | {"roi", "scales", "sizes", "depth", "ratio", "training_mode"}
+    | {"dft_length", "frame_step", "frame_length"}
 )
 
 # A runtime with no float16 arithmetic converts to float32, which is exact, and rounds the result

@@ -66,6 +66,12 @@ def at_opset(
     if not _keeps_its_meaning(usual.name, opset, tensors, given):
         return None
     declared = schema.attributes
+    if usual.name == "DFT" and opset < 20:
+        given["axis"] = int(tensors.pop("axis", np.array(-2)).item()) % tensors["input"].ndim
+    elif usual.name == "GridSample" and opset < 20 and given["mode"] != "nearest":
+        given["mode"] = f"bi{given['mode']}"
+    elif usual.name == "RoiAlign" and opset < 16:
+        del given["coordinate_transformation_mode"]
     for name in [formal.name for formal in usual.inputs[len(schema.inputs) :]]:
         if (tensor := tensors.pop(name, None)) is not None:
             if name not in _ONCE_ATTRIBUTES or name not in declared or not tensor.size:
@@ -96,6 +102,10 @@ def _keeps_its_meaning(name: str, opset: int, inputs: Inputs, attrs: Attrs) -> b
         return not first.shape[attrs["axis"]] % attrs["num_outputs"]
     if name in ("QuantizeLinear", "DequantizeLinear") and opset < 13:
         return all(not x.ndim for x in list(inputs.values())[1:])
+    if name == "GridSample" and opset < 20:
+        return first.ndim == 4
+    if name == "RoiAlign" and opset < 16:
+        return bool(attrs["coordinate_transformation_mode"] == "output_half_pixel")
     if name == "Dropout" and opset < 12:
         return bool(attrs["outputs"] == 1)  # the mask of a call that drops nothing was unstated
     if name.startswith("Reduce") and opset < 18:

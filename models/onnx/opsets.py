@@ -18,7 +18,7 @@ from ...reference.registry import all_ops
 OLDEST, REGISTERED = 11, 23
 
 # Attributes that a later opset made inputs, with the dtype of each.
-_NOW_INPUTS = {"axes": "int64", "split": "int64", "ratio": "float32"}
+_NOW_INPUTS = {"axes": "int64", "split": "int64", "ratio": "float32", "axis": "int64"}
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")  # before opset 13
 # (x + 0.5)/scale is half_pixel's coordinate plus a half, which another rounding takes up.
 _HALF_PIXEL_FOR_NN = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
@@ -93,6 +93,8 @@ def _value(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [text.decode(errors="replace") for text in value]
     if not isinstance(value, onnx.TensorProto):
         return value
     if value.data_location == onnx.TensorProto.EXTERNAL:
@@ -151,8 +153,31 @@ def _batch_norm(call: NodeCall, version: int) -> NodeCall:
     return call
 
 
+def _dft(call: NodeCall, version: int) -> NodeCall:
+    """Before opset 20 the axis defaulted to 1."""
+    if version >= 20:
+        return call
+    return replace(call, constants={"axis": np.array(1, np.int64), **call.constants})
+
+
+def _grid_sample(call: NodeCall, version: int) -> NodeCall:
+    """Before opset 20 the modes were named for two dimensions."""
+    if version >= 20 or "mode" not in call.attrs:
+        return call
+    return replace(call, attrs={**call.attrs, "mode": str(call.attrs["mode"]).removeprefix("bi")})
+
+
+def _roi_align(call: NodeCall, version: int) -> NodeCall:
+    """Before opset 16 no region was shifted by half a pixel."""
+    unshifted = {"coordinate_transformation_mode": "output_half_pixel"}
+    return call if version >= 16 else replace(call, attrs={**call.attrs, **unshifted})
+
+
 _UPGRADES: dict[str, Callable[[NodeCall, int], NodeCall]] = {
     "Split": _split,
     "Resize": _resize,
     "BatchNormalization": _batch_norm,
+    "DFT": _dft,
+    "GridSample": _grid_sample,
+    "RoiAlign": _roi_align,
 }

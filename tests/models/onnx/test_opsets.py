@@ -40,6 +40,7 @@ def on_the_references(node, opset, tensors):
 
 
 NEAREST = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "mode": "nearest"}
+RELU = {"hidden_size": 2, "activations": ["Relu"]}
 OLD_NODES = [
     *((op, 11, [X], 1, {}) for op in ("Softmax", "LogSoftmax", "Hardmax")),
     *(("Softmax", opset, [X], 1, {"axis": axis}) for opset in (12, 13) for axis in (0, 2, -2, -1)),
@@ -67,6 +68,11 @@ OLD_NODES = [
     ("Resize", 11, [X, NOTHING, floats([1, 1, 4, 0.5])], 1, NEAREST | {"nearest_mode": "floor"}),
     ("ConstantOfShape", 11, [np.array([2])], 1, {"value": numpy_helper.from_array(np.array([7]))}),
     ("Relu", 9, [X], 1, {}),
+    ("DFT", 17, [X.reshape(2, 3, 4, 2)], 1, {"inverse": 1}),
+    ("DFT", 17, [X.reshape(2, 3, 4, 2)], 1, {"axis": 2, "inverse": 1}),
+    ("GridSample", 16, [X, floats([[[[0.25, -0.5]]]] * 2)], 1, {"mode": "bicubic"}),
+    ("RoiAlign", 11, [X, floats([[1, 0, 4, 3]]), np.array([1])], 1, {}),
+    ("RNN", 11, [X[:, 0], X[:1, 0, :2], X[:1, 0, :2, :2]], 2, RELU),
 ]
 
 
