@@ -58,7 +58,7 @@ def _rectified(fp: Arithmetic, x: Bounded, negative: Callable[[Bounded], Bounded
 def _thresholded(fp: Arithmetic, x: Bounded, alpha: float) -> Bounded:
     # At alpha itself, the text here keeps x and the op ThresholdedRelu doesn't.
     on_edge = np.abs(x.value - np.float32(alpha)) <= x.error + fp.u * abs(alpha)
-    return choose(x.value < alpha, fp.of(0.0), x).unjudged(on_edge | np.isnan(x.value))
+    return choose(x.value >= alpha, x, fp.of(0.0)).unjudged(on_edge | np.isnan(x.value))
 
 
 def _softsign(fp: Arithmetic, x: Bounded) -> Bounded:

@@ -98,6 +98,15 @@ def test_nan_must_reach_every_later_step(name):
     assert expected.judge(clean).mismatch
 
 
+@pytest.mark.parametrize(("activation", "must_keep"), [("Relu", True), ("ThresholdedRelu", False)])
+def test_only_a_threshold_may_turn_nan_into_zero(activation, must_keep):
+    inputs = layer("RNN", steps=1, hidden=2)
+    inputs["X"][:] = np.nan
+    zeros = [np.zeros_like(y) for y in computed("RNN", inputs)]
+    verdict = expectation("RNN", inputs, activations=[activation]).judge(zeros)
+    assert bool(verdict.mismatch) == must_keep
+
+
 def test_a_chaotic_run_may_leave_the_reference_but_not_its_own_path():
     inputs = layer("RNN", steps=200, gain=4)
     expected, right = expectation("RNN", inputs), computed("RNN", inputs)
