@@ -22,6 +22,11 @@ ONNXRUNTIME = (
     "head_size must be a multiple of",
     "cos_cache dimension 1 must be <= head_size / 2 and a multiple of 8",
     "batch_size must be 1 when sequence_length > 1 and past context is given",
+    "does not support 8-bit weights with floating-point zero points",
+    "Batchwise recurrent operations (layout == 1) are not supported",
+    "operator does not support double yet",
+    "Only 4-D or 5-D tensor is supported",
+    "Only support GridSample Cubic mode in 4-D cases",
 )
 
 OPENVINO = (
@@ -31,4 +36,7 @@ OPENVINO = (
     "this type of coordinate transformation mode is not supported",
     "Batch size is zero",
     "Cannot use both 'past' and 'extra_add' inputs",
+    "accepting only a constant as a B input",
+    "Unknown activation function",
+    "GridSample is only supported for 4D input tensors",
 )

@@ -10,6 +10,7 @@ import numpy as np
 from ...core.errors import InvalidCall, UsageError
 from ...core.tensors import Array
 from ..model import MAX_STEPS, Machine, OpaqueCall
+from .microsoft import PORTS
 from .opsets import NodeCall
 from .program import Program, Step
 
@@ -76,7 +77,7 @@ class Execution:
             try:
                 return self.apply(step.call, inputs)
             except InvalidCall as error:
-                if not step.alone or not _UNCOVERED.match(str(error)):
+                if not step.alone or not _may_be_valid(step.call.op, error):
                     raise
                 reason, refusal = f"no reference takes this call ({error})", error
         assert step.alone
@@ -133,6 +134,11 @@ class Execution:
                 self.value(np.moveaxis(rows, 0, setting("scan_output_axes", index)).copy())
             )
         return state
+
+
+def _may_be_valid(op: str, refusal: InvalidCall) -> bool:
+    """The fused ops have more forms than their references take, and only a runtime knows all."""
+    return op in (*PORTS, "onnx.Attention") or bool(_UNCOVERED.match(str(refusal)))
 
 
 def _stacked(rounds: Sequence[Sequence[Array]], body: Program, first: int) -> list[Array]:

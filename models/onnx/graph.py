@@ -13,6 +13,7 @@ from ...core.errors import UsageError
 from ...core.tensors import Array, as_tensor
 from .alone import Alone, header_of
 from .functions import every_graph, every_node
+from .microsoft import PORTS, op_name
 from .opsets import NodeCall, UnknownNode, calls_of
 from .program import Program, Step
 from .weights import dense, is_foreign, values_of
@@ -115,7 +116,7 @@ class _Reader:
                 raise UnknownNode(_FOREIGN)
             calls = calls_of(node, self._opset)
         except UnknownNode as reason:
-            op = f"{'onnx' if node.domain in _STANDARD else node.domain}.{node.op_type}"
+            op = op_name(node.domain, node.op_type)
             self._require_known(node, op)
             call = NodeCall(op, {source: source for source in reads}, tuple(node.output))
             return [Step(name, call, alone=alone, opaque=str(reason))]
@@ -124,12 +125,7 @@ class _Reader:
     def _require_known(self, node: onnx.NodeProto, op: str) -> None:
         if node.domain not in (*_STANDARD, *self._domains):
             raise UsageError(f"{op} is of a domain that the model doesn't import; export it again")
-        # ONNX Runtime's tools write these into the standard domain.
-        unofficial = node.op_type in (
-            "SimplifiedLayerNormalization",
-            "MemcpyFromHost",
-            "MemcpyToHost",
-        )
+        unofficial = op in PORTS or node.op_type.startswith("Memcpy")  # from ONNX Runtime's tools
         is_newer = self._opset > defs.onnx_opset_version()
         if node.domain in _STANDARD and not (defs.has(node.op_type) or unofficial or is_newer):
             raise UsageError(f"ONNX has no op {op}; export it again")

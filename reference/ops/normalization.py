@@ -230,7 +230,9 @@ def local_response_gradient(
     scaling = inverse_power(fp, norm, beta)
     response = fp.mul(x, scaling)  # a backend may use y, or work it out again
     stray = np.abs(y - response.value) > response.error + fp.tiny
-    require(not (stray & np.isfinite(y)).any(), "inputs.y: must be the LRN of x")
+    require(
+        not (fp.tracks_error and (stray & np.isfinite(y)).any()), "inputs.y: must be the LRN of x"
+    )
     require(
         (np.isfinite(y) | ~(np.abs(response.value) < fp.largest)).all(), "inputs.y: isn't finite"
     )

@@ -1,4 +1,4 @@
-"""The quantised ops of com.microsoft: answers worked out by hand, and wrong ones that must fail."""
+"""The quantised ops of com.microsoft: known answers, and wrong ones that must fail."""
 
 import numpy as np
 import pytest

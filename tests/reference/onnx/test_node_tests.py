@@ -34,6 +34,9 @@ ROUNDED = {
 NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
 # Features of later opsets.
 LATER = (
+    "test_attention_*nonpad*",
+    "test_attention_*padded_kv*",
+    "test_attention_*window*",
     "test_bitshift_*_int*",
     "test_celu_*float16",
     "test_compress_bfloat16",

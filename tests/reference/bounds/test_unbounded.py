@@ -1,0 +1,16 @@
+"""A reference gives the same values whether or not it tracks its error."""
+
+import numpy as np
+import pytest
+
+from kernelproof.reference.cases.generation import generate
+from kernelproof.reference.registry import select_ops
+
+
+@pytest.mark.parametrize("op", select_ops(["*"]), ids=lambda op: op.name)
+def test_values_do_not_depend_on_the_bounds(op):
+    cases = [case for case in generate(op, 12, seed=0) if case.size < 3000][::4]
+    assert cases
+    for case in cases:
+        for quick, full in zip(op.values_of(case), op.expect(case), strict=True):
+            np.testing.assert_array_equal(quick.rounded(), full.rounded(), str(case), strict=True)
