@@ -158,6 +158,7 @@ class OneNodeBackend(Backend):
 
     refusals: ClassVar[Sequence[str]] = ()  # parts of the messages with which it declines a call
     has_threads: ClassVar[bool] = False  # `prepare` heeds `threads`
+    needs_weights: ClassVar[Sequence[str]] = ()  # ops that it takes only with constant weights
 
     def __init__(self, weights: str = "both") -> None:
         self.weights = choice("weights", weights, "both", "fed", "constant")
@@ -211,6 +212,7 @@ class OneNodeBackend(Backend):
     ) -> Sequence[Array]:
         later = list(inputs)[1:]
         weighted = self.weights == "constant" or CONSTANT_WEIGHTS in self._setup
+        weighted |= op in self.needs_weights
         constant = later if weighted else [n for n in later if n in _PARAMETERS]
         tensors = ((n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items())
         key = (op, repr(attrs), self._setup, tuple(tensors))

@@ -23,6 +23,7 @@ class OpenVino(OneNodeBackend):
     default_examples = 60
     refusals = OPENVINO
     has_threads = True
+    needs_weights = ("com.microsoft.MatMulNBits",)
     model_formats = frozenset({"onnx"})
 
     def __init__(self, device: str = "CPU", precision: str = "f32", weights: str = "both") -> None:
@@ -36,10 +37,14 @@ class OpenVino(OneNodeBackend):
                 "or install that device's driver"
             )
         self.target = device
+        self._config = {"INFERENCE_PRECISION_HINT": self.precision}
+        if precision == "f32" and device == "CPU":
+            # Left alone, it rounds to 8 bits whatever it multiplies by quantised weights.
+            self._config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
         self.numeric_model = {"f32": WIDENING, "bf16": BFLOAT16}.get(precision, LIBRARY)
 
     def prepare(self, model: onnx.ModelProto) -> Session:
-        config = {"INFERENCE_PRECISION_HINT": self.precision}
+        config = dict(self._config)
         if self.target == "CPU":
             config |= {"INFERENCE_NUM_THREADS": str(self.threads), "ENABLE_CPU_PINNING": "NO"}
         graph = self.core.read_model(model.SerializeToString())
@@ -55,8 +60,8 @@ class OpenVino(OneNodeBackend):
     def load_model(self, source: ModelSource) -> LoadedModel:
         def load() -> Session:
             graph = self.core.read_model(file_or_bytes(source))
-            config = {"INFERENCE_PRECISION_HINT": self.precision}
-            request = self.core.compile_model(graph, self.target, config).create_infer_request()
+            compiled = self.core.compile_model(graph, self.target, self._config)
+            request = compiled.create_infer_request()
             return lambda inputs: list(request.infer(list(inputs.values())).to_tuple())
 
         return LoadedOnnx(load, self.refusal)

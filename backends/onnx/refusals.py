@@ -36,7 +36,6 @@ OPENVINO = (
     "this type of coordinate transformation mode is not supported",
     "Batch size is zero",
     "Cannot use both 'past' and 'extra_add' inputs",
-    "accepting only a constant as a B input",
     "Unknown activation function",
     "GridSample is only supported for 4D input tensors",
 )

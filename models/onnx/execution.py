@@ -16,7 +16,9 @@ from .program import Program, Step
 
 _Running: TypeAlias = Generator[str, None, list[Any]]
 # A refusal starts with its field. These may be the reference's own limits, not the model's fault.
-_UNCOVERED = re.compile(r"(inputs\.\w+\.dtype|attrs\.\w+):")
+_UNCOVERED = re.compile(
+    r"(inputs\.\w+\.dtype|attrs\.\w+):|inputs\.\w+: must (have rank|not be empty)"
+)
 
 
 class Execution:

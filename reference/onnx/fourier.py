@@ -203,6 +203,8 @@ def stft(
     *,
     onesided: Flag = 1,
 ) -> Bounded:
+    if signal.ndim == 2:  # as PyTorch exports a real signal, and runtimes take it
+        signal = signal[..., None]
     parts = (1,) if onesided else (1, 2)
     fits = signal.ndim == 3 and signal.shape[2] in parts
     require(fits, "inputs.signal: must be [batch, samples, 1], or end in 2 if it is two-sided")

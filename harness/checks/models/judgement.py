@@ -22,12 +22,14 @@ from .nodes import NodeJudge
 from .observing import Observed
 from .phases import Exercise
 from .probing import Prober
+from .reference_run import ModelCase
 from .runs import ModelRuns
 from .warmup import COLD
-from .yardstick import Floors, Yardstick, floors_of
+from .yardstick import Floors, Yardstick
 
 _OPTIMIZED = "only under graph optimisation"
 _TIGHT = 1e-4  # a relative tolerance that no flipped level has widened
+_TELLING = 0.05
 
 
 @dataclass
@@ -60,13 +62,16 @@ class Judgement:
     @cached_property
     def nodes(self) -> NodeJudge:
         """The walk node by node, which follows a cold run."""
+        return self._walk(self._case)
+
+    def _walk(self, case: ModelCase) -> NodeJudge:
         support, cold = self._runs.support, self._runs.cold
         natively = support.native and cold.outputs(COLD) is not None
         judge = NodeJudge(
             self._runner, self._entry_for, support.outside_kernels, ran_natively=natively
         )
         if support.node_by_node:
-            judge.walk(self._case)
+            judge.walk(case)
         return judge
 
     @cached_property
@@ -79,16 +84,20 @@ class Judgement:
         case, numerics = self._case, self._runner.numerics
         if numerics.storage or numerics.precision:  # its roundings aren't those of the dtypes
             return case.envelope(numerics).tolerances
-        pairs = [(up.outputs, down.outputs) for up, down in case.jittered]
-        return floors_of(case.trace.outputs, pairs)
+        return case.floors()
 
     def compare(self, got: Tensors) -> Comparison:
-        """Hold outputs to the yardstick; a quantised model's more tightly, if that is loose."""
+        """Hold outputs to the yardstick; if that is loose, more tightly by looking inside."""
         comparison = self.tolerance.compare(got)
-        if self._prober and not comparison.mismatch and _is_loose(comparison):
-            sharper = self._prober.on_its_own_levels(got)
-            if sharper and not sharper.mismatch and sharper.judged >= comparison.judged:
-                return sharper
+        if not self._prober or comparison.mismatch or not _is_loose(comparison):
+            return comparison
+        sharper = self._prober.on_its_own_levels(got)
+        if sharper and not sharper.mismatch and sharper.judged >= comparison.judged:
+            comparison = sharper
+        if _is_loose(comparison, _TELLING):
+            sharper = self._prober.past_fragile_nodes(got, lambda case: self._walk(case).stepwise)
+            if sharper and (sharper.mismatch or sharper.judged >= comparison.judged):
+                comparison = sharper
         return comparison
 
     @cached_property
@@ -105,7 +114,7 @@ class Judgement:
         notes = [note for (_, reason), note in nodes.notes.items() if reason not in explained]
         agrees = bool(comparison and comparison.judged and not comparison.mismatch)
         seen = Evidence(cold, comparison, nodes.findings_if(outputs_agree=agrees), notes)
-        by_node = [f for f in seen.findings if f.kind != "leak" and f.node not in nodes.ties]
+        by_node = [f for f in seen.findings if f.kind != "leak" and f.node not in nodes.near_misses]
         if cold.declined and nodes.declined and not self._runs.may_decline(cold):
             seen.findings += nodes.refusals()
         elif cold.failure and not _follows_from(cold.failure, seen.findings):
@@ -141,6 +150,9 @@ class Judgement:
             wire, mismatch = hidden
             is_right = partial(prober.is_right, wire)
         else:
+            return
+        if not wire:
+            yield end_to_end(mismatch)
             return
         node = prober.start_of(wire) if prober else None
         yield self._with_passes(replace(end_to_end(mismatch), node=node), is_right)
@@ -181,9 +193,9 @@ def end_to_end(mismatch: Mismatch) -> Finding:
     return Finding(mismatch.kind, None, f"end to end: {mismatch.message}", symptom=mismatch.symptom)
 
 
-def _is_loose(comparison: Comparison) -> bool:
+def _is_loose(comparison: Comparison, most: float = _TIGHT) -> bool:
     allowed = (figures.allowed for figures in comparison.measured.values())
-    return bool(comparison.inconclusive) or max(allowed, default=0) > _TIGHT
+    return bool(comparison.inconclusive) or max(allowed, default=0) > most
 
 
 def _follows_from(failure: Finding, by_node: list[Finding]) -> bool:

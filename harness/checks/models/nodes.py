@@ -19,17 +19,16 @@ from ...search.investigate import Diagnosis, explain_note, investigate
 from ...search.shrink import Budget, Shrinker, cut_down
 from ...search.subject import OpSubject
 from ...workers.runner import Runner
+from .near_misses import AT_A_TIE, near_miss
 from .observing import Observed, Observer
 from .opaque import OpaqueFailed
 from .reference_run import NONSENSE, ModelCase
-from .ties import is_tie
 
 _TOO_LARGE_TO_SHRINK = 2**18
 _SHRINKS_PER_OP = 3
 _MAX_NOTES = 6
 _HISTORY_ELEMENTS = 2**22
 _MAX_TIMEOUTS = 2
-_AT_A_TIE = "one level off at a tie, and the outputs agree: "
 
 
 class NodeJudge(Observer):
@@ -49,7 +48,7 @@ class NodeJudge(Observer):
         super().__init__()
         self.stepwise: Observed | None = None  # once `walk` has reached the end
         self.findings: dict[str, Finding] = {}  # by node
-        self.ties: set[str] = set()  # the nodes whose only fault is a level at a tie
+        self.near_misses: dict[str, str] = {}  # by node: how it misses, if that is all
         self.judged: set[str] = set()
         self._passed_over: dict[str, tuple[str, str]] = {}  # by node: its op, and why
         self.declined: dict[str, Finding] = {}
@@ -75,6 +74,7 @@ class NodeJudge(Observer):
     def walk(self, case: ModelCase) -> None:
         """Judge every node."""
         self._pinned = case.model.pinned
+        self.go_on_from(case.taken, case.model)
         try:
             self.stepwise = self.follow(case.model, case.feeds, case.oracle)
         except (OpaqueFailed, NeedsBackend):
@@ -84,12 +84,11 @@ class NodeJudge(Observer):
                 raise
 
     def findings_if(self, *, outputs_agree: bool) -> list[Finding]:
-        return [
-            replace(f, message=_AT_A_TIE + f.message, severity="low", harmless=True)
-            if outputs_agree and node in self.ties
-            else f
-            for node, f in self.findings.items()
-        ]
+        found = dict(self.findings)
+        for node, how in self.near_misses.items() if outputs_agree else ():
+            message = f"{how}, and the outputs agree: {found[node].message}"
+            found[node] = replace(found[node], message=message, severity="low", harmless=True)
+        return list(found.values())
 
     def added_to(self, row: Result, case: ModelCase, **details: Any) -> Result:
         """Return the model's row with what was counted node by node."""
@@ -159,14 +158,15 @@ class NodeJudge(Observer):
             return None
         self._record(outcome)
         if mismatch:
-            at_a_tie = is_tie(outcome)
-            if self.node not in self.findings or (self.node in self.ties and not at_a_tie):
+            how = near_miss(outcome)
+            if self.node not in self.findings or (self.node in self.near_misses and not how):
                 self.findings[self.node] = self._finding(outcome, mismatch, earlier)
-                (self.ties.add if at_a_tie else self.ties.discard)(self.node)
+                self.near_misses.pop(self.node, None)
+                self.near_misses |= {self.node: how} if how else {}
             if mismatch.kind == "timeout":  # each further node would take as long
                 self._hanging.add(op)
                 self._timeouts += 1
-            return answer.outputs if at_a_tie else None
+            return answer.outputs if how == AT_A_TIE else None
         for reason in sorted(verdict.notes):
             self._note(outcome, reason)
         return answer.outputs

@@ -30,7 +30,7 @@ class Observer(Machine):
     def __init__(self) -> None:
         self.reached: set[str] = set()
         self.opaque: dict[str, tuple[str, str]] = {}  # by node: its op, and why it has no reference
-        self._levels: dict[str, list[tuple[int, str, Array]]] = {}  # by node: place, wire, values
+        self._taken: dict[str, list[tuple[int, str, Array]]] = {}  # by node: place, wire, values
         self._sketches: dict[str, Sketch] = {}
         self._oracle: Oracle | None = None
 
@@ -50,24 +50,24 @@ class Observer(Machine):
         self.reached.discard("")
         return None if outputs is None else Observed(outputs, self._sketches)
 
-    def go_on_from(self, levels: Tensors, model: Model) -> None:
+    def go_on_from(self, taken: Tensors, model: Model) -> None:
         """Put these values in place of what it computes for their wires."""
-        for node, wires in groupby(model.wiring() if levels else (), lambda wire: wire.node):
+        for node, wires in groupby(model.wiring() if taken else (), lambda wire: wire.node):
             named = enumerate(wire.name for wire in wires)
-            self._levels[node] = [(at, name, levels[name]) for at, name in named if name in levels]
+            self._taken[node] = [(at, name, taken[name]) for at, name in named if name in taken]
 
     def run(self, case: Case) -> Sequence[Tensor]:
         outputs = list(self.compute(case))
-        for index, wire, given in self._levels.get(self.node, ()):
-            self.note_levels(wire, case, index, given, self.read(outputs[index]))
+        for index, wire, given in self._taken.get(self.node, ()):
+            self.note_taken(wire, case, index, given, self.read(outputs[index]))
             outputs[index] = given
         return outputs
 
     @abstractmethod
     def compute(self, case: Case) -> Sequence[Tensor]: ...
 
-    def note_levels(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
-        """Hear that a backend's levels take the place of its own."""
+    def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
+        """Hear that a backend's values take the place of its own."""
 
     def run_opaque(self, call: OpaqueCall) -> Sequence[Any]:
         self.opaque[call.node] = call.op, call.reason

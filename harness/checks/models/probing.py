@@ -1,8 +1,9 @@
 """Looking inside a whole run, by making some of its tensors outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from ....core.dtypes import describe_dtype
 from ....core.errors import UsageError
@@ -10,6 +11,7 @@ from ....core.mismatch import Mismatch
 from ....core.tensors import all_identical
 from ....models.model import NeedsBackend, Tensors
 from .envelope import Comparison, Envelope
+from .fragile import before_fragile_nodes
 from .locating import first_wrong
 from .observing import Observed
 from .opaque import OpaqueFailed
@@ -49,7 +51,7 @@ class Prober:
     def __init__(self, runs: ModelRuns, stepwise: Observed) -> None:
         self._runs, self._case = runs, runs.case
         self._wires = {wire.name: wire for wire in self._case.model.wiring()}
-        self._stepwise = stepwise.wires
+        self._walked, self._stepwise = stepwise, stepwise.wires
         traced = self._case.trace.sketches
         self._sketches = {name: traced[name] for name in traced if name in self._stepwise}
         self._levels = [
@@ -69,10 +71,32 @@ class Prober:
         look = self._first_look
         if not self._levels or not look or not all_identical(got, look.got):
             return None
-        want = look.case.trace.outputs
-        pairs = [(up.outputs, down.outputs) for up, down in look.case.jittered]
         basis = "an empirical tolerance, on its own quantisation levels"
-        return Envelope(want, floors_of(want, pairs, _UNMEASURED), basis).compare(got)
+        return Envelope(look.case.trace.outputs, look.case.floors(_UNMEASURED), basis).compare(got)
+
+    def past_fragile_nodes(
+        self, got: Tensors, walk: Callable[[ModelCase], Observed | None]
+    ) -> Comparison | None:
+        """Compare in two parts: up to the nodes that blow up rounding, and on from what they read.
+
+        `walk` runs a case node by node.
+        """
+        cuts = self._cuts([self._walked]) or self._cuts(chain(*self._case.jittered))
+        look = self._look(cuts) if cuts else None
+        if not look or not all_identical(got, look.got):
+            return None
+        for wire in cuts:
+            if found := self._mismatch(wire, look):
+                return Comparison(found, judged=1)
+        case = replace(look.case, taken={**look.case.taken, **{w: look.got[w] for w in cuts}})
+        if not _is_traced(case) or not (stepwise := walk(case)):
+            return None
+        comparison = Yardstick(case.trace.outputs, stepwise.outputs, case.floors).compare(got)
+        return replace(comparison, wrong="")  # no wire after the cuts can be asked about
+
+    def _cuts(self, runs: Iterable[Observed]) -> list[str]:
+        wiring = [wire for wire in self._wires.values() if wire.name not in self._levels]
+        return before_fragile_nodes(wiring, self._sketches, [run.sketches for run in runs])
 
     def hidden_fault(self, *, by_levels: bool) -> tuple[str, Mismatch] | None:
         """Return a wrong wire that the outputs don't show, and how it is wrong.
@@ -150,11 +174,8 @@ class Prober:
         got = self._runs.once(self._case.model.exposing(likes), **changes).outputs(COLD)
         if not got or not self._levels:
             return _Look(got, self._case) if got else None
-        case = replace(self._case, levels={name: got[name] for name in self._levels})
-        try:
-            return _Look(got, case) if case.trace else None
-        except (UsageError, OpaqueFailed, NeedsBackend):  # they aren't even of the right shape
-            return _Look(got, self._case)
+        case = replace(self._case, taken={name: got[name] for name in self._levels})
+        return _Look(got, case if _is_traced(case) else self._case)
 
     def _mismatch(self, wire: str, look: _Look) -> Mismatch | None:
         want, have = look.case.trace.sketches[wire], Sketch.of(look.got[wire])
@@ -163,12 +184,12 @@ class Prober:
         if have.shape != want.shape and self._stepwise[wire].shape == want.values.shape:
             shapes = f"{list(have.shape)}, expected {list(want.shape)}"
             return Mismatch("shape", f"the tensor {wire} has the shape {shapes}")
-        if wire in look.case.levels:
+        if wire in look.case.taken:
             share = look.case.trace.stray_levels.get(wire, 0)
             message = f"{share:.1%} of the tensor {wire} is on wrong levels, away from any tie"
             return Mismatch("value", message) if share > _STRAY_LEVELS else None
         wanted = {wire: want.values}
-        stepwise = wanted if look.case.levels else self._stepwise
+        stepwise = wanted if look.case.taken else self._stepwise
         found = Yardstick(wanted, stepwise, lambda: self._floors).compare({wire: have.values})
         if not found.mismatch:
             return None
@@ -181,7 +202,14 @@ class Prober:
     def _floors(self) -> Floors:
         case = self._first_look.case if self._first_look else self._case
         pairs = [(up.wires, down.wires) for up, down in case.jittered]
-        return floors_of(case.trace.wires, pairs, _UNMEASURED if case.levels else 1)
+        return floors_of(case.trace.wires, pairs, _UNMEASURED if case.taken else 1)
+
+
+def _is_traced(case: ModelCase) -> bool:
+    try:
+        return bool(case.trace)
+    except (UsageError, OpaqueFailed, NeedsBackend):  # what it takes isn't even of the right shape
+        return False
 
 
 def _op_type(op: str) -> str:

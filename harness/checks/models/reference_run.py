@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ....core.case import Case
+from ....core.dtypes import dtype_of
 from ....core.errors import UsageError
 from ....core.numerics import NumericModel
 from ....core.tensors import Array
@@ -20,10 +21,11 @@ from ....reference.op import require
 from ....reference.registry import get_op
 from .envelope import Envelope
 from .half import StoredAsHalf
+from .near_misses import away_from_ties
 from .observing import Observed, Observer, Oracle
 from .opaque import OpaqueFailed
 from .perturbing import BOUND_GAIN, Jittered, Perturbed
-from .ties import away_from_ties
+from .yardstick import Floors, floors_of
 
 # What a graph that makes no sense raises, in a lowering or in the reference.
 NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -43,7 +45,7 @@ class Trace(Observed):
     nodes_by_op: dict[str, list[str]]  # on any branch
     reached: AbstractSet[str]
     opaque: dict[str, tuple[str, str]]  # by node: its op, and why it has no reference
-    stray_levels: dict[str, float]  # by wire: the share of `ModelCase.levels` that no tie excuses
+    stray_levels: dict[str, float]  # by wire: the share of a backend's levels that no tie excuses
     calls: int
     peak_bytes: int  # of the weights and the tensors that are live together
     largest_bytes: int
@@ -75,8 +77,10 @@ class Reference(Observer):
         self.calls += 1
         return [self.hold(output.rounded()) for output in outputs]
 
-    def note_levels(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
-        require(given.shape == own.shape, "its levels have another shape")
+    def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
+        require(given.shape == own.shape, "the backend's tensor has another shape")
+        if not dtype_of(own).is_integer:
+            return
         # A dynamic zero point that flips at a tie takes every level with it.
         shift = (
             np.median(given.astype(int) - own)
@@ -104,7 +108,7 @@ class ModelCase:
     plan: InputPlan | None = None  # makes other inputs; `feeds` came from it, by `recipe`
     recipe: Recipe = field(default_factory=Recipe)
     oracle: Oracle | None = None  # it then holds for that backend alone
-    levels: Tensors = field(default_factory=dict)  # a backend's, from which the reference goes on
+    taken: Tensors = field(default_factory=dict)  # a backend's wires, from which a run goes on
 
     def __post_init__(self) -> None:
         self._envelopes: dict[NumericModel, Envelope] = {}
@@ -174,6 +178,11 @@ class ModelCase:
         )
         return [(up, down) for up, down in pairs if up and down]
 
+    def floors(self, factor: float = 1) -> Floors:
+        """Return the least tolerance of each output."""
+        pairs = [(up.outputs, down.outputs) for up, down in self.jittered]
+        return floors_of(self.trace.outputs, pairs, factor)
+
     def _noise(self, run: int) -> np.random.Generator:
         return np.random.default_rng([abs(self.seed), run])
 
@@ -184,5 +193,5 @@ class ModelCase:
             return None
 
     def _follow(self, machine: Observer, feeds: Tensors) -> Observed | None:
-        machine.go_on_from(self.levels, self.model)
+        machine.go_on_from(self.taken, self.model)
         return machine.follow(self.model, feeds, self.oracle)

@@ -1,4 +1,4 @@
-"""Telling a level that went the other way at a tie from one that is plainly wrong."""
+"""Telling a node that narrowly misses its bound from one that is plainly wrong."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,23 +15,32 @@ from ...search.attempt import Outcome
 
 # Of a quotient of 255 this is a sixteenth of a level, and it is what a factor in 12 bits loses.
 _NEAR = 2.0**-12
+_FEW_BOUNDS = 4
+
+AT_A_TIE = "one level off at a tie"
+JUST_PAST = "just past its bound"
 
 
-def is_tie(outcome: Outcome) -> bool:
-    """Say whether each wrong element is an integer, one off, where a nudge gives that value."""
+def near_miss(outcome: Outcome) -> str | None:
+    """Return how it misses, if each wrong element is at a tie or within a few of its bounds."""
     got = outcome.answer.outputs
     if not got or not outcome.mismatch or outcome.mismatch.kind != "value":
-        return False
+        return None
     witness = outcome.subject.expectation.witness(got)
     outputs = zip(witness.expected or (), witness.allowed_errors(), got, strict=True)
-    faults = 0
+    found = None
     for index, (want, allowed, have) in enumerate(outputs):
-        if (wrong := (gaps := distance(want, have)) > allowed).any():
-            is_near = dtype_of(want).is_integer and gaps[wrong].max() == 1
-            if not is_near or away_from_ties(outcome.case, index, have, wrong).any():
-                return False
-            faults += 1
-    return bool(faults)
+        if not (wrong := (gaps := distance(want, have)) > allowed).any():
+            continue
+        if dtype_of(want).is_float and not (gaps > _FEW_BOUNDS * allowed).any():
+            found = found or JUST_PAST
+        elif dtype_of(want).is_integer and gaps[wrong].max() == 1:
+            if away_from_ties(outcome.case, index, have, wrong).any():
+                return None
+            found = AT_A_TIE
+        else:
+            return None
+    return found
 
 
 def away_from_ties(case: Case, index: int, have: Array, wrong: Array) -> Array:
