@@ -139,6 +139,11 @@ class Result:
         """The cases that the backend itself declined, by its reason."""
         return {why: count for why, count in self.declined.items() if why not in self.unclaimed}
 
+    @property
+    def faults(self) -> tuple[Finding, ...]:
+        """The findings that count against it."""
+        return tuple(finding for finding in self.findings if not finding.harmless)
+
     def charged_with(self, findings: Iterable[Finding]) -> Self:
         """Return it with findings that its own check didn't make."""
         every, bare = (*self.findings, *findings), self.bare_status or self.status

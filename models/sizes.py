@@ -76,7 +76,7 @@ def axes_of(spec: InputSpec) -> list[Axis]:
 def shapes_for(model: Model, stated: Mapping[str, Shape], recipe: Recipe) -> dict[str, Shape]:
     """Return the shape of each input. Axes with the name of a stated one take its size."""
     sizes = _stated_sizes(model, stated)
-    by_meaning = {
+    by_meaning: dict[Axis, int] = {
         axis: size
         for spec in reversed(model.inputs)
         for axis, size in zip(axes_of(spec), stated.get(spec.name, ()), strict=False)

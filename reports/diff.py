@@ -99,7 +99,7 @@ def _unexcused(gate: Gate, row: Result) -> Iterator[tuple[Finding, str]]:
             f"{plural(count, 'case')} {earlier}" for earlier, count in counts.items() if earlier
         )
         yield finding, ", ".join(said)
-    for finding in row.findings:
+    for finding in row.faults:
         # One with no case of the row comes from a witness or from shrinking, not from the run.
         by_case = any(_explains(row, finding, failure) for _, failure in cases)
         if finding.count and not by_case and not (ruling := gate.rule_on(row, finding)).known:
@@ -128,7 +128,7 @@ def _changes_without_record(
     key: tuple[str, str, str], old: Result, new: Result
 ) -> Iterator[Change]:
     """Yield what only the totals tell, for results from the device page or the first release."""
-    if old.status is Status.PASS and new.status is not Status.PASS and not new.findings:
+    if old.status is Status.PASS and new.status is not Status.PASS and not new.faults:
         yield Change(Sort.FAILING, *key, new.message or new.status)
     if old.record and new.record:
         return

@@ -30,8 +30,7 @@ def status_counts(run: Run) -> dict[tuple[str, str], Counter[Status]]:
 
 def findings_of(run: Run, *, known: bool) -> Iterator[tuple[Result, Finding]]:
     for result in sorted(run.results, key=lambda result: result.backend):
-        failures = (finding for finding in result.findings if not finding.harmless)
-        yield from ((result, finding) for finding in failures if finding.known == known)
+        yield from ((result, finding) for finding in result.faults if finding.known == known)
 
 
 def qualifiers(result: Result) -> list[str]:

@@ -76,7 +76,7 @@ class Baseline:
         """Say in one line why the row was held to less than an exact record, if it was."""
         if not self.path or not (row.findings or (row.record and row.status != Status.MISSING)):
             return ""
-        new = {key_of(row, finding) for finding in row.findings if not finding.known}
+        new = {key_of(row, finding) for finding in row.faults if not finding.known}
         for entry in self.known:
             elsewhere = not entry.holds_on(software=place.software)
             if entry.backend == place.backend and entry.op in new and elsewhere:

@@ -34,7 +34,7 @@ class Revision:
         # The ops suite's findings first: they are shrunk, so they cover those of other suites.
         rows = sorted(run.results, key=lambda row: row.suite != "ops")
         ran = [row for row in rows if row.status is not Status.BLOCKED]
-        self._found = [(row, finding) for row in ran for finding in row.findings]
+        self._found = [(row, finding) for row in ran for finding in row.faults]
         places = {name: Place.of(name, info) for name, info in run.backends.items()}
         gates = {name: old.gate(place) for name, place in places.items()}
         for form in old.known:

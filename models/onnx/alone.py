@@ -24,7 +24,7 @@ class Alone:
 
     def model(self, values: Mapping[str, Any]) -> onnx.ModelProto:
         """Return it for these values of its inputs. Its outputs have no declared type."""
-        model = onnx.ModelProto.FromString(self.header)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(self.header)
         model.ir_version = max(model.ir_version, _FIRST_WITH_PLAIN_WEIGHTS)
         graph = model.graph
         graph.name = "node"

@@ -1,12 +1,13 @@
 """Replacing random ops with nodes that read fixed numbers, so that two runs can be compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ...core.tensors import Array
 from .functions import every_graph
 
 _TABLE = 16_381  # numbers for each node; a prime, so that no two rows of a tensor are alike
@@ -42,18 +43,19 @@ class _Pinner:
         if node.op_type == "Bernoulli":
             drawn = self._add("Less", self._table(rng.random, floats), floats)
         elif node.op_type == "Multinomial":  # the largest logit, once Gumbel's noise is added
-            rows = self._add("Reshape", floats, np.int64([0, 1, -1]))
-            logits = self._add("Tile", rows, np.int64([1, attrs.get("sample_size", 1), 1]))
+            rows = self._add("Reshape", floats, _sizes([0, 1, -1]))
+            logits = self._add("Tile", rows, _sizes([1, attrs.get("sample_size", 1), 1]))
             noisy = self._add("Add", logits, self._table(rng.gumbel, logits))
             drawn = self._add("ArgMax", noisy, axis=2, keepdims=0)
             dtype = dtype or onnx.TensorProto.INT32
         else:
-            floats = floats or self._add("ConstantOfShape", np.int64(attrs["shape"]))
+            floats = floats or self._add("ConstantOfShape", _sizes(attrs["shape"]))
             if "Normal" in node.op_type:
-                draw, limits = rng.normal, (attrs.get("mean", 0), attrs.get("scale", 1))
+                centre, scale = attrs.get("mean", 0), attrs.get("scale", 1)
+                drawn = self._table(lambda size: rng.normal(centre, scale, size), floats)
             else:
-                draw, limits = rng.uniform, (attrs.get("low", 0), attrs.get("high", 1))
-            drawn = self._table(lambda size: draw(*limits, size), floats)
+                low, high = attrs.get("low", 0), attrs.get("high", 1)
+                drawn = self._table(lambda size: rng.uniform(low, high, size), floats)
         if like and not dtype and opset >= _CAST_LIKE:
             self._add("CastLike", drawn, like)
         else:
@@ -77,3 +79,7 @@ class _Pinner:
         name = f"{self._output}/pinned/{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, sources, [name], name, **attrs))
         return name
+
+
+def _sizes(values: Sequence[int]) -> Array:
+    return np.array(values, np.int64)

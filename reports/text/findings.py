@@ -72,5 +72,5 @@ def _printable(text: str) -> str:
 
 
 def describe_result(result: Result) -> str:
-    new = [describe_finding(result, finding) for finding in result.findings if not finding.known]
+    new = [describe_finding(result, finding) for finding in result.faults if not finding.known]
     return "\n".join(new) or one_line(f"{result.backend}: {result.status}: {result.message}", 2000)

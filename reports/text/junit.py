@@ -50,7 +50,7 @@ def _add_notice(root: Element, name: str, tag: str, message: str) -> None:
 
 def _add_outcome(case: Element, run: Run, result: Result, out: Path) -> None:
     if result.status is Status.FAIL:
-        new = [finding for finding in result.findings if not finding.known]
+        new = [finding for finding in result.faults if not finding.known]
         kind, message = (new[0].kind, new[0].message) if new else ("fail", result.message)
         failure = SubElement(case, "failure", type=one_line(kind), message=one_line(message))
         failure.text = "\n".join(

@@ -110,9 +110,7 @@ def _legend(run: Run) -> Iterator[str]:
 
 def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
     undecided = next((result for result in results if result.status is not Status.PASS), None)
-    if findings := [
-        finding for result in results for finding in result.findings if not finding.harmless
-    ]:
+    if findings := [finding for result in results for finding in result.faults]:
         causes = first_few(list(dict.fromkeys(map(_cause, findings))), _CAUSES, "; ")
         known = " (known)" if all(finding.known for finding in findings) else ""
         return f"Avoid: {name} on {info.place}: {causes}{known}"

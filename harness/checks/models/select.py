@@ -32,7 +32,7 @@ def objection(session: Session, runner: Runner, case: ModelCase) -> str | None:
 
 def _objections(rows: Sequence[Result]) -> str | None:
     """Describe the first findings, less leaks: with one the model still loads and answers."""
-    found = [finding for row in rows for finding in row.findings if finding.kind != "leak"]
+    found = [finding for row in rows for finding in row.faults if finding.kind != "leak"]
     return "; ".join(map(_describe, found[:3])) or None
 
 

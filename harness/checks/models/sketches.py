@@ -48,4 +48,4 @@ def _folded(array: Array, buckets: int) -> Array:
 
 @cache
 def _signs(count: int) -> Array:
-    return np.random.default_rng(count).choice(np.int8([-1, 1]), count)
+    return np.random.default_rng(count).choice(np.array([-1, 1], np.int8), count)
