@@ -124,9 +124,14 @@ class Wire:
     sources: tuple[str, ...]  # the tensors that the node reads
 
     @property
+    def op_type(self) -> str:
+        """Its op without the family's prefix."""
+        return self.op.rpartition(".")[2]
+
+    @property
     def carries_values(self) -> bool:
         """Whether it depends on more than the shapes of its sources."""
-        return self.op.rpartition(".")[2] not in ("Shape", "Size")
+        return self.op_type not in ("Shape", "Size")
 
 
 Tensors: TypeAlias = Mapping[str, Array]
@@ -137,6 +142,7 @@ class Model(ABC):
     """It is pickled for the worker of a backend that has no loader of its own."""
 
     family = "core"  # of the ops that it calls
+    usual_runtime: str | None = None  # the backend on which to compare two, if it is installed
     label: str  # the file, for messages
     source: ModelSource
     inputs: Sequence[InputSpec]

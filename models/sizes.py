@@ -8,7 +8,7 @@ from ..core.tensors import Shape
 from .model import Axis, InputSpec, Model
 
 # Sizes that models insist on without saying so: of pictures, of audio frames, and of one step.
-_OTHER_SIZES = (512, 224, 256, 64, 32, 576, 1024, 384, 640, 1, 16_000)
+_OTHER_SIZES = (512, 224, 256, 64, 32, 576, 1024, 384, 640, 1, 3000, 16_000)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from .program import Program
 
 class OnnxModel(Model):
     family = "onnx"
+    usual_runtime = "onnxruntime"
 
     def __init__(
         self, label: str, source: ModelSource, inputs: Sequence[InputSpec], program: Program

@@ -30,7 +30,6 @@ from .samples import DEFAULT_SAMPLES, Samples, in_shape, paired
 
 SUITE = "compare"
 REFERENCE = "reference"  # in place of a backend's name
-_RUNTIME = "onnxruntime"
 _AT_ONCE = 16  # samples for one load of a model
 
 
@@ -49,9 +48,9 @@ class _Stopped(Exception):
 
 
 def compare_models(request: Request, settings: Settings) -> Run:
-    """Compare on the named backends; with none, on ONNX Runtime if it can, else the reference."""
+    """Compare on the named backends; with none, on the models' usual runtime, or the reference."""
     comparison = _Comparison(request, settings.seed)
-    backends = settings.backends or ((_RUNTIME,) if comparison.is_onnx else ())
+    backends = settings.backends or comparison.usual_runtime
     with Session(replace(settings, backends=backends)) as session:
         if settings.backends or (backends and session.runners[0].info.available):
             return session.run_in_turn(
@@ -78,8 +77,9 @@ class _Comparison:
             )
 
     @property
-    def is_onnx(self) -> bool:
-        return all(model.family == "onnx" for model in self._models)
+    def usual_runtime(self) -> tuple[str, ...]:
+        first, second = (model.usual_runtime for model in self._models)
+        return (first,) if first and first == second else ()
 
     def guarded_row(self, session: Session, runner: Runner) -> Result | None:
         return guarded(session, runner, SUITE, self._subject, lambda: self.row(runner))
@@ -96,7 +96,7 @@ class _Comparison:
             node = error.args[0] if isinstance(error, NeedsBackend) else error
             raise UsageError(
                 f"the node {node.node!r} ({node.op}) has no reference, and {row.backend} can't run "
-                f"it; name a --backend that can, such as {_RUNTIME}"
+                "it; name a --backend that can"
             ) from None
 
     def _cases(self, runner: Runner | None) -> list[ModelCase]:

@@ -97,9 +97,11 @@ def _restored(wiring: Sequence[Wire]) -> dict[str, str]:
     readers = Counter(source for wire in wiring for source in wire.sources)
 
     def after(op: str) -> dict[str, str]:
-        return {source: wire.name for wire in wiring if wire.op == op for source in wire.sources}
+        return {
+            source: wire.name for wire in wiring if wire.op_type == op for source in wire.sources
+        }
 
-    levels, floats = after("onnx.QuantizeLinear"), after("onnx.DequantizeLinear")
+    levels, floats = after("QuantizeLinear"), after("DequantizeLinear")
     return {name: floats[q] for name, q in levels.items() if readers[name] == 1 and q in floats}
 
 

@@ -7,12 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ....core.baseline.entries import Known
 from ....core.case import Case, CaseFile
 from ....core.mismatch import Mismatch
 from ....core.record import Failure
 from ....core.results import Finding, Result
+from ....core.tensors import Array
 from ....models.model import NeedsBackend, Tensor
+from ....reference.bounds.bounded import Bounded
+from ....reference.bounds.storage import OVERFLOW_REASONS
 from ....reference.registry import get_op
 from ...search.attempt import Attempt, Outcome, attempt
 from ...search.investigate import Diagnosis, explain_note, investigate
@@ -169,7 +174,9 @@ class NodeJudge(Observer):
             return answer.outputs if how == AT_A_TIE else None
         for reason in sorted(verdict.notes):
             self._note(outcome, reason)
-        return answer.outputs
+        if answer.outputs is None or not verdict.notes.isdisjoint(OVERFLOW_REASONS):
+            return None
+        return list(map(_verified, subject.expectation.outputs, answer.outputs))
 
     def refusals(self) -> list[Finding]:
         """Return the declined nodes, each with a shrunk case."""
@@ -225,6 +232,13 @@ class NodeJudge(Observer):
             if small.case.size <= _TOO_LARGE_TO_SHRINK:
                 note = explain_note(self._attempt, small, reason, 1)
             self.notes[key] = replace(note, node=self.node)
+
+
+def _verified(want: Bounded, have: Array) -> Array:
+    """Put the reference's values where no bound held it, or any error there would be tolerated."""
+    if want.accepts or have.shape != want.value.shape or np.isfinite(want.error).all():
+        return have
+    return np.where(np.isfinite(want.errors), have, want.rounded())
 
 
 def _shrunk_refusal(attempt: Attempt, start: Outcome) -> CaseFile:

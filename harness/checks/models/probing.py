@@ -57,7 +57,7 @@ class Prober:
         self._levels = [
             name
             for name, wire in self._wires.items()
-            if _op_type(wire.op).startswith(_QUANTISING) and name in self._carrying
+            if wire.op_type.startswith(_QUANTISING) and name in self._carrying
             if name in self._sketches and not self._is_float(name)
         ]
         self._hidden = {w: name for name in self._case.trace.outputs for w in self._behind(name)}
@@ -150,7 +150,7 @@ class Prober:
         return None
 
     def _behind(self, name: str, *, hidden: bool = False) -> Iterator[str]:
-        op = _op_type(wire.op) if (wire := self._wires.get(name)) else ""
+        op = wire.op_type if (wire := self._wires.get(name)) else ""
         if wire and (op in _HIDING or (op in _PASSING and not hidden)):
             for source in filter(self._is_float, wire.sources) if op in _HIDING else wire.sources:
                 yield from self._behind(source, hidden=op in _HIDING)
@@ -210,7 +210,3 @@ def _is_traced(case: ModelCase) -> bool:
         return bool(case.trace)
     except (UsageError, OpaqueFailed, NeedsBackend):  # what it takes isn't even of the right shape
         return False
-
-
-def _op_type(op: str) -> str:
-    return op.rpartition(".")[2]

@@ -30,7 +30,7 @@ def lowered(case, known=()):
     inputs = {name: narrowed(x, known=name in known) for name, x in case.inputs.items()}
     with np.errstate(all="ignore"):
         outputs = execution.apply(NodeCall(case.op, {}, (), case.attrs), inputs)
-    return list(map(execution.widened, outputs)), machine.ops
+    return list(map(execution.array, outputs)), machine.ops
 
 
 def mismatches(name, examples=60):

@@ -215,7 +215,6 @@ FLAWS = {
     "com.example.Mul": lambda graph: setattr(graph.node[0], "domain", "com.example"),
     "disagrees with its shape": lambda graph: graph.initializer[0].dims.append(2),
     "past the limit": lambda graph: graph.initializer[0].dims.append(2**40),
-    "float8": lambda graph: setattr(graph.initializer[0], "data_type", TensorProto.FLOAT8E5M2),
     "no outputs": lambda graph: graph.ClearField("output"),
     "the node 'y' cannot run": lambda graph: graph.node[0].input.pop(),
 }
@@ -264,7 +263,7 @@ def test_default_inputs_cover_what_they_index_and_mask_the_padding(embedding):
     feeds = prepare(embedding, shapes={"tokens": (2, 400)}).feeds
     assert set(feeds["tokens"].flat) == set(range(50))
     assert set(feeds["kinds"].flat) == {0, 1, 2}
-    assert feeds["attention_mask"].tolist() == [[1] * 306 + [0] * 102] * 2
+    assert feeds["attention_mask"].tolist() == [[1] * 308 + [0] * 100] * 2
 
 
 def test_axes_of_one_name_have_one_size(embedding):

@@ -119,7 +119,7 @@ def test_a_fault_is_the_optimisers_only_if_it_goes_with_that_off(vision, tmp_pat
     row = judged(prepare(vision), backend(tmp_path, WRONG_OPTIMISER.format(formats=formats)))
     (finding,) = row.findings
     assert finding.message.startswith("only under graph optimisation") == (formats == ["onnx"])
-    assert (finding.kind, finding.node) == ("value", None)
+    assert (finding.kind, finding.node) == ("value", "Clip6")
     assert all(node["ok"] for node in row.details["nodes"])
 
 
