@@ -11,7 +11,7 @@ _AXES = (
     (Axis.TOTAL, r"total|past.*\+|\+.*past"),
     (Axis.LENGTH, r"encoder"),
     (Axis.PAST, r"past|cache"),
-    (Axis.BATCH, r"batch|^(n|b|bs)$"),
+    (Axis.BATCH, r"batch|^bs$"),
     (Axis.SAMPLES, r"samples"),
     (Axis.SIDE, r"height|width|^[hw]$"),
     (Axis.LENGTH, r"seq|len|time|frames|tokens"),

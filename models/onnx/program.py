@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from ...core.tensors import Array
@@ -52,11 +53,15 @@ class Program:
                 yield from branch.nested()
 
     def wiring(self) -> list[Wire]:
-        return [
-            Wire(name, step.node, step.call.op, tuple(sorted(step.reads)))
-            for step in self.steps
-            for name in filter(None, step.call.outputs)
-        ]
+        """Return the tensors that the file has, and none that lies between one node's steps."""
+        wires = []
+        for node, group in groupby(self.steps, lambda step: step.node):
+            *inner, last = steps = list(group)
+            made = (step.call.outputs for step in inner)
+            sources = tuple(sorted(set().union(*(step.reads for step in steps)).difference(*made)))
+            op = steps[-2].call.op if inner else last.call.op  # the last only reshapes or casts
+            wires += [Wire(name, node, op, sources) for name in filter(None, last.call.outputs)]
+        return wires
 
     def giving(self, outputs: Sequence[str]) -> "Program":
         """Return it with these outputs, and without what none of them depends on."""

@@ -59,8 +59,10 @@ class Observer(Machine):
     def run(self, case: Case) -> Sequence[Tensor]:
         outputs = list(self.compute(case))
         for index, wire, given in self._taken.get(self.node, ()):
-            self.note_taken(wire, case, index, given, self.read(outputs[index]))
-            outputs[index] = given
+            own = self.read(outputs[index])
+            if (own.shape, own.dtype) == (given.shape, given.dtype):  # a node may make more calls
+                self.note_taken(wire, case, index, given, own)
+                outputs[index] = given
         return outputs
 
     @abstractmethod

@@ -89,7 +89,7 @@ class Jittered(Observer):
             return result
         # Sizes, masks and zeros are exact anywhere. Whether any other value happens to be exact
         # differs from run to run, and the noise must not.
-        rounds = np.isfinite(value) & (np.frexp(value)[0] * _FEW_BITS % 1 > 0)
+        rounds = (np.abs(value) < row.largest / 2) & (np.frexp(value)[0] * _FEW_BITS % 1 > 0)
         if not rounds.any():
             return result
         size = np.where(rounds, np.abs(value), 0.0)

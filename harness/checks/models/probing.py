@@ -133,7 +133,17 @@ class Prober:
             return None
         telling = set(filter(self._is_float, self._carrying))
         found = first_wrong(list(self._wires.values()), wrong, telling, is_wrong)
-        return None if refused.intersection(found.sources) else found.node
+        if refused.intersection(found.sources):
+            return None
+        if telling.isdisjoint(found.sources) or self._wires.keys().isdisjoint(found.sources):
+            # Nothing before it was seen to be right, so the fault may be in every output.
+            later = {found.name}
+            for wire in self._wires.values():
+                later |= {wire.name} if later.intersection(wire.sources) else set()
+            apart = [name for name in self._wires if name in telling - later]
+            if apart and all(map(is_wrong, {apart[0], apart[-1]})):
+                return None
+        return found.node
 
     def start_of_failure(self, failure: Mismatch) -> str | None:
         """Return the first node up to which the model, cut off there, fails in the same way."""
@@ -208,5 +218,5 @@ class Prober:
 def _is_traced(case: ModelCase) -> bool:
     try:
         return bool(case.trace)
-    except (UsageError, OpaqueFailed, NeedsBackend):  # what it takes isn't even of the right shape
+    except (UsageError, OpaqueFailed, NeedsBackend):  # what it takes makes a call invalid
         return False

@@ -17,7 +17,6 @@ from ....core.text import one_line
 from ....models.inputs import InputPlan, describe_shapes
 from ....models.model import Model, NeedsBackend, Tensor, Tensors
 from ....models.sizes import Recipe
-from ....reference.op import require
 from ....reference.registry import get_op
 from .envelope import Envelope
 from .half import StoredAsHalf
@@ -78,7 +77,6 @@ class Reference(Observer):
         return [self.hold(output.rounded()) for output in outputs]
 
     def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
-        require(given.shape == own.shape, "the backend's tensor has another shape")
         if not dtype_of(own).is_integer:
             return
         # A dynamic zero point that flips at a tie takes every level with it.

@@ -40,9 +40,10 @@ class Sketch:
 def _folded(array: Array, buckets: int) -> Array:
     rows = np.zeros((-(-array.size // buckets), buckets))
     rows.reshape(-1)[: array.size].reshape(array.shape)[...] = array
-    weights = _signs(len(rows)) / len(rows)  # so that no sum overflows
-    if not np.isfinite(sums := weights @ rows).all():
-        sums = weights @ np.where(np.isfinite(rows), rows, 0)
+    vast = dtype_of(array).largest / 2 if dtype_of(array).is_float else np.inf
+    if not -vast < array.min() <= array.max() < vast:  # a mask's value would drown all others
+        rows = np.where(np.abs(rows) < vast, rows, 0)
+    sums = (_signs(len(rows)) / len(rows)) @ rows  # so that no sum overflows
     return np.asarray(sums, np.float64 if array.dtype == np.float64 else np.float32)
 
 

@@ -1,0 +1,86 @@
+"""Small ONNX models from text, and onnxruntime with a fault planted in it."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+import kernelproof
+
+_PLANTED = """
+from dataclasses import replace
+import numpy as np
+import onnx
+from kernelproof.backends.onnx.models import proto_of
+from kernelproof.backends.onnx.runtime import OnnxRuntime
+
+def scale(model, name, factor):
+    for tensor in model.graph.initializer:
+        if tensor.name == name:
+            values = onnx.numpy_helper.to_array(tensor)
+            scaled = (values * factor).astype(values.dtype)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(scaled, name))
+
+class Mine(OnnxRuntime):
+    name = "mine"
+
+    def run(self, op, inputs, attrs):
+        y = list(super().run(op, inputs, attrs))
+        {node}
+        return y
+
+    def load_model(self, source):
+        model = proto_of(source)
+        {graph}
+        loaded = super().load_model(replace(source, path="", data=model.SerializeToString()))
+        whole, shapes = loaded.run, []
+
+        def run(inputs):
+            y = list(whole(inputs))
+            shapes.append([x.shape for x in inputs.values()])
+            {answer}
+            return y
+
+        loaded.run = run
+        return loaded
+"""
+
+
+def written(folder, graph, name="model", opset=17, domains="", **weights):
+    """Save a graph in ONNX's text form. A weight that is given as a shape gets seeded values."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}{domains}]>'
+    model = onnx.parser.parse_model(f"{header} graph {graph}")
+    rng = np.random.default_rng(0)
+    for key, given in weights.items():
+        if isinstance(given, tuple):
+            given = (rng.normal(size=given) / np.sqrt(given[0])).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(given), key))
+    onnx.save(model, path := Path(folder) / f"{name}.onnx")
+    return path
+
+
+def perceptron(folder, name="model", last="Identity", **weights):
+    """Three layers, whose nodes are named as their outputs."""
+    graph = f"""(float[batch, 32] x) => (float[batch, 32] y) {{
+        m1 = MatMul(x, w1)  a1 = Add(m1, b1)  t1 = Tanh(a1)
+        m2 = MatMul(t1, w2)  a2 = Add(m2, b2)  t2 = Tanh(a2)
+        m3 = MatMul(t2, w3)  a3 = Add(m3, b3)  y = {last}(a3)
+    }}"""
+    shapes = {f"w{n}": (32, 32) for n in "123"} | {f"b{n}": (32,) for n in "123"}
+    return written(folder, graph, name, **shapes | weights)
+
+
+def planted(folder, *, node="", graph="", answer=""):
+    """Return a backend in which one line alters a node's `y`, the `model`, or a whole run's `y`."""
+    source = _PLANTED.format(node=node, graph=graph, answer=answer)
+    (Path(folder) / "mine.py").write_text(textwrap.dedent(source))
+    return f"{Path(folder) / 'mine.py'}:Mine"
+
+
+def checked(path, backend="onnxruntime", **options):
+    """Return the report of `check`, and the details of its models row."""
+    report = kernelproof.check(path, backend, **options)
+    return report, report.results[0].details
