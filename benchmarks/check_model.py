@@ -3,6 +3,7 @@
 python benchmarks/check_model.py            faceres on opencl and tfjs-wasm, against the targets
 python benchmarks/check_model.py --all      every model of the npm package, on tfjs-wasm
 python benchmarks/check_model.py --scaling  a dense network, and one ten times as large
+python benchmarks/check_model.py --against PYTHON  MiniLM at 4x128, beside another install
 """
 
 import argparse
@@ -12,8 +13,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import psutil
@@ -27,6 +30,7 @@ from real_models import human_models
 
 TARGET_SECONDS = 15
 TARGET_MEGABYTES = 1000
+ROUNDS = 3
 
 
 @dataclass
@@ -39,11 +43,13 @@ class Measured:
     megabytes: float  # the peak over the whole process tree
 
 
-def measure(model: Path, backend: str, out: Path) -> Measured:
-    arguments = ["check", model, "--backend", backend, "--tfjs", tfjs(), "--out", out]
+def measure(
+    model: Path, backend: str, out: Path, *more: str, command: Sequence[str] = COMMAND
+) -> Measured:
+    arguments = ["check", model, "--backend", backend, "--tfjs", tfjs(), "--out", out, *more]
     arguments += ["--timeout", "600"]  # a busy machine should show in the times, not the verdicts
     start, peak, cpu = time.monotonic(), 0, {}
-    process = psutil.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL)
+    process = psutil.Popen([*command, *arguments], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         resident = 0
         with contextlib.suppress(psutil.Error):
@@ -73,14 +79,35 @@ def dense_network(layers: int, folder: Path) -> Path:
     return graph.save(folder).rename(folder / f"dense-{4 * layers}-MB.json")
 
 
+def side_by_side(python: str) -> int:
+    """Take turns with the install of another interpreter, so that both meet the same load."""
+    from huggingface_hub import hf_hub_download
+
+    model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    commands = {"this": COMMAND, "other": [python, *COMMAND[1:]]}
+    shape = "--shape=input_ids=4,128"
+    with tempfile.TemporaryDirectory() as out:
+        rows = [
+            replace(measure(model, "onnxruntime", Path(out), shape, command=command), model=name)
+            for name, command in [*commands.items()] * ROUNDS
+        ]
+    print(tabulate(rows, "keys", floatfmt=".1f"))
+    ours, theirs = (median(r.cpu_seconds for r in rows if r.model == name) for name in commands)
+    print(f"CPU time: {ours / theirs:.2f} of the other's")
+    return int(any(row.verdict != "pass" for row in rows))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=["faceres"], help="names in the package")
     parser.add_argument("--all", action="store_true", help="every model of the package")
     parser.add_argument("--scaling", action="store_true", help="20 MB and 200 MB of weights")
+    parser.add_argument("--against", metavar="PYTHON", help="that of another install")
     parser.add_argument("--backend", action="append")
     parser.add_argument("--out", type=Path, help="keep the reports here")
     options = parser.parse_args()
+    if options.against:
+        return side_by_side(options.against)
     backends = options.backend or (["tfjs-wasm"] if options.all else ["opencl", "tfjs-wasm"])
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
