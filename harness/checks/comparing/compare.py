@@ -152,6 +152,10 @@ class _Comparison:
         self, agreements: Mapping[str, Agreement], enters: drift.Point | None
     ) -> Iterator[Finding]:
         limit = self._request.max_error
+        if lost := [name for name, each in agreements.items() if each.gap == np.inf]:
+            message = f"the output {lost[0]} has NaN or infinity where the original is finite"
+            yield Finding("value", None, message, enters.node if enters else None)
+            return
         name = max(agreements, key=lambda name: agreements[name].error, default=None)
         if name and limit is not None and (error := agreements[name].error) > limit:
             message = f"the output {name} has the relative error {error:.2g}, past {limit:g}"

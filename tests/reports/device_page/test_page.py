@@ -112,16 +112,18 @@ def test_the_comparison(page, address):
     page.goto(address + "app.html")
     page.add_script_tag(url=address + CHECK + "compare.js")
 
-    def kind(got, want, tolerance, dtype="float32", blank_fails=False, **differently):
+    def kind(got, want, tolerance, dtype="float32", blank_fails=False, rms=9, **differently):
         store = np.array(want, dtype)
         spec = {"name": "y", "dtype": dtype, "shape": list(store.shape), "start": 0}
         output = json.dumps(spec | {"values": got} | differently)
         stored = f"Uint8Array.from({list(store.tobytes())}).buffer"
-        rule = json.dumps({"tolerance": tolerance, "blankFails": blank_fails})
+        rule = json.dumps({"tolerance": tolerance, "rmsTolerance": rms, "blankFails": blank_fails})
         arguments = f"[{output}], [{json.dumps(spec)}], {stored}, [{rule}]"
         return page.evaluate(f"compareOutputs({arguments}).mismatch?.kind")
 
     assert kind([1.09, 2], [1, 2], 0.1) is None
+    assert kind([1.09, 2], [1, 2], 0.1, rms=0.07) is None
+    assert kind([1.09, 2.09], [1, 2], 0.1, rms=0.07) == "value"
     assert kind([1.11, 2], [1, 2], 0.1) == "value"
     assert kind([np.nan, 2], [1, 2], 0.1) == "value"
     assert kind([0, 2], [np.nan, 2], 0.1) is None

@@ -103,6 +103,22 @@ def test_a_model_shows_its_times_and_errors(page):
     expect(page.locator("dialog rect.bad")).to_have_count(1)
 
 
+@pytest.mark.parametrize(("limit", "tone"), [(None, ""), (0.5, "pass")])
+def test_a_comparison_plots_its_drift_and_is_green_only_within_a_limit(page, tmp_path, limit, tone):
+    drift = [
+        {"node": node, "op": "Add", "error": error, "added": error}
+        for node, error in (("first", 0), (HOSTILE, 0.01), ("last", 0.2))
+    ]
+    outputs = [{"name": "y", "error": 0.2, "top1": 0.5}]
+    details = {"outputs": outputs, "drift": drift, "enters": HOSTILE, "max_error": limit}
+    write_report(run_of(row("b against a", suite="compare", details=details)), tmp_path)
+    page.goto((tmp_path / "index.html").as_uri())
+    expect(page.locator("h1")).to_have_class(tone)
+    expect(page.locator("figure circle")).to_have_count(3)
+    expect(page.locator("circle.bad")).to_contain_text(HOSTILE)
+    expect(page.get_by_text("50%")).to_be_visible()
+
+
 def test_hostile_text_stays_text(page):
     page.locator(".matrix").last.locator("a").click()
     expect(page.locator("dialog .message")).to_contain_text("</script><img src=x")

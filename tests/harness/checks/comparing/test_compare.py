@@ -52,8 +52,8 @@ def test_the_figures_of_an_output(tmp_path, factor, figures):
     assert {name: found[name] for name in figures} == pytest.approx(figures, abs=1e-6)
 
 
-def test_nan_is_past_any_limit(tmp_path):
-    assert not kp.compare(scaling(tmp_path, "a", 1), scaling(tmp_path, "b", np.nan), max_error=9)
+def test_nan_fails_with_no_limit(tmp_path):
+    assert not kp.compare(scaling(tmp_path, "a", 1), scaling(tmp_path, "b", np.nan))
 
 
 def test_another_shape_fails_with_no_limit(tmp_path):
