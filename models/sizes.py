@@ -7,8 +7,9 @@ from ..core.errors import UsageError
 from ..core.tensors import Shape
 from .model import Axis, InputSpec, Model
 
-# Sizes that models insist on without saying so: of pictures, of audio frames, and of one step.
-_OTHER_SIZES = (512, 224, 256, 64, 32, 576, 1024, 384, 640, 1, 3000, 16_000)
+# Sizes that models insist on without saying so: of pictures, and of spectra, audio and one step.
+_OTHER_SIZES = (512, 224, 256, 64, 32, 576, 1024, 384, 640)
+_OTHER_LENGTHS = (3000, 16_000, 1)  # 1 is last, since it broadcasts where it doesn't belong
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Recipe:
         yield self
         yield replace(self, signed=False)
         yield from (replace(self, length=n, side=n, samples=n) for n in _OTHER_SIZES)
+        yield from (replace(self, length=n, samples=n) for n in _OTHER_LENGTHS)
 
     def second_shapes(self) -> list["Recipe"]:
         """Return the ways to another shape, the most unlike this one first."""
