@@ -226,13 +226,13 @@ def local_response_gradient(
     beta: float = 0.5,
 ) -> Bounded:
     require_same_shape(x, y, dy)
+    if not fp.tracks_error:  # the rule for y needs the bounds
+        fp = Arithmetic(fp.numerics, fp.dtype)
     norm = _response_norm(fp, x, depthRadius, bias, alpha)
     scaling = inverse_power(fp, norm, beta)
     response = fp.mul(x, scaling)  # a backend may use y, or work it out again
     stray = np.abs(y - response.value) > response.error + fp.tiny
-    require(
-        not (fp.tracks_error and (stray & np.isfinite(y)).any()), "inputs.y: must be the LRN of x"
-    )
+    require(not (stray & np.isfinite(y)).any(), "inputs.y: must be the LRN of x")
     require(
         (np.isfinite(y) | ~(np.abs(response.value) < fp.largest)).all(), "inputs.y: isn't finite"
     )
