@@ -24,12 +24,14 @@ def _announce(backend: str) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
+    from ..core.processes import keep_freed_memory
     from ..harness.checks.models.subjects import check_everywhere, prepare
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
     from ..reports.text.models import condensed, render_verdicts
     from ..reports.text.terminal import render_run
 
+    keep_freed_memory()
     settings = settings_from(arguments)
     out = Path(settings.out)
     shapes, inputs = by_input(arguments, "shape"), by_input(arguments, "input")

@@ -32,6 +32,7 @@ _STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped 
 _TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done seldom
 _OUTPUT_BYTES = 4000
 _C_LIBRARY = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _M_PERTURB = -6  # from malloc.h
 
 
@@ -186,6 +187,13 @@ def fill_new_memory(byte: int | None) -> None:
     """Have malloc fill each block that it hands out with this byte, if the C library can."""
     if mallopt := getattr(_C_LIBRARY, "mallopt", None):
         mallopt(_M_PERTURB, 0 if byte is None else byte ^ 0xFF)
+
+
+def keep_freed_memory() -> None:
+    """Have malloc reuse the blocks of large arrays, whose pages it would fault in anew."""
+    if mallopt := getattr(_C_LIBRARY, "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def may_have_gpu() -> bool:

@@ -71,9 +71,14 @@ class Arithmetic:
         magnitude = np.abs(value)
         # Underflow, gradual or flushed, loses at most the smallest normal number. An inexact
         # result may dip below that number, though one rounding alone never takes it there.
-        lowest = magnitude * (1 - np.maximum(relative - self.u, 0)) - carried
-        underflow = np.where(lowest < self.tiny, self.tiny, 0.0)
-        error = carried + relative * (magnitude + carried) + underflow
+        shrinks = np.maximum(relative - self.u, 0)
+        lowest = magnitude * (1 - shrinks) if np.any(shrinks) else magnitude
+        if isinstance(carried, float) and not carried:  # the usual case, in fewer passes
+            error = relative * magnitude
+        else:
+            lowest, error = lowest - carried, carried + relative * (magnitude + carried)
+        if (underflows := lowest < self.tiny).any():
+            error = error + np.where(underflows, self.tiny, 0.0)
         if not np.isfinite(error).all():
             # Arithmetic on an infinity or NaN is exact, unless an operand's sign is in doubt.
             doubt: Any = np.isinf(carried) if not operands else False
@@ -169,7 +174,7 @@ class Arithmetic:
         cut = (1 + self._factor_u) ** cuts - 1
         relative = self.gamma(roundings) * (1 + cut) + cut
         error = carried + relative * reach + terms * self.accumulator.tiny
-        if exact_parts and all((size == np.floor(size)).all() for size in sizes):
+        if exact_parts and all(map(_is_whole, sizes)):
             # Every partial sum is then an integer that the accumulator holds, in any order.
             uncut = not cut or all(size.max(initial=0) * self._factor_u <= 2 for size in sizes)
             error = np.where(uncut & (magnitude <= 2 / self.accumulator.eps), 0.0, error)
@@ -232,7 +237,13 @@ class Arithmetic:
 
 
 def _finite_magnitude(value: Array) -> Array:
-    return np.where(np.isfinite(value), np.abs(value), 0.0)
+    size = np.asarray(np.abs(value))
+    return size if size.max(initial=0) < np.inf else np.where(np.isfinite(value), size, 0.0)
+
+
+def _is_whole(size: Array) -> bool:
+    """The first few elements mostly settle it."""
+    return all((part == np.floor(part)).all() for part in (size.flat[:8], size))
 
 
 def _opens(*operands: Bounded) -> tuple[Open, ...]:

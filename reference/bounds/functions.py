@@ -11,11 +11,7 @@ from ...core.numerics import APPROXIMATE, Accuracy
 from ...core.tensors import Array
 from .arithmetic import ULP, Arithmetic, Operand
 from .bounded import Bounded, Caution, choose
-
-
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
-
+from .erf import erf
 
 # Each is monotonic, or even and monotonic in |x|, or in _PERIODIC: `_carried` relies on it.
 TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
@@ -37,7 +33,7 @@ TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
-    "erf": _erf,
+    "erf": erf,
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "softplus": lambda x: np.logaddexp(0, x),
 }

@@ -82,7 +82,11 @@ def near_one(filler: Filler, dtype: str, shape: Shape) -> Array:
         return np.asarray(np.exp(values / max(count / 8, 1), dtype=np.float64), np.float32)
     if filler.palette in (Palette.INTEGERS, Palette.ONE_SIGN) and count > 6:
         signs = np.where(values < 0, -1, 1)
-        return np.where((filler.rng.random(shape) < 6 / count) & (values != 0), values, signs)
+        return np.where(
+            (filler.rng.random(shape) < 6 / count) & (values != 0),
+            values,
+            signs.astype(values.dtype),
+        )
     return values
 
 

@@ -38,7 +38,9 @@ def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verd
     if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
         return np.asarray(same)  # the usual end of an exact op
     unjudged = np.isinf(want.error)
-    verdict.unjudged += int(np.broadcast_to(unjudged | _is_vague(want), have.shape).sum())
+    verdict.unjudged += int(
+        np.count_nonzero(np.broadcast_to(unjudged | _is_vague(want), have.shape))
+    )
     if dtype_of(have).is_complex:
         right = _near(want.value.real, want.error, have.real, verdict)
         right = right & _near(want.value.imag, want.error, have.imag, verdict)
@@ -89,10 +91,13 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     if not gap.any():
         return right
     tiny, largest = dtype_of(have).tiny, dtype_of(have).largest
+    shares = np.asarray(gap / error)  # where the bound is zero this is 0/0, which fmax passes over
+    top = shares.argmax()
+    if shares.flat[top] <= 1 and abs(value.flat[top]) >= tiny and right.all() and have.all():
+        verdict.worst = max(verdict.worst, float(shares.flat[top]))  # the usual end, in few passes
+        return right
     size = np.abs(value)
-    normal = size >= tiny
-    # Where the bound is zero this is 0/0, which fmax passes over.
-    worst = np.fmax.reduce(gap / error, axis=None, where=right & normal, initial=0.0)
+    worst = np.fmax.reduce(shares, axis=None, where=right & (size >= tiny), initial=0.0)
     verdict.worst = max(verdict.worst, float(worst))
     if not have.all():
         flushed = (have == 0) & (size - error < tiny) & (value.astype(have.dtype) != 0)

@@ -38,7 +38,8 @@ class Sketch:
 
 @np.errstate(all="ignore")
 def _folded(array: Array, buckets: int) -> Array:
-    rows = np.zeros((-(-array.size // buckets), buckets))
+    rows = np.empty((-(-array.size // buckets), buckets))
+    rows[-1] = 0
     rows.reshape(-1)[: array.size].reshape(array.shape)[...] = array
     vast = dtype_of(array).largest / 2 if dtype_of(array).is_float else np.inf
     if not -vast < array.min() <= array.max() < vast:  # a mask's value would drown all others

@@ -1,8 +1,8 @@
 """A reference gives the same values whether or not it tracks its error."""
 
-import numpy as np
 import pytest
 
+from kernelproof.core.tensors import distance
 from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.registry import select_ops
 
@@ -13,4 +13,5 @@ def test_values_do_not_depend_on_the_bounds(op):
     assert cases
     for case in cases:
         for quick, full in zip(op.values_of(case), op.expect(case), strict=True):
-            np.testing.assert_array_equal(quick.rounded(), full.rounded(), str(case), strict=True)
+            assert (quick.dtype, quick.value.shape) == (full.dtype, full.value.shape), case
+            assert not distance(quick.rounded(), full.rounded()).any(), case
