@@ -1,15 +1,18 @@
 """What a backend may offer beyond `Backend`. It declares each by defining all of its methods."""
 
 from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from ..core.graph import CaseGraph
 from ..core.tensors import Array
 from ..models.source import ModelSource
 
 # Setups that several backends have.
 ON_DEVICE = "on-device"  # the inputs are there already, as an earlier op's outputs are
 THREADED, THREADS = "threaded", 4  # which splits the work, however few cores there are
+WITHOUT = "without-"  # and the name of a pass, which is turned off
 
 
 @runtime_checkable
@@ -72,6 +75,31 @@ class Optimizing(Protocol):
 
     def optimizers(self, source: ModelSource, /) -> Sequence[str]:
         """Return those that may work on this model, the likeliest cause of a fault first."""
+
+
+@runtime_checkable
+class RunsGraphs(HasSetups, Protocol):
+    """An adapter whose runtime takes a whole graph. `DeviceMemory` serves for a chain of ops."""
+
+    def graph_setups(self) -> Sequence[Sequence[str]]:
+        """Return groups of words, as `setups` does for an op."""
+
+    def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array], /) -> Sequence[Array]: ...
+
+
+@runtime_checkable
+class NamesPasses(Protocol):
+    """An adapter that runs graphs, and turns off the passes that a setup names with WITHOUT."""
+
+    def all_passes(self) -> Sequence[str]: ...
+
+    def suspect_passes(self, graph: CaseGraph, setup: frozenset[str], /) -> Sequence[str]:
+        """Return those that may work on this graph, the likeliest cause of a fault first."""
+
+    def fired_passes(
+        self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str], /
+    ) -> set[str]:
+        """Return those that change this graph. Any that has been `seen` may be left out."""
 
 
 @dataclass(frozen=True)

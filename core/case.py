@@ -1,4 +1,4 @@
-"""A case is one call of one op. A case file stores it, with what was expected and seen."""
+"""A case is one call of an op, or one run of a graph. A case file adds what came of it."""
 
 import hashlib
 import json
@@ -12,7 +12,8 @@ import numpy as np
 
 from .errors import UsageError, naming
 from .formats.files import file_name, read_json
-from .formats.records import number_to_json, read_record, read_value
+from .formats.records import attrs_to_json, read_record, read_value
+from .graph import CaseGraph
 from .tensors import Array, StoredArray, tensor_to_json
 
 MAX_CASE_BYTES = 128 * 2**20
@@ -20,15 +21,16 @@ MAX_CASE_BYTES = 128 * 2**20
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    op: str
+    op: str  # of a graph, the idiom that it grew from
     inputs: Mapping[str, StoredArray]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     setup: frozenset[str] = frozenset()  # how the backend is to run it, such as "constant-weights"
+    graph: Annotated[CaseGraph | None, CaseGraph.from_json] = None
 
     @property
     def size(self) -> int:
-        """The number of elements in its inputs."""
-        return sum(array.size for array in self.inputs.values())
+        """The number of elements in its inputs, with a graph's constants and nodes."""
+        return sum(x.size for x in self.inputs.values()) + (self.graph.size if self.graph else 0)
 
     def with_inputs(self, changed: Mapping[str, Array]) -> Self:
         return replace(self, inputs={**self.inputs, **changed})
@@ -37,11 +39,12 @@ class Case:
         return replace(self, attrs={**self.attrs, **changed})
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        data = {
             "op": self.op,
             "inputs": {name: tensor_to_json(array) for name, array in self.inputs.items()},
-            "attrs": {name: _attr_to_json(value) for name, value in self.attrs.items()},
+            "attrs": attrs_to_json(self.attrs),
         } | ({"setup": sorted(self.setup)} if self.setup else {})
+        return data | {"graph": self.graph.to_json()} if self.graph else data
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
@@ -49,12 +52,6 @@ class Case:
     @property
     def file_stem(self) -> str:
         return f"{file_name(self.op)}-{self.digest()[:8]}"
-
-
-def _attr_to_json(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_attr_to_json(item) for item in value]
-    return number_to_json(value) if isinstance(value, float) else value
 
 
 def _evidence(data: Any, path: str) -> Any:

@@ -7,6 +7,7 @@ from .symptom import Symptom, words_of
 from .text import one_line
 
 CHANGES_INPUT = "changes-input"  # also a trait of the finding
+PASS = "pass="  # and a name make the trait of a failure that needs this pass of an optimiser
 MALFORMED = "malformed"
 FATAL = ("crash", "timeout")  # the kinds that cost the runtime
 OCCASIONAL = ("state", "flaky")  # the kinds that one call alone doesn't show

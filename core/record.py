@@ -53,6 +53,7 @@ def fingerprint(cases: Iterable[Case], place: int = 0) -> str:
         digest.update(
             ascii((case.op, layout, sorted(case.attrs.items()), *sorted(case.setup))).encode()
         )
+        digest.update(case.graph.identity if case.graph else b"")
         for x in case.inputs.values():
             digest.update(ascii(x.tolist()).encode() if x.dtype == object else x.tobytes())
     return digest.hexdigest()

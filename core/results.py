@@ -13,7 +13,7 @@ from .errors import Exit, UsageError, naming
 from .formats.files import read_json
 from .formats.records import read_record, read_value, require_format
 from .record import Failure, Record
-from .settings.options import SUITES
+from .settings.options import GENERATED, SUITES
 from .symptom import Symptom
 
 if TYPE_CHECKING:
@@ -86,6 +86,7 @@ class Finding:
     optimizers: tuple[str, ...] = ()  # the runtime's passes without which it goes away
     severity: str = ""  # "low", or not rated
     harmless: bool = False  # it is a node's, and leaves the model's outputs right: it fails no row
+    model: str | None = None  # a graph's .onnx file; lies beside `case`
 
     @property
     def failure(self) -> Failure:
@@ -133,6 +134,11 @@ class Result:
     bare_status: Status | None = None  # before `charged_with`
     accepted: bool = False  # it has no verdict, and had none when the baseline was written
     caveat: str = ""  # why the baseline held it to less than usual
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether it is of an op or an idiom, with many cases and findings that are shrunk."""
+        return self.suite in GENERATED
 
     @property
     def refusals(self) -> dict[str, int]:
@@ -211,6 +217,7 @@ class BackendInfo:
     argument: str = ""  # what selects it after --backend
     untested: tuple[str, ...] = ()  # kernels that it has and the registry lacks
     details: Mapping[str, Any] = field(default_factory=dict)
+    passes: tuple[str, ...] = ()  # of its optimiser, if it names them
 
     @property
     def place(self) -> str:
@@ -254,7 +261,7 @@ class Run:
     @property
     def unanswered(self) -> list[Result]:
         """The rows without a verdict that were asked for by name, or are all that a backend ran."""
-        ops = [row for row in self.results if row.suite == "ops" and row.status != Status.MISSING]
+        ops = [row for row in self.results if row.is_generated and row.status != Status.MISSING]
         with_verdict = {row.backend for row in ops if row.status.judged}
         named = self.settings.get("ops") or ()
         models = (

@@ -18,8 +18,9 @@ from ..core.errors import unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
 from ..reference.op import Op
-from ..reference.registry import select_ops
+from .pace import Pace
 from .search.subject import OpSubject
+from .selection import select
 from .workers.runner import Runner
 
 _CACHED_CASES = 1000  # beyond this they are generated again, so that memory stays flat
@@ -39,11 +40,8 @@ class Session:
         self.settings = settings
         for dtype in sorted(set(settings.dtypes) - DTYPES.keys()):
             raise unknown("dtype", dtype, DTYPES)
-        self.ops = [
-            op
-            for op in select_ops(settings.ops)
-            if not settings.dtypes or set(op.dtypes).intersection(settings.dtypes)
-        ]
+        self.ops, self.idioms = select(settings)
+        self.pace = Pace(settings.minutes)
         self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
         self._runners = {
             spec.argument: Runner(spec, settings, in_process=in_process)
@@ -107,6 +105,17 @@ class Session:
             self._cached = (self._cached[0], kept)
         dealer = SetupDealer(op, described.setups.get(op.name, ()))
         return (subject.under(runner.numerics, dealer.deal(subject.case)) for subject in cases)
+
+    def further_cases(self, op: Op, runner: Runner) -> Iterator[OpSubject]:
+        """Yield new cases without end."""
+        from ..reference.cases.generation import SetupDealer, generate_further
+        from ..reference.cases.sampling import DTypeChoice
+
+        described = runner.description
+        dtypes = DTypeChoice.of(op, described.extra_dtypes, self.settings.dtypes)
+        dealer = SetupDealer(op, described.setups.get(op.name, ()))
+        for case in generate_further(op, self.settings.seed, dtypes):
+            yield OpSubject(op, replace(case, setup=dealer.deal(case)), runner.numerics)
 
     def _uncached_on_error(self, cases: Iterator[OpSubject]) -> Iterator[OpSubject]:
         """Yield the cases. An error drops the cache, or the next backend would pass on a few."""

@@ -86,7 +86,7 @@ def _state(row: Result | None) -> str:
 
 def _unexcused(gate: Gate, row: Result) -> Iterator[tuple[Finding, str]]:
     """Yield each finding that the gate would not pass, with what its record has against it."""
-    pairs = row.record.beside(gate.before(row)) if row.record and row.suite == "ops" else ()
+    pairs = row.record.beside(gate.before(row)) if row.record and row.is_generated else ()
     cases = [(before, now) for before, now in pairs if isinstance(now, Failure)]
     objections: dict[Finding, Counter[str]] = {}
     for before, failure in cases:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from kernelproof.core.errors import UsageError
-from kernelproof.core.settings.options import BACKEND_OPTIONS, SUITE_OPTIONS
+from kernelproof.core.settings.options import BACKEND_OPTIONS, GENERATED, SUITE_OPTIONS
 
 if TYPE_CHECKING:
     from kernelproof.suites.trial import Trial
@@ -56,6 +56,13 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         for item in items
         if not hasattr(getattr(item, "function", None), MARK) or _trial_of(item) is not None
     ]
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    timed = [trial for trial in map(_trial_of, session.items) if trial and trial.suite in GENERATED]
+    if timed:
+        workers = getattr(session.config, "workerinput", {}).get("workercount", 1)
+        timed[0].session.pace.expect(len(timed) / workers)
 
 
 def _trial_of(item: pytest.Item) -> "Trial | None":

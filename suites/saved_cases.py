@@ -7,6 +7,7 @@ from kernelproof.core.case import CaseFile
 from kernelproof.core.errors import UsageError
 from kernelproof.harness.checks.replay import load_case
 from kernelproof.harness.session import Session
+from kernelproof.reference.graphs.idiom import all_idioms
 from kernelproof.reference.registry import all_ops
 from kernelproof.reports.folder import RESULTS
 from kernelproof.suites.trial import Subject
@@ -19,11 +20,13 @@ def saved_cases(session: Session) -> Iterator[Subject]:
     for folder in session.settings.cases:
         files |= {_subject(path, files): path for path in _files(Path(folder))}
     # An op that doesn't exist is not filtered out: `load_case` says what is wrong with it.
-    deselected = all_ops().keys() - {op.name for op in session.ops}
+    deselected = {*all_ops(), *all_idioms()} - {
+        each.name for each in (*session.ops, *session.idioms)
+    }
     for subject, path in files.items():
         if not deselected or CaseFile.read(path).case.op not in deselected:
             saved = load_case(path, subject)
-            yield Subject(subject, saved.subject.op.family, saved)
+            yield Subject(subject, saved.family, saved)
 
 
 def _subject(path: Path, taken: dict[str, Path]) -> str:

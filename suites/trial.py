@@ -11,7 +11,7 @@ import pytest
 from kernelproof.core.errors import UsageError
 from kernelproof.core.results import Result, Status
 from kernelproof.core.settings.file import configured
-from kernelproof.core.settings.options import Settings, parse_shard
+from kernelproof.core.settings.options import GENERATED, Settings, parse_shard
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
@@ -59,6 +59,8 @@ class Trial:
         __tracebackhide__ = True
         session, runner, subject = self.session, self.runner, self.subject
         value = subject.name if subject.value is None else subject.value
+        if self.suite in GENERATED:
+            session.pace.start_row()
         try:
             result = guarded(
                 session, runner, self.suite, subject.name, lambda: check(session, runner, value)
@@ -68,7 +70,7 @@ class Trial:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self._record = {"suite": self.suite, "backend": runner.name, "info": runner.info.to_json()}
         if result is None:
-            pytest.skip(runner.info.reason or "the backend doesn't speak this family of ops")
+            pytest.skip(runner.info.reason or "the backend runs nothing of this sort")
         self._record["result"] = result.to_json(witnesses=True)
         if result.status is Status.KNOWN:
             pytest.xfail("; ".join(map(as_known, result.findings)))

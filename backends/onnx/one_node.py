@@ -12,14 +12,17 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from ...core.errors import Unsupported, UsageError
+from ...core.graph import CaseGraph
 from ...core.numerics import LIBRARY
-from ...core.tensors import Array, tensor_from_json
+from ...core.tensors import Array
 from ...models.onnx import microsoft
 from ..base import Backend
 from ..capabilities import THREADED, THREADS
-from .opsets import OLDEST, REGISTERED, at_opset, schema_at, schemas, usual_version, versions
+from .graph_model import graph_model, graph_setups
+from .nodes import attribute, empty_model, input_ports, output_places
+from .opsets import OLDEST, OPSET, REGISTERED, at_opset, schema_at, schemas, usual_version, versions
 
-CONSTANT_WEIGHTS, _OPSET = "constant-weights", "opset-"
+CONSTANT_WEIGHTS = "constant-weights"
 _KEPT_SESSIONS = 16
 
 # Inputs that say how an op works, not what it works on. Models hold them as initializers, and
@@ -50,13 +53,6 @@ def _output_count(op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     return int(attrs.get("outputs", schemas()[op].min_output))
 
 
-def _output_names(op: str, count: int) -> list[str]:
-    """Return the node's list, with "" in each place that the reference doesn't return."""
-    places = microsoft.PORTS[op].places[:count] if op in microsoft.PORTS else range(count)
-    listed = range(max(places, default=-1) + 1)
-    return [f"output_{place}" if place in places else "" for place in listed]
-
-
 def stated_types(model: onnx.ModelProto) -> dict[str, tuple[int, int]]:
     """Return the element type and rank of a one-node model's outputs, if ONNX can't infer them."""
     (node,) = model.graph.node
@@ -74,15 +70,6 @@ def stated_types(model: onnx.ModelProto) -> dict[str, tuple[int, int]]:
     return stated
 
 
-def _attribute(declared: defs.OpSchema.Attribute, value: Any) -> onnx.AttributeProto:
-    kind = declared.type.value  # type: ignore[attr-defined]
-    if kind == onnx.AttributeProto.FLOAT:
-        value = float(value)
-    elif kind == onnx.AttributeProto.TENSOR:
-        value = numpy_helper.from_array(tensor_from_json(value, declared.name))
-    return helper.make_attribute(declared.name, value, attr_type=kind)
-
-
 def one_node_model(
     op: str,
     inputs: Mapping[str, Array],
@@ -92,22 +79,18 @@ def one_node_model(
 ) -> onnx.ModelProto:
     """The inputs named in `constant` become initializers. The outputs have no declared type."""
     schema, opset = schemas()[op], opset or usual_version(op, REGISTERED)
-    names = [formal.name if formal.name in inputs else "" for formal in schema.inputs]
-    if "0" in inputs:
-        names[-1:] = filter(str.isdigit, inputs)
-    while names and not names[-1]:
-        names.pop()
-    outputs = _output_names(op, _output_count(op, inputs, attrs))
+    names, places = input_ports(op, inputs), output_places(op, _output_count(op, inputs, attrs))
+    outputs = [f"output_{place}" if used else "" for place, used in enumerate(places)]
     # Filled in place: onnx.helper would copy each part at every level.
     model = onnx.ModelProto()
-    model.CopyFrom(_empty_model(op, opset))
+    model.CopyFrom(empty_model(schema.name, opset, frozenset([schema.domain])))
     graph = model.graph
     node = graph.node.add(op_type=schema.name, input=names, output=outputs, name="node")
     if schema.domain:
         node.domain = schema.domain
     for name, declared in _declared_attributes(op, opset).items():
         if attrs.get(name) is not None:
-            node.attribute.append(_attribute(declared, attrs[name]))
+            node.attribute.append(attribute(declared, attrs[name]))
     for name, x in inputs.items():
         if name not in constant:
             tensor = graph.input.add(name=name).type.tensor_type
@@ -124,16 +107,6 @@ def one_node_model(
 @cache
 def _declared_attributes(op: str, opset: int) -> Mapping[str, defs.OpSchema.Attribute]:
     return schema_at(op, opset).attributes
-
-
-@cache
-def _empty_model(op: str, opset: int) -> onnx.ModelProto:
-    opsets = [helper.make_opsetid("", opset)]
-    ir_version = helper.find_min_ir_version_for(opsets)
-    if domain := schemas()[op].domain:
-        opsets.append(helper.make_opsetid(domain, microsoft.VERSION))
-    graph = helper.make_graph([], schemas()[op].name, [], [])
-    return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 
 
 def _takes_its_dtypes(model: onnx.ModelProto, schema: defs.OpSchema) -> bool:
@@ -191,7 +164,7 @@ class OneNodeBackend(Backend):
         usual = usual_version(op, self.newest_opset)
         weighted = self.weights == "both" and schemas()[op].max_input > 1
         return (
-            [f"{_OPSET}{opset}" for opset in versions(op, self.newest_opset) if opset != usual],
+            [f"{OPSET}{opset}" for opset in versions(op, self.newest_opset) if opset != usual],
             [CONSTANT_WEIGHTS] if weighted else [],
             [THREADED] if self.has_threads else [],
         )
@@ -233,11 +206,29 @@ class OneNodeBackend(Backend):
                 self._keep(key, Unsupported(reason))
             raise Unsupported(reason) from None
 
+    def graph_setups(self) -> Sequence[Sequence[str]]:
+        return graph_setups(min(self.newest_opset, REGISTERED))
+
+    def model_of(self, graph: CaseGraph, setup: frozenset[str]) -> onnx.ModelProto:
+        offered = {word for group in self.graph_setups() for word in group}
+        return graph_model(graph, setup & offered, min(self.newest_opset, REGISTERED))
+
+    def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        model = self.model_of(graph, self._setup)
+        try:
+            return self.prepare(model)(dict(inputs))
+        except Exception as error:
+            # A runtime may lack the kernel of a node that it has made itself, which is a fault.
+            doubtful = graph.nodes[1:] and any(words in str(error) for words in self.refusals)
+            if doubtful or (reason := self.refusal(error)) is None:
+                raise
+            raise Unsupported(reason) from None
+
     def _model(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any], constant: list[str]
     ) -> onnx.ModelProto:
         """Return the call at the opset that is set up, or at the usual one if that can't say it."""
-        offered = {f"{_OPSET}{opset}": opset for opset in versions(op, self.newest_opset)}
+        offered = {f"{OPSET}{opset}": opset for opset in versions(op, self.newest_opset)}
         asked = [offered[word] for word in self._setup if word in offered]
         for opset in (*asked, usual_version(op, self.newest_opset)):
             if call := at_opset(op, opset, inputs, attrs):

@@ -11,6 +11,7 @@ from ...core.tensors import Array
 from ...models.onnx import microsoft
 
 OLDEST, REGISTERED = 11, 23
+OPSET = "opset-"  # and a number make a word of a setup
 
 Inputs = dict[str, Array]
 Attrs = dict[str, Any]
@@ -82,14 +83,14 @@ def at_opset(
                 return None
             given[name] = tensor.tolist()
     for name in given.keys() - declared.keys() - {"outputs", "num_outputs"}:
-        if given.pop(name) != _default(usual.attributes[name]):
+        if given.pop(name) != default_of(usual.attributes[name]):
             return None
     if usual.name == "Resize" and opset < 13:  # these two were required
         tensors = {"X": tensors["X"], "roi": _NOTHING, "scales": _NOTHING} | tensors
     return tensors, given
 
 
-def _default(attribute: defs.OpSchema.Attribute) -> Any:
+def default_of(attribute: defs.OpSchema.Attribute) -> Any:
     if not attribute.default_value.name:
         return None
     value = helper.get_attribute_value(attribute.default_value)

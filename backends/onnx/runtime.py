@@ -10,11 +10,13 @@ import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unavailable, Unsupported, UsageError
+from ...core.graph import CaseGraph
 from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel
+from ..capabilities import WITHOUT
 from .packages import importing
-from .passes import logged_passes
+from .passes import changing_passes, logged_passes
 from .refusals import ONNXRUNTIME
 
 with importing("onnx", "onnxruntime"):
@@ -23,6 +25,7 @@ with importing("onnx", "onnxruntime"):
     from onnxruntime.capi import _pybind_state as native
 
     from ...models.onnx.microsoft import op_name
+    from .graph_model import OVERRIDDEN
     from .models import LoadedOnnx, file_or_bytes
     from .one_node import OneNodeBackend, Session, choice, one_node_model
     from .opsets import REGISTERED, schema_at, usual_version
@@ -129,8 +132,14 @@ class OnnxRuntime(OneNodeBackend):
         if self.provider != CPU:
             # Or the CPU's answers would pass as this provider's.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        session = self._session(model.SerializeToString(), options)
-        if any(port.type == _BFLOAT16 for port in session.get_inputs() + session.get_outputs()):
+        off = [word.removeprefix(WITHOUT) for word in self._setup if word.startswith(WITHOUT)]
+        session = self._session(model.SerializeToString(), options, off)
+        ports = (
+            *session.get_inputs(),
+            *session.get_overridable_initializers(),
+            *session.get_outputs(),
+        )
+        if any(port.type == _BFLOAT16 for port in ports):
             return partial(_run_with_bfloat16, session)
         return partial(session.run, None)
 
@@ -147,12 +156,33 @@ class OnnxRuntime(OneNodeBackend):
 
         return LoadedOnnx(load, self.refusal)
 
-    def optimizers(self, source: ModelSource) -> Sequence[str]:
+    def _load_with_log(self, model: str | bytes, disabled: Sequence[str] = ()) -> None:
         options = self.session_options()
-        options.log_severity_level = _INFORMATION
+        options.log_severity_level, options.intra_op_num_threads = _INFORMATION, 1
+        self._session(model, options, disabled)
+
+    def _ranked_passes(self, *models: str | bytes) -> list[str]:
         # A load that fails doesn't reach the later passes, so a sound model follows.
-        models = (file_or_bytes(source), _smallest_model())
-        return logged_passes(*(partial(self._session, model, options) for model in models))
+        loads = (partial(self._load_with_log, model) for model in (*models, _smallest_model()))
+        return logged_passes(*loads)
+
+    def optimizers(self, source: ModelSource) -> Sequence[str]:
+        return self._ranked_passes(file_or_bytes(source))
+
+    def graph_setups(self) -> Sequence[Sequence[str]]:
+        return [*super().graph_setups(), [OVERRIDDEN]]
+
+    def all_passes(self) -> Sequence[str]:
+        return sorted(self._ranked_passes()) if self.optimize else ()
+
+    def suspect_passes(self, graph: CaseGraph, setup: frozenset[str]) -> Sequence[str]:
+        return self._ranked_passes(self.model_of(graph, setup).SerializeToString())
+
+    def fired_passes(
+        self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str]
+    ) -> set[str]:
+        model = self.model_of(graph, setup).SerializeToString()
+        return changing_passes(partial(self._load_with_log, model), seen)
 
     def device(self) -> Device:
         return Device(

@@ -44,7 +44,8 @@ class StandardBackend(OneNodeBackend):
         return super().refusal(error)
 
     def prepare(self, model: onnx.ModelProto) -> Session:
-        return self._session(_with_output_types(model))
+        is_typed = all(output.HasField("type") for output in model.graph.output)
+        return self._session(model if is_typed else _with_output_types(model))
 
     def load_model(self, source: ModelSource) -> LoadedModel:
         return LoadedOnnx(lambda: self._session(proto_of(source)), self.refusal)

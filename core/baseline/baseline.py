@@ -94,7 +94,7 @@ class Baseline:
         return ""
 
     def _is_stale(self, place: Place, earlier: Record, row: Result) -> bool:
-        if row.suite != "ops" or not row.record or not row.record.blocks:
+        if not row.is_generated or not row.record or not row.record.blocks:
             return False
         if not earlier.blocks:  # its entries were changed since, or it was never recorded
             stored = self.rows.get((place, row.suite, row.subject))

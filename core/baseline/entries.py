@@ -63,8 +63,9 @@ class Known:
 
     def belongs_to(self, row: Result) -> bool:
         """Say whether this is the row that tells when it is fixed."""
-        suite = self.suite or ("contract" if self.kind == "contract" else "ops")
-        return (suite, self.subject or self.op) == (row.suite, row.subject)
+        suite = self.suite or ("contract" if self.kind == "contract" else "")
+        in_suite = row.suite == suite if suite else row.is_generated
+        return in_suite and (self.subject or self.op) == row.subject
 
     def accounts_for(self, row: Result, finding: Finding) -> bool:
         own = (self.backend, self.op) == (row.backend, key_of(row, finding))
@@ -79,7 +80,7 @@ def key_of(row: Result, finding: Finding) -> str:
 def form_of(row: Result, finding: Finding) -> Known:
     """Return the narrowest form that covers a finding and its like in other cases."""
     key, symptom = key_of(row, finding), finding.symptom
-    of_one_call = finding.kind != "contract" and (row.suite == "ops" or finding.witness)
+    of_one_call = finding.kind != "contract" and (row.is_generated or finding.witness)
     return Known(
         row.backend,
         key,

@@ -75,7 +75,7 @@ class Gate:
     def rule_on(self, row: Result, finding: Finding) -> Ruling:
         """Rule on a finding. A saved case or a model is one case, which may be on record."""
         before = None
-        if row.suite != "ops" and row.record:
+        if not row.is_generated and row.record:
             pairs = row.record.beside(self.before(row))
             before = next((was for was, now in pairs if now is not State.PASSED), None)
         return self.rule(row, key_of(row, finding), finding.failure, before)
@@ -85,7 +85,7 @@ class Gate:
         if row.suite == "warmup" and ("ops", row.subject) in self._recorded:
             return  # the op's own row says why
         was = self._recorded.get((row.suite, row.subject))
-        had_verdict = was.judged if was else row.suite == "ops" and row.subject in self._covered
+        had_verdict = was.judged if was else row.is_generated and row.subject in self._covered
         earlier, record = self.before(row), row.record or Record()
         shared = [(before, now) for before, now in record.beside(earlier) if before]
         lapses = (State.DECLINED,) if row.status.judged else (State.DECLINED, State.UNJUDGED)
@@ -147,7 +147,7 @@ class Gate:
         """Say whether the entry's own row would have shown its fault."""
         if row.suite == "contract":
             return entry.traits <= set(row.traits)
-        if row.suite != "ops" or entry.witness:
+        if not row.is_generated or entry.witness:
             return True
         earlier = self.before(row).blocks.keys()
         return bool(earlier and row.record and earlier <= row.record.blocks.keys())

@@ -32,7 +32,7 @@ class Revision:
         self._run, self._widen = run, widen
         self._numbers = count(len(old.known))
         # The ops suite's findings first: they are shrunk, so they cover those of other suites.
-        rows = sorted(run.results, key=lambda row: row.suite != "ops")
+        rows = sorted(run.results, key=lambda row: not row.is_generated)
         ran = [row for row in rows if row.status is not Status.BLOCKED]
         self._found = [(row, finding) for row in ran for finding in row.faults]
         places = {name: Place.of(name, info) for name, info in run.backends.items()}
@@ -133,9 +133,9 @@ class Revision:
         info, form = self._run.backends[row.backend], form_of(row, finding)
         form = replace(form, device=info.device, software=info.software, example=_example(finding))
         form = replace(form, witness=None if form.suite else _witness(row, finding))
-        if not form.witness and not form.suite and row.suite != "ops":
+        if not form.witness and not form.suite and not row.is_generated:
             return replace(form, suite=row.suite, subject=row.subject)
-        return self._widen(form) if self._widen and row.suite == "ops" else form
+        return self._widen(form) if self._widen and row.is_generated else form
 
     def _add(self, form: Known, finding: Finding) -> None:
         """Add a form. Of ops that fail alike in recorded cases, only the first has a witness."""
@@ -150,9 +150,9 @@ class Revision:
 
 def _shows_gone(form: Known, row: Result, gate: Gate) -> bool:
     """Say whether the form's own row proves it useless, given that no finding needs it."""
-    if row.suite == "ops" and row.status is Status.MISSING:
+    if row.is_generated and row.status is Status.MISSING:
         return True
-    ran = row.status.judged or (row.suite == "ops" and row.status.lacks_verdict)
+    ran = row.status.judged or (row.is_generated and row.status.lacks_verdict)
     return ran and not form.comes_and_goes and gate.tests(form, row)
 
 
@@ -181,7 +181,7 @@ def _witness(row: Result, finding: Finding) -> CaseFile | None:
     witness = finding.witness
     if not witness or witness.case.op != key_of(row, finding):
         return None
-    if row.suite != "ops" and witness.case.size > _MAX_WITNESS:
+    if not row.is_generated and witness.case.size > _MAX_WITNESS:
         return None
     brief = sum(case.size for case in witness.before) <= _MAX_WITNESS
     return CaseFile(witness.case, before=witness.before if brief else ())

@@ -104,7 +104,7 @@ def _is_filed(form: Known, old: Baseline) -> bool:
 def _covered_ops(old: Baseline, run: Run, *, further: bool) -> dict[str, set[str]]:
     covered = {backend: set(ops) for backend, ops in old.covered.items()}
     for row in run.results:
-        if row.suite != "ops" or further:
+        if not row.is_generated or further:
             continue
         if row.status.judged:
             covered.setdefault(row.backend, set()).add(row.subject)
@@ -127,7 +127,7 @@ def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterato
             key, record = (place, result.suite, result.subject), result.record or Record()
             if earlier := rows.pop(key, None):
                 record = _with_skipped_from(earlier.record, record)
-            if result.status.judged or (result.suite == "ops" and result.status != Status.MISSING):
+            if result.status.judged or (result.is_generated and result.status != Status.MISSING):
                 row = StoredRow(result.backend, *key[1:], place.software, place.profile)
                 rows[key] = replace(row, unjudged=not result.status.judged, record=record)
                 current.add(key)

@@ -24,6 +24,15 @@ def number_to_json(number: float) -> float | str:
     return number if math.isfinite(number) else str(number)
 
 
+def attrs_to_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return number_to_json(value) if isinstance(value, float) else value
+
+    return {name: plain(value) for name, value in attrs.items()}
+
+
 def refuse(path: str, wanted: str, value: object) -> NoReturn:
     problem = f"must be {wanted}, not {one_line(repr(value), 60)}"
     raise UsageError(f"{one_line(path, 160)}: {problem}" if path else problem)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-SUITES = ("contract", "ops", "models", "warmup", "regressions")
+SUITES = ("contract", "ops", "graphs", "models", "warmup", "regressions")
+GENERATED = ("ops", "graphs")  # the suites whose rows draw many cases, and shrink what fails
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Settings:
     require: tuple[str, ...] = ()  # default backends whose absence is a failure
     explore: bool = False  # search near known failures too, for other forms of them
     dtypes: tuple[str, ...] = ()  # of the lead input, in generated cases; none: all
+    minutes: float | None = None  # for which the generated suites keep drawing new cases
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:
@@ -53,6 +55,7 @@ class Settings:
         optional = (
             "backends",
             "dtypes",
+            "minutes",
             "models",
             "cases",
             "shard",
@@ -123,15 +126,16 @@ BACKEND_OPTIONS = (
 # For `run`, and for pytest.
 SUITE_OPTIONS = (
     Option("suite", "suites", "S", f"one of {', '.join(SUITES)}; repeatable (default: all)"),
-    Option("op", "ops", "GLOB", "the ops to test; repeatable (default: all)"),
+    Option("op", "ops", "GLOB", "the ops or idioms to test; repeatable (default: all)"),
     Option(
         "examples",
         "examples",
         "N",
-        "cases per op (default: 400; fewer on slow backends)",
+        "cases per op or idiom (default: 400 and 200; fewer on slow backends)",
         positive(int),
     ),
     Option("dtype", "dtypes", "D", "generate cases in this dtype only; repeatable (default: all)"),
+    Option("minutes", "minutes", "M", "keep drawing new cases for this long", positive(float)),
     Option("seed", "seed", "N", "the seed of the generated cases", int),
     Option("shard", "shard", "I/N", "run this share of the subjects; see `merge`", _shard),
     Option("cases", "cases", "DIR", "case files of your own to replay; repeatable"),

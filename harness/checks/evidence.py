@@ -2,14 +2,26 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Protocol
 
+from ...core.case import Case
 from ...core.dtypes import dtype_name
 from ...core.results import Status
-from ...reference.op import Op
+from ...core.tensors import Array
 from ..search.attempt import Outcome
 
 _LEAST_SHARE = 1 / 8  # a backend with one dtype of many has less, so the main one is counted alone
 _MANY_DECLINED = 10
+
+
+class Topic(Protocol):
+    """An op or an idiom."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtypes(self) -> tuple[str, ...]: ...
+    def lead(self, case: Case) -> Array | None: ...
 
 
 @dataclass
@@ -26,7 +38,7 @@ class _Tally:
 class Evidence:
     """Counts the ordinary cases: those with several elements, in a dtype that is claimed."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Topic) -> None:
         self._op = op
         self._ordinary, self._main, self._trivial = _Tally(), _Tally(), _Tally()
         self._judged: Counter[str] = Counter()  # by dtype

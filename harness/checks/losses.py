@@ -10,10 +10,9 @@ from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.results import Finding, Result
 from ...core.symptom import Symptom
 from ...core.text import one_line
-from ...reference.registry import get_op
 from ..search.attempt import Outcome, attempt, conclude
+from ..search.graph_subject import subject_if_valid
 from ..search.investigate import Diagnosis, investigate
-from ..search.subject import OpSubject
 from ..workers.op_tasks import Answer
 from ..workers.runner import Loss, Runner
 
@@ -69,5 +68,5 @@ def charged_to_their_ops(rows: Sequence[Result]) -> list[Result]:
 
 
 def _outcome(runner: Runner, loss: Loss) -> Outcome | None:
-    subject = loss.case and OpSubject.if_valid(get_op(loss.case.op), loss.case, runner.numerics)
+    subject = loss.case and subject_if_valid(loss.case, runner.numerics)
     return conclude(subject, Answer(mismatch=loss.mismatch, fatal=True)) if subject else None

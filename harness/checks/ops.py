@@ -1,32 +1,18 @@
 """The ops suite: generated cases of one op on one backend."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import partial
-from itertools import islice
-from typing import Any
 
-from ...core.mismatch import FATAL, OCCASIONAL
-from ...core.record import CaseResult, Record, State, fingerprint
-from ...core.results import Finding, Result, Status, status_of
+from ...core.results import Result, Status
 from ...reference.cases.traits import traits_of
 from ...reference.op import Op
 from ...reference.registry import get_op
-from ..search.attempt import Outcome, attempt, conclude
-from ..search.investigate import explain_note
-from ..search.known import KnownFailures
-from ..search.subject import OpSubject
-from ..search.triage import Triage
+from ..search.attempt import Outcome, attempt
+from ..search.subject import Subject
 from ..session import Session
 from ..workers.runner import Runner
-from .evidence import Evidence
+from .generated import GeneratedCheck, Planned
 from .sweep import CallTarget, sweep, sweep_priority
-
-_CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
-# After so many lost workers the op's remaining cases are skipped: each would take as long.
-_MAX_LOSSES = {"timeout": 2, "crash": 8}
-_REASONS = 8  # for declining, that a row lists
 
 
 def check_op(session: Session, runner: Runner, name: str) -> Result | None:
@@ -39,160 +25,23 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
         return row
     with runner.small_cases():
         check = _OpCheck(session, runner, op, row)
-        result = check.run(session.cases(op, runner))
+        cases, further = session.cases(op, runner), session.further_cases(op, runner)
+        result = check.run(cases, session.examples(runner), further)
     if check.to_sweep:
         return sweep(runner, CallTarget(runner, check.to_sweep.subject), result)
     return result
 
 
-@dataclass(frozen=True)
-class _Planned:
-    subject: OpSubject
-    place: int
-    before: CaseResult | None  # what it did when it was recorded
-
-
-class _OpCheck:
+class _OpCheck(GeneratedCheck):
     def __init__(self, session: Session, runner: Runner, op: Op, row: Result) -> None:
-        self._session, self._runner, self._op, self._row = session, runner, op, row
-        self._gate = gate = session.gate(runner)
-        self._attempt = partial(attempt, runner)
-        entry_for = partial(gate.entry_for, row, op.name)
-        self._triage = Triage(self._attempt, runner.history, runner.failed, entry_for)
-        self._known = KnownFailures(
-            self._attempt, partial(gate.rule, row, op.name), self._triage.add
-        )
-        self._evidence = Evidence(op)
-        self._results: list[CaseResult] = []
-        self._blocks: dict[str, slice] = {}  # of `_results`, by fingerprint
-        self._counts: Any = Counter()  # by the names of the row's fields
-        self._losses: Counter[str] = Counter()
-        self._declined: Counter[str] = Counter()
-        self._unclaimed: set[str] = set()
-        self._noted: Counter[str] = Counter()
-        self._notes: dict[str, Outcome] = {}
-        self._traits: set[str] = set()
-        self._worst = 0.0
+        super().__init__(session, runner, op, row, partial(attempt, runner))
+        self._traits_of = partial(traits_of, op)
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
-    def run(self, cases: Iterable[OpSubject]) -> Result:
-        for entry in self._gate.entries(self._row, self._op.name):
-            if entry.witness and entry.kind not in OCCASIONAL:
-                case, numerics = entry.witness.case, self._runner.numerics
-                if witness := OpSubject.if_valid(self._op, case, numerics):
-                    self._known.revisit(entry, witness)
-        self._runner.renew_heap()
-        blocks, upcoming = self._plan(iter(cases)), deque[deque[_Planned]]()
-
-        def prepare_next() -> None:
-            upcoming.extend(islice(blocks, 1 - len(upcoming)))
-
-        prepare_next()
-        while upcoming:
-            batch = upcoming.pop()
-            while batch := self._runnable(batch):
-                self._run_until_lost(batch, prepare_next)
-            prepare_next()
-        return self._concluded(self._findings())
-
-    def _plan(self, cases: Iterator[OpSubject]) -> Iterator[deque[_Planned]]:
-        """Yield the cases in the blocks that the record names, each with what it did before."""
-        from ...reference.cases.generation import block_sizes  # Hypothesis is slow to import
-
-        earlier = self._gate.before(self._row)
-        for size in block_sizes(self._session.examples(self._runner)):
-            block, start = list(islice(cases, size)), len(self._results)
-            name = fingerprint((subject.case for subject in block), start)
-            self._blocks[name] = slice(start, start + len(block))
-            self._results += [State.SKIPPED] * len(block)
-            pairs = zip(block, earlier.block(name, len(block)), strict=True)
-            yield deque(_Planned(s, start + i, before) for i, (s, before) in enumerate(pairs))
-
-    def _runnable(self, batch: deque[_Planned]) -> deque[_Planned]:
-        given_up = any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
-        kept = deque(p for p in batch if not given_up and not self._would_be_fatal(p))
-        self._counts["skipped"] += len(batch) - len(kept)
-        return kept
-
-    def _would_be_fatal(self, planned: _Planned) -> bool:
-        new = self._triage.would_be_fatal(planned.subject)
-        return new or self._known.would_be_fatal(planned.subject, planned.before)
-
-    def _run_until_lost(self, batch: deque[_Planned], meanwhile: Callable[[], None]) -> None:
-        lost, judged = False, []
-        for answer in self._runner.answers([planned.subject.case for planned in batch]):
-            meanwhile()  # the next batch is generated while the worker is busy with this one
-            planned = batch.popleft()
-            self._tally(outcome := conclude(planned.subject, answer), planned)
-            if outcome.judged:
-                judged.append(outcome.case)
-            if answer.fatal and answer.mismatch:
-                lost = True
-                self._losses[answer.mismatch.kind] += 1
-        self._traits |= traits_of(self._op, *judged)
-        if lost or self._triage.is_crowded:
-            self._triage.settle()
-
-    def _tally(self, outcome: Outcome, planned: _Planned) -> None:
-        answer, verdict = outcome.answer, outcome.verdict
-        self._counts.update(outcome.counts)
-        self._results[planned.place] = outcome.result
-        self._evidence.add(outcome)
-        if answer.declined:
-            self._declined[answer.declined] += 1
-            self._unclaimed.update([answer.declined] if answer.unclaimed else [])
-        if verdict.mismatch:
-            self._runner.failed.add(outcome.case)
-            self._known.take(outcome, planned.place, planned.before)
-            return
-        self._worst = max(self._worst, verdict.worst)
-        if self._runner.injections and outcome.judged:
+    def _tally(self, outcome: Outcome, planned: Planned) -> None:
+        super()._tally(outcome, planned)
+        if self._runner.injections and outcome.judged and not outcome.mismatch:
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
-        for reason in verdict.notes:
-            self._noted[reason] += 1
-            if reason not in self._notes or outcome.case.size < self._notes[reason].case.size:
-                self._notes[reason] = outcome
 
-    def _findings(self) -> tuple[Finding, ...]:
-        known = tuple(self._known.findings())  # first, as it may refer failures to the triage
-        if self._session.settings.explore:
-            searches = len(self._results) // _CASES_PER_SHRINK
-            self._triage.explore(islice(self._known.samples(), searches))
-        new = tuple(self._triage.findings())
-        for place, result in self._triage.corrections():
-            self._results[place] = result
-        return new + known
-
-    def _concluded(self, findings: tuple[Finding, ...]) -> Result:
-        notes = tuple(
-            explain_note(self._attempt, outcome, reason, self._noted[reason])
-            for reason, outcome in sorted(self._notes.items())
-        )
-        if any(finding.kind in FATAL + OCCASIONAL for finding in findings):
-            self._runner.refresh()  # or the next op's verdict would depend on the order of ops
-        declined, evidence = self._commonest_reasons(), self._evidence
-        blocks = {name: self._results[part] for name, part in self._blocks.items()}
-        seed = self._session.settings.seed
-        row = replace(
-            self._row,
-            status=status_of(findings),
-            findings=findings,
-            notes=notes,
-            fixed=tuple(self._known.mended),
-            declined=declined,
-            unclaimed=tuple(sorted(self._unclaimed & declined.keys())),
-            worst=round(self._worst, 4),
-            traits=tuple(sorted(self._traits)),
-            record=Record(self._op.name, seed, blocks, evidence.dtypes, evidence.refused_dtypes),
-            **self._counts,
-        )
-        shortfall = evidence.shortfall(next(iter(row.refusals or declined), ""))
-        if not shortfall or (findings and self._counts["skipped"]):
-            return row
-        bare = replace(row, status=shortfall[0], message=shortfall[1], findings=())
-        return bare.charged_with(findings) if findings else bare
-
-    def _commonest_reasons(self) -> dict[str, int]:
-        reasons = dict(self._declined.most_common(_REASONS))
-        others = self._declined.total() - sum(reasons.values())
-        return reasons | {"other reasons": others} if others else reasons
+    def _after_batch(self, judged: Sequence[Subject]) -> None:
+        self._traits |= self._traits_of(*(subject.case for subject in judged))

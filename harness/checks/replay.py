@@ -13,12 +13,15 @@ from ...core.numerics import LIBRARY, NUMERIC_MODELS
 from ...core.record import Failure, Record, fingerprint
 from ...core.results import Finding, Result, Run, Status, status_of
 from ...core.tensors import Array
+from ...reference.op import family_of
 from ...reference.registry import get_op
 from ..search.attempt import attempt
+from ..search.graph_subject import subject_of
 from ..search.investigate import HANG_SECONDS, Diagnosis
-from ..search.subject import OpSubject
+from ..search.subject import Subject
 from ..session import Session
 from ..workers.runner import Runner
+from .graphs.examining import Examiner
 from .guard import guarded
 from .sweep import CallTarget, sweep
 
@@ -30,8 +33,12 @@ _MOST_OUTPUT = 2**26
 @dataclass(frozen=True)
 class SavedCase:
     name: str
-    subject: OpSubject
+    subject: Subject
     before: tuple[Case, ...]
+
+    @property
+    def family(self) -> str:
+        return family_of(self.subject.case.op)
 
     @property
     def is_tiny(self) -> bool:
@@ -49,13 +56,14 @@ def load_case(path: Path, name: str | None = None) -> SavedCase:
     return SavedCase(name or str(path), subject, tuple(earlier.case for earlier in before))
 
 
-def _subject_of(case: Case) -> OpSubject:
-    with naming("op"):
-        op = get_op(case.op)
-    return OpSubject.checked(op, case, LIBRARY, _MOST_OUTPUT)
+def _subject_of(case: Case) -> Subject:
+    if not case.graph:
+        with naming("op"):
+            get_op(case.op)
+    return subject_of(case, LIBRARY, _MOST_OUTPUT)
 
 
-def _check_expected(subject: OpSubject, claimed: Sequence[Array]) -> None:
+def _check_expected(subject: Subject, claimed: Sequence[Array]) -> None:
     """Refuse outputs that contradict the reference, which would get a correct backend blamed."""
     verdicts = (subject.under(each).expectation.judge(claimed) for each in NUMERIC_MODELS.values())
     if (mismatch := next(verdicts).mismatch) and all(verdict.mismatch for verdict in verdicts):
@@ -70,25 +78,28 @@ def replay_everywhere(session: Session, cases: Sequence[SavedCase]) -> Run:
             check = partial(replay_case, session, runner, saved)
             yield guarded(session, runner, "regressions", saved.name, check)
 
-    families = {saved.subject.op.family for saved in cases}
+    families = {saved.family for saved in cases}
     return session.run_in_turn(lambda family: family in families, replay_all)
 
 
 def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | None:
-    op = saved.subject.op
-    if op.family not in runner.families:
+    op, is_graph = saved.subject.case.op, bool(saved.subject.case.graph)
+    if saved.family not in runner.families:
         return None
     result = Result("regressions", runner.name, saved.name, Status.MISSING)
-    if op.name not in runner.description.ops:
-        return replace(result, message=f"it has no kernel for {op.name}")
+    if not is_graph and op not in runner.description.ops:
+        return replace(result, message=f"it has no kernel for {op}")
     subject = saved.subject.under(runner.numerics)
-    before = [case for case in saved.before if case.op in runner.description.ops]
+    before = [case for case in saved.before if case.graph or case.op in runner.description.ops]
     gate, name = session.gate(runner), fingerprint([*before, subject.case])
     (earlier,) = gate.before(result).block(name, 1)
-    hang = gate.rule(result, op.name, Failure("timeout", None, subject.traits), earlier)
+    hang = gate.rule(result, op, Failure("timeout", None, subject.traits), earlier)
     cap = HANG_SECONDS if hang.known and hang.entry and hang.entry.kind == "timeout" else math.inf
     with runner.small_cases() if saved.is_tiny else nullcontext():
-        outcome = attempt(runner, subject, before, cap=cap, fresh=bool(saved.before))
+        run = Examiner(runner) if is_graph else partial(attempt, runner)
+        outcome = run(subject, before, cap=cap, fresh=bool(saved.before))
+    if is_graph:
+        runner.losses.clear()
     witness, verdict = outcome.witness(before), outcome.verdict
     findings: tuple[Finding, ...] = ()
     result_of_case = outcome.result
@@ -106,11 +117,11 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
         status=status_of(findings) if outcome.judged else unjudged,
         findings=findings,
         notes=tuple(note.finding() for note in notes),
-        message=outcome.answer.declined or "",
-        record=Record(op.name, blocks={name: [result_of_case]}),
+        message=outcome.answer.declined or (outcome.alone and f"{outcome.alone} is wrong alone"),
+        record=Record(op, blocks={name: [result_of_case]}),
         worst=round(verdict.worst, 4),
         **outcome.counts,
     )
-    if runner.injections and result.status is Status.PASS:
+    if runner.injections and result.status is Status.PASS and not is_graph:
         result = sweep(runner, CallTarget(runner, subject), result)
     return result

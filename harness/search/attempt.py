@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ...core.case import Case, CaseFile
 from ...core.dtypes import DTYPES
-from ...core.mismatch import CHANGES_INPUT, Mismatch
+from ...core.mismatch import CHANGES_INPUT, PASS, Mismatch
 from ...core.record import CaseResult, Failure, State
 from ...core.symptom import Symptom
 from ...core.text import plural
@@ -15,14 +15,16 @@ from ...reference.oracle.judge import Verdict
 from ..workers.junk import JUNK
 from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
-from .subject import OpSubject
+from .subject import Subject
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    subject: OpSubject
+    subject: Subject
     answer: Answer
     verdict: Verdict
+    passes: tuple[str, ...] | None = None  # that a graph's failure needs, if the backend names any
+    alone: str = ""  # the op of a node that goes wrong by itself, and so leaves its graph unjudged
 
     @property
     def case(self) -> Case:
@@ -35,7 +37,10 @@ class Outcome:
     @property
     def traits(self) -> frozenset[str]:
         overwrote = self.mismatch and self.mismatch.symptom.message == CHANGES_INPUT
-        return self.subject.traits | {CHANGES_INPUT} if overwrote else self.subject.traits
+        own = {CHANGES_INPUT} if overwrote else set()
+        if self.passes is not None and not self.answer.fatal:  # there each try costs a worker
+            own |= {PASS + name for name in self.passes or ["none"]}
+        return self.subject.traits | own
 
     @property
     def judged(self) -> bool:
@@ -68,7 +73,7 @@ class Outcome:
         return self.subject.expectation.witness(self.answer.outputs, before)
 
 
-def conclude(subject: OpSubject, answer: Answer) -> Outcome:
+def conclude(subject: Subject, answer: Answer) -> Outcome:
     """Return the outcome of an answer, whether that is outputs, an error or a refusal."""
     expectation, raised = subject.expectation, answer.mismatch
     if answer.outputs is not None:
@@ -88,7 +93,7 @@ class Attempt(Protocol):
 
     def __call__(
         self,
-        subject: OpSubject,
+        subject: Subject,
         before: Sequence[Case] = (),
         *,
         cap: float = inf,
@@ -99,7 +104,7 @@ class Attempt(Protocol):
 
 def attempt(
     runner: Runner,
-    subject: OpSubject,
+    subject: Subject,
     before: Sequence[Case] = (),
     *,
     cap: float = inf,
@@ -113,6 +118,6 @@ def attempt(
         list(runner.answers(before))
     sizes = [x.value.size * DTYPES[x.dtype].numpy.itemsize for x in subject.expectation.outputs]
     (answer,) = runner.answers([subject.case], min(cap, runner.timeout), junk, sizes)
-    if (outcome := conclude(subject, answer)).mismatch:
+    if (outcome := conclude(subject, answer)).mismatch and not subject.case.graph:
         runner.start_spare()  # a failure is confirmed in a fresh worker
     return outcome

@@ -9,7 +9,7 @@ from ...core.baseline.entries import Known
 from ...core.baseline.update import identity, require_updatable, update_baseline
 from ...core.errors import UsageError
 from ...core.results import Result, Run, Status
-from ...core.settings.options import Settings
+from ...core.settings.options import GENERATED, Settings
 from ...core.text import one_line, plural
 from .widening import widen_entry
 
@@ -50,7 +50,7 @@ class BaselineUpdate:
 
     def _search_further(self, run: Run, run_suites: Callable[[Settings], Run]) -> Run:
         """Run every op on another seed, and those with new findings on more."""
-        judged = [row for row in run.results if row.suite == "ops" and row.status.judged]
+        judged = [row for row in run.results if row.is_generated and row.status.judged]
         last_pass = {(row.backend, row.subject): 1 for row in judged}
         seen = 0
         for number in range(1, _FURTHER_PASSES + 1):
@@ -71,7 +71,7 @@ class BaselineUpdate:
         seed = self._settings.seed + number * _SEED_STRIDE
         print(f"Searching {plural(len(ops), 'op')} on seed {seed}.")
         deep = replace(self.settings, depth=DEPTH, explore=True, seed=seed, shard=None)
-        return replace(deep, suites=("ops",), ops=ops, backends=backends)
+        return replace(deep, suites=GENERATED, minutes=None, ops=ops, backends=backends)
 
     def _record(self, run: Run, *, further: bool = False) -> Run:
         ran = (row.status.judged or row.status is Status.UNCOVERED for row in run.results)

@@ -6,7 +6,7 @@ from typing import Self
 
 from ...core.baseline.entries import strongest
 from ...core.case import Case, CaseFile
-from ...core.mismatch import FATAL, OCCASIONAL, Mismatch
+from ...core.mismatch import FATAL, OCCASIONAL, PASS, Mismatch
 from ...core.results import Finding
 from ...core.symptom import Symptom
 from ...core.tensors import identical
@@ -29,13 +29,15 @@ class Diagnosis:
     witness: CaseFile
     symptom: Symptom = Symptom()  # noqa: RUF009 - it is frozen
     culprit: str = ""  # the op of an earlier call that is to blame
+    passes: tuple[str, ...] = ()  # without which it goes away
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
         """Return a failure as it is."""
         wrong = outcome.mismatch
         assert wrong
-        return cls(wrong.kind, wrong.message, outcome.traits, outcome.witness(), wrong.symptom)
+        shown = (outcome.traits, outcome.witness(), wrong.symptom)
+        return cls(wrong.kind, wrong.message, *shown, passes=outcome.passes or ())
 
     @classmethod
     def occasional(
@@ -68,7 +70,7 @@ class Diagnosis:
 
     def finding(self, count: int = 1, node: str | None = None) -> Finding:
         found = Finding(self.kind, self.op, self.message, node, None, strongest(self.traits), count)
-        return replace(found, witness=self.witness, symptom=self.symptom)
+        return replace(found, witness=self.witness, symptom=self.symptom, optimizers=self.passes)
 
 
 def investigate(
@@ -126,6 +128,7 @@ def _shrink_and_confirm(
     if not mismatch.like(confirmed.mismatch):
         return None
     found = Diagnosis.of(confirmed)
+    traits -= {PASS + name for name in set(smallest.passes or ()) - set(found.passes)}
     return replace(found, traits=traits, symptom=found.symptom.joined(mismatch.symptom))
 
 

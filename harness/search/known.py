@@ -14,7 +14,7 @@ from ...core.text import plural
 from .attempt import Attempt, Outcome
 from .group import Group, Members
 from .investigate import HANG_SECONDS, Diagnosis, answer_varies
-from .subject import OpSubject
+from .subject import Subject
 
 Rule = Callable[[Failure, CaseResult | None], Ruling]
 
@@ -36,7 +36,7 @@ class KnownFailures:
         self._worse: dict[tuple[Known, str], dict[int | None, Outcome]] = {}
         self._fatal_fixed = False
 
-    def revisit(self, entry: Known, witness: OpSubject) -> None:
+    def revisit(self, entry: Known, witness: Subject) -> None:
         """Run an entry's witness, to see what the backend makes of it now."""
         cap = HANG_SECONDS if entry.kind == "timeout" else math.inf
         outcome = self._attempt(witness, cap=cap)
@@ -73,7 +73,7 @@ class KnownFailures:
         group.fatal |= outcome.answer.fatal
         group.members.add(outcome, place)
 
-    def would_be_fatal(self, subject: OpSubject, before: CaseResult | None) -> bool:
+    def would_be_fatal(self, subject: Subject, before: CaseResult | None) -> bool:
         """Say whether a known fault would cost a worker. The record knows better than traits."""
         fatal = [group for group in self._groups.values() if group.fatal]
         if before is None or (self._fatal_fixed and before is not State.PASSED):

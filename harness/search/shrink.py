@@ -1,17 +1,15 @@
 """Shrinking a failing case as concrete tensors, under a budget of backend calls."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from ...core.case import Case
-from ...reference.cases.moves import bold_slices, plainer_setup
+from ...reference.cases.moves import bold_slices
 from ...reference.cases.traits import is_model_sized
 from .attempt import Attempt, Outcome
-from .subject import MOVES, Move, OpSubject
-
-_BOLD = (plainer_setup, bold_slices)
+from .subject import Move, Subject
 
 
 @dataclass
@@ -38,15 +36,15 @@ class Shrinker:
         self._budget = budget
         self._tried: set[int] = set()
 
-    def shrink(self, moves: Iterable[Move] = MOVES) -> Outcome:
+    def shrink(self, moves: Sequence[Move] = ()) -> Outcome:
         progress = True
         while is_model_sized(self.best.case) and not self._budget.spent:  # each try is costly
-            bold = chain.from_iterable(map(self._candidates, _BOLD))
+            bold = chain.from_iterable(map(self._candidates, self.best.subject.bold_moves))
             if not any(self._improves(case) for case in bold):
                 break
         while progress and not self._budget.spent:
             progress = False
-            for move in moves:
+            for move in moves or self.best.subject.moves:
                 while any(self._improves(case) for case in self._candidates(move)):
                     progress = True
         return self.best
@@ -60,7 +58,7 @@ class Shrinker:
                 self._budget.candidates -= 1
                 yield case
 
-    def _variant(self, case: Case) -> OpSubject | None:
+    def _variant(self, case: Case) -> Subject | None:
         """Return the case if it is valid and adds no complication, which may hide this fault."""
         best = self.best.subject
         other = best.variant(case)
@@ -73,7 +71,7 @@ class Shrinker:
             self.best = outcome
         return persists
 
-    def _run(self, subject: OpSubject) -> Outcome:
+    def _run(self, subject: Subject) -> Outcome:
         outcome = self._attempt(subject, cap=self._budget.seconds)
         self._budget.calls -= 1
         self._budget.workers -= outcome.answer.fatal
@@ -109,4 +107,4 @@ def cut_down(attempt: Attempt, start: Outcome, persists: Callable[[Outcome], boo
 
 def _identity(case: Case) -> Hashable:
     tensors = tuple((n, x.shape, x.dtype, x.tobytes()) for n, x in case.inputs.items())
-    return tensors, repr(case.attrs), case.setup
+    return tensors, repr(case.attrs), case.setup, case.graph and case.graph.identity

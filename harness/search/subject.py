@@ -1,23 +1,26 @@
-"""A call of an op as the search sees it: its traits, its answer, and how it can be simplified."""
+"""A case as the search sees it: its traits, its answer, and how it can be simplified."""
 
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from ...core.case import Case
+from ...core.case import Case, CaseFile
 from ...core.dtypes import dtype_name
 from ...core.errors import InvalidCall
+from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
-from ...core.tensors import MAX_ELEMENTS
+from ...core.tensors import MAX_ELEMENTS, Array
 from ...reference.bounds.bounded import Bounded
 from ...reference.cases import moves, value_moves
 from ...reference.cases.traits import DTYPE, attribute_traits, choice_trait, is_choice, traits_of
 from ...reference.op import Op
 from ...reference.oracle.expectation import Expectation
+from ...reference.oracle.judge import Verdict
 from ...reference.signature import REQUIRED
 
 Move = Callable[[Op, Case], Iterator[Case]]
@@ -29,7 +32,63 @@ MOVES: tuple[Move, ...] = (
 )
 
 
-class OpSubject:
+class Expected(Protocol):
+    @property
+    def outputs(self) -> Sequence[Bounded]: ...
+    def judge(self, got: Sequence[Array]) -> Verdict: ...
+    def excuse_for(self, failure: Mismatch) -> str | None: ...
+    def witness(self, got: Sequence[Array] | None, before: Sequence[Case] = ()) -> CaseFile: ...
+
+
+class Subject(ABC):
+    """A call of an op, or a graph."""
+
+    case: Case
+    numerics: NumericModel
+    moves: ClassVar[Sequence[Any]]  # what `candidates` takes, the boldest first
+    bold_moves: ClassVar[Sequence[Any]] = ()  # for a case of a model's size
+
+    @abstractmethod
+    def variant(self, case: Case) -> "Subject | None":
+        """Return a changed case as a subject, if the reference accepts it."""
+
+    @abstractmethod
+    def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "Subject":
+        """Return it for another backend."""
+
+    @cached_property
+    @abstractmethod
+    def expectation(self) -> Expected: ...
+
+    @cached_property
+    @abstractmethod
+    def traits(self) -> frozenset[str]: ...
+
+    @property
+    @abstractmethod
+    def complications(self) -> set[str]:
+        """The traits that shrinking must not add."""
+
+    @cached_property
+    @abstractmethod
+    def weight(self) -> tuple[float, ...]:
+        """How hard it is to read. Shrinking makes this smaller."""
+
+    @abstractmethod
+    def candidates(self, move: Any) -> Iterator[Case]: ...
+
+    @abstractmethod
+    def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
+        """Yield each choice; whether it is the plainest; and the case's forms for each other."""
+
+    def without(self, trait: str) -> Case | None:
+        """Return the case with the values that have `trait` mended, if it has any."""
+        return None
+
+
+class OpSubject(Subject):
+    moves, bold_moves = MOVES, (moves.plainer_setup, moves.bold_slices)
+
     def __init__(self, op: Op, case: Case, numerics: NumericModel) -> None:
         self.op, self.case, self.numerics = op, case, numerics
         self._outputs: dict[NumericModel | None, list[Bounded]] = {}  # shared by `under`
@@ -50,7 +109,6 @@ class OpSubject:
         return None
 
     def variant(self, case: Case) -> "OpSubject | None":
-        """Return another case of the same op as a subject, if the op accepts it."""
         return self.if_valid(self.op, case, self.numerics)
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "OpSubject":
@@ -83,7 +141,6 @@ class OpSubject:
 
     @cached_property
     def weight(self) -> tuple[float, ...]:
-        """How hard it is to read. Shrinking makes this smaller."""
         op, case, lead = self.op, self.case, self.op.lead(self.case)
         return (
             len(self.complications),
@@ -104,11 +161,9 @@ class OpSubject:
         return (replace(case, setup=self.case.setup) for case in cases)  # an op's own may drop it
 
     def without(self, trait: str) -> Case | None:
-        """Return the case with the values that have `trait` mended, if it has any."""
         return next(value_moves.without_trait(self.op, self.case, trait), None)
 
     def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
-        """Yield each choice; whether it is the plainest; and the case's forms for each other."""
         op, case = self.op, self.case
         if (lead := op.lead(case)) is not None:
             dtypes = [dtype for dtype in op.dtypes if dtype != dtype_name(lead)]

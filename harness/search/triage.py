@@ -10,7 +10,7 @@ from ...core.results import Finding
 from .attempt import Attempt, Outcome
 from .group import Group, Members
 from .investigate import Diagnosis, answer_varies, failures_near, investigate
-from .subject import OpSubject
+from .subject import Subject
 
 MAX_INVESTIGATIONS = 24
 _MAX_PENDING = 500  # above the usual cases, so that no search comes between those
@@ -48,7 +48,7 @@ class Triage:
         self._pending: dict[tuple[tuple[str, str], frozenset[str]], _Pending] = {}
         self._investigations = self._escapes = self._unrepeatable = 0
 
-    def would_be_fatal(self, subject: OpSubject) -> bool:
+    def would_be_fatal(self, subject: Subject) -> bool:
         return any(g.fatal and g.diagnosis.traits <= subject.traits for g in self._groups)
 
     def add(self, outcome: Outcome, place: int | None = None) -> None:

@@ -53,7 +53,9 @@ def widen_entry(entry: Known) -> Known:
     A form of the fault that lacks such a trait is too rare to find, and turns up on some seed.
     Choices stay, since each was tried both ways, and so does at least one other trait.
     """
-    if not entry.witness or sum(not is_choice(trait) for trait in entry.traits) < 2:
+    if not entry.witness or entry.witness.case.graph:
+        return entry
+    if sum(not is_choice(trait) for trait in entry.traits) < 2:
         return entry
     sample = _sample(entry.op)
 

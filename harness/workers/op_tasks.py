@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from ...backends.base import Backend, Device
-from ...backends.capabilities import HasSetups, OwnHeap, Restartable
+from ...backends.capabilities import HasSetups, NamesPasses, OwnHeap, Restartable
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
 from ...core.case import Case
@@ -21,6 +21,7 @@ from ...core.profile import Emulated
 from ...core.symptom import Symptom
 from ...core.tensors import Array, as_tensor, identical
 from ...core.text import one_line
+from .graph_tasks import graph_setups, run_graph
 from .junk import JUNK, junk_in_new_memory, soil_caches
 
 
@@ -36,6 +37,8 @@ class Description:
     restartable: bool
     hung_after_cpu_seconds: float
     setups: Mapping[str, Sequence[Sequence[str]]]  # by op
+    graph_setups: Sequence[Sequence[str]] | None = None  # None: it runs no graphs
+    passes: Sequence[str] = ()  # of its optimiser
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,20 @@ def describe(instance: Instance) -> Iterator[Description]:
         emulated = emulator.emulated if emulator else None
         offering = backend if isinstance(backend, HasSetups) else None
         setups = {op: offering.setups(op) for op in ops} if offering else {}
+        names_passes = issubclass(type(backend), NamesPasses)
+        graphs = (
+            graph_setups(backend),
+            cast(NamesPasses, backend).all_passes() if names_passes else (),
+        )
         for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
     if emulated and "half_float" in emulated.applied:
         numerics = in_half_floats(numerics)
     cases = (backend.default_examples, frozenset(backend.extra_dtypes))
     recovery = (issubclass(type(backend), Restartable), backend.hung_after_cpu_seconds)
-    yield Description(str(name), ops, numerics, device, *cases, emulated, *recovery, setups)
+    yield Description(
+        str(name), ops, numerics, device, *cases, emulated, *recovery, setups, *graphs
+    )
 
 
 def restart(instance: Instance) -> Iterator[None]:
@@ -138,13 +148,17 @@ def _run_once(backend: Backend, case: Case) -> Answer:
         cast(HasSetups, backend).set_up(case.setup)
     before = backend.live_buffers()
     with np.errstate(all="ignore"):
-        returned = backend.run(case.op, dict(inputs), copy.deepcopy(dict(case.attrs)))
+        if case.graph:
+            returned = run_graph(backend, case.graph, dict(inputs))
+        else:
+            returned = backend.run(case.op, dict(inputs), copy.deepcopy(dict(case.attrs)))
     after = backend.live_buffers()
     outputs = as_outputs(returned)
     for name, array in inputs.items():
         if not identical(array, case.inputs[name]):
             raise InputChanged(name)
-    return Answer(outputs, leaked=growth(before, after), on_host=bool(backend.ran_on_host()))
+    on_host = not case.graph and bool(backend.ran_on_host())  # which tells only of `run`
+    return Answer(outputs, leaked=growth(before, after), on_host=on_host)
 
 
 def growth(before: int | None, after: int | None) -> int:

@@ -31,7 +31,7 @@ class Execution:
     def run(self, program: Program, outer: Mapping[str, Any], *, top: bool = True) -> _Running:
         own = dict(program.constants)
         values = ChainMap(own, dict(outer))
-        for step in program.steps:
+        for step in program.nodes:
             self._count()
             self.machine.node = step.node
             yield step.node
@@ -72,7 +72,7 @@ class Execution:
 
     def _compute(self, step: Step, values: Mapping[str, Any]) -> list[Any]:
         reason, refusal = step.opaque, None
-        inputs = {name: values[source] for name, source in step.call.inputs.items()}
+        inputs = step.call.operands(values)
         if not reason and any(isinstance(x, list) for x in inputs.values()):
             reason = "no reference takes a sequence"
         if not reason:

@@ -132,13 +132,13 @@ def _integer_dtype(case: Case, inputs: Mapping[str, Value]) -> str:
 def _prepared(program: Program) -> Program:
     """With its constants in the form that core ops take, as a converter would leave them."""
     constants = {name: narrowed(x, known=True) for name, x in program.constants.items()}
-    for step in program.steps:
+    for step in program.nodes:
         name = step.call.inputs.get("W", "")
         if step.call.op in _FILTERED and name in constants:
             filters = np.moveaxis(program.constants[name], (0, 1), (-1, -2))
             constants[name] = replace(constants[name], taps_first=np.ascontiguousarray(filters))
-    steps = [replace(s, branches=tuple(map(_prepared, s.branches))) for s in program.steps]
-    return replace(program, steps=steps, constants=constants)
+    steps = [replace(s, branches=tuple(map(_prepared, s.branches))) for s in program.nodes]
+    return replace(program, nodes=steps, constants=constants)
 
 
 class LoweredModel(Model):
@@ -165,7 +165,7 @@ class LoweredModel(Model):
         ]
 
     def node_names(self) -> Iterable[str]:
-        return [step.node for program in self._program.nested() for step in program.steps]
+        return [step.node for program in self._program.nested() for step in program.nodes]
 
     def wiring(self) -> Sequence[Wire]:
         return self._program.wiring()
@@ -177,7 +177,7 @@ class LoweredModel(Model):
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         _, *branches = self._program.nested()
-        for step in (step for branch in branches for step in branch.steps if not step.branches):
+        for step in (step for branch in branches for step in branch.nodes if not step.branches):
             if (op := step.call.op) in KERNELS:
                 yield step.node, KERNELS[op]
             elif op not in (*LOWERINGS, *_MEASURING, *_GENERATING):

@@ -39,13 +39,13 @@ class OnnxModel(Model):
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         _, *branches = self.program.nested()
-        steps = (step for branch in branches for step in branch.steps)
+        steps = (step for branch in branches for step in branch.nodes)
         return [
             (step.node, step.call.op) for step in steps if not step.branches and not step.opaque
         ]
 
     def node_names(self) -> Iterable[str]:
-        return [step.node for program in self.program.nested() for step in program.steps]
+        return [step.node for program in self.program.nested() for step in program.nodes]
 
     def wiring(self) -> Sequence[Wire]:
         return self.program.wiring()

@@ -11,6 +11,7 @@ from onnx import defs, helper, numpy_helper
 from ...core.case import Case
 from ...core.dtypes import DTYPES
 from ...core.errors import InvalidCall, UsageError
+from ...core.graph import Node
 from ...core.tensors import Array, tensor_to_json
 from ...reference.op import Op
 from ...reference.registry import all_ops
@@ -31,18 +32,13 @@ class UnknownNode(UsageError):
 
 
 @dataclass(frozen=True, eq=False)
-class NodeCall:
-    """A call of a registered op, on tensors that a graph names."""
+class NodeCall(Node):
+    """A node as a file has it, with only the attributes that it sets."""
 
-    op: str
-    inputs: Mapping[str, str]  # from the op's input to a tensor's name
-    outputs: tuple[str, ...]  # "" for one that the node skips
-    attrs: Mapping[str, Any] = field(default_factory=dict)  # those that the node sets
     constants: Mapping[str, Array] = field(default_factory=dict)  # inputs that were attributes
 
     def case(self, tensors: Mapping[str, Array]) -> Case:
-        inputs = {name: tensors[source] for name, source in self.inputs.items()}
-        return Case(self.op, inputs | dict(self.constants), self.attrs)
+        return Case(self.op, self.operands(tensors) | dict(self.constants), self.attrs)
 
 
 def calls_of(node: onnx.NodeProto, opset: int, rank: int | None = None) -> list[NodeCall]:

@@ -61,7 +61,7 @@ def input_specs(graph: onnx.GraphProto, program: Program) -> list[InputSpec]:
         specs.append(
             InputSpec(port.name, dtype, shape, tuple(suggested), (), limit, channels, names)
         )
-    pads = all(step.call.op != _WITHOUT_PADDING for p in program.nested() for step in p.steps)
+    pads = all(step.call.op != _WITHOUT_PADDING for p in program.nested() for step in p.nodes)
     return with_meanings(specs, pads=pads)
 
 
@@ -90,7 +90,7 @@ class _Tracer:
         self._constants = {n: x for part in program.nested() for n, x in part.constants.items()}
         self._shapes |= {name: x.shape for name, x in self._constants.items()}
         self._readers: dict[str, list[tuple[Step, str]]] = {}
-        for step in (step for part in program.nested() for step in part.steps):
+        for step in (step for part in program.nested() for step in part.nodes):
             for role, source in () if step.opaque or step.branches else step.call.inputs.items():
                 self._readers.setdefault(source, []).append((step, role))
             first = next(iter(step.call.inputs.values()), "")

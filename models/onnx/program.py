@@ -1,11 +1,11 @@
 """A graph as steps in the order in which they run."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
+from ...core.graph import Graph
 from ...core.tensors import Array
 from ..model import Wire
 from .alone import Alone
@@ -22,53 +22,36 @@ class Step:
 
     @cached_property
     def reads(self) -> set[str]:
-        return {*self.call.inputs.values()}.union(*(branch.captured for branch in self.branches))
+        return self.call.reads.union(*(branch.captured for branch in self.branches))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.call.outputs
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    steps: Sequence[Step]
-    constants: Mapping[str, Any]
-    outputs: tuple[str, ...]
+class Program(Graph[Step]):
     parameters: tuple[str, ...] = ()  # of a loop's body
     empties: Mapping[str, Array] = field(default_factory=dict)  # its outputs, stacked no times
 
     @cached_property
     def captured(self) -> set[str]:
-        """What it reads from the inputs, or from the graph around it."""
-        read = set(self.outputs).union(*(step.reads for step in self.steps))
-        made = (step.call.outputs for step in self.steps)
-        return read.difference(self.constants, self.parameters, *made)
-
-    @cached_property
-    def last_reads(self) -> dict[str, Step]:
-        last = {name: step for step in self.steps for name in step.reads}
-        return {name: step for name, step in last.items() if name not in self.outputs}
+        return super().captured.difference(self.parameters)
 
     def nested(self) -> Iterator["Program"]:
         """Itself, then every branch within it."""
         yield self
-        for step in self.steps:
+        for step in self.nodes:
             for branch in step.branches:
                 yield from branch.nested()
 
     def wiring(self) -> list[Wire]:
         """Return the tensors that the file has, and none that lies between one node's steps."""
         wires = []
-        for node, group in groupby(self.steps, lambda step: step.node):
+        for node, group in groupby(self.nodes, lambda step: step.node):
             *inner, last = steps = list(group)
             made = (step.call.outputs for step in inner)
             sources = tuple(sorted(set().union(*(step.reads for step in steps)).difference(*made)))
             op = steps[-2].call.op if inner else last.call.op  # the last only reshapes or casts
             wires += [Wire(name, node, op, sources) for name in filter(None, last.call.outputs)]
         return wires
-
-    def giving(self, outputs: Sequence[str]) -> "Program":
-        """Return it with these outputs, and without what none of them depends on."""
-        needed, kept = set(outputs), []
-        for step in reversed(self.steps):
-            if not needed.isdisjoint(step.call.outputs):
-                needed |= step.reads
-                kept.append(step)
-        constants = {name: x for name, x in self.constants.items() if name in needed}
-        return replace(self, steps=kept[::-1], constants=constants, outputs=tuple(outputs))

@@ -28,6 +28,15 @@ def generate(op: Op, examples: int, seed: int, dtypes: DTypeChoice | None = None
     yield from islice(seeded, examples - fixed)
 
 
+def generate_further(op: Op, seed: int, dtypes: DTypeChoice) -> Iterator[Case]:
+    """Yield cases without end, from other seeds than those of `generate`."""
+    for block in count():
+        calls = sample_calls(
+            op, dtypes, _RECORDED_BLOCK, own := seed_for(op, seed, "further", block)
+        )
+        yield from chain.from_iterable(in_every_palette(op, calls, own))
+
+
 def small_cases(op: Op, count: int) -> Iterator[Case]:
     """Yield fixed cases of small shapes, in the dtypes that every backend gets."""
     return islice(chain.from_iterable(small_shapes(op, DTypeChoice.of(op, frozenset()))), count)

@@ -19,7 +19,7 @@ from .judge import Verdict, atypical, excuses, symptom_of, within_bound
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
-    op: Op
+    op: Op | None  # None: the case is a graph
     case: Case
     numerics: NumericModel
     outputs: Sequence[Bounded]
@@ -91,6 +91,8 @@ class Expectation:
         """Return the wrong elements of one output. Those that are left open become notes."""
 
         def recompute(inputs: Mapping[str, Array]) -> Bounded:
+            if not self.op:
+                raise ValueError("a graph's tolerance already allows for flushing")
             outputs = self.op.expect_unvetted(self.case.with_inputs(inputs), self.numerics)
             return outputs[index].in_view_of(got)
 

@@ -32,6 +32,8 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
     witness, info = finding.witness, run.backends.get(result.backend, BackendInfo(available=True))
     if not witness or sum(case.size for case in (*witness.before, witness.case)) > _MAX_ELEMENTS:
         return None
+    if witness.case.graph:
+        return None
     if run.settings.get("profile"):  # a script would run on the device as it really is
         return None
     # A case that was recorded without its bounds, or that this release doesn't take, gets none.

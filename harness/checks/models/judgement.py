@@ -12,12 +12,12 @@ from ....core.results import Finding
 from ....models.model import Tensors
 from ....models.source import UNOPTIMIZED
 from ....reference.bounds.storage import OVERFLOW_REASONS
+from ...search.passes import OPTIMIZED, needed_passes, under_optimisation
 from ...workers.model_tasks import optimizers
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 from . import half
 from .envelope import Comparison, Envelope
-from .locating import needed_passes
 from .nodes import NodeJudge
 from .observing import Observed
 from .phases import Exercise
@@ -27,7 +27,6 @@ from .runs import ModelRuns
 from .warmup import COLD
 from .yardstick import Floors, Yardstick
 
-_OPTIMIZED = "only under graph optimisation"
 _TIGHT = 1e-4  # a relative tolerance that no flipped level has widened
 _TELLING = 0.05
 
@@ -123,7 +122,7 @@ class Judgement:
             seen.remarks.append(f"end to end: {comparison.mismatch.message}")
         elif comparison and not by_node and not self.overflow:
             seen.findings += self._wrong_answers(comparison)
-        if any(finding.message.startswith(_OPTIMIZED) for finding in seen.findings):
+        if any(finding.message.startswith(OPTIMIZED) for finding in seen.findings):
             seen.remarks.append("it passes with graph optimisation off")
         if self._runs.support.node_by_node and not nodes.stepwise:
             seen.remarks.append("some nodes were not reached")
@@ -185,8 +184,8 @@ class Judgement:
                 self._runner.stream(optimizers, source) if finding.kind != "timeout" else [()]
             )
         passes = needed_passes(names, lambda off: is_right(disabled=tuple(off)))
-        cause = f"{_OPTIMIZED} ({', '.join(passes)})" if passes else _OPTIMIZED
-        return replace(finding, message=f"{cause}: {finding.message}", optimizers=tuple(passes))
+        message = under_optimisation(passes, finding.message)
+        return replace(finding, message=message, optimizers=tuple(passes))
 
 
 def end_to_end(mismatch: Mismatch) -> Finding:

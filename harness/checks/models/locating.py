@@ -38,18 +38,3 @@ def first_wrong(
         else:
             right.add(probe)
             cleared |= ancestors(wires, [probe])
-
-
-def needed_passes(names: Sequence[str], is_cured: Callable[[Sequence[str]], bool]) -> list[str]:
-    """Return as few passes as cure a fault when they are turned off, the earlier by preference."""
-    chosen: list[str] = []
-    if not names or not is_cured(names):
-        return chosen
-    while names and not (chosen and is_cured(chosen)):
-        fewest, most = 0, len(names)  # turning off the first `most` cures it, and `fewest` doesn't
-        while most - fewest > 1:
-            middle = (fewest + most) // 2
-            cured = is_cured([*chosen, *names[:middle]])
-            fewest, most = (fewest, middle) if cured else (middle, most)
-        chosen, names = [names[most - 1], *chosen], names[: most - 1]
-    return chosen

@@ -1,0 +1,120 @@
+"""A graph: calls of registered ops on named tensors, in an order in which they can run."""
+
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from .dtypes import dtype_name
+from .formats.records import attrs_to_json, read_record
+from .tensors import Array, Shape, StoredArray, tensor_to_json
+
+
+class Part(Protocol):
+    @property
+    def reads(self) -> AbstractSet[str]: ...
+
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+
+
+N = TypeVar("N", bound=Part)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    inputs: Mapping[str, str]  # from the op's input to a tensor's name
+    outputs: tuple[str, ...]  # "" for one that the node skips
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    # A boolean tensor. The node then stands in both branches of an If on it.
+    guard: str = field(default="", kw_only=True)
+
+    @cached_property
+    def reads(self) -> set[str]:
+        return {*self.inputs.values(), self.guard} - {""}
+
+    @property
+    def op_type(self) -> str:
+        """Its op without the family's prefix."""
+        return self.op.rpartition(".")[2]
+
+    def operands(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: tensors[source] for name, source in self.inputs.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        data = {"op": self.op, "inputs": dict(self.inputs), "outputs": list(self.outputs)}
+        more = {"attrs": attrs_to_json(self.attrs), "guard": self.guard}
+        return data | {key: value for key, value in more.items() if value}
+
+
+@dataclass(frozen=True, eq=False)
+class Graph(Generic[N]):
+    nodes: Sequence[N]
+    constants: Mapping[str, Any]
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def captured(self) -> set[str]:
+        """What it reads from the inputs, or from the graph around it."""
+        read = set(self.outputs).union(*(node.reads for node in self.nodes))
+        return read.difference(self.constants, *(node.outputs for node in self.nodes))
+
+    @cached_property
+    def last_reads(self) -> dict[str, N]:
+        last = {name: node for node in self.nodes for name in node.reads}
+        return {name: node for name, node in last.items() if name not in self.outputs}
+
+    def giving(self, outputs: Sequence[str]) -> Self:
+        """Return it with these outputs, and without what none of them depends on."""
+        needed, kept = set(outputs), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed |= node.reads
+                kept.append(node)
+        constants = {name: x for name, x in self.constants.items() if name in needed}
+        return replace(self, nodes=kept[::-1], constants=constants, outputs=tuple(outputs))
+
+
+@dataclass(frozen=True)
+class _Written:
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+    constants: Mapping[str, StoredArray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class CaseGraph(Graph[Node]):
+    """The graph of a case. Its file holds neither of these fields."""
+
+    # The dtype and shape of every tensor, which a model declares. The reference fills them in.
+    types: Mapping[str, tuple[str, Shape]] = field(default_factory=dict)
+    whole: "CaseGraph | None" = None  # that it is cut from, and whose opset it keeps
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.nodes) + sum(x.size for x in self.constants.values())
+
+    @cached_property
+    def identity(self) -> bytes:
+        nodes = [(n.op, n.inputs, n.outputs, n.attrs, n.guard) for n in self.nodes]
+        layout = [(name, x.dtype.name, x.shape) for name, x in self.constants.items()]
+        values = (x.tobytes() for x in self.constants.values())
+        return b"".join([ascii((nodes, layout, self.outputs)).encode(), *values])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "constants": {name: tensor_to_json(x) for name, x in self.constants.items()},
+            "nodes": [node.to_json() for node in self.nodes],
+            "outputs": list(self.outputs),
+        }
+
+    @classmethod
+    def from_json(cls, data: Any, path: str = "") -> Self:
+        written = read_record(_Written, data, path)
+        return cls(written.nodes, written.constants, written.outputs)
+
+
+def types_of(tensors: Mapping[str, Array]) -> dict[str, tuple[str, Shape]]:
+    return {name: (dtype_name(x), x.shape) for name, x in tensors.items()}

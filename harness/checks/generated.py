@@ -1,0 +1,199 @@
+"""What the ops and graphs suites share: a row of generated cases, run, recorded and triaged."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from ...core.baseline.entries import Known
+from ...core.mismatch import FATAL, OCCASIONAL
+from ...core.record import CaseResult, Record, State, fingerprint
+from ...core.results import Finding, Result, status_of
+from ..search.attempt import Attempt, Outcome, conclude
+from ..search.graph_subject import subject_if_valid
+from ..search.investigate import explain_note
+from ..search.known import KnownFailures
+from ..search.subject import Subject
+from ..search.triage import Triage
+from ..session import Session
+from ..workers.runner import Runner
+from .evidence import Evidence, Topic
+
+_CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
+# After so many lost workers the op's remaining cases are skipped: each would take as long.
+_MAX_LOSSES = {"timeout": 2, "crash": 8}
+_FURTHER_BLOCK = 25
+_REASONS = 8  # for declining, that a row lists
+
+
+@dataclass(frozen=True)
+class Planned:
+    subject: Subject
+    place: int
+    before: CaseResult | None  # what it did when it was recorded
+
+
+class GeneratedCheck(ABC):
+    def __init__(
+        self, session: Session, runner: Runner, op: Topic, row: Result, attempt: Attempt
+    ) -> None:
+        self._session, self._runner, self._op, self._row = session, runner, op, row
+        self._gate = gate = session.gate(runner)
+        self._attempt = attempt
+        entry_for = partial(gate.entry_for, row, op.name)
+        self._triage = Triage(self._attempt, runner.history, runner.failed, entry_for)
+        self._known = KnownFailures(
+            self._attempt, partial(gate.rule, row, op.name), self._triage.add
+        )
+        self._evidence = Evidence(op)
+        self._results: list[CaseResult] = []
+        self._blocks: dict[str, slice] = {}  # of `_results`, by fingerprint
+        self._counts: Any = Counter()  # by the names of the row's fields
+        self._losses: Counter[str] = Counter()
+        self._declined: Counter[str] = Counter()
+        self._unclaimed: set[str] = set()
+        self._noted: Counter[str] = Counter()
+        self._notes: dict[str, Outcome] = {}
+        self._traits: set[str] = set()
+        self._worst = 0.0
+
+    @abstractmethod
+    def _after_batch(self, judged: Sequence[Subject]) -> None:
+        """Add the traits of these cases to the row's. The worker is free meanwhile."""
+
+    def _witness(self, entry: Known) -> Subject | None:
+        return entry.witness and subject_if_valid(entry.witness.case, self._runner.numerics)
+
+    def run(self, cases: Iterable[Subject], count: int, further: Iterator[Subject]) -> Result:
+        """Run `count` cases, and then `further` ones for as long as the session has time."""
+        for entry in self._gate.entries(self._row, self._op.name):
+            if entry.kind not in OCCASIONAL and (witness := self._witness(entry)):
+                self._known.revisit(entry, witness)
+        self._runner.renew_heap()
+        blocks = chain(self._plan(iter(cases), count), self._plan_further(further))
+        upcoming = deque[deque[Planned]]()
+
+        def prepare_next() -> None:
+            upcoming.extend(islice(blocks, 1 - len(upcoming)))
+
+        prepare_next()
+        while upcoming:
+            batch = upcoming.pop()
+            while batch := self._runnable(batch):
+                self._run_until_lost(batch, prepare_next)
+            prepare_next()
+        return self._concluded(self._findings())
+
+    def _plan(self, cases: Iterator[Subject], count: int) -> Iterator[deque[Planned]]:
+        """Yield the cases in the blocks that the record names, each with what it did before."""
+        from ...reference.cases.generation import block_sizes  # Hypothesis is slow to import
+
+        earlier = self._gate.before(self._row)
+        for size in block_sizes(count):
+            block, start = list(islice(cases, size)), len(self._results)
+            name = fingerprint((subject.case for subject in block), start)
+            self._blocks[name] = slice(start, start + len(block))
+            self._results += [State.SKIPPED] * len(block)
+            pairs = zip(block, earlier.block(name, len(block)), strict=True)
+            yield deque(Planned(s, start + i, before) for i, (s, before) in enumerate(pairs))
+
+    def _plan_further(self, cases: Iterator[Subject]) -> Iterator[deque[Planned]]:
+        """Yield cases that stay off the record, since their number depends on the machine."""
+        while self._session.pace.has_time and not self._has_given_up:
+            block, start = list(islice(cases, _FURTHER_BLOCK)), len(self._results)
+            self._results += [State.SKIPPED] * len(block)
+            yield deque(Planned(subject, start + i, None) for i, subject in enumerate(block))
+
+    @property
+    def _has_given_up(self) -> bool:
+        return any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
+
+    def _runnable(self, batch: deque[Planned]) -> deque[Planned]:
+        given_up = self._has_given_up
+        kept = deque(p for p in batch if not given_up and not self._would_be_fatal(p))
+        self._counts["skipped"] += len(batch) - len(kept)
+        return kept
+
+    def _would_be_fatal(self, planned: Planned) -> bool:
+        new = self._triage.would_be_fatal(planned.subject)
+        return new or self._known.would_be_fatal(planned.subject, planned.before)
+
+    def _run_until_lost(self, batch: deque[Planned], meanwhile: Callable[[], None]) -> None:
+        lost, judged = False, []
+        for answer in self._runner.answers([planned.subject.case for planned in batch]):
+            meanwhile()  # the next batch is generated while the worker is busy with this one
+            planned = batch.popleft()
+            self._tally(outcome := conclude(planned.subject, answer), planned)
+            if outcome.judged:
+                judged.append(outcome.subject)
+            if answer.fatal and answer.mismatch:
+                lost = True
+                self._losses[answer.mismatch.kind] += 1
+        self._after_batch(judged)
+        if lost or self._triage.is_crowded:
+            self._triage.settle()
+
+    def _tally(self, outcome: Outcome, planned: Planned) -> None:
+        answer, verdict = outcome.answer, outcome.verdict
+        self._counts.update(outcome.counts)
+        self._results[planned.place] = outcome.result
+        self._evidence.add(outcome)
+        if answer.declined:
+            self._declined[answer.declined] += 1
+            self._unclaimed.update([answer.declined] if answer.unclaimed else [])
+        if verdict.mismatch:
+            self._runner.failed.add(outcome.case)
+            self._known.take(outcome, planned.place, planned.before)
+            return
+        self._worst = max(self._worst, verdict.worst)
+        for reason in verdict.notes:
+            self._noted[reason] += 1
+            if reason not in self._notes or outcome.case.size < self._notes[reason].case.size:
+                self._notes[reason] = outcome
+
+    def _findings(self) -> tuple[Finding, ...]:
+        known = tuple(self._known.findings())  # first, as it may refer failures to the triage
+        if self._session.settings.explore:
+            searches = len(self._results) // _CASES_PER_SHRINK
+            self._triage.explore(islice(self._known.samples(), searches))
+        new = tuple(self._triage.findings())
+        for place, result in self._triage.corrections():
+            self._results[place] = result
+        return new + known
+
+    def _concluded(self, findings: tuple[Finding, ...]) -> Result:
+        notes = tuple(
+            explain_note(self._attempt, outcome, reason, self._noted[reason])
+            for reason, outcome in sorted(self._notes.items())
+        )
+        if any(finding.kind in FATAL + OCCASIONAL for finding in findings):
+            self._runner.refresh()  # or the next op's verdict would depend on the order of ops
+        declined, evidence = self._commonest_reasons(), self._evidence
+        blocks = {name: self._results[part] for name, part in self._blocks.items()}
+        seed = self._session.settings.seed
+        row = replace(
+            self._row,
+            status=status_of(findings),
+            findings=findings,
+            notes=notes,
+            fixed=tuple(self._known.mended),
+            declined=declined,
+            unclaimed=tuple(sorted(self._unclaimed & declined.keys())),
+            worst=round(self._worst, 4),
+            traits=tuple(sorted(self._traits)),
+            record=Record(self._op.name, seed, blocks, evidence.dtypes, evidence.refused_dtypes),
+            **self._counts,
+        )
+        shortfall = evidence.shortfall(next(iter(row.refusals or declined), ""))
+        if not shortfall or (findings and self._counts["skipped"]):
+            return row
+        bare = replace(row, status=shortfall[0], message=shortfall[1], findings=())
+        return bare.charged_with(findings) if findings else bare
+
+    def _commonest_reasons(self) -> dict[str, int]:
+        reasons = dict(self._declined.most_common(_REASONS))
+        others = self._declined.total() - sum(reasons.values())
+        return reasons | {"other reasons": others} if others else reasons

@@ -1,0 +1,92 @@
+"""The graphs suite: the graphs of one idiom on one backend."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ....core.baseline.entries import Known
+from ....core.case import Case
+from ....core.mismatch import PASS
+from ....core.results import Result, Status
+from ....reference.graphs.generation import grow
+from ....reference.graphs.idiom import Idiom, all_idioms
+from ....reference.graphs.traits import outline
+from ...search.attempt import Outcome
+from ...search.graph_subject import GraphSubject
+from ...search.subject import Subject
+from ...session import Session
+from ...workers.graph_tasks import fired_passes
+from ...workers.runner import Runner
+from ...workers.worker import WorkerLost
+from ..generated import GeneratedCheck, Planned
+from .examining import Examiner
+
+_TRACED = 30  # graphs of each idiom whose passes are logged, which takes several loads
+
+
+def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
+    """Return the row of one idiom; None if the backend runs no graphs of its family."""
+    idiom = all_idioms()[name]
+    if idiom.family not in runner.families or runner.description.graph_setups is None:
+        return None
+    graphs = graphs_of(session, runner, idiom)
+    check = _IdiomCheck(session, runner, idiom, Result("graphs", runner.name, name, Status.MISSING))
+    # A graph is several calls, so there are half as many by default.
+    count = session.settings.examples or max(session.examples(runner) // 2, 1)
+    with runner.small_cases():
+        row = replace(check.run(graphs, count, graphs), details=check.details())
+    runner.losses.clear()  # a graph's are among its findings, and a lone node's are its op's
+    return row
+
+
+def graphs_of(session: Session, runner: Runner, idiom: Idiom) -> Iterator[GraphSubject]:
+    """Yield the idiom's graphs, each in one of the ways in which the backend can be given it."""
+    settings, described = session.settings, runner.description
+    dice = random.Random(f"{idiom.name} {settings.seed}")
+    for evaluation in grow(idiom, settings.seed, described.extra_dtypes, settings.dtypes):
+        groups = described.graph_setups or ()
+        words = (dice.choice(group) for group in groups if dice.randrange(len(group) + 8) >= 8)
+        yield GraphSubject(evaluation, runner.numerics).under(runner.numerics, frozenset(words))
+
+
+class _IdiomCheck(GeneratedCheck):
+    def __init__(self, session: Session, runner: Runner, idiom: Idiom, row: Result) -> None:
+        self._examiner = Examiner(runner)
+        super().__init__(session, runner, idiom, row, self._examiner)
+        self._suspects: list[tuple[Outcome, Planned]] = []
+        self._alone: Counter[str] = Counter()
+        self._traced: list[Case] = []
+
+    def _witness(self, entry: Known) -> Subject | None:
+        if isinstance(subject := super()._witness(entry), GraphSubject):
+            named = (trait.removeprefix(PASS) for trait in entry.traits if trait.startswith(PASS))
+            subject.passes = tuple(sorted(set(named) - {"none"})) or None
+        return subject
+
+    def _tally(self, outcome: Outcome, planned: Planned) -> None:
+        if outcome.mismatch:  # the worker is busy with the rest of the batch
+            self._suspects.append((outcome, planned))
+            return
+        super()._tally(outcome, planned)
+        if outcome.judged and len(self._traced) < _TRACED:
+            self._traced.append(outcome.case)
+
+    def _after_batch(self, judged: Sequence[Subject]) -> None:
+        suspects, self._suspects = self._suspects, []
+        for suspect, planned in suspects:
+            super()._tally(outcome := self._examiner.examined(suspect), planned)
+            self._alone.update([outcome.alone] if outcome.alone else [])
+        for subject in set(judged) - {suspect.subject for suspect, _ in suspects}:
+            assert isinstance(subject, GraphSubject)
+            self._traits |= outline(subject.evaluation)
+
+    def details(self) -> dict[str, object]:
+        fired: set[str] = set()
+        if self._runner.description.passes:
+            with suppress(WorkerLost):
+                for names in self._runner.stream(fired_passes, self._traced):
+                    fired |= names
+        found = {"fired": sorted(fired), "wrong_alone": dict(sorted(self._alone.items()))}
+        return {key: value for key, value in found.items() if value}

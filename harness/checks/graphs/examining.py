@@ -1,0 +1,143 @@
+"""Whose fault a graph's failure is: one node's, or that of the whole and of which passes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+from ....backends.capabilities import WITHOUT
+from ....core.case import Case
+from ....core.dtypes import dtype_name
+from ....core.graph import Node
+from ....core.record import fingerprint
+from ....core.tensors import distance
+from ....reference.op import family_of
+from ....reference.oracle.judge import Verdict
+from ....reference.registry import get_op
+from ...search.attempt import Outcome, attempt, conclude
+from ...search.graph_subject import GraphSubject
+from ...search.passes import needed_passes, under_optimisation
+from ...search.subject import OpSubject, Subject
+from ...workers.graph_tasks import suspect_passes
+from ...workers.junk import JUNK
+from ...workers.op_tasks import Answer
+from ...workers.runner import Runner
+from ...workers.worker import WorkerLost
+
+_REMEMBERED = 5000  # nodes
+
+
+class Examiner:
+    """The `Attempt` for graphs. A failure that it returns is one that no node shows alone."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._sound: set[str] = set()  # nodes, by fingerprint
+        self._refusals: dict[tuple[str, ...], str] = {}  # by op and dtypes
+
+    def __call__(
+        self,
+        subject: Subject,
+        before: Sequence[Case] = (),
+        *,
+        cap: float = inf,
+        fresh: bool = False,
+        junk: int = JUNK,
+    ) -> Outcome:
+        # A runtime that loads each graph anew keeps nothing from one for the next.
+        restarts = fresh and (bool(before) or family_of(subject.case.op) == "core")
+        outcome = attempt(self._runner, subject, before, cap=cap, fresh=restarts, junk=junk)
+        return self.examined(outcome, thoroughly=fresh)
+
+    def examined(self, outcome: Outcome, *, thoroughly: bool = False) -> Outcome:
+        subject, mismatch = outcome.subject, outcome.mismatch
+        assert isinstance(subject, GraphSubject)
+        if not mismatch:
+            return outcome
+        passes = subject.passes
+        if thoroughly:
+            self._sound.clear()
+        if thoroughly or not subject.examined:
+            if passes and not self._is_cured(subject, passes):
+                return _unjudged(outcome)  # it is another fault than the one under study
+            if (thoroughly or not passes) and (excused := self._by_a_node(outcome)):
+                return excused
+            if (passes is None and not outcome.answer.fatal) or (thoroughly and passes != ()):
+                passes = self._passes(subject, passes, mismatch.kind)
+            elif thoroughly and outcome.answer.fatal:
+                passes = self._passes(subject, None, mismatch.kind)
+        if passes:
+            mismatch = replace(mismatch, message=under_optimisation(passes, mismatch.message))
+        named = passes if self._runner.description.passes else None
+        verdict = replace(outcome.verdict, mismatch=mismatch)
+        return replace(
+            outcome, subject=subject.blaming(passes or ()), verdict=verdict, passes=named
+        )
+
+    def _passes(
+        self, subject: GraphSubject, among: Sequence[str] | None, kind: str
+    ) -> tuple[str, ...]:
+        if not self._runner.description.passes or kind == "timeout":  # each try would take as long
+            return ()
+        if among is None:
+            among = self._runner.description.passes
+            with suppress(WorkerLost):
+                (among,) = self._runner.stream(suspect_passes, subject.case)
+        return tuple(needed_passes(among, partial(self._is_cured, subject)))
+
+    def _is_cured(self, subject: GraphSubject, passes: Sequence[str]) -> bool:
+        setup = subject.case.setup | {WITHOUT + name for name in passes}
+        (answer,) = self._runner.answers([replace(subject.case, setup=setup)])
+        return answer.outputs is not None and not conclude(subject, answer).mismatch
+
+    def _by_a_node(self, outcome: Outcome) -> Outcome | None:
+        """Return the outcome as no failure of the graph, if some node accounts for it alone."""
+        subject, mismatch = outcome.subject, outcome.mismatch
+        assert isinstance(subject, GraphSubject) and mismatch
+        evaluation = subject.evaluation
+
+        def signature(node: Node) -> tuple[str, ...]:
+            names = (*node.inputs.values(), *node.outputs)
+            return node.op, *(dtype_name(evaluation.values[name]) for name in names)
+
+        for node in evaluation.graph.nodes:
+            if (reason := self._refusals.get(signature(node))) and reason in mismatch.message:
+                return Outcome(subject, Answer(declined=reason), Verdict())
+        for node, answer in self._doubtful_nodes(subject):
+            if answer.declined:
+                self._refusals[signature(node)] = answer.declined
+                return Outcome(subject, Answer(declined=answer.declined), Verdict())
+            return replace(_unjudged(outcome), alone=node.op)
+        return None
+
+    def _doubtful_nodes(self, subject: GraphSubject) -> Iterator[tuple[Node, Answer]]:
+        """Yield the nodes that, on the reference's operands, don't give the reference's result."""
+        evaluation = subject.evaluation
+        cases = {node: evaluation.alone(node) for node in evaluation.graph.nodes}
+        names = {node: fingerprint([case]) for node, case in cases.items()}
+        new = [node for node in cases if names[node] not in self._sound]
+        if len(self._sound) > _REMEMBERED:
+            self._sound.clear()
+        answers = list(self._runner.answers([cases[node] for node in new]))
+        for node, answer in zip(new, answers, strict=False):  # a crash cuts them short
+            if self._is_sound(evaluation.call(node), answer):
+                self._sound.add(names[node])
+            else:
+                yield node, answer
+
+    def _is_sound(self, call: Case, answer: Answer) -> bool:
+        alone = OpSubject(get_op(call.op), call, self._runner.numerics)
+        if answer.outputs is None or conclude(alone, answer).mismatch:
+            return False
+        # It may be right by another choice at a tie, or where its numeric model promises nothing.
+        pairs = zip(alone.expectation.outputs, answer.outputs, strict=True)
+        return all(
+            have.shape == want.value.shape
+            and (distance(want.rounded(), have) <= 2 * want.error).all()
+            for want, have in pairs
+        )
+
+
+def _unjudged(outcome: Outcome) -> Outcome:
+    return Outcome(outcome.subject, outcome.answer, Verdict(elements=1, unjudged=1))

@@ -1,0 +1,99 @@
+"""A graph as the search sees it: its traits, its answer, and how it can be simplified."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+from ...core.case import Case
+from ...core.dtypes import dtype_name
+from ...core.errors import InvalidCall
+from ...core.numerics import NumericModel
+from ...core.tensors import MAX_ELEMENTS
+from ...reference.cases.traits import DTYPE
+from ...reference.graphs import traits
+from ...reference.graphs.evaluation import Evaluation, evaluate
+from ...reference.graphs.idiom import lead_of
+from ...reference.graphs.moves import MOVES, Move, is_rough
+from ...reference.graphs.tolerance import GraphExpectation
+from ...reference.registry import get_op
+from .subject import OpSubject, Subject
+
+
+class GraphSubject(Subject):
+    moves = MOVES
+
+    def __init__(self, evaluation: Evaluation, numerics: NumericModel) -> None:
+        self.evaluation, self.case, self.numerics = evaluation, evaluation.case, numerics
+        # The passes that the fault under study needs. Its simpler forms must need them too.
+        self.passes: tuple[str, ...] | None = None
+        self.examined = False  # its own failure is known to be of the whole, and of those passes
+
+    def variant(self, case: Case) -> "GraphSubject | None":
+        with suppress(InvalidCall):
+            other = GraphSubject(evaluate(case, self.evaluation.memo), self.numerics)
+            other.passes = self.passes
+            return other if len(other.evaluation.graph.nodes) > 1 else None
+        return None
+
+    def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "GraphSubject":
+        case = replace(self.case, setup=setup) if setup else self.case
+        return GraphSubject(replace(self.evaluation, case=case), numerics)
+
+    def blaming(self, passes: tuple[str, ...]) -> Self:
+        other = copy.copy(self)
+        other.passes, other.examined = passes, True
+        return other
+
+    @cached_property
+    def expectation(self) -> GraphExpectation:
+        return GraphExpectation(self.evaluation, self.numerics)
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        return traits.graph_traits(self.evaluation)
+
+    @property
+    def complications(self) -> set[str]:
+        return traits.complications(self.evaluation)
+
+    @cached_property
+    def weight(self) -> tuple[float, ...]:
+        graph, lead = self.evaluation.graph, lead_of(self.case)
+        leaves = [*self.case.inputs.values(), *graph.constants.values()]
+        return (
+            len(graph.nodes),
+            len(graph.outputs),
+            len(self.complications),
+            sum(bool(node.guard) + len(node.inputs) for node in graph.nodes),
+            sum(
+                node.attrs[name] != declared.default
+                for node in graph.nodes
+                for name, declared in get_op(node.op).signature.attrs.items()
+            ),
+            lead is not None and dtype_name(lead) != "float32",
+            self.case.size,
+            sum(x.ndim + sum(x.shape) for x in leaves),
+            sum(map(is_rough, leaves)),
+        )
+
+    def candidates(self, move: Move) -> Iterator[Case]:
+        return move(self.evaluation)
+
+    def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
+        yield f"{DTYPE}=float32", True, []  # any other has stayed because float32 passes
+
+
+def subject_of(case: Case, numerics: NumericModel, limit: int = MAX_ELEMENTS) -> Subject:
+    """Return a call or a graph that no generator made as a subject. Raises UsageError."""
+    if case.graph:
+        return GraphSubject(evaluate(case), numerics)
+    return OpSubject.checked(get_op(case.op), case, numerics, limit)
+
+
+def subject_if_valid(case: Case, numerics: NumericModel) -> Subject | None:
+    with suppress(InvalidCall):
+        return subject_of(case, numerics)
+    return None

@@ -1,0 +1,1 @@
+"""Generated graphs: how they are built, bent, judged and simplified."""

@@ -1,0 +1,114 @@
+"""From an idiom to its graphs: plain ones, near misses, and either joined to other idioms."""
+
+import random
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+
+import numpy as np
+
+from ...core.dtypes import EXTRA_DTYPES, dtype_name
+from ...core.errors import HarnessError, InvalidCall
+from ...core.graph import CaseGraph
+from ..drawing.draw import Draw, Theme
+from ..drawing.values import Filler, Palette
+from ..op import require
+from .builder import Builder, Value
+from .evaluation import Evaluation, evaluate
+from .idiom import Idiom, all_idioms
+from .mutations import MUTATIONS
+from .phrases import glue
+
+_THEMES = (*[Theme.SMALL] * 12, *[Theme.UNIT] * 3, *[Theme.LOW_RANK] * 3, Theme.WIDTHS, Theme.EMPTY)
+_SHARES = {"float16": 6, "float64": 6, "int32": 3, "int64": 3}  # any other has 1
+_TRIES = 4  # of a mutation, to find one that the reference takes
+_BARREN = 2000  # draws in a row without a valid graph
+
+
+def grow(
+    idiom: Idiom, seed: int, extra: Collection[str] = EXTRA_DTYPES, only: Collection[str] = ()
+) -> Iterator[Evaluation]:
+    """Yield graphs without end. `extra` are the rarer dtypes that the backend takes."""
+    grower = _Grower(idiom, zlib.crc32(f"{idiom.name} {seed}".encode()), frozenset(extra), only)
+    for number in count():
+        plain = grower.plain(joined=number % 6 == 5)
+        yield plain
+        for changes in grower.mutation_counts():
+            mutant = plain
+            for _ in range(changes):
+                mutant = grower.mutated(mutant)
+            if mutant is not plain:
+                yield mutant
+
+
+def plain_graphs(idiom: Idiom) -> Iterator[CaseGraph]:
+    """Yield the idiom's graphs as it writes them, with nothing added."""
+    grower = _Grower(idiom, 0, frozenset(), ())
+    while True:
+        yield grower.plain(glued=False).graph
+
+
+class _Grower:
+    def __init__(self, idiom: Idiom, seed: int, extra: frozenset[str], only: Collection[str]):
+        self._idiom, self._extra, self._unclaimed = idiom, extra, EXTRA_DTYPES - extra
+        self._random, self._rng = random.Random(seed), np.random.default_rng(seed)
+        chosen = [dtype for dtype in idiom.dtypes if not only or dtype in only]
+        first, *others = [dtype for dtype in chosen if dtype not in self._unclaimed] or chosen
+        self._unclaimed -= {first}
+        others = [dtype for dtype in others for _ in range(_SHARES.get(dtype, 1))]
+        self._dtypes = [first] * (1 + 3 * len(others) // 2) + others
+        self._last = self._fresh()
+        self._deck: list[int] = []
+
+    def _fresh(self) -> tuple[Draw, Filler]:
+        pick = self._random.choice
+        source = lambda size, site: self._random.randrange(size)  # noqa: E731
+        draw = Draw(source, pick(self._dtypes), pick(_THEMES), self._extra)
+        return draw, Filler(self._rng, pick((Palette.INTEGERS, Palette.NORMAL, Palette.NORMAL)))
+
+    def mutation_counts(self) -> Sequence[int]:
+        return 1, self._random.choice((1, 1, 2, 3))
+
+    def plain(self, *, joined: bool = False, glued: bool = True) -> Evaluation:
+        for _ in range(_BARREN):
+            self._last = self._fresh()
+            g = Builder(self._idiom.name, *self._last)
+            with suppress(InvalidCall):
+                return self._finished(self._built(g, joined, glued))
+        raise HarnessError(f"the idiom {self._idiom.name} draws no valid graph")
+
+    def _built(self, g: Builder, joined: bool, glued: bool) -> Builder:
+        first, *others = _listed(self._idiom.build(g))
+        if joined and first.dtype == g.dtype:
+            fitting = (i for i in all_idioms().values() if i.joins and g.dtype in i.dtypes)
+            second = g.pick(*(each for each in fitting if each.family == g.family))
+            g.carried = first
+            first, *more = _listed(second.build(g))
+            others += more
+        g.outputs = [(glue(g, x) if glued and g.flag() else x).name for x in (first, *others)]
+        return g
+
+    def mutated(self, evaluation: Evaluation) -> Evaluation:
+        """Return a near miss. Mutations are dealt from a deck, so that each has its turn."""
+        mutations = MUTATIONS[self._idiom.family]
+        for _ in range(3):
+            self._deck = self._deck or self._random.sample(range(len(mutations)), len(mutations))
+            mutation = mutations[self._deck.pop()]
+            for _ in range(_TRIES):
+                g = Builder(self._idiom.name, *self._last).resume(evaluation)
+                with suppress(InvalidCall):
+                    mutation(g)
+                    return self._finished(g)
+        return evaluation
+
+    def _finished(self, g: Builder) -> Evaluation:
+        evaluation = evaluate(g.case(), g.memo)
+        require(len(evaluation.graph.nodes) > 1, "one node is for the ops suite")
+        dtypes = set(map(dtype_name, evaluation.values.values()))
+        require(self._unclaimed.isdisjoint(dtypes), "the backend doesn't claim a dtype")
+        return evaluation
+
+
+def _listed(built: Value | Sequence[Value]) -> Sequence[Value]:
+    return [built] if isinstance(built, Value) else built

@@ -1,0 +1,64 @@
+"""The traits of a graph: its ops, and each way in which a node differs from its plainest form."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ...core.dtypes import dtype_name
+from ...core.graph import Node
+from ..cases.traits import DTYPE, choice_trait
+from ..registry import get_op
+from ..signature import REQUIRED
+from .evaluation import Evaluation
+from .idiom import lead_of
+
+_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Sum", "Where", "Expand", "Multiply", "RealDiv"}
+
+
+def outline(evaluation: Evaluation) -> set[str]:
+    """Return the traits that coverage counts."""
+    lead, ops = lead_of(evaluation.case), (node.op_type for node in evaluation.graph.nodes)
+    dtype = [] if lead is None else [f"{DTYPE}={dtype_name(lead)}"]
+    return {*ops, *dtype, *complications(evaluation)}
+
+
+def complications(evaluation: Evaluation) -> set[str]:
+    """Return the traits of the whole, which shrinking may remove and never adds."""
+    found, inputs = set(evaluation.case.setup), evaluation.case.inputs.values()
+    if any(not x.size for x in inputs):
+        found.add("empty")
+    if any(node.guard for node in evaluation.graph.nodes):
+        found.add("in-a-branch")
+    return found
+
+
+def graph_traits(evaluation: Evaluation) -> frozenset[str]:
+    graph, found = evaluation.graph, outline(evaluation)
+    readers = Counter(name for node in graph.nodes for name in node.reads)
+    for node in graph.nodes:
+        own = set(_node_traits(evaluation, node))
+        if any(name in graph.outputs and readers[name] for name in node.outputs):
+            own.add("exposed")
+        if any(readers[name] > 1 for name in node.outputs):
+            own.add("shared")
+        found |= {f"{node.op_type}:{trait}" for trait in own}
+    return frozenset(found)
+
+
+def _node_traits(evaluation: Evaluation, node: Node) -> Iterator[str]:
+    op, call, graph = get_op(node.op), evaluation.call(node), evaluation.graph
+    for name, declared in op.signature.attrs.items():
+        value = node.attrs[name]
+        if declared.default is REQUIRED or value == declared.default:
+            continue
+        yield choice_trait(name, value) if declared.choices and isinstance(value, str) else name
+    if "pads" in call.inputs and (call.inputs["pads"] < 0).any():
+        yield "pads<0"
+    if node.op_type in _BROADCASTING:
+        result = evaluation.values[node.outputs[0]]
+        made = [evaluation.values[x] for x in node.inputs.values() if x not in graph.constants]
+        if made and any(x.ndim and x.shape != result.shape for x in made):
+            yield "broadcasts"
+    if node.op_type in ("Sub", "Div") and next(iter(node.inputs.values())) in graph.constants:
+        yield "constant-first"
+    if node.op_type.endswith("uantizeLinear") and op.traits:
+        yield from op.traits(call)

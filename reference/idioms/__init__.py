@@ -1,0 +1,1 @@
+"""The idioms that graphs are grown from, by family."""
