@@ -20,8 +20,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     from ..reports.merge import merge
     from ..reports.text.terminal import render_run
 
-    scripts: dict[str, str] = {}
-    runs = {str(path): read_report(path, scripts) for path in arguments.reports}
-    run = write_report(merge(runs), arguments.out, scripts)
+    files: dict[str, bytes] = {}
+    runs = {str(path): read_report(path, files) for path in arguments.reports}
+    run = write_report(merge(runs), arguments.out, files)
     print(render_run(run, arguments.out))
     return conclude(run)

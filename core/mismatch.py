@@ -8,6 +8,7 @@ from .text import one_line
 
 CHANGES_INPUT = "changes-input"  # also a trait of the finding
 PASS = "pass="  # and a name make the trait of a failure that needs this pass of an optimiser
+NO_PASS = "none"  # that can be turned off
 MALFORMED = "malformed"
 FATAL = ("crash", "timeout")  # the kinds that cost the runtime
 OCCASIONAL = ("state", "flaky")  # the kinds that one call alone doesn't show

@@ -7,9 +7,18 @@ from pathlib import Path
 
 from ..core.case import CaseFile
 from ..core.errors import UsageError
-from ..core.formats.files import file_name, json_lines, read_text, require_writable, write_text
-from ..core.results import Finding, Result, Run
+from ..core.formats.files import (
+    file_name,
+    json_lines,
+    read_bytes,
+    read_text,
+    require_writable,
+    write_bytes,
+    write_text,
+)
+from ..core.results import BackendInfo, Finding, Result, Run
 from .html.render import render_html
+from .scripts.graph_source import model_bytes
 from .scripts.render import standalone_script
 from .text.junit import render_junit
 from .text.markdown import render_markdown
@@ -31,10 +40,10 @@ def check_writable(out: Path) -> None:
     require_writable(out / ".writable")
 
 
-def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
+def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
     """Write the folder, and return the run with its findings pointing at their files.
 
-    `scripts` is what `read_report` gathered, for a run that was made elsewhere.
+    `files` is what `read_report` gathered, for a run that was made elsewhere.
     """
     check_writable(out)
 
@@ -43,14 +52,18 @@ def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
             return finding
         stem = _stem(result.backend, finding.witness)
         write_text(out / f"{stem}.json", json_lines(finding.witness.to_json()))
-        if finding.script and finding.script in scripts:
-            script = (Path(finding.script).suffix, scripts[finding.script])
+        info, model = run.backends.get(result.backend, BackendInfo(True)), None
+        if data := files.get(finding.model or "") or model_bytes(finding.witness.case, info):
+            write_bytes(out / (model := f"{stem}.onnx"), data)
+        finding = replace(finding, case=f"{stem}.json", model=model)
+        if finding.script and finding.script in files:
+            suffix, text = Path(finding.script).suffix, files[finding.script].decode()
         elif is_note or not (made := standalone_script(run, result, finding)):
-            return replace(finding, case=f"{stem}.json", script=None)
+            return replace(finding, script=None)
         else:
-            script = made
-        write_text(out / f"{stem}{script[0]}", script[1])
-        return replace(finding, case=f"{stem}.json", script=f"{stem}{script[0]}")
+            suffix, text = made
+        write_text(out / f"{stem}{suffix}", text)
+        return replace(finding, script=f"{stem}{suffix}")
 
     run = _map_findings(run, save)
     write_text(out / RESULTS, json_lines(run.to_json(), "results"))
@@ -60,8 +73,8 @@ def write_report(run: Run, out: Path, scripts: Mapping[str, str] = {}) -> Run:
     return run
 
 
-def read_report(report: Path, scripts: dict[str, str]) -> Run:
-    """The run, with the case files that lie beside it. Their scripts are added to `scripts`."""
+def read_report(report: Path, files: dict[str, bytes]) -> Run:
+    """Return the run with its case files. Their scripts and models are added to `files`."""
     run = Run.read(path := results_file(report))
     folder = path.parent.resolve()
 
@@ -73,13 +86,15 @@ def read_report(report: Path, scripts: dict[str, str]) -> Run:
         return file if file.is_relative_to(folder) and file.is_file() else None
 
     def load(result: Result, finding: Finding, is_note: bool) -> Finding:
-        case, script = inside(finding.case), inside(finding.script)
-        if not case:
-            return replace(finding, case=None, script=None)
+        if not (case := inside(finding.case)):
+            return replace(finding, case=None, script=None, model=None)
+        script, model = inside(finding.script), inside(finding.model)
         if script and script.suffix in (".js", ".cjs", ".py"):
-            scripts[str(script)] = read_text(script)
-        name = str(script) if str(script) in scripts else None
-        return replace(finding, witness=CaseFile.read(case), script=name)
+            files[str(script)] = read_text(script).encode()
+        if model and model.suffix == ".onnx":
+            files[str(model)] = read_bytes(model)
+        kept = [str(path) if str(path) in files else None for path in (script, model)]
+        return replace(finding, witness=CaseFile.read(case), script=kept[0], model=kept[1])
 
     return _map_findings(run, load)
 

@@ -83,10 +83,10 @@ def cell_text(result: Result) -> str:
 
 
 def op_matrix(run: Run) -> dict[str, dict[str, Result]]:
-    """Results of the ops suite, by op and backend."""
+    """Return the generated rows, by op or idiom, and by backend."""
     matrix: dict[str, dict[str, Result]] = {}
     for result in run.results:
-        if result.suite == "ops" and result.status not in NOT_RUN:
+        if result.is_generated and result.status not in NOT_RUN:
             matrix.setdefault(result.subject, {})[result.backend] = result
     return matrix
 
@@ -140,13 +140,17 @@ class Fault:
     def subjects(self) -> list[str]:
         return sorted({result.subject for result, _ in self.members})
 
+    @property
+    def extent(self) -> str:
+        return plural(len(self.subjects), "idiom" if self.members[0][0].suite == "graphs" else "op")
+
 
 def faults(run: Run, *, known: bool) -> list[Fault]:
     """Return the new or known faults by backend, the backend-wide ones first."""
     pairs = list(findings_of(run, known=known))
     generated: dict[tuple[str, str | None, str], list[Finding]] = {}
     for result, finding in pairs:
-        if result.suite == "ops":
+        if result.is_generated:
             generated.setdefault((result.backend, finding.op, finding.kind), []).append(finding)
     echoes: dict[int, list[str]] = {}
     own: list[tuple[Result, Finding]] = []

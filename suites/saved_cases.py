@@ -20,9 +20,8 @@ def saved_cases(session: Session) -> Iterator[Subject]:
     for folder in session.settings.cases:
         files |= {_subject(path, files): path for path in _files(Path(folder))}
     # An op that doesn't exist is not filtered out: `load_case` says what is wrong with it.
-    deselected = {*all_ops(), *all_idioms()} - {
-        each.name for each in (*session.ops, *session.idioms)
-    }
+    selected = [op.name for op in session.ops] + [idiom.name for idiom in session.idioms]
+    deselected = {*all_ops(), *all_idioms()}.difference(selected)
     for subject, path in files.items():
         if not deselected or CaseFile.read(path).case.op not in deselected:
             saved = load_case(path, subject)

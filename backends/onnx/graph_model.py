@@ -26,7 +26,12 @@ OVERRIDDEN = "overridden-initializers"  # each input has an initializer, with ot
 def graph_setups(newest: int) -> list[list[str]]:
     """Return the ways to write a model, in groups of which a graph gets at most one each."""
     opsets = [f"{OPSET}{opset}" for opset in range(OLDEST, newest + 1) if opset != USUAL_OPSET]
-    return [opsets, [FREE_BATCH, FREE_AXES, UNNAMED_AXES], [CONSTANT_NODES], [STATED_DEFAULTS]]
+    return [
+        opsets,
+        [FREE_BATCH, FREE_BATCH, FREE_AXES, FREE_AXES, UNNAMED_AXES],
+        [CONSTANT_NODES],
+        [STATED_DEFAULTS],
+    ]
 
 
 def graph_model(graph: CaseGraph, setup: frozenset[str], newest: int) -> onnx.ModelProto:

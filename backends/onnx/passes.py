@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 _STDERR = 2
 _LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
@@ -20,35 +21,40 @@ RULES = (
     *("NotWhereFusion", "Pad_Fusion", "PreShapeNodeElimination", "ReluQuantRewrite"),
     "UnsqueezeElimination",
 )
+# These mostly clear the way for another pass, which is then the one at fault.
+_TIDYING = re.compile(r"Eliminat|^Constant|^FuseFp16Initializer")
 
 
-def _logged(*loads: Callable[[], object]) -> tuple[list[str], set[str]]:
-    """Return the passes that run while models load, and those that change one."""
+def _logged(load: Callable[[], object]) -> tuple[list[str], set[str], bool]:
+    """Return the passes that run while a model loads, those that change it, and if it loads."""
     with tempfile.TemporaryFile() as log:
-        kept = os.dup(_STDERR)
+        kept, loaded = os.dup(_STDERR), False
         os.dup2(log.fileno(), _STDERR)
         try:
-            for load in loads:
-                with suppress(Exception):  # the fault may be that it doesn't load
-                    load()
+            with suppress(Exception):  # the fault may be that it doesn't load
+                load()
+                loaded = True
         finally:
             os.dup2(kept, _STDERR)
             os.close(kept)
         log.seek(0)
         logged = _LOGGED.findall(log.read())
-    ran = list(dict.fromkeys(name.decode() for name, _ in logged))
-    return ran, {name.decode() for name, flag in logged if flag == b"1"}
+    changed = {name.decode() for name, flag in logged if flag == b"1"}
+    return [name.decode() for name, _ in logged], changed, loaded
 
 
-def logged_passes(*loads: Callable[[], object]) -> list[str]:
-    """Return the passes that run while models load. Those that change one come first.
+def logged_passes(load: Callable[[], object], load_sound: Callable[[], object]) -> list[str]:
+    """Return the passes that run while a model loads. Those that change it come first.
 
-    Among those the later come first, since an earlier one may only prepare the ground.
+    Among those the later come first, since an earlier one may only prepare the ground. A load that
+    fails doesn't reach them all, so a sound model gives the rest.
     """
-    ran, changed = _logged(*loads)
-    ranked = sorted(ran, key=changed.__contains__)[::-1]
+    (ran, changed, loaded), (usual, _, _) = _logged(load), _logged(load_sound)
+    ranked = sorted(dict.fromkeys(usual + ran), key=changed.__contains__)[::-1]
+    if not loaded:  # the pass that fails writes no line
+        ranked[:0] = [name for before, name in pairwise(usual) if [before] == ran[-1:]]
     names = (each for name in ranked for each in (RULES if _GROUP in name else [name]))
-    return list(dict.fromkeys([*names, *RULES]))
+    return sorted(dict.fromkeys([*names, *RULES]), key=lambda name: bool(_TIDYING.search(name)))
 
 
 def changing_passes(load: Callable[[Sequence[str]], object], seen: AbstractSet[str]) -> set[str]:
@@ -58,12 +64,12 @@ def changing_passes(load: Callable[[Sequence[str]], object], seen: AbstractSet[s
     """
 
     def firing(rules: Sequence[str]) -> set[str]:
-        _, changed = _logged(partial(load, [rule for rule in RULES if rule not in rules]))
+        _, changed, _ = _logged(partial(load, [rule for rule in RULES if rule not in rules]))
         if not any(_GROUP in name for name in changed):
             return set()
         half = len(rules) // 2
         return firing(rules[:half]) | firing(rules[half:]) if half else set(rules)
 
-    _, changed = _logged(partial(load, ()))
+    _, changed, _ = _logged(partial(load, ()))
     groups = {name for name in changed if _GROUP in name}
     return changed - groups | (firing([r for r in RULES if r not in seen]) if groups else set())

@@ -161,10 +161,9 @@ class OnnxRuntime(OneNodeBackend):
         options.log_severity_level, options.intra_op_num_threads = _INFORMATION, 1
         self._session(model, options, disabled)
 
-    def _ranked_passes(self, *models: str | bytes) -> list[str]:
-        # A load that fails doesn't reach the later passes, so a sound model follows.
-        loads = (partial(self._load_with_log, model) for model in (*models, _smallest_model()))
-        return logged_passes(*loads)
+    def _ranked_passes(self, model: str | bytes) -> list[str]:
+        load = self._load_with_log
+        return logged_passes(partial(load, model), partial(load, _smallest_model()))
 
     def optimizers(self, source: ModelSource) -> Sequence[str]:
         return self._ranked_passes(file_or_bytes(source))
@@ -173,7 +172,7 @@ class OnnxRuntime(OneNodeBackend):
         return [*super().graph_setups(), [OVERRIDDEN]]
 
     def all_passes(self) -> Sequence[str]:
-        return sorted(self._ranked_passes()) if self.optimize else ()
+        return sorted(self._ranked_passes(_smallest_model())) if self.optimize else ()
 
     def suspect_passes(self, graph: CaseGraph, setup: frozenset[str]) -> Sequence[str]:
         return self._ranked_passes(self.model_of(graph, setup).SerializeToString())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ..mismatch import OCCASIONAL
 from ..results import Finding, Result
 
 # Traits that point at how a backend stores or indexes tensors, not at any one kernel.
@@ -14,6 +15,7 @@ _WIDE_TRAITS = {
     "rank>=6": "rank 6 and above",
 }
 _WIDE_OPS = 4  # so many ops failing alike make a fault backend-wide
+_WIDE_IDIOMS = 2  # idioms overlap, so one fault often shows in several
 
 Found = tuple[Result, Finding]
 
@@ -27,14 +29,26 @@ def by_cause(pairs: Iterable[Found]) -> list[tuple[str, list[Found]]]:
         )
     groups = []
     for (_, _, cause), members in alike.items():
-        wide = cause and len({finding.op for _, finding in members}) >= _WIDE_OPS
+        least = _WIDE_IDIOMS if members[0][0].suite == "graphs" else _WIDE_OPS
+        wide = cause and len({finding.op for _, finding in members}) >= least
         groups += [(cause, members)] if wide else [("", [member]) for member in members]
     return groups
 
 
 def _cause(row: Result, finding: Finding) -> str:
+    if row.suite == "graphs":
+        return _cause_in_graphs(finding)
     if row.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
         return ""
     if trait := next((trait for trait in _WIDE_TRAITS if trait in finding.traits), None):
         return f"only for {_WIDE_TRAITS[trait]} ({trait})"
     return f"with {finding.message}" if finding.kind in ("error", "missing") else ""
+
+
+def _cause_in_graphs(finding: Finding) -> str:
+    """Return the passes, with an error's words or else the ops that are left after shrinking."""
+    if not finding.symptom or finding.kind in OCCASIONAL:
+        return ""
+    ops = ", ".join(trait for trait in finding.traits if trait[:1].isupper() and ":" not in trait)
+    how = f'with "… {finding.symptom.message}"' if finding.kind == "error" else f"on {ops}"
+    return f"in {' and '.join(finding.optimizers)} {how}" if finding.optimizers else how

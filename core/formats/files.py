@@ -16,6 +16,10 @@ MAX_TEXT_BYTES = 256 * 2**20
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Return the text of `path`, whatever its byte-order mark and line ends."""
+    return _decode(read_bytes(path, limit)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             too_large = os.fstat(file.fileno()).st_size > limit
@@ -24,7 +28,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise UsageError(f"{path}: cannot read it ({error.strerror}); check the path") from None
     if too_large or len(data) > limit:
         raise UsageError(f"{path}: larger than the limit of {limit // 2**20} MiB")
-    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    return data
 
 
 def _decode(data: bytes) -> str:

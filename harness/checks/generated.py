@@ -65,7 +65,8 @@ class GeneratedCheck(ABC):
         """Add the traits of these cases to the row's. The worker is free meanwhile."""
 
     def _witness(self, entry: Known) -> Subject | None:
-        return entry.witness and subject_if_valid(entry.witness.case, self._runner.numerics)
+        witness = entry.witness
+        return subject_if_valid(witness.case, self._runner.numerics) if witness else None
 
     def run(self, cases: Iterable[Subject], count: int, further: Iterator[Subject]) -> Result:
         """Run `count` cases, and then `further` ones for as long as the session has time."""

@@ -15,7 +15,7 @@ from ...core.results import Finding, Result, status_of
 from ...core.symptom import Symptom
 from ...core.text import joined, one_line, plural
 from ..search.attempt import Outcome, conclude
-from ..search.subject import OpSubject
+from ..search.subject import Subject
 from ..workers.injection_tasks import Aftermath, call_under
 from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
@@ -110,7 +110,7 @@ class CallTarget:
     """One call of an op, which has passed with nothing injected."""
 
     runner: Runner
-    subject: OpSubject
+    subject: Subject
     strict: bool = False
 
     def points(self, injection: str) -> Sequence[int]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ...core.case import Case, CaseFile
 from ...core.dtypes import DTYPES
-from ...core.mismatch import CHANGES_INPUT, PASS, Mismatch
+from ...core.mismatch import CHANGES_INPUT, NO_PASS, PASS, Mismatch
 from ...core.record import CaseResult, Failure, State
 from ...core.symptom import Symptom
 from ...core.text import plural
@@ -39,7 +39,7 @@ class Outcome:
         overwrote = self.mismatch and self.mismatch.symptom.message == CHANGES_INPUT
         own = {CHANGES_INPUT} if overwrote else set()
         if self.passes is not None and not self.answer.fatal:  # there each try costs a worker
-            own |= {PASS + name for name in self.passes or ["none"]}
+            own |= {PASS + name for name in self.passes or [NO_PASS]}
         return self.subject.traits | own
 
     @property

@@ -11,7 +11,7 @@ from ...core.case import Case
 from ...core.dtypes import dtype_name
 from ...core.errors import InvalidCall
 from ...core.numerics import NumericModel
-from ...core.tensors import MAX_ELEMENTS
+from ...core.tensors import MAX_ELEMENTS, identical
 from ...reference.cases.traits import DTYPE
 from ...reference.graphs import traits
 from ...reference.graphs.evaluation import Evaluation, evaluate
@@ -34,15 +34,24 @@ class GraphSubject(Subject):
     def variant(self, case: Case) -> "GraphSubject | None":
         with suppress(InvalidCall):
             other = GraphSubject(evaluate(case, self.evaluation.memo), self.numerics)
-            other.passes = self.passes
+            # What a tidying pass would have removed is gone, so the one at fault can be seen.
+            other.passes = None if other._is_tidier_than(self) else self.passes
             return other if len(other.evaluation.graph.nodes) > 1 else None
         return None
+
+    def _is_tidier_than(self, other: "GraphSubject") -> bool:
+        ours, theirs = self.evaluation, other.evaluation
+        if len(ours.graph.nodes) >= len(theirs.graph.nodes):
+            return False
+        same_ends = ours.graph.outputs == theirs.graph.outputs
+        same_ends &= self.case.inputs.keys() == other.case.inputs.keys()
+        return same_ends and all(map(identical, ours.outputs, theirs.outputs))
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "GraphSubject":
         case = replace(self.case, setup=setup) if setup else self.case
         return GraphSubject(replace(self.evaluation, case=case), numerics)
 
-    def blaming(self, passes: tuple[str, ...]) -> Self:
+    def blaming(self, passes: tuple[str, ...] | None) -> Self:
         other = copy.copy(self)
         other.passes, other.examined = passes, True
         return other

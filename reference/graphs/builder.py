@@ -21,6 +21,7 @@ from .evaluation import compute
 # A Python number takes the dtype of the node's first tensor, and a list is of int64.
 Operand: TypeAlias = "Value | Array | float | Sequence[int] | None"
 
+BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Sum", "Max", "Min", "Where", "Multiply"}
 _CORE_NAMES = {"Mul": "Multiply", "Div": "RealDiv", "MatMul": "BatchMatMul"}
 _MOST = 600  # elements in a drawn tensor
 
@@ -76,9 +77,11 @@ class Builder(Draft):
         self.pick, self.flag, self.one_in = draw.pick, draw.flag, draw.one_in
         self.dtype = draw.dtype
         self.carried: Value | None = None  # an earlier idiom's result, for this one to start from
+        self.glue: set[str] = set()  # results of nodes that only surround the idiom
         # Where axes are equal, a rewrite that takes the wrong one still runs.
         self._side = self.pick(2, 2, 3, 4) if self.one_in(3) else 0
-        self._commutes = self.one_in(3)
+        self._lifts = self.one_in(4)
+        self._commutes = self.flag()
 
     def __call__(self, op: str, *operands: Operand, **attrs: Any) -> Value:
         return self.several(1, op, *operands, **attrs)[0]
@@ -92,8 +95,15 @@ class Builder(Draft):
         like = next((x.dtype for x in operands[::-1] if isinstance(x, Value)), self.dtype)
         like = next((x.dtype for x in operands if isinstance(x, Value) and x.dtype != "bool"), like)
         given = zip(ports, operands, strict=False)
+        rank = max((x.rank for x in operands if isinstance(x, Value)), default=0)
+        if op.rpartition(".")[2] in BROADCASTING:
+            given = zip(ports, (self._in_some_rank(x, like, rank) for x in operands), strict=False)
         inputs = {port: self._held(x, like).name for port, x in given if x is not None}
         return self.add(Node(op, inputs, self.new_names(count), attrs))
+
+    @property
+    def own_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if node.outputs[0] not in self.glue]
 
     def new_names(self, count: int) -> tuple[str, ...]:
         return tuple(self.new_name("t", taken) for taken in range(count))
@@ -104,6 +114,12 @@ class Builder(Draft):
 
     def commuting(self, op: str, a: Operand, b: Operand) -> Value:
         return self(op, b, a) if self._commutes and self.flag() else self(op, a, b)
+
+    def _in_some_rank(self, operand: Operand, dtype: str, rank: int) -> Operand:
+        """Return a number as exporters may write it: with some axes of size 1."""
+        if not isinstance(operand, int | float) or not self._lifts or self.flag():
+            return operand
+        return self.constant(np.full([1] * self.pick(1, rank, rank + 1), operand), dtype)
 
     def _held(self, operand: Operand, dtype: str) -> Value:
         if isinstance(operand, Value):
@@ -135,7 +151,9 @@ class Builder(Draft):
         """Return an input, or at times a node's result, since some rewrites need one."""
         x = self.fed(self.random(shape, dtype, 2))
         signed = DTYPES[x.dtype].lowest < 0
-        return self("Neg", x) if signed and self.one_in(4) else x
+        if signed and self.one_in(4):
+            self.glue.add((x := self("Neg", x)).name)
+        return x
 
     def weight(self, shape: Sequence[int], dtype: str = "", *, positive: bool = False) -> Value:
         values = self.random(shape, dtype, 0.7)
@@ -144,6 +162,10 @@ class Builder(Draft):
     def tensor(self, shape: Sequence[int], dtype: str = "") -> Value:
         """Return a weight, or less often an input."""
         return self.input(shape, dtype) if self.one_in(3) else self.weight(shape, dtype)
+
+    def either(self, *forms: Callable[[], Value]) -> Value:
+        """Build one of these. Repeat one to make it likelier."""
+        return self.pick(*forms)()
 
     def size(self) -> int:
         return self._side or self.pick(1, 2, 3, 3, 4, 5, 6, 8)

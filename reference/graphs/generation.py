@@ -21,7 +21,7 @@ from .mutations import MUTATIONS
 from .phrases import glue
 
 _THEMES = (*[Theme.SMALL] * 12, *[Theme.UNIT] * 3, *[Theme.LOW_RANK] * 3, Theme.WIDTHS, Theme.EMPTY)
-_SHARES = {"float16": 6, "float64": 6, "int32": 3, "int64": 3}  # any other has 1
+_SHARES = {"float16": 5, "float64": 5, "int32": 3, "int64": 3}  # any other has 1
 _TRIES = 4  # of a mutation, to find one that the reference takes
 _BARREN = 2000  # draws in a row without a valid graph
 
@@ -32,13 +32,12 @@ def grow(
     """Yield graphs without end. `extra` are the rarer dtypes that the backend takes."""
     grower = _Grower(idiom, zlib.crc32(f"{idiom.name} {seed}".encode()), frozenset(extra), only)
     for number in count():
-        plain = grower.plain(joined=number % 6 == 5)
-        yield plain
-        for changes in grower.mutation_counts():
+        plain = grower.plain(joined=number % 9 == 8)
+        for changes in grower.mutation_counts(number):
             mutant = plain
             for _ in range(changes):
                 mutant = grower.mutated(mutant)
-            if mutant is not plain:
+            if mutant is not plain or not changes:
                 yield mutant
 
 
@@ -57,9 +56,10 @@ class _Grower:
         first, *others = [dtype for dtype in chosen if dtype not in self._unclaimed] or chosen
         self._unclaimed -= {first}
         others = [dtype for dtype in others for _ in range(_SHARES.get(dtype, 1))]
-        self._dtypes = [first] * (1 + 3 * len(others) // 2) + others
+        self._dtypes = [first] * max(2 * len(others), 1) + others
         self._last = self._fresh()
         self._deck: list[int] = []
+        self._glue: set[str] = set()
 
     def _fresh(self) -> tuple[Draw, Filler]:
         pick = self._random.choice
@@ -67,8 +67,9 @@ class _Grower:
         draw = Draw(source, pick(self._dtypes), pick(_THEMES), self._extra)
         return draw, Filler(self._rng, pick((Palette.INTEGERS, Palette.NORMAL, Palette.NORMAL)))
 
-    def mutation_counts(self) -> Sequence[int]:
-        return 1, self._random.choice((1, 1, 2, 3))
+    def mutation_counts(self, number: int) -> Sequence[int]:
+        """Return how many changes each of a draw's two graphs gets."""
+        return self._random.choice((1, 2, 2, 3)) if number % 2 else 0, 1
 
     def plain(self, *, joined: bool = False, glued: bool = True) -> Evaluation:
         for _ in range(_BARREN):
@@ -86,7 +87,11 @@ class _Grower:
             g.carried = first
             first, *more = _listed(second.build(g))
             others += more
-        g.outputs = [(glue(g, x) if glued and g.flag() else x).name for x in (first, *others)]
+        own = len(g.nodes)
+        g.outputs = [
+            (glue(g, x) if glued and not g.one_in(3) else x).name for x in (first, *others)
+        ]
+        self._glue = g.glue | {node.outputs[0] for node in g.nodes[own:]}
         return g
 
     def mutated(self, evaluation: Evaluation) -> Evaluation:
@@ -97,6 +102,7 @@ class _Grower:
             mutation = mutations[self._deck.pop()]
             for _ in range(_TRIES):
                 g = Builder(self._idiom.name, *self._last).resume(evaluation)
+                g.glue = self._glue
                 with suppress(InvalidCall):
                     mutation(g)
                     return self._finished(g)

@@ -27,6 +27,7 @@ class Idiom:
     build: Build
     dtypes: tuple[str, ...]  # the most common first
     joins: bool  # it starts from `Builder.data`, so it can follow another
+    setup: frozenset[str]  # how its exporters wrote it, which most of its graphs then follow
 
     @property
     def family(self) -> str:
@@ -43,11 +44,13 @@ def lead_of(case: Case) -> Array | None:
     return next((x for x in data if dtype_of(x).is_float), next(iter(data), None))
 
 
-def idiom(name: str, dtypes: tuple[str, ...], *, joins: bool = True) -> Callable[[Build], Build]:
+def idiom(
+    name: str, dtypes: tuple[str, ...], *, joins: bool = True, setup: str = ""
+) -> Callable[[Build], Build]:
     """Declare an idiom by decorating the function that draws one of its graphs."""
 
     def declare(build: Build) -> Build:
-        _declared[name] = Idiom(name, build, dtypes, joins)
+        _declared[name] = Idiom(name, build, dtypes, joins, frozenset(setup.split()))
         return build
 
     return declare

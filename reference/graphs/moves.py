@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_name, dtype_of
-from ...core.tensors import Array
+from ...core.tensors import Array, identical
 from ..registry import get_op
 from ..signature import REQUIRED
 from .draft import Draft
@@ -69,6 +70,14 @@ def without_a_node(evaluation: Evaluation) -> Iterator[Case]:
             ):
                 (draft := _draft(evaluation)).redirect(node.outputs[0], source)
                 yield draft.case()
+
+
+def merged_twins(evaluation: Evaluation) -> Iterator[Case]:
+    for first, second in combinations(evaluation.graph.nodes, 2):
+        kept, twin = first.outputs[0], second.outputs[0]
+        if first.op == second.op and identical(evaluation.values[kept], evaluation.values[twin]):
+            (draft := _draft(evaluation)).redirect(twin, kept)
+            yield draft.case()
 
 
 def plainer_setup(evaluation: Evaluation) -> Iterator[Case]:
@@ -177,6 +186,7 @@ def is_rough(x: Array) -> bool:
 
 
 MOVES: tuple[Move, ...] = (
-    *(earlier_outputs, later_inputs, without_a_node, plainer_setup, plainer_nodes, in_float32),
+    *(earlier_outputs, later_inputs, without_a_node, merged_twins),
+    *(plainer_setup, plainer_nodes, in_float32),
     *(smaller_tensors, fewer_axes, plainer_values),
 )

@@ -29,6 +29,7 @@ _KIN = (
     ("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"),
     ("And", "Or", "Xor"),
 )
+_PLACES = ("axes", "axis", "indices", "starts", "ends")
 _UNBENT = {"outputs", "num_outputs", "saturate", "stash_type", "seed", "momentum", "training_mode"}
 _UNBENT |= {"storage_order", "accuracy_level"}
 
@@ -49,7 +50,7 @@ def _one(g: Builder, options: Sequence[T]) -> T:
 
 def _ports(g: Builder, holds: Callable[[Node, str, str], object]) -> list[tuple[Node, str, str]]:
     """Return the inputs of nodes that `holds` takes, each as its node, its name and its tensor."""
-    ports = ((node, port, source) for node in g.nodes for port, source in node.inputs.items())
+    ports = ((node, port, source) for node in g.own_nodes for port, source in node.inputs.items())
     return [each for each in ports if holds(*each)]
 
 
@@ -58,7 +59,7 @@ def _is_data(node: Node, port: str, source: str) -> bool:
 
 
 def _inner_tensor(g: Builder) -> str:
-    return _one(g, [name for node in g.nodes for name in node.outputs if name not in g.outputs])
+    return _one(g, [name for node in g.own_nodes for name in node.outputs if name not in g.outputs])
 
 
 def _replace_operand(g: Builder, node: Node, port: str, value: Array) -> None:
@@ -81,7 +82,7 @@ def swap_operands(g: Builder) -> None:
     g.rewire(node, {port: node.inputs[other], other: source})
 
 
-@_mutation(8)
+@_mutation(11)
 def broadcast_another_way(g: Builder) -> None:
     leaves = g.leaves
     node, port, source = _one(g, _ports(g, lambda *at: at[2] in leaves and _is_data(*at)))
@@ -125,12 +126,12 @@ def empty_an_axis(g: Builder) -> None:
         return
     for name, leaf in g.leaves.items():
         if leaf.dtype == x.dtype:
-            g.set_leaf(name, leaf[(*(slice(0 if n == size else n) for n in leaf.shape), ...)])
+            g.set_leaf(name, np.resize(leaf, [0 if n == size else n for n in leaf.shape]))
 
 
 @_mutation(8)
 def change_an_attribute(g: Builder) -> None:
-    places = [(node, name) for node in g.nodes for name in node.attrs if name not in _UNBENT]
+    places = [(node, name) for node in g.own_nodes for name in node.attrs if name not in _UNBENT]
     node, name = _one(g, places)
     declared, value = get_op(node.op).signature.attrs[name], node.attrs[name]
     if name in ("to", "output_dtype", "dtype") and g.family == "onnx":
@@ -164,7 +165,8 @@ def change_a_constant(g: Builder) -> None:
         wide = x.astype(np.float64)
         first = np.arange(x.size).reshape(x.shape) == 0
         other = g.pick(*(wide * 2, wide * 1.02, -wide, wide + 1, wide / 2, wide + first))
-        other = np.full(x.shape, g.pick(0, 1, -1)) if g.one_in(4) else other
+        barely = wide + min(2**10 * dtype_of(x).eps, 0.25)
+        other = g.pick(*[other] * 6, barely, *(np.full(x.shape, n) for n in (0, 1)))
     else:
         listed = x.ravel().tolist()
         other = g.pick(*[_bent_integers(g, listed)] * 3, listed[::-1])
@@ -177,6 +179,46 @@ def change_a_constant(g: Builder) -> None:
         other = np.array(other).astype(x.dtype)
     require(other.tobytes() != x.tobytes(), "the constant is the same")
     _replace_operand(g, node, port, other)
+
+
+@_mutation(2)
+def count_from_the_other_end(g: Builder) -> None:
+    """Write an axis, or an index, as its negative twin or its positive one."""
+    node = _one(g, g.own_nodes)
+    shape = g.values[_one(g, list(node.inputs.values())[:1])].shape
+    ports = [p for p, name in node.inputs.items() if name in g.constants and p in _PLACES]
+    port = _one(g, ports + ["axis"] * isinstance(node.attrs.get("axis"), int))
+    if port not in ports:
+        axis = node.attrs["axis"]
+        g.change(node, attrs={**node.attrs, "axis": axis + len(shape) * (1 if axis < 0 else -1)})
+        return
+    x = g.constants[node.inputs[port]]
+    count = len(shape) if port.startswith("ax") else _one(g, shape)
+    _replace_operand(g, node, port, np.where(x < 0, x + count, x - count).astype(x.dtype))
+
+
+@_mutation(1, "onnx")
+def narrow_the_indices(g: Builder) -> None:
+    node = _one(g, [node for node in g.own_nodes if node.op_type in ("Slice", "Gather")])
+    for port, name in list(node.inputs.items())[1:]:
+        narrow = g.constant(np.clip(g.values[name], -(2**31), 2**31 - 1), "int32")
+        node = g.rewire(node, {port: narrow.name})
+
+
+@_mutation(1, "onnx")
+def ask_for_another_output(g: Builder) -> None:
+    node = _one(g, [node for node in g.own_nodes if "outputs" in node.attrs])
+    outputs = (*node.outputs, *g.new_names(1))
+    g.change(node, outputs=outputs, attrs={**node.attrs, "outputs": len(outputs)})
+    g.outputs.append(outputs[-1])
+
+
+@_mutation(2)
+def change_the_values_fed(g: Builder) -> None:
+    name = _one(g, [name for name, x in g.inputs.items() if dtype_of(x).is_float])
+    wide = g.inputs[name].astype(np.float64)
+    other = g.pick(-np.abs(wide) - 1, wide * 16, wide / 64, np.rint(wide) / 2)
+    g.set_leaf(name, np.asarray(other).astype(g.inputs[name].dtype))
 
 
 @_mutation(3)
@@ -213,7 +255,7 @@ def add_a_consumer(g: Builder) -> None:
 
 @_mutation(2)
 def repeat_a_node(g: Builder) -> None:
-    node = _one(g, g.nodes)
+    node = _one(g, g.own_nodes)
     twins = g.add(Node(node.op, node.inputs, g.new_names(len(node.outputs)), node.attrs))
     g.outputs.append((phrases.glue(g, twins[0]) if g.flag() else twins[0]).name)
 
@@ -231,7 +273,9 @@ def read_another_tensor(g: Builder) -> None:
 
 @_mutation(2)
 def change_an_op(g: Builder) -> None:
-    node, kin = _one(g, [(node, kin) for node in g.nodes for kin in _KIN if node.op_type in kin])
+    node, kin = _one(
+        g, [(node, kin) for node in g.own_nodes for kin in _KIN if node.op_type in kin]
+    )
     names = (node.op.removesuffix(node.op_type) + name for name in kin if name != node.op_type)
     known = all_ops()
     op = known[_one(g, [name for name in names if name in known])]
@@ -279,7 +323,7 @@ def _in_dtype(g: Builder, name: str, dtype: str) -> Value:
 
 @_mutation(2, "onnx")
 def wrap_in_quantisation(g: Builder) -> None:
-    node = _one(g, [node for node in g.nodes if dtype_of(g.values[node.outputs[0]]).is_float])
+    node = _one(g, [node for node in g.own_nodes if dtype_of(g.values[node.outputs[0]]).is_float])
     readers, levels, sources = [n for n in g.nodes if n is not node], phrases.some_levels(g), {}
     for place, (port, name) in enumerate(node.inputs.items()):
         x = Value(g, name)

@@ -70,12 +70,12 @@ def no_op(g: Builder, x: Value) -> Value:
     forms: list[Callable[[], Value]] = [
         lambda: g("Identity", x),
         lambda: cast(g, x, x.dtype),
-        lambda: g.pick(
+        lambda: g.either(
             lambda: g("Reshape", x, shape, allowzero=int(0 in shape)),
             lambda: g("Expand", x, g.pick(shape, [1] * x.rank, shape[-1:])),
             lambda: g("Transpose", x, perm=list(range(x.rank))),
             lambda: g("Squeeze", g("Unsqueeze", x, [0]), [0]),
-        )(),
+        ),
     ]
     along_axis: list[Callable[[], Value]] = [
         lambda: g("Slice", x, [0], [g.pick(_END, shape[axis])], [axis], g.pick(None, [1])),
@@ -84,12 +84,12 @@ def no_op(g: Builder, x: Value) -> Value:
         lambda: g("Tile", x, [1] * x.rank),
     ]
     if x.rank:
-        forms.append(lambda: g.pick(*along_axis)())
+        forms.append(lambda: g.either(*along_axis))
     if x.dtype != "bool":
-        forms.append(lambda: g.pick(lambda: x + 0, lambda: x * 1, lambda: x - 0, lambda: x / 1)())
+        forms.append(lambda: g.either(lambda: x + 0, lambda: x * 1, lambda: x - 0, lambda: x / 1))
     if x.is_float:
         forms.append(lambda: g("Dropout", x, *g.pick((), (0.0,), (0.5,))))
-    return g.pick(*forms)()
+    return g.either(*forms)
 
 
 def glue(g: Builder, x: Value) -> Value:
@@ -98,15 +98,14 @@ def glue(g: Builder, x: Value) -> Value:
         return g("LogicalNot" if g.family == "core" else "Not", x)
     if g.family == "core" or g.flag():
         return g("Neg" if DTYPES[x.dtype].lowest < 0 else "Abs", x)
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: x + g.tensor(g.draw.broadcastable(x.shape), x.dtype),
         lambda: activation(g, x),
         lambda: transposed(g, x),
         lambda: g("Reshape", x, [-1]),
         lambda: cast(g, x, "float32"),
         lambda: no_op(g, x),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 def calibrated(

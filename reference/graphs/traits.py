@@ -8,10 +8,9 @@ from ...core.graph import Node
 from ..cases.traits import DTYPE, choice_trait
 from ..registry import get_op
 from ..signature import REQUIRED
+from .builder import BROADCASTING
 from .evaluation import Evaluation
 from .idiom import lead_of
-
-_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Sum", "Where", "Expand", "Multiply", "RealDiv"}
 
 
 def outline(evaluation: Evaluation) -> set[str]:
@@ -53,7 +52,7 @@ def _node_traits(evaluation: Evaluation, node: Node) -> Iterator[str]:
         yield choice_trait(name, value) if declared.choices and isinstance(value, str) else name
     if "pads" in call.inputs and (call.inputs["pads"] < 0).any():
         yield "pads<0"
-    if node.op_type in _BROADCASTING:
+    if node.op_type in BROADCASTING:
         result = evaluation.values[node.outputs[0]]
         made = [evaluation.values[x] for x in node.inputs.values() if x not in graph.constants]
         if made and any(x.ndim and x.shape != result.shape for x in made):

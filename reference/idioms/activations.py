@@ -16,7 +16,7 @@ def _biased(g: Builder) -> Value:
 
 
 def _halved(g: Builder, x: Value, gate: Value) -> Value:
-    return g.pick(lambda: x * 0.5 * gate, lambda: x * gate * 0.5, lambda: x * (gate * 0.5))()
+    return g.either(lambda: x * 0.5 * gate, lambda: x * gate * 0.5, lambda: x * (gate * 0.5))
 
 
 @idiom("onnx.gelu", FLOATS)
@@ -43,7 +43,7 @@ def gelu_tanh(g: Builder) -> Value:
 def gates(g: Builder) -> Value:
     """Swish, hard swish, mish, and leaky rectifiers."""
     x, slope = g.data(), g.pick(0.1, 0.25, 2.0)
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: x * g("Sigmoid", x),
         lambda: x * g("Sigmoid", x * g.pick(1.702, 2.0)),
         lambda: x / (g("Exp", g("Neg", x)) + 1),
@@ -51,14 +51,13 @@ def gates(g: Builder) -> Value:
         lambda: x * g("Clip", x + 3, 0, 6) / 6,
         lambda: g("Min", g("Relu", x + 3), 6) * (1 / 6),
         lambda: (
-            x * g("Tanh", g.pick(lambda: g("Softplus", x), lambda: g("Log", g("Exp", x) + 1))())
+            x * g("Tanh", g.either(lambda: g("Softplus", x), lambda: g("Log", g("Exp", x) + 1)))
         ),
         lambda: g.commuting("Max", x, x * slope),
         lambda: g("Where", g("Greater", x, 0), x, x * slope),
         lambda: g("Relu", x) - g("Relu", g("Neg", x)) * slope,
         lambda: x / (g("Abs", x) + 1),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 @idiom("onnx.clamps", NUMBERS)

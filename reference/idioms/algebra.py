@@ -67,21 +67,21 @@ def masks(g: Builder) -> Value | list[Value]:
         mask = g("Not", mask)
     forms: list[Callable[[], Value]] = [
         *[lambda: g("Where", mask, x, other)] * 3,
-        lambda: g("Where", mask, g.pick(0, 1, x), g("Where", mask, x, other)),
+        lambda: g("Where", mask, x if g.one_in(3) else g.pick(0, 1), g("Where", mask, x, other)),
         lambda: x * cast(g, mask, g.dtype),
         lambda: g("Where", g(g.pick("And", "Or"), mask, g.tensor(x.shape, "bool")), other, x),
     ]
-    return [g.pick(*forms)() for _ in range(g.pick(1, 1, 2))]
+    return [g.either(*forms) for _ in range(g.pick(1, 1, 2))]
 
 
 @idiom("onnx.reductions", REALS)
 def reductions(g: Builder) -> Value:
     y, op = g.data(2), g.pick("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1")
-    y = g.pick(lambda: y, lambda: g("Abs", y), lambda: y * y, lambda: y * g.tensor(y.shape[-1:]))()
+    y = g.either(lambda: y, lambda: g("Abs", y), lambda: y * y, lambda: y * g.tensor(y.shape[-1:]))
     for _ in range(g.pick(1, 2, 2)):
         axes = g.pick([some_axis(g, y)], list(range(2, y.rank)) or None)
         y = g(op, y, axes, keepdims=int(g.flag()))
-    return g.pick(lambda: y, lambda: g("Unsqueeze", y, [-1]), lambda: y / 2)()
+    return g.either(lambda: y, lambda: g("Unsqueeze", y, [-1]), lambda: y / 2)
 
 
 @idiom("onnx.repeats", REALS, joins=False)

@@ -8,26 +8,31 @@ from ..graphs.builder import Builder, Value
 from ..graphs.idiom import idiom
 from ..graphs.phrases import cast
 from ..onnx.common import FLOATS
-from .normalisations import layer_norm
+from .normalisations import layer_norm, spelled_out
 from .products import dense
 
 
 def _embedded(g: Builder, batch: int, length: int, width: int) -> Value:
-    def rows(count: int) -> Value:
-        ids = g.fed(g.rng.integers(0, count, (batch, length)))
-        return g("Gather", g.weight([count, width]), ids)
+    tokens, segments = (g.fed(g.rng.integers(0, count, (batch, length))) for count in (5, 2))
+    if g.one_in(4):
+        places = g.constant([list(range(length))], "int64")
+    else:
+        counted = g("Range", np.array(0), g("Gather", g("Shape", tokens), np.array(1)), np.array(1))
+        places = g("Expand", g("Unsqueeze", counted, [0]), g("Shape", tokens))
+    words, positions, parts = (
+        g("Gather", g.weight([count, width]), ids)
+        for count, ids in ((5, tokens), (length + 1, places), (2, segments))
+    )
+    return words + positions + parts
 
-    places = g.constant([list(range(length))], "int64")
-    return rows(5) + g("Gather", g.weight([length + 1, width]), places) + rows(2)
 
-
-@idiom("onnx.encoder-layer", ("float32", "float16"), joins=False)
+@idiom("onnx.encoder-layer", ("float32", "float16"), joins=False, setup="free-axes opset-12")
 def encoder_layer(g: Builder) -> Value:
     """BERT's embeddings and self-attention."""
     batch, length, heads, size = g.pick(1, 2), g.pick(2, 3), g.pick(1, 2), g.pick(2, 4)
     width = heads * size
     x = _embedded(g, batch, length, width) if g.flag() else g.input([batch, length, width])
-    x = layer_norm(g, x)
+    x = layer_norm(g, x) if g.one_in(4) else spelled_out(g, x, [-1])
     query, key, value = (
         g("Transpose", g("Reshape", dense(g, x, width), [0, 0, heads, size]), perm=perm)
         for perm in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
@@ -49,18 +54,18 @@ def attention(g: Builder) -> Value:
     if g.one_in(4):  # a cache
         key, value = (g("Concat", g.input(x.shape), x, axis=-2) for x in (key, value))
     key, factor = g("Transpose", key, perm=swap), max(size, 1) ** -0.5
-    scores = g.pick(
+    scores = g.either(
         lambda: query @ key * factor,
         lambda: query @ key / (1 / factor),
         lambda: (query * factor**0.5) @ (key * factor**0.5),
-    )()
-    seen, hidden = np.tri(*scores.shape[-2:], dtype=bool), g.pick(-10000, -np.inf)
-    scores = g.pick(
+    )
+    seen, hidden = np.tri(scores.shape[-2], scores.shape[-1]) > 0, g.pick(-10000, -np.inf)
+    scores = g.either(
         lambda: scores,
         lambda: scores + g.constant(np.where(seen, 0, hidden)),
         lambda: scores + g.input(g.draw.broadcastable(scores.shape)),
         lambda: g("Where", seen, scores, hidden),
-    )()
+    )
     weights = g("Softmax", scores, axis=-1)
     return (g("Dropout", weights) if g.one_in(5) else weights) @ value
 

@@ -22,7 +22,7 @@ def _elementwise(g: Builder, x: Value) -> Value:
 def _view(g: Builder, x: Value) -> Value:
     """Return the result of an op that a backend may do without copying."""
     begin = [g.draw.integer(0, size // 2) for size in x.shape]
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: g("Reshape", x, shape=g.pick(g.draw.permutation(x.shape), [x.array.size])),
         lambda: g("Transpose", x, perm=g.draw.permutation(range(x.rank))),
         lambda: g("Slice", x, begin=begin, size=[-1] * x.rank),
@@ -31,19 +31,17 @@ def _view(g: Builder, x: Value) -> Value:
         lambda: g("ExpandDims", x, dim=g.draw.integer(0, x.rank)),
         lambda: g("Identity", x),
         lambda: g("Cast", x, dtype=x.dtype),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 def _copy(g: Builder, x: Value) -> Value:
     axis = some_axis(g, x) % max(x.rank, 1)
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: g("Concat", x, g.pick(x, None) or g.tensor(x.shape), axis=axis),
         lambda: g("PadV2", x, paddings=[[g.pick(0, 1), g.pick(0, 1)] for _ in x.shape]),
         lambda: g("Tile", x, reps=[1 + (a == axis) for a in range(x.rank)]),
         lambda: g("GatherV2", x, g.constant([0, 0], "int32"), axis=axis),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 def _reduction(g: Builder, x: Value) -> Value:

@@ -1,6 +1,5 @@
 """Convolutions and pools, with what comes before and after them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,13 +57,12 @@ def per_channel(g: Builder, x: Value) -> Value:
 
 
 def _affine(g: Builder, x: Value) -> Value:
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: x + per_channel(g, x),
         lambda: x * per_channel(g, x),
         lambda: batch_norm(g, x),
         lambda: g.pick(x.__mul__, x.__truediv__, x.__sub__, x.__add__)(g.pick(2.0, 0.3, -1.5)),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 @idiom("onnx.conv-epilogue", FLOATS)
@@ -77,7 +75,7 @@ def conv_epilogue(g: Builder) -> Value:
 @idiom("onnx.conv-activation", FLOATS)
 def conv_activation(g: Builder) -> Value:
     y = activation(g, convolved(g, picture(g)))
-    return g.pick(lambda: y, lambda: y, lambda: activation(g, y), lambda: _affine(g, y))()
+    return g.either(lambda: y, lambda: y, lambda: activation(g, y), lambda: _affine(g, y))
 
 
 @idiom("onnx.conv-prologue", FLOATS)
@@ -91,10 +89,10 @@ def conv_residual(g: Builder) -> Value:
     x = picture(g)
     y = convolved(g, x, x.shape[1], same=True)
     y = activation(g, y) if g.one_in(4) else y
-    other = g.pick(
+    other = g.either(
         lambda: x, lambda: convolved(g, x, x.shape[1], same=True), lambda: g.input(y.shape)
     )
-    total = g.commuting(g.pick("Add", "Add", "Add", "Sum"), y, other())
+    total = g.commuting(g.pick("Add", "Add", "Add", "Sum"), y, other)
     return total if g.one_in(3) else activation(g, total)
 
 
@@ -108,7 +106,7 @@ def conv_blocks(g: Builder) -> Value:
     resize = {"mode": g.pick("nearest", "linear"), "coordinate_transformation_mode": mode}
     resize["nearest_mode"] = g.pick("floor", "floor", "round_prefer_floor", "ceil")
     scales = np.array([1, 1, g.pick(1, 2, 3), 2], np.float32)
-    forms: list[Callable[[], Value]] = [
+    z = g.either(
         lambda: pooled(g, y),
         lambda: g("Concat", y, convolved(g, x, y.shape[1], same=True), axis=g.pick(1, 1, -3, 2)),
         lambda: g("Resize", y, None, scales, **resize),
@@ -117,8 +115,7 @@ def conv_blocks(g: Builder) -> Value:
         lambda: y + g(g.pick("GlobalAveragePool", "GlobalMaxPool"), y),
         lambda: y * g(g.pick("Sigmoid", "HardSigmoid"), y),
         lambda: batch_norm(g, g("Relu", y)),
-    ]
-    z = g.pick(*forms)()
+    )
     return convolved(g, z, 2, same=True) if g.one_in(3) else z
 
 
@@ -136,14 +133,14 @@ def conv_transpose_epilogue(g: Builder) -> Value:
 def padded_window(g: Builder) -> Value:
     x = picture(g, g.pick(1, 2))
     before, after = ([g.pick(0, 1, 1, 1, 2) for _ in x.shape[2:]] for _ in range(2))
-    value = g.pick(None, None, 0, 0, 1)
-    if g.one_in(6):
+    value = g.pick(None, None, None, 0, 0, 0, 1)
+    if g.one_in(8):
         x = g("Pad", x, [*before, *after], value, list(range(2, x.rank)))
     else:
-        mode = g.pick(*["constant"] * 6, "reflect", "edge")
+        mode = g.pick(*["constant"] * 10, "reflect", "edge")
         x = g("Pad", x, [0, 0, *before, 0, 0, *after], value, mode=mode)
     x = cast(g, x, g.dtype if g.flag() else "float32") if g.one_in(8) else x
-    return convolved(g, x) if x.dtype == g.dtype and x.is_float and g.one_in(3) else pooled(g, x)
+    return convolved(g, x) if x.dtype == g.dtype and x.is_float and g.one_in(4) else pooled(g, x)
 
 
 @idiom("onnx.space-and-depth", REALS, joins=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from ..onnx.common import EVERY, FLOATS
 from .dtypes import NUMBERS, REALS
 
 # Ops that an optimiser moves a Transpose through.
-_WITH_AXES = (
-    *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceL2", "ReduceProd", "ArgMax", "ArgMin"),
-    *("Softmax", "LogSoftmax", "Hardmax", "Pad", "Tile", "Slice", "Split", "Concat", "Gather"),
-    *("Squeeze", "Unsqueeze", "Reshape", "Flatten", "Shape", "Resize", "MaxPool", "CumSum"),
-    *("Add", "Mul", "Where", "PRelu", "Clip", "Max", "Pow", "Expand", "QuantizeLinear", "TopK"),
-)
+_THROUGH = {
+    "reduction": "ReduceSum ReduceMean ReduceMax ReduceMin ReduceL2 ReduceProd ReduceLogSumExp "
+    "ArgMax ArgMin Softmax LogSoftmax Hardmax CumSum TopK",
+    "movement": "Pad Tile Slice Split Concat Gather Squeeze Unsqueeze Reshape Flatten Shape Expand",
+    "arithmetic": "Add Mul Where PRelu Clip Max Pow Sum QuantizeLinear Resize Resize MaxPool",
+}
 _END = 2**63 - 1
 
 
@@ -26,7 +27,8 @@ _END = 2**63 - 1
 def casts(g: Builder) -> Value:
     y = g.data(0)
     if not y.is_float and y.dtype != "bool" and g.flag():  # past what a narrower dtype holds
-        y = g.fed(g.rng.integers(-(2**16), 2**16, y.shape).astype(y.array.dtype))
+        wide = g.rng.integers(-(2**8), 2**8, y.shape) << g.pick(0, 8, 16, 32)
+        y = g.fed((wide + g.pick(0, 1)).astype(y.array.dtype))
     for _ in range(g.pick(1, 1, 2)):
         y = cast(g, y, g.draw.pick_dtype("float32", "float16", "int32", "int64", "bool", *CODES))
         y = glue(g, y) if g.one_in(6) else y
@@ -37,7 +39,7 @@ def _reshaped(g: Builder, x: Value) -> Value:
     sizes = g.draw.permutation(x.shape)
     cut = g.draw.integer(0, len(sizes))
     sizes = g.pick(sizes, [math.prod(sizes[:cut]), *sizes[cut:]], [*sizes[:cut], 1, *sizes[cut:]])
-    if 0 in sizes and g.flag():
+    if 0 in sizes and not g.one_in(3):
         return g("Reshape", x, [size and g.pick(size, 2) for size in sizes], allowzero=1)
     if sizes and g.flag():
         sizes[sizes.index(0) if 0 in sizes else g.draw.integer(0, len(sizes) - 1)] = -1
@@ -47,19 +49,18 @@ def _reshaped(g: Builder, x: Value) -> Value:
 
 def _regrouped(g: Builder, x: Value) -> Value:
     units = [axis - g.pick(0, x.rank) for axis, size in enumerate(x.shape) if size == 1]
-    forms: list[Callable[[], Value]] = [
-        *[lambda: _reshaped(g, x)] * 3,
+    return g.either(
+        *[lambda: _reshaped(g, x)] * 5,
         lambda: g("Unsqueeze", x, g.pick([0], [-1], [g.draw.integer(0, x.rank)], [-1, 0])),
         lambda: g("Squeeze", x, g.pick(units[:1], units) or None),
         lambda: g("Flatten", x, axis=g.draw.integer(0, x.rank)),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 @idiom("onnx.reshapes", REALS)
 def reshapes(g: Builder) -> Value:
     y = g.data()
-    if g.one_in(5):  # a detector that has found nothing
+    if g.one_in(4):  # a detector that has found nothing
         y = g.fed(y.array.take([], some_axis(g, y)))
     for _ in range(g.pick(2, 2, 3)):
         y = _regrouped(g, y)
@@ -80,9 +81,8 @@ def transposes(g: Builder) -> Value:
     return transposed(g, y)
 
 
-@idiom("onnx.transposed-op", REALS, joins=False)
-def transposed_op(g: Builder) -> list[Value]:
-    """Any op between a Transpose and its inverse, as converters from channels-last write."""
+def transposed_op(ops: list[str], g: Builder) -> list[Value]:
+    """Draw an op between a Transpose and its inverse, as converters from channels-last write."""
     perms: dict[int, list[int]] = {}
 
     def turned(x: Array) -> Value:
@@ -94,10 +94,14 @@ def transposed_op(g: Builder) -> list[Value]:
             return transposed(g, y) if g.flag() else y
         return g("Transpose", y, perm=np.argsort(perms[y.rank]).tolist())
 
-    return [back(y) for y in g.drawn_call(g.pick(*_WITH_AXES), turned)]
+    return [back(y) for y in g.drawn_call(g.pick(*ops), turned)]
 
 
-@idiom("onnx.shape-arithmetic", FLOATS)
+for _kind, _ops in _THROUGH.items():
+    idiom(f"onnx.transposed-{_kind}", REALS, joins=False)(partial(transposed_op, _ops.split()))
+
+
+@idiom("onnx.shape-arithmetic", FLOATS, setup="free-axes")
 def shape_arithmetic(g: Builder) -> Value:
     x = g.data(2)
     like = g.pick(x, x, x, None) or g.input(g.draw.permutation(x.shape))
@@ -110,19 +114,18 @@ def shape_arithmetic(g: Builder) -> Value:
             lambda: g("Shape", like, start=axis, end=axis + 1 or None),
             lambda: g.constant([x.shape[axis]], "int64"),
         ]
-        return g.pick(*forms)()
+        return g.either(*forms)
 
     kept = [size(axis) for axis in g.pick([0], [0, 1], [1, 0], [1])]
-    rest = g.pick(lambda: g.constant([-1], "int64"), lambda: size(x.rank - 1) * size(x.rank - 2))
-    sizes = g("Concat", *kept, rest(), axis=0)
-    forms: list[Callable[[], Value]] = [
+    rest = g.either(lambda: g.constant([-1], "int64"), lambda: size(x.rank - 1) * size(x.rank - 2))
+    sizes = g("Concat", *kept, rest, axis=0)
+    return g.either(
         *[lambda: g("Reshape", x, sizes, allowzero=int(g.one_in(4)))] * 4,
         lambda: g("Expand", g.tensor(g.draw.broadcastable(x.shape)), g("Shape", x)) + x,
         lambda: g("ConstantOfShape", g("Shape", cast(g, x, g.pick("int32", "float16")))),
         lambda: x / cast(g, g("Size", x), g.dtype),
         lambda: g("Shape", cast(g, _regrouped(g, x), "int64"), start=g.pick(0, 1, -1)),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 @idiom("onnx.unpacking", REALS)
@@ -157,7 +160,7 @@ def slices(g: Builder) -> Value:
     x = g.data(1)
     axis = some_axis(g, x)
     halves = [x.shape[axis] // 2, (x.shape[axis] + 1) // 2]
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: part(x, axis),
         lambda: part(part(x, axis), some_axis(g, x)),
         lambda: part(g("Concat", x, g.tensor(x.shape), axis=axis), axis),
@@ -167,5 +170,4 @@ def slices(g: Builder) -> Value:
             "Concat", *g.draw.permutation(g.several(2, "Split", x, halves, axis=axis)), axis=axis
         ),
         lambda: part(g("Pad", x, [1] * 2 * x.rank), axis),
-    ]
-    return g.pick(*forms)()
+    )

@@ -18,7 +18,7 @@ def _axes(g: Builder, x: Value) -> list[int]:
 
 
 def _squared(g: Builder, x: Value) -> Value:
-    return x * x if g.one_in(5) else g("Pow", x, 2)
+    return x * x if g.one_in(8) else g("Pow", x, 2)
 
 
 def _widened(g: Builder, x: Value) -> tuple[Value, Callable[[Value], Value]]:
@@ -33,16 +33,20 @@ def layer_norm(g: Builder, x: Value) -> Value:
     return g("LayerNormalization", x, scale, bias, epsilon=_epsilon(g))
 
 
-@idiom("onnx.layer-norm", FLOATS)
-def spelled_layer_norm(g: Builder) -> Value:
-    x, back = _widened(g, g.data())
-    axes = _axes(g, x)
+def spelled_out(g: Builder, x: Value, axes: list[int]) -> Value:
+    x, back = _widened(g, x)
     mean = g("ReduceMean", x, axes)
     centred = x - mean
     variance = g("ReduceMean", _squared(g, x - mean if g.one_in(4) else centred), axes)
     y = back(centred / g("Sqrt", variance + _epsilon(g)))
     each = x.shape[-len(axes) :]
-    return y if g.one_in(8) else y * g.weight(each) + g.weight(each)
+    return y if g.one_in(12) else y * g.weight(each) + g.weight(each)
+
+
+@idiom("onnx.layer-norm", FLOATS)
+def spelled_layer_norm(g: Builder) -> Value:
+    x = g.data()
+    return spelled_out(g, x, _axes(g, x))
 
 
 @idiom("onnx.rms-norm", FLOATS)
@@ -81,7 +85,9 @@ def other_norms(g: Builder) -> Value:
         scale, bias = g.constant([1] * groups), g.constant([0] * groups)
         y = g("InstanceNormalization", rows, scale, bias, epsilon=_epsilon(g))
         each = x.shape[1:2] + (1,) * (x.rank - 2)
-        return g("Reshape", y, g.pick(x.shape, g("Shape", x))) * g.weight(each) + g.weight(each)
+        return g("Reshape", y, x.shape if g.flag() else g("Shape", x)) * g.weight(each) + g.weight(
+            each
+        )
 
     def to_unit_length() -> Value:
         squares = g("ReduceSum", _squared(g, x), [axis])
@@ -95,4 +101,4 @@ def other_norms(g: Builder) -> Value:
     def by_its_norm() -> Value:
         return x / g("Clip", g("ReduceL2", x, [axis]), _epsilon(g))
 
-    return g.pick(grouped, to_unit_length, softmax, by_its_norm)()
+    return g.either(grouped, to_unit_length, softmax, by_its_norm)

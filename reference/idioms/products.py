@@ -1,7 +1,5 @@
 """Matrix products, with what comes before and after them."""
 
-from collections.abc import Callable
-
 from ..graphs.builder import Builder, Value
 from ..graphs.idiom import idiom
 from ..graphs.phrases import activation, batch_norm, cast, through_transpose, transposed
@@ -28,7 +26,7 @@ def _gemm(g: Builder, x: Value) -> Value:
     attrs, width = gemm_attributes(g), g.size()
     rows, depth = x.shape[::-1] if attrs["transA"] else x.shape
     weights = g.tensor((width, depth) if attrs["transB"] else (depth, width))
-    bias = g.tensor(g.pick([width], [rows, width], [rows, 1])) if g.flag() else None
+    bias = g.tensor(g.pick([width], [rows, width], [rows, 1])) if g.one_in(3) else None
     return g("Gemm", x, weights, bias, **attrs)
 
 
@@ -42,15 +40,14 @@ def matmul_epilogue(g: Builder) -> Value:
 @idiom("onnx.gemm-epilogue", REALS)
 def gemm_epilogue(g: Builder) -> Value:
     y = _gemm(g, g.data(2, 2))
-    forms: list[Callable[[], Value]] = [
+    return g.either(
         lambda: g.commuting("Sum", y, g.tensor(g.pick(y.shape, y.shape[1:]))),
         lambda: g.commuting("Sum", y, g.tensor(g.draw.broadcastable(y.shape))),
         lambda: activation(g, y),
         lambda: activation(g, y + g.tensor(y.shape[1:])),
         lambda: batch_norm(g, y),
         lambda: y * g.weight(g.draw.broadcastable(y.shape)),
-    ]
-    return g.pick(*forms)()
+    )
 
 
 @idiom("onnx.transposed-gemm", REALS)
@@ -79,14 +76,14 @@ def transposed_matmul(g: Builder) -> Value:
 
     right = g.pick(*[(*batch, depth, width)] * 3, (depth, width), (depth,))
     y = operand((depth,) if g.one_in(8) else (*batch, rows, depth)) @ operand(right)
-    return g.pick(lambda: y, lambda: y, lambda: transposed(g, y), lambda: y * 2)()
+    return g.either(lambda: y, lambda: y, lambda: transposed(g, y), lambda: y * 2)
 
 
 @idiom("onnx.scaled-matmul", REALS)
 def scaled_matmul(g: Builder) -> Value:
     def scaled(x: Value) -> Value:
         factor = g.pick(2, 3, -2, 0.125, 2.5) if x.is_float else g.pick(2, 3, -2)
-        return g.pick(lambda: x * factor, lambda: x / factor)()
+        return g.either(lambda: x * factor, lambda: x / factor)
 
     x = g.data()
     operands = [x, g.tensor([x.shape[-1], g.size()])]

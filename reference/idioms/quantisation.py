@@ -1,6 +1,7 @@
 """What quantisers write: levels round an op, and integer products that are scaled back."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,12 +24,12 @@ from .convolutions import pooled, window
 from .dtypes import QUANTISED
 from .products import gemm_attributes
 
-_COMMON = (
-    *("Add", "Mul", "Sub", "Concat", "Where", "Softmax", "Sigmoid", "LeakyRelu", "Relu", "Tanh"),
-    *("AveragePool", "GlobalAveragePool", "MaxPool", "Resize", "Gather", "Reshape", "Transpose"),
-    *("Split", "Slice", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Tile", "Pad", "Abs"),
-    *("ReduceMax", "ReduceMin", "ReduceMean", "ArgMax", "TopK", "DepthToSpace", "Max", "Clip"),
-)
+_COMMON = {
+    "arithmetic": "Add Add Mul Mul Sub Concat Concat Where Softmax Softmax Sigmoid LeakyRelu Relu "
+    "Tanh AveragePool AveragePool GlobalAveragePool ReduceMean Abs Max Clip",
+    "movement": "MaxPool MaxPool Resize Resize Gather Reshape Transpose Split Slice Squeeze "
+    "Unsqueeze Flatten Expand Tile Pad ReduceMax ReduceMin ArgMax TopK DepthToSpace GatherElements",
+}
 
 
 def _activations(g: Builder, x: Array, levels: str) -> Value:
@@ -37,8 +38,8 @@ def _activations(g: Builder, x: Array, levels: str) -> Value:
 
 
 def _requantised(g: Builder, y: Value, levels: str) -> Value:
-    y = g.pick(lambda: g("Relu", y), lambda: clipped(g, y))() if g.one_in(5) else y
-    if g.one_in(8):
+    y = g.either(lambda: g("Relu", y), lambda: clipped(g, y)) if g.one_in(5) else y
+    if g.one_in(10):
         return y
     return round_trip(g, y, levels) if g.one_in(4) else quantised(g, y, levels)[0]
 
@@ -91,9 +92,8 @@ def quantised_product(g: Builder) -> Value:
     return _requantised(g, g("Gemm", x, weights, _bias(g, x, weights, width), **attrs), levels)
 
 
-@idiom("onnx.quantised-op", QUANTISED, joins=False)
-def quantised_op(g: Builder) -> list[Value]:
-    """Any common op between levels. One that only moves values often keeps their scale."""
+def quantised_op(ops: list[str], g: Builder) -> list[Value]:
+    """Draw an op between levels. One that only moves values often keeps their scale."""
     levels, fed = some_levels(g), list[Value]()
 
     def from_levels(x: Array) -> Value:
@@ -102,7 +102,7 @@ def quantised_op(g: Builder) -> list[Value]:
         fed.append(_activations(g, x, levels))
         return fed[-1]
 
-    results, keeps = g.drawn_call(g.pick(*_COMMON), from_levels), g.flag()
+    results, keeps = g.drawn_call(g.pick(*ops), from_levels), g.flag()
     return [
         g("QuantizeLinear", y, *_parameters(g, fed[0])) if keeps else _requantised(g, y, levels)
         for y in results
@@ -110,11 +110,15 @@ def quantised_op(g: Builder) -> list[Value]:
     ] or results
 
 
+for _kind, _ops in _COMMON.items():
+    idiom(f"onnx.quantised-{_kind}", QUANTISED, joins=False)(partial(quantised_op, _ops.split()))
+
+
 @idiom("onnx.quantised-select", QUANTISED, joins=False)
 def quantised_select(g: Builder) -> Value:
     levels, shape = some_levels(g), g.sizes(g.pick(1, 2))
     x = dequantised(g, g.random(shape), levels)
-    other = g.pick(lambda: g.weight([]), lambda: dequantised(g, g.random(shape), levels))()
+    other = g.either(lambda: g.weight([]), lambda: dequantised(g, g.random(shape), levels))
     y = g("Where", g.input(shape, "bool"), *g.draw.permutation([x, other]))
     return g("QuantizeLinear", y, *_parameters(g, x)) if g.flag() else _requantised(g, y, levels)
 
@@ -139,6 +143,7 @@ def requantising(g: Builder) -> Value:
     forms: list[Callable[[Value], Value]] = [
         lambda y: round_trip(g, y, g.pick(levels, levels, some_levels(g))),
         lambda y: round_trip(g, y, levels),
+        lambda y: round_trip(g, round_trip(g, y, levels), levels),
         lambda y: transposed(g, y),
         lambda y: g("Reshape", y, [-1, y.shape[-1]]),
         lambda y: g("Unsqueeze", y, [0]),

@@ -13,6 +13,7 @@ from ...core.results import Finding, Result, Run
 from ...core.tensors import Array, distance
 from ..summary import declined_share
 from ..text.findings import replay_command
+from ..text.graphs import node_lines
 
 _SHOWN = 48  # elements of a tensor; the case file has them all
 _SHOWN_IN_NOTES = 12
@@ -48,16 +49,19 @@ def _lean(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _finding(run: Run, result: Result, finding: Finding, out: Path, note: bool) -> dict[str, Any]:
-    data = finding.to_json() | {"message": finding.message[:_MAX_TEXT]}
+    data: dict[str, Any] = finding.to_json() | {"message": finding.message[:_MAX_TEXT]}
     del data["symptom"]
     data["op"] = finding.op if finding.op != result.subject else None
-    data |= {key: data[key] and "./" + quote(data[key]) for key in ("case", "script")}
+    data |= {key: data[key] and "./" + quote(data[key]) for key in ("case", "script", "model")}
     if finding.case:
         data["replay"] = replay_command(run, result.backend, out / finding.case)
     if witness := finding.witness:
         shown = _SHOWN_IN_NOTES if note else _SHOWN
         case = witness.case
-        data["inputs"] = [[name, _tensor(x, 0, shown)] for name, x in case.inputs.items()]
+        leaves = {**case.inputs, **(case.graph.constants if case.graph else {})}
+        data["inputs"] = [[name, _tensor(x, 0, shown)] for name, x in leaves.items()]
+        if graph := case.graph:
+            data["graph"] = "\n".join(node_lines(graph))[: 4 * _MAX_TEXT]
         attrs = (f"{name}={value}" for name, value in case.attrs.items() if value is not None)
         data["attrs"] = "  ".join(attrs)[:_MAX_TEXT]
         data["before"] = len(witness.before)

@@ -15,11 +15,13 @@ from ...core.text import one_line
 from ...reference.op import family_of
 from ..summary import NOT_RUN, Fault, caveats, faults, not_run, qualifiers, verdict
 from ..templating import TEMPLATES, render
+from ..text.graphs import pass_coverage
 from .data import report_data
 
 _PACKED_ABOVE = 300_000  # bytes of data; a smaller report stays searchable as text
 _SUITES = {
     "ops": ("Ops", "Op"),
+    "graphs": ("Graphs", "Idiom"),
     "models": ("Models", "Model"),
     "warmup": ("Warm-up", "Model"),
     "compare": ("Comparison", "Models"),
@@ -82,6 +84,7 @@ def render_html(run: Run, out: Path) -> str:
         errors=[result for result in run.results if result.status is Status.HARNESS_ERROR],
         fixed=[(result, finding) for result in run.results for finding in result.fixed],
         matrices=_matrices(run),
+        passes=list(pass_coverage(run)),
         places={_key(result): place for place, result in enumerate(run.results)},
         key=_key,
         qualifiers=qualifiers,
@@ -130,7 +133,7 @@ def _matrices(run: Run) -> list[Matrix]:
     groups: dict[tuple[str, str], dict[str, dict[str, Result]]] = {}
     for result in run.results:
         if result.status not in NOT_RUN:
-            family = family_of(result.subject) if result.suite == "ops" else "core"
+            family = family_of(result.subject) if result.is_generated else "core"
             subjects = groups.setdefault((result.suite, family), {})
             subjects.setdefault(result.subject, {})[result.backend] = result
     ranks = {suite: rank for rank, suite in enumerate(_SUITES)}
@@ -140,6 +143,6 @@ def _matrices(run: Run) -> list[Matrix]:
         title, corner = _SUITES.get(suite, (suite, "Subject"))
         backends = sorted({backend for row in subjects.values() for backend in row})
         rows = [Row(name, [row.get(b) for b in backends]) for name, row in subjects.items()]
-        title = title if family == "core" else f"{family.upper()} ops"
+        title = title if family == "core" else f"{family.upper()} {title.lower()}"
         matrices.append(Matrix(title, corner, backends, rows))
     return matrices

@@ -3,9 +3,10 @@
 Each script prints what it expected and what it got, and exits with 1 while the fault is there.
 """
 
+import base64
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,12 @@ from ...core.results import BackendInfo, Finding, Result, Run
 from ...core.settings.options import Settings
 from ...core.tensors import Array, tensor_to_json, to_bytes
 from ...core.text import one_line
+from ...reference.graphs.evaluation import evaluate
 from ...reference.op import family_of
 from ...reference.registry import get_op
 from ..templating import render
+from ..text.graphs import node_lines
+from .graph_source import model_bytes
 
 _MAX_ELEMENTS = 100_000  # no bug report would take more; the case file serves then
 _LIST_INPUT = {"RaggedGather": "paramsNestedSplits", "RaggedTensorToTensor": "rowPartitionTensors"}
@@ -32,15 +36,13 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
     witness, info = finding.witness, run.backends.get(result.backend, BackendInfo(available=True))
     if not witness or sum(case.size for case in (*witness.before, witness.case)) > _MAX_ELEMENTS:
         return None
-    if witness.case.graph:
-        return None
     if run.settings.get("profile"):  # a script would run on the device as it really is
         return None
     # A case that was recorded without its bounds, or that this release doesn't take, gets none.
     if not (outputs := list(zip(witness.expected or (), witness.allowed_errors(), strict=False))):
         return None
     try:
-        calls = [get_op(case.op).complete(case) for case in (*witness.before, witness.case)]
+        calls = [_completed(case) for case in (*witness.before, witness.case)]
         spec = parse_backend(info.argument or result.backend, Settings())
     except UsageError:
         return None
@@ -49,8 +51,9 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
         f"{witness.case.op} on {result.backend}: {finding.message}",
         f"Seen on {info.device}; {versions}",
     )
+    listing = node_lines(witness.case.graph) if witness.case.graph else []
     common = {
-        "heading": [one_line(line.rstrip("; "), 300) for line in heading],
+        "heading": [one_line(line.rstrip("; "), 300) for line in (*heading, *listing)],
         "finding": finding,
         "outputs": outputs,
         "allowed": _allowed,
@@ -58,6 +61,10 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
     if spec.entry.script in ("node", "browser"):
         return ".js", _javascript(spec, calls, run, info, common)
     return _python(spec, calls, info, common)
+
+
+def _completed(case: Case) -> Case:
+    return evaluate(case).case if case.graph else get_op(case.op).complete(case)
 
 
 def _javascript(
@@ -75,7 +82,7 @@ def _javascript(
         packages=packages,
         package_names=one_line(", ".join(packages)).replace("<", "&lt;"),
         folders=[os.path.abspath(str(folder))] if folder else [],
-        calls=[(call.op, _js_inputs(call), _given(call.attrs)) for call in calls],
+        calls=[(_js_inputs(call), _js_function(call)) for call in calls],
         on_device=ON_DEVICE in calls[-1].setup,
         dtypes={dtype_name(x) for call in calls for x in call.inputs.values()},
         js=_js,
@@ -112,10 +119,35 @@ def _js_tensor(array: Array) -> str:
 
 
 def _js_inputs(case: Case) -> str:
-    named = [f"{name}: {_js_tensor(x)}" for name, x in case.inputs.items() if not name.isdigit()]
-    listed = [_js_tensor(x) for name, x in case.inputs.items() if name.isdigit()]
-    if case.op in _LIST_INPUT:
-        named.append(f"{_LIST_INPUT[case.op]}: [{', '.join(listed)}]")
+    if not case.graph:
+        return _js_operands(case.op, {name: _js_tensor(x) for name, x in case.inputs.items()})
+    leaves = {**case.inputs, **case.graph.constants}
+    return f"{{{', '.join(f'{_js(name)}: {_js_tensor(x)}' for name, x in leaves.items())}}}"
+
+
+def _js_function(case: Case) -> str:
+    """Return a function from the inputs to the list of outputs."""
+
+    def kernel(op: str, operands: str, attrs: Mapping[str, Any]) -> str:
+        return f"[tf.engine().runKernel({_js(op)}, {operands}, {_js(_given(attrs))})].flat(2)"
+
+    def held(names: Iterable[str]) -> str:
+        return f"[{', '.join(f't[{_js(name)}]' for name in names)}]"
+
+    if not case.graph:
+        return f"inputs => {kernel(case.op, 'inputs', case.attrs)}"
+    lines = ["inputs => {", "const t = {...inputs};"]
+    for node in case.graph.nodes:
+        operands = _js_operands(node.op, {port: f"t[{_js(x)}]" for port, x in node.inputs.items()})
+        lines.append(f"{held(node.outputs)} = {kernel(node.op, operands, node.attrs)};")
+    return "\n    ".join([*lines, f"return {held(case.graph.outputs)};"]) + "\n  }"
+
+
+def _js_operands(op: str, tensors: Mapping[str, str]) -> str:
+    named = [f"{name}: {source}" for name, source in tensors.items() if not name.isdigit()]
+    listed = [source for name, source in tensors.items() if name.isdigit()]
+    if op in _LIST_INPUT:
+        named.append(f"{_LIST_INPUT[op]}: [{', '.join(listed)}]")
     elif listed:
         return f"[{', '.join(listed)}]"
     return f"{{{', '.join(named)}}}"
@@ -132,7 +164,7 @@ def _python(
     spec: BackendSpec, calls: list[Case], info: BackendInfo, common: Mapping[str, Any]
 ) -> tuple[str, str] | None:
     source, attribute = split_target(spec.entry.target)
-    models = []
+    models: list[object] = []
     if all(family_of(call.op) == "onnx" for call in calls):
         try:
             from .onnx_source import model_source
@@ -140,10 +172,14 @@ def _python(
             return None
         weights, newest = spec.options.get("weights", "fed"), info.details.get("opset")
         newest = newest if isinstance(newest, int) else None
-        models = [model_source(call, weights, newest, _py) for call in calls]
+        models = [call.graph or model_source(call, weights, newest, _py) for call in calls]
+    files = [base64.b64encode(model_bytes(call, info) or b"").decode() for call in calls]
     tensors = [x for call in calls for x in call.inputs.values()]
+    tensors += [x for call in calls if call.graph for x in call.graph.constants.values()]
     tensors += [want for want, _ in common["outputs"]]
     has_bfloat16 = any(dtype_name(x) == "bfloat16" for x in tensors)
+    if any(call.graph and models and not file for call, file in zip(calls, files, strict=True)):
+        return None
     if has_bfloat16 and spec.entry.script != "python":
         return None  # their `run` doesn't take it
     text = render(
@@ -155,6 +191,7 @@ def _python(
         attribute=attribute,
         calls=calls,
         models=models,
+        files=files,
         has_bfloat16=has_bfloat16,
         py=_py,
     )

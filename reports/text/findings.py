@@ -9,6 +9,7 @@ from ...core.dtypes import dtype_name
 from ...core.results import WRONG_ANSWERS, Finding, Result, Run
 from ...core.tensors import Array
 from ...core.text import one_line
+from .graphs import node_lines
 
 _SHOWN = 16  # elements
 
@@ -23,6 +24,9 @@ def witness_rows(finding: Finding) -> list[tuple[str, str]]:
     if not (witness := finding.witness):
         return []
     rows = [(name, show_tensor(array)) for name, array in witness.case.inputs.items()]
+    if graph := witness.case.graph:
+        rows += [(name, f"{show_tensor(x)}  constant") for name, x in graph.constants.items()]
+        rows += [("" if place else "graph", line) for place, line in enumerate(node_lines(graph))]
     attrs = [f"{name}={value}" for name, value in witness.case.attrs.items() if value is not None]
     if attrs:
         rows.append(("attrs", " ".join(attrs)))
@@ -45,8 +49,9 @@ def next_steps(
 ) -> list[tuple[str, str]]:
     if not out or not finding.case:
         return []
-    steps = [("replay", replay_command(run, result.backend, out / finding.case))]
-    return [*steps, ("script", str(out / finding.script))] if finding.script else steps
+    files = (("script", finding.script), ("model", finding.model))
+    replay = replay_command(run, result.backend, out / finding.case)
+    return [("replay", replay), *((label, str(out / name)) for label, name in files if name)]
 
 
 def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str, str]] = ()) -> str:

@@ -76,6 +76,6 @@ def _rows(found: list[Fault]) -> Iterator[list[str]]:
         subject = _code(f"{result.subject} {finding.node or ''}")
         what = _code(finding.message)
         if fault.cause:
-            subject = f"{len(fault.subjects)} ops: {_code(', '.join(fault.subjects))}"
+            subject = f"{fault.extent}: {_code(', '.join(fault.subjects))}"
             what = _code(fault.cause)
         yield [_code(result.backend), subject, _code(finding.kind), what]

@@ -20,6 +20,7 @@ from ..summary import (
     why_partial,
 )
 from .findings import as_known, describe_finding, next_steps
+from .graphs import pass_coverage
 
 _WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left out
 _KNOWN_SHOWN = 30
@@ -54,7 +55,7 @@ def _coverage(run: Run) -> str:
 
 def _gaps(run: Run) -> str:
     """Return why ops have no verdict, and then what the most partial ones declined."""
-    ops = [r for r in run.results if r.suite == "ops" and r.status is not Status.MISSING]
+    ops = [r for r in run.results if r.is_generated and r.status is not Status.MISSING]
     lines = [(r.status, r, r.message) for r in ops if r.status.lacks_verdict]
     partial = sorted(filter(is_partial, ops), key=declined_share)
     rows = [*lines, *(("partial", row, why_partial(row)) for row in reversed(partial))]
@@ -70,8 +71,8 @@ def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
         result, finding = fault.members[0]
         more = next_steps(run, result, finding, out)
         if fault.cause:
-            ops = f"{len(fault.subjects)} ops fail {one_line(fault.cause)}"
-            more.append(("alike", f"{ops}: {', '.join(fault.subjects)}"))
+            subjects = ", ".join(fault.subjects)
+            more.append(("alike", f"{fault.extent} fail {one_line(fault.cause)}: {subjects}"))
         if fault.saved_cases:
             more.append(("also in", ", ".join(fault.saved_cases)))
         yield describe_finding(result, finding, more)
@@ -82,11 +83,7 @@ def _known(run: Run) -> str:
     rows = []
     for fault in known[:_KNOWN_SHOWN]:
         result, finding = fault.members[0]
-        what = (
-            f"{len(fault.subjects)} ops, such as {result.subject}"
-            if fault.cause
-            else result.subject
-        )
+        what = f"{fault.extent}, such as {result.subject}" if fault.cause else result.subject
         why = one_line(as_known(finding), 200)
         rows.append(("known", result.backend, what, why))
     if len(known) > _KNOWN_SHOWN:
@@ -126,6 +123,9 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
         yield one_line(f"{name}: on {info.place}")
         if info.untested and any(result.suite == "ops" for result in run.results):
             yield one_line(f"{name}: untested, for want of a reference: {', '.join(info.untested)}")
+    for name, fired, idle in pass_coverage(run):
+        total = len(fired) + len(idle)
+        yield one_line(f"{name}: the graphs fired {len(fired)} of its {total} optimiser passes")
     yield from (one_line(line, 1000) for line in caveats(run))
     if not run.complete:
         yield "The run did not finish; these results are partial."

@@ -13,7 +13,7 @@ from ....reference.cases.traits import DTYPE
 from ....reference.op import Op
 from ....reference.registry import all_ops
 from ...search.attempt import Outcome, attempt
-from ...search.subject import OpSubject
+from ...search.subject import OpSubject, Subject
 from ...session import Session
 from ...workers import memory_tasks
 from ...workers.runner import Runner
@@ -115,7 +115,7 @@ class Probes:
         finally:
             self.runner.reset()  # whatever those calls left must not be blamed on an op
 
-    def _poisoning(self, good: OpSubject, bad: Case) -> str | None:
+    def _poisoning(self, good: Subject, bad: Case) -> str | None:
         def fails_after(before: Case) -> Mismatch | None:
             self.runner.reset()
             return attempt(self.runner, good, [good.case, before]).mismatch
@@ -125,7 +125,7 @@ class Probes:
             return None
         if not (mismatch := fails_after(bad)):
             return None
-        return f"after an error, a valid {good.op.name} fails: {mismatch.message}"
+        return f"after an error, a valid {good.case.op} fails: {mismatch.message}"
 
     def _bad_calls(self, good: Case) -> Iterator[Case]:
         if good.inputs:

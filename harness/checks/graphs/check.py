@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ....core.baseline.entries import Known
 from ....core.case import Case
-from ....core.mismatch import PASS
+from ....core.mismatch import NO_PASS, PASS
 from ....core.results import Result, Status
 from ....reference.graphs.generation import grow
 from ....reference.graphs.idiom import Idiom, all_idioms
@@ -23,7 +23,8 @@ from ...workers.worker import WorkerLost
 from ..generated import GeneratedCheck, Planned
 from .examining import Examiner
 
-_TRACED = 30  # graphs of each idiom whose passes are logged, which takes several loads
+_BLANKS = 8  # beside the words of a group, so that most graphs are written plainly
+_TRACED = 40  # graphs of each idiom whose passes are logged, which takes several loads
 
 
 def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
@@ -46,8 +47,10 @@ def graphs_of(session: Session, runner: Runner, idiom: Idiom) -> Iterator[GraphS
     settings, described = session.settings, runner.description
     dice = random.Random(f"{idiom.name} {settings.seed}")
     for evaluation in grow(idiom, settings.seed, described.extra_dtypes, settings.dtypes):
-        groups = described.graph_setups or ()
-        words = (dice.choice(group) for group in groups if dice.randrange(len(group) + 8) >= 8)
+        words, usual = set[str](), idiom.setup if dice.randrange(3) else frozenset[str]()
+        for group in described.graph_setups or ():
+            drawn = dice.choice([*group, *[""] * _BLANKS])
+            words |= usual.intersection(group) or {drawn} - {""}
         yield GraphSubject(evaluation, runner.numerics).under(runner.numerics, frozenset(words))
 
 
@@ -61,8 +64,8 @@ class _IdiomCheck(GeneratedCheck):
 
     def _witness(self, entry: Known) -> Subject | None:
         if isinstance(subject := super()._witness(entry), GraphSubject):
-            named = (trait.removeprefix(PASS) for trait in entry.traits if trait.startswith(PASS))
-            subject.passes = tuple(sorted(set(named) - {"none"})) or None
+            named = {trait.removeprefix(PASS) for trait in entry.traits if trait.startswith(PASS)}
+            subject.passes = tuple(sorted(named - {NO_PASS})) if named else None
         return subject
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:

@@ -10,6 +10,7 @@ from ....backends.capabilities import WITHOUT
 from ....core.case import Case
 from ....core.dtypes import dtype_name
 from ....core.graph import Node
+from ....core.mismatch import Mismatch
 from ....core.record import fingerprint
 from ....core.tensors import distance
 from ....reference.op import family_of
@@ -25,6 +26,7 @@ from ...workers.op_tasks import Answer
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 
+_LAST_WORDS = 8
 _REMEMBERED = 5000  # nodes
 
 
@@ -32,7 +34,7 @@ class Examiner:
     """The `Attempt` for graphs. A failure that it returns is one that no node shows alone."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self._runner, self._all_passes = runner, runner.description.passes
         self._sound: set[str] = set()  # nodes, by fingerprint
         self._refusals: dict[tuple[str, ...], str] = {}  # by op and dtypes
 
@@ -55,33 +57,36 @@ class Examiner:
         assert isinstance(subject, GraphSubject)
         if not mismatch:
             return outcome
-        passes = subject.passes
         if thoroughly:
             self._sound.clear()
+        passes = subject.passes
         if thoroughly or not subject.examined:
-            if passes and not self._is_cured(subject, passes):
+            if passes is not None and not self._needs(subject, passes, outcome):
                 return _unjudged(outcome)  # it is another fault than the one under study
             if (thoroughly or not passes) and (excused := self._by_a_node(outcome)):
                 return excused
-            if (passes is None and not outcome.answer.fatal) or (thoroughly and passes != ()):
+            # Each try at a crash costs a worker, so its passes wait until it is shrunk.
+            if thoroughly or (passes is None and not outcome.answer.fatal):
                 passes = self._passes(subject, passes, mismatch.kind)
-            elif thoroughly and outcome.answer.fatal:
-                passes = self._passes(subject, None, mismatch.kind)
+        verdict = replace(outcome.verdict, mismatch=_told(mismatch, passes or ()))
+        named = passes if self._all_passes else None
+        return replace(outcome, subject=subject.blaming(passes), verdict=verdict, passes=named)
+
+    def _needs(self, subject: GraphSubject, passes: Sequence[str], outcome: Outcome) -> bool:
+        """Say whether these passes cure it when they are off; given none, whether none does."""
         if passes:
-            mismatch = replace(mismatch, message=under_optimisation(passes, mismatch.message))
-        named = passes if self._runner.description.passes else None
-        verdict = replace(outcome.verdict, mismatch=mismatch)
-        return replace(
-            outcome, subject=subject.blaming(passes or ()), verdict=verdict, passes=named
+            return self._is_cured(subject, passes)
+        return outcome.answer.fatal or not (
+            self._all_passes and self._is_cured(subject, self._all_passes)
         )
 
     def _passes(
         self, subject: GraphSubject, among: Sequence[str] | None, kind: str
     ) -> tuple[str, ...]:
-        if not self._runner.description.passes or kind == "timeout":  # each try would take as long
+        if not self._all_passes or kind == "timeout":  # each try would take as long
             return ()
         if among is None:
-            among = self._runner.description.passes
+            among = self._all_passes
             with suppress(WorkerLost):
                 (among,) = self._runner.stream(suspect_passes, subject.case)
         return tuple(needed_passes(among, partial(self._is_cured, subject)))
@@ -137,6 +142,15 @@ class Examiner:
             and (distance(want.rounded(), have) <= 2 * want.error).all()
             for want, have in pairs
         )
+
+
+def _told(mismatch: Mismatch, passes: Sequence[str]) -> Mismatch:
+    """Return it with its passes. An error is known by its end, since all start alike."""
+    if mismatch.kind == "error":
+        ending = " ".join(mismatch.symptom.message.split()[-_LAST_WORDS:])
+        mismatch = replace(mismatch, symptom=replace(mismatch.symptom, message=ending))
+    message = under_optimisation(passes, mismatch.message) if passes else mismatch.message
+    return replace(mismatch, message=message)
 
 
 def _unjudged(outcome: Outcome) -> Outcome:

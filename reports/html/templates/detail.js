@@ -46,6 +46,18 @@ function traitsView(result, peers) {
   ];
 }
 
+function idiomView({fired, wrong_alone: alone = {}, ...rest}) {
+  const excused = Object.entries(alone).map(([op, count]) => html('li', `${op}: ${plural(count, 'graph')}`));
+  return [
+    Array.isArray(fired) && [html('h3', 'Passes that fired'), chips(fired)],
+    excused.length > 0 && [
+      html('h3', 'Left to the ops suite'),
+      html('p.muted', 'These graphs are unjudged, because one node goes wrong by itself.'), html('ul', excused),
+    ],
+    detailsView(rest),
+  ];
+}
+
 function detailView(result) {
   const {subject, backend, suite, status, findings = [], notes = [], fixed = []} = result;
   const peers = report.results.filter(other => other.suite === suite && other.subject === subject);
@@ -63,7 +75,7 @@ function detailView(result) {
       measures(result),
       fixed.map(({kind, traits}) => html('p', html('span.state.pass', 'fixed'), ` ${kind} ${traits.join(', ')}`)),
       [...findings].sort((a, b) => Boolean(a.known) - Boolean(b.known)).map(findingView),
-      result.details && (suite === 'compare' ? comparisonView : detailsView)(result.details),
+      result.details && ({compare: comparisonView, graphs: idiomView}[suite] ?? detailsView)(result.details),
       partialSupport(result),
       notes.length > 0 && [
         html('h3', 'Portability notes'),

@@ -59,10 +59,12 @@ function findingBody(finding) {
     earlier && html('p', `When the baseline was written, ${earlier}.`),
     traits && html('div.when', html('span.muted', 'when'), chips(traits)),
     before && html('p', `It needs ${plural(before, 'earlier call')}, which the case file holds.`),
+    finding.graph && html('pre.graph', finding.graph),
     evidence(finding),
     replay && command(replay),
     finding.case && html('p.files', html('a', {href: finding.case}, 'Case file'),
-                         script && html('a', {href: script}, 'Standalone script')),
+                         script && html('a', {href: script}, 'Standalone script'),
+                         finding.model && html('a', {href: finding.model}, 'ONNX model')),
   ];
 }
 

@@ -1,0 +1,38 @@
+"""A graph as lines of text, and which of a backend's passes the graphs reached."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ...core.errors import UsageError
+from ...core.graph import CaseGraph, Node
+from ...core.results import Run
+from ...reference.registry import get_op
+
+
+def node_lines(graph: CaseGraph) -> list[str]:
+    return [*map(_line, graph.nodes), f"return {', '.join(graph.outputs)}"]
+
+
+def _line(node: Node) -> str:
+    defaults = {}
+    with suppress(UsageError):  # a later release may have written it
+        defaults = {name: each.default for name, each in get_op(node.op).signature.attrs.items()}
+    attrs = (f"{name}={value}" for name, value in node.attrs.items() if value != defaults.get(name))
+    first, *others = list(node.inputs.items()) or [("", "")]
+    named = (
+        source if port.isdigit() or len(port) < 2 else f"{port}={source}" for port, source in others
+    )
+    call = f"{node.op_type}({', '.join(filter(None, [first[1], *named, *attrs]))})"
+    branch = f"  (in both branches of an If on {node.guard})" if node.guard else ""
+    return f"{', '.join(node.outputs)} = {call}{branch}"
+
+
+def pass_coverage(run: Run) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Yield each backend that names its passes, with those that fired and those that never did."""
+    for name, info in run.backends.items():
+        rows = [row for row in run.results if (row.backend, row.suite) == (name, "graphs")]
+        listed = [row.details.get("fired") for row in rows]
+        fired = {str(each) for names in listed if isinstance(names, list) for each in names}
+        fired.update(each for row in rows for f in row.findings for each in f.optimizers)
+        if info.passes and any(row.cases for row in rows):
+            yield name, sorted(fired), sorted(set(info.passes) - fired)
