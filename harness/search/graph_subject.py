@@ -16,14 +16,14 @@ from ...reference.cases.traits import DTYPE
 from ...reference.graphs import traits
 from ...reference.graphs.evaluation import Evaluation, evaluate
 from ...reference.graphs.idiom import lead_of
-from ...reference.graphs.moves import MOVES, Move, is_rough
+from ...reference.graphs.moves import MOVES, TRAIT_MOVES, Move, is_rough
 from ...reference.graphs.tolerance import GraphExpectation
 from ...reference.registry import get_op
 from .subject import OpSubject, Subject
 
 
 class GraphSubject(Subject):
-    moves = MOVES
+    moves, trait_moves = MOVES, TRAIT_MOVES
 
     def __init__(self, evaluation: Evaluation, numerics: NumericModel) -> None:
         self.evaluation, self.case, self.numerics = evaluation, evaluation.case, numerics

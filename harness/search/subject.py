@@ -47,6 +47,8 @@ class Subject(ABC):
     numerics: NumericModel
     moves: ClassVar[Sequence[Any]]  # what `candidates` takes, the boldest first
     bold_moves: ClassVar[Sequence[Any]] = ()  # for a case of a model's size
+    # Those that remove traits, where a failure that needs one more trait is another fault.
+    trait_moves: ClassVar[Sequence[Any]] = ()
 
     @abstractmethod
     def variant(self, case: Case) -> "Subject | None":

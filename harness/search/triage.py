@@ -10,6 +10,7 @@ from ...core.results import Finding
 from .attempt import Attempt, Outcome
 from .group import Group, Members
 from .investigate import Diagnosis, answer_varies, failures_near, investigate
+from .shrink import Budget, Shrinker
 from .subject import Subject
 
 MAX_INVESTIGATIONS = 24
@@ -95,7 +96,9 @@ class Triage:
         return next((g for g in self._groups if g.covers(outcome.mismatch, outcome.traits)), None)
 
     def _settle(self, item: _Pending) -> None:
-        if group := self._group_of(item.outcome):
+        if (group := self._group_of(item.outcome)) and item.outcome.subject.trait_moves:
+            group = self._group_by_needs(item.outcome, group)
+        if group:
             group.members.absorb(item.members)
             if not (escaped := self._escape(item.outcome, group)):
                 return
@@ -109,6 +112,19 @@ class Triage:
         diagnosis = investigate(self._attempt, item.outcome, item.history, self._failed, known)
         self._failed.add(diagnosis.witness.case)
         self._record(diagnosis, item)
+
+    def _group_by_needs(self, outcome: Outcome, covering: Group) -> Group | None:
+        """Return the group that has all the traits which the failure can't do without."""
+        mismatch = outcome.mismatch
+        assert mismatch
+        if covering.fatal or self._investigations >= MAX_INVESTIGATIONS // 2:
+            return covering
+        persists = lambda other: mismatch.like(other.mismatch)  # noqa: E731
+        shrinker = Shrinker(self._attempt, outcome, persists, Budget(60, workers=1))
+        shrinker.shrink(outcome.subject.trait_moves)
+        needed = shrinker.essential_traits() & outcome.traits
+        groups = (group for group in self._groups if group.covers(mismatch, outcome.traits))
+        return next((group for group in groups if needed <= group.diagnosis.traits), None)
 
     def _leave_unexamined(self, item: _Pending) -> None:
         """Put it with the others of its sort, under the traits that they all have."""
@@ -166,13 +182,14 @@ class Triage:
         self._unrepeatable += not diagnosis.repeatable
         new = Group(diagnosis, mismatch, item.members, item.outcome.answer.fatal)
         new.fatal &= diagnosis.repeatable
+        apart = bool(item.outcome.subject.trait_moves) and not new.fatal
         for group in self._groups:
-            if diagnosis.repeats(group.diagnosis) or (
-                diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)
-            ):
+            covered = diagnosis.repeatable and group.covers(mismatch, diagnosis.traits)
+            covered &= not apart or diagnosis.traits == group.diagnosis.traits
+            if covered or diagnosis.repeats(group.diagnosis):
                 group.members.absorb(new.members)
                 return
-        for group in list(self._groups):
+        for group in () if apart else list(self._groups):
             if group.diagnosis.repeatable and new.covers(group.first, group.diagnosis.traits):
                 new.members.absorb(group.members)
                 self._groups.remove(group)

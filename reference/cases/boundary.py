@@ -5,8 +5,6 @@ It mixes three series, so that a backend with few cases gets some of each.
 
 import heapq
 import math
-import random
-import re
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import count, cycle, islice, zip_longest
 
@@ -14,13 +12,13 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES
+from ..drawing.decks import Decks
 from ..drawing.draw import Call, Theme
 from ..drawing.values import Filler, Palette, Plant
 from ..op import Op
 from .filling import fills_of, in_every_palette, seed_for
 from .sampling import THEMES, DTypeChoice
 
-_ADDRESS = re.compile(r" at 0x\w+")  # of a function among the options; it varies from run to run
 # Whether NaN survives may depend on its place and its operand.
 _PLANTS = [Plant(np.nan, 1, 0), Plant(np.inf, 2), Plant(-np.inf, 3)]
 _PLANTS += [Plant(np.nan, 0, 0), Plant(np.nan, -1)]
@@ -31,24 +29,6 @@ _AT_SIZE += [Palette.LARGE, Palette.NORMAL, Palette.SPECIAL, Palette.NORMAL, Pal
 _ROOMY = 8  # elements, among which a special value has neighbours
 _TRIES = 8
 _EMPTY_TRIES, _EMPTY_FORMS = 120, 16  # in the first dtype
-
-
-class Decks:
-    """Deals each choice from a shuffled deck, so every option comes up before any repeats."""
-
-    def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed)
-        self._decks: dict[str, list[int]] = {}
-
-    def __call__(self, size: int, site: object, /) -> int:
-        if size > 64:
-            return self._random.randrange(size)
-        # With one copy of each card, two flags drawn in a row would always differ.
-        deck = self._decks.setdefault(_ADDRESS.sub("", repr(site)), [])
-        if not deck:
-            deck += list(range(size)) * (6 if size <= 4 else 1)
-            self._random.shuffle(deck)
-        return deck.pop()
 
 
 def boundary_cases(op: Op, dtypes: DTypeChoice) -> Iterator[Case]:

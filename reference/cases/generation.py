@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice, pairwise
 
 from ...core.case import Case
+from ..drawing.decks import Decks
 from ..drawing.draw import Call
 from ..op import Op
-from .boundary import Decks, boundary_cases, small_shapes
+from .boundary import boundary_cases, small_shapes
 from .filling import in_every_palette, seed_for
 from .sampling import DTypeChoice, sample_calls
 from .traits import is_model_sized

@@ -81,7 +81,7 @@ class Builder(Draft):
         # Where axes are equal, a rewrite that takes the wrong one still runs.
         self._side = self.pick(2, 2, 3, 4) if self.one_in(3) else 0
         self._lifts = self.one_in(4)
-        self._commutes = self.flag()
+        self.commutes = self.flag()
 
     def __call__(self, op: str, *operands: Operand, **attrs: Any) -> Value:
         return self.several(1, op, *operands, **attrs)[0]
@@ -113,7 +113,7 @@ class Builder(Draft):
         return [Value(self, name) for name in node.outputs]
 
     def commuting(self, op: str, a: Operand, b: Operand) -> Value:
-        return self(op, b, a) if self._commutes and self.flag() else self(op, a, b)
+        return self(op, b, a) if self.commutes and self.flag() else self(op, a, b)
 
     def _in_some_rank(self, operand: Operand, dtype: str, rank: int) -> Operand:
         """Return a number as exporters may write it: with some axes of size 1."""

@@ -11,6 +11,7 @@ import numpy as np
 from ...core.dtypes import EXTRA_DTYPES, dtype_name
 from ...core.errors import HarnessError, InvalidCall
 from ...core.graph import CaseGraph
+from ..drawing.decks import Decks
 from ..drawing.draw import Draw, Theme
 from ..drawing.values import Filler, Palette
 from ..op import require
@@ -21,7 +22,9 @@ from .mutations import MUTATIONS
 from .phrases import glue
 
 _THEMES = (*[Theme.SMALL] * 12, *[Theme.UNIT] * 3, *[Theme.LOW_RANK] * 3, Theme.WIDTHS, Theme.EMPTY)
-_SHARES = {"float16": 5, "float64": 5, "int32": 3, "int64": 3}  # any other has 1
+_PALETTES = (Palette.INTEGERS, Palette.NORMAL, Palette.NORMAL)
+_SHARES = {"float16": 5, "float64": 7, "int32": 4, "int64": 3}  # any other has 1
+_MAIN_SHARE = 24
 _TRIES = 4  # of a mutation, to find one that the reference takes
 _BARREN = 2000  # draws in a row without a valid graph
 
@@ -56,16 +59,18 @@ class _Grower:
         first, *others = [dtype for dtype in chosen if dtype not in self._unclaimed] or chosen
         self._unclaimed -= {first}
         others = [dtype for dtype in others for _ in range(_SHARES.get(dtype, 1))]
-        self._dtypes = [first] * max(2 * len(others), 1) + others
+        self._dtypes = [first] * _MAIN_SHARE + others
+        self._deal = Decks(seed)
         self._last = self._fresh()
-        self._deck: list[int] = []
         self._glue: set[str] = set()
 
     def _fresh(self) -> tuple[Draw, Filler]:
-        pick = self._random.choice
-        source = lambda size, site: self._random.randrange(size)  # noqa: E731
-        draw = Draw(source, pick(self._dtypes), pick(_THEMES), self._extra)
-        return draw, Filler(self._rng, pick((Palette.INTEGERS, Palette.NORMAL, Palette.NORMAL)))
+        """Return the next draw. Dtypes and themes are dealt, so that none is left out by chance."""
+        dtype, theme, palette = (
+            deck[self._deal(len(deck), deck)] for deck in (self._dtypes, _THEMES, _PALETTES)
+        )
+        draw = Draw(lambda size, site: self._random.randrange(size), dtype, theme, self._extra)
+        return draw, Filler(self._rng, palette)
 
     def mutation_counts(self, number: int) -> Sequence[int]:
         """Return how many changes each of a draw's two graphs gets."""
@@ -98,8 +103,7 @@ class _Grower:
         """Return a near miss. Mutations are dealt from a deck, so that each has its turn."""
         mutations = MUTATIONS[self._idiom.family]
         for _ in range(3):
-            self._deck = self._deck or self._random.sample(range(len(mutations)), len(mutations))
-            mutation = mutations[self._deck.pop()]
+            mutation = mutations[self._deal(len(mutations), "mutations")]
             for _ in range(_TRIES):
                 g = Builder(self._idiom.name, *self._last).resume(evaluation)
                 g.glue = self._glue

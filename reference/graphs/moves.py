@@ -185,8 +185,8 @@ def is_rough(x: Array) -> bool:
     return dtype_of(x).is_float and bool((x != np.floor(x)).any())
 
 
-MOVES: tuple[Move, ...] = (
+TRAIT_MOVES: tuple[Move, ...] = (
     *(earlier_outputs, later_inputs, without_a_node, merged_twins),
     *(plainer_setup, plainer_nodes, in_float32),
-    *(smaller_tensors, fewer_axes, plainer_values),
 )
+MOVES = (*TRAIT_MOVES, smaller_tensors, fewer_axes, plainer_values)

@@ -26,6 +26,7 @@ from ..oracle.judge import Verdict
 from ..registry import get_op
 from .evaluation import MAX_TENSOR, Evaluation
 
+_FLOAT32 = DTYPES["float32"]
 MULTIPLE = 4  # of an element's largest move
 _FIRST_PAIRS, _PAIRS = 2, 12  # of runs, the second of each with the opposite noise
 _NUDGE = 8  # last places of float32 or float64. A 16-bit float gets one, which is already much
@@ -168,12 +169,18 @@ class _Noise:
             return True
         moves = not get_op(node.op).signature.takes_arithmetic or get_op(node.op).bound == "exact"
         gives_floats = dtype_of(self._values[node.outputs[0]]).is_float
-        return gives_floats and not moves and node.op_type not in _STEPS
+        if moves or node.op_type in _STEPS:
+            return False
+        # An integer is exact, unless it is rounded from a float, as an interpolation's is.
+        return gives_floats or not all(bound.is_exact for bound in self._bounds(node))
+
+    def _bounds(self, node: Node) -> list[Bounded]:
+        return get_op(node.op).expect(self._evaluation.call(node), self._numerics)
 
     def _is_whole(self, node: Node) -> bool:
         tensors = [self._values[name] for name in (*node.inputs.values(), *node.outputs)]
         floats = [x for x in tensors if dtype_of(x).is_float]
-        if node.op_type not in _RING or max(map(self._eps, floats)) > DTYPES["float32"].eps:
+        if node.op_type not in _RING or max(map(self._eps, floats), default=1) > _FLOAT32.eps:
             return False
         floats += [np.array(value) for value in node.attrs.values() if isinstance(value, float)]
         return all(((np.abs(x) <= _SMALL) & (x == np.floor(x))).all() for x in floats)
@@ -191,16 +198,15 @@ class _Noise:
         """Return how far each element is nudged."""
         eps = self._eps(x)
         size = np.nan_to_num(np.abs(widen(x)), posinf=0)
-        return np.asarray(size * (eps if eps > DTYPES["float32"].eps else _NUDGE * eps))
+        return np.asarray(size * (eps if eps > _FLOAT32.eps else _NUDGE * eps))
 
     @cached_property
     def _errors(self) -> Mapping[str, Array]:
         """The reach of the noise on each tensor that has any."""
         errors: dict[str, Array] = {}
         for node in filter(self._rounding.__contains__, self._nodes):
-            bounds = get_op(node.op).expect(self._evaluation.call(node), self._numerics)
-            for name, bound in zip(node.outputs, bounds, strict=True):
-                if dtype_of(x := self._values[name]).is_float:
+            for name, bound in zip(node.outputs, self._bounds(node), strict=True):
+                if dtype_of(x := self._values[name]).is_float or not bound.is_exact:
                     errors[name] = np.nan_to_num(bound.errors, nan=np.inf) + self._reach(x)
         for name, half_level in self._skippable_roundings():
             errors[name] = errors[name] + half_level
@@ -233,7 +239,10 @@ class _Noise:
         def shaken(x: Array, reach: Any) -> Array:
             # In one pair all errors agree, as those of an approximation may.
             noise = rng.uniform(-1, 1, x.shape) if number != 1 else 1.0
-            moved = np.asarray(widen(x) + sign * noise * reach).astype(x.dtype)
+            moved = np.asarray(widen(x) + sign * noise * reach)
+            if (row := dtype_of(x)).is_integer:
+                return np.asarray(np.clip(np.rint(moved), row.lowest, row.largest)).astype(x.dtype)
+            moved = moved.astype(x.dtype)
             return np.where(np.isfinite(moved) | (reach >= dtype_of(x).largest), moved, x)
 
         def stored(name: str, x: Array) -> Array:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...core.dtypes import dtype_name
-from ...core.graph import Node
+from ...core.graph import CaseGraph, Node
 from ..cases.traits import DTYPE, choice_trait
 from ..registry import get_op
 from ..signature import REQUIRED
@@ -57,7 +57,15 @@ def _node_traits(evaluation: Evaluation, node: Node) -> Iterator[str]:
         made = [evaluation.values[x] for x in node.inputs.values() if x not in graph.constants]
         if made and any(x.ndim and x.shape != result.shape for x in made):
             yield "broadcasts"
-    if node.op_type in ("Sub", "Div") and next(iter(node.inputs.values())) in graph.constants:
-        yield "constant-first"
+    if node.op_type in ("Sub", "Div", "Pow"):
+        first, second = node.inputs.values()
+        if first in graph.constants:
+            yield "constant-first"
+        elif second not in graph.constants and second in _sources(graph, first):
+            yield "reversed"  # as in mean(x) - x
     if node.op_type.endswith("uantizeLinear") and op.traits:
         yield from op.traits(call)
+
+
+def _sources(graph: CaseGraph, name: str) -> set[str]:
+    return set[str]().union(*(node.reads for node in graph.giving([name]).nodes))

@@ -30,7 +30,7 @@ def _embedded(g: Builder, batch: int, length: int, width: int) -> Value:
 def encoder_layer(g: Builder) -> Value:
     """BERT's embeddings and self-attention."""
     batch, length, heads, size = g.pick(1, 2), g.pick(2, 3), g.pick(1, 2), g.pick(2, 4)
-    width = heads * size
+    width, g.commutes = heads * size, False  # with so many nodes, hardly a graph would match
     x = _embedded(g, batch, length, width) if g.flag() else g.input([batch, length, width])
     x = layer_norm(g, x) if g.one_in(4) else spelled_out(g, x, [-1])
     query, key, value = (

@@ -40,7 +40,7 @@ def _reshaped(g: Builder, x: Value) -> Value:
     cut = g.draw.integer(0, len(sizes))
     sizes = g.pick(sizes, [math.prod(sizes[:cut]), *sizes[cut:]], [*sizes[:cut], 1, *sizes[cut:]])
     if 0 in sizes and not g.one_in(3):
-        return g("Reshape", x, [size and g.pick(size, 2) for size in sizes], allowzero=1)
+        return g("Reshape", x, [size and g.pick(size, 2, 0) for size in sizes], allowzero=1)
     if sizes and g.flag():
         sizes[sizes.index(0) if 0 in sizes else g.draw.integer(0, len(sizes) - 1)] = -1
     copied = [0 if x.shape[a : a + 1] == (n,) and g.one_in(3) else n for a, n in enumerate(sizes)]
