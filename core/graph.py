@@ -99,7 +99,7 @@ class CaseGraph(Graph[Node]):
     @cached_property
     def identity(self) -> bytes:
         nodes = [(n.op, n.inputs, n.outputs, n.attrs, n.guard) for n in self.nodes]
-        layout = [(name, x.dtype.name, x.shape) for name, x in self.constants.items()]
+        layout = [(name, dtype_name(x), x.shape) for name, x in self.constants.items()]
         values = (x.tobytes() for x in self.constants.values())
         return b"".join([ascii((nodes, layout, self.outputs)).encode(), *values])
 

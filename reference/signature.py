@@ -44,6 +44,8 @@ class Parameter:
 
     def convert(self, value: Any) -> Any:
         """`value` in the form that the reference and the backends get."""
+        if value is self.default and isinstance(value, int | float | str | None):
+            return value
         try:
             return _convert(value, self.annotation)
         except (TypeError, OverflowError, RecursionError):
@@ -107,6 +109,8 @@ def _convert(value: Any, hint: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     number = isinstance(value, int | float) and not isinstance(value, bool)
+    if type(value) is hint:
+        return value
     for option in _options(hint):
         if option is Any or (option is NoneType and value is None):
             return list(value) if isinstance(value, tuple) else value

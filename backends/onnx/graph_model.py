@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from ...core.dtypes import DTYPES
+from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unsupported
 from ...core.graph import CaseGraph, Node
 from ...core.tensors import Array
@@ -110,7 +110,7 @@ def _declared(op: str, opset: int) -> list[tuple[str, defs.OpSchema.Attribute, A
 
 
 def _tensor(target: onnx.TensorProto, name: str, x: Array) -> None:
-    target.name, target.data_type, target.raw_data = name, _code(x.dtype.name), x.tobytes()
+    target.name, target.data_type, target.raw_data = name, _code(dtype_name(x)), x.tobytes()
     target.dims.extend(x.shape)
 
 

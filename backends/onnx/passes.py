@@ -12,15 +12,17 @@ from itertools import pairwise
 _STDERR = 2
 _LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
 _GROUP = "RuleBasedTransformer"
-# Its log names only the group that applies these.
-RULES = (
-    *("CastElimination", "ClipQuantRewrite", "ConvAddFusion", "ConvBNFusion", "ConvMulFusion"),
-    *("DivMulFusion", "EliminateDropout", "EliminateIdentity", "EliminateSlice"),
-    *("ExpandElimination", "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion"),
-    *("LabelEncoderFusion", "MatMul_BatchNormalization_Fusion", "NoopElimination"),
-    *("NotWhereFusion", "Pad_Fusion", "PreShapeNodeElimination", "ReluQuantRewrite"),
-    "UnsqueezeElimination",
-)
+# Its log names only the group that applies these. Each needs a node of the op beside it.
+RULES = {
+    "CastElimination": "Cast", "ClipQuantRewrite": "Clip", "ConvAddFusion": "Conv",
+    "ConvBNFusion": "Conv", "ConvMulFusion": "Conv", "DivMulFusion": "Div",
+    "EliminateDropout": "Dropout", "EliminateIdentity": "Identity", "EliminateSlice": "Slice",
+    "ExpandElimination": "Expand", "FuseReluClip": "Relu", "GemmSumFusion": "Sum",
+    "GemmTransposeFusion": "Transpose", "LabelEncoderFusion": "LabelEncoder",
+    "MatMul_BatchNormalization_Fusion": "BatchNormalization", "NoopElimination": "",
+    "NotWhereFusion": "Not", "Pad_Fusion": "Pad", "PreShapeNodeElimination": "Shape",
+    "ReluQuantRewrite": "Relu", "UnsqueezeElimination": "Unsqueeze",
+}  # fmt: skip
 # These mostly clear the way for another pass, which is then the one at fault.
 _TIDYING = re.compile(r"Eliminat|^Constant|^FuseFp16Initializer")
 
@@ -57,8 +59,10 @@ def logged_passes(load: Callable[[], object], load_sound: Callable[[], object]) 
     return sorted(dict.fromkeys([*names, *RULES]), key=lambda name: bool(_TIDYING.search(name)))
 
 
-def changing_passes(load: Callable[[Sequence[str]], object], seen: AbstractSet[str]) -> set[str]:
-    """Return the passes that change a model. `load` takes those to turn off.
+def changing_passes(
+    load: Callable[[Sequence[str]], object], ops: AbstractSet[str], seen: AbstractSet[str]
+) -> set[str]:
+    """Return the passes that change a model of these ops. `load` takes those to turn off.
 
     A rule counts if its group still changes the model with all the other rules off.
     """
@@ -72,4 +76,5 @@ def changing_passes(load: Callable[[Sequence[str]], object], seen: AbstractSet[s
 
     _, changed, _ = _logged(partial(load, ()))
     groups = {name for name in changed if _GROUP in name}
-    return changed - groups | (firing([r for r in RULES if r not in seen]) if groups else set())
+    rules = [rule for rule, op in RULES.items() if (not op or op in ops) and rule not in seen]
+    return changed - groups | (firing(rules) if groups and rules else set())

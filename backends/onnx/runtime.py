@@ -181,7 +181,8 @@ class OnnxRuntime(OneNodeBackend):
         self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str]
     ) -> set[str]:
         model = self.model_of(graph, setup).SerializeToString()
-        return changing_passes(partial(self._load_with_log, model), seen)
+        ops = {node.op_type for node in graph.nodes}
+        return changing_passes(partial(self._load_with_log, model), ops, seen)
 
     def device(self) -> Device:
         return Device(

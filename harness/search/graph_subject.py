@@ -25,15 +25,18 @@ from .subject import OpSubject, Subject
 class GraphSubject(Subject):
     moves, trait_moves = MOVES, TRAIT_MOVES
 
-    def __init__(self, evaluation: Evaluation, numerics: NumericModel) -> None:
+    def __init__(
+        self, evaluation: Evaluation, numerics: NumericModel, *, hasty: bool = False
+    ) -> None:
         self.evaluation, self.case, self.numerics = evaluation, evaluation.case, numerics
+        self._hasty = hasty
         # The passes that the fault under study needs. Its simpler forms must need them too.
         self.passes: tuple[str, ...] | None = None
         self.examined = False  # its own failure is known to be of the whole, and of those passes
 
     def variant(self, case: Case) -> "GraphSubject | None":
         with suppress(InvalidCall):
-            other = GraphSubject(evaluate(case, self.evaluation.memo), self.numerics)
+            other = GraphSubject(evaluate(case, self.evaluation.memo), self.numerics, hasty=True)
             # What a tidying pass would have removed is gone, so the one at fault can be seen.
             other.passes = None if other._is_tidier_than(self) else self.passes
             return other if len(other.evaluation.graph.nodes) > 1 else None
@@ -51,6 +54,12 @@ class GraphSubject(Subject):
         case = replace(self.case, setup=setup) if setup else self.case
         return GraphSubject(replace(self.evaluation, case=case), numerics)
 
+    def in_full(self) -> "GraphSubject":
+        """Return it to be judged with all care, as a finding is."""
+        other = self.under(self.numerics)
+        other.passes = self.passes
+        return other
+
     def blaming(self, passes: tuple[str, ...] | None) -> Self:
         other = copy.copy(self)
         other.passes, other.examined = passes, True
@@ -58,7 +67,7 @@ class GraphSubject(Subject):
 
     @cached_property
     def expectation(self) -> GraphExpectation:
-        return GraphExpectation(self.evaluation, self.numerics)
+        return GraphExpectation(self.evaluation, self.numerics, hasty=self._hasty)
 
     @cached_property
     def traits(self) -> frozenset[str]:

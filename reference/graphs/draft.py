@@ -1,6 +1,6 @@
 """A graph that is being built or changed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -63,20 +63,22 @@ class Draft:
 
     def case(self) -> Case:
         """Return it in running order, without what no output needs."""
-        graph = CaseGraph(list(self._ordered()), self.constants, ()).giving(self.outputs)
-        inputs = {name: x for name, x in self.inputs.items() if name in graph.captured}
-        return replace(self._case, inputs=inputs, graph=graph)
-
-    def _ordered(self) -> Iterator[Node]:
         makers = {name: node for node in self.nodes for name in node.outputs}
-        seen: set[Node] = set()
+        nodes, needed = dict[Node, None](), set[str]()
 
-        def after_sources(node: Node) -> Iterator[Node]:
-            if node not in seen:
-                seen.add(node)
-                for source in (*node.inputs.values(), node.guard):
-                    yield from after_sources(makers[source]) if source in makers else ()
-                yield node
+        def gather(name: str) -> None:
+            if name not in needed:
+                needed.add(name)
+                if node := makers.get(name):
+                    for source in (*node.inputs.values(), node.guard):
+                        gather(source)
+                    nodes[node] = None
 
-        for node in self.nodes:
-            yield from after_sources(node)
+        for name in self.outputs:
+            gather(name)
+        inputs, constants = (
+            {name: x for name, x in leaves.items() if name in needed}
+            for leaves in (self.inputs, self.constants)
+        )
+        graph = CaseGraph(list(nodes), constants, tuple(self.outputs))
+        return Case(self._case.op, inputs, {}, self._case.setup, graph)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import is_not
 from typing import TypeAlias
 
 import numpy as np
@@ -17,10 +18,11 @@ from ..registry import get_op
 
 MAX_NODES = 500
 MAX_TENSOR = 2**16  # elements; a verdict may take dozens of runs of the reference
+_TOO_LARGE = f"gives more than {MAX_TENSOR:,} elements"
 _SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta"}
 
-# By a node and the identities of its operands, which the entry keeps alive.
-Memo: TypeAlias = dict[tuple[object, ...], tuple[Node, Sequence[Array], object]]
+# For each node that has every attribute, its operands and its results.
+Memo: TypeAlias = dict[Node, tuple[Sequence[Array], Sequence[Array]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +54,17 @@ class Evaluation:
 
 def evaluate(case: Case, known: Memo | None = None) -> Evaluation:
     """Run a case's graph on the reference. Raises InvalidCall."""
-    graph, memo, nodes = case.graph, Memo(), []
+    graph, family, memo, nodes = case.graph, family_of(case.op), Memo(), []
     assert graph
     require(len(graph.nodes) <= MAX_NODES, f"graph.nodes: past the limit of {MAX_NODES}")
     require(case.inputs.keys().isdisjoint(graph.constants), "graph.constants: one is an input too")
     values = {**case.inputs, **graph.constants}
     for name, x in values.items():
-        require(x.size <= MAX_TENSOR, f"{name}: past a graph's limit of {MAX_TENSOR:,} elements")
+        if x.size > MAX_TENSOR:
+            raise InvalidCall(f"{name}: past a graph's limit of {MAX_TENSOR:,} elements")
     for index, node in enumerate(graph.nodes):
         try:
-            require(family_of(node.op) == family_of(case.op), f"{node.op} isn't of the op's family")
+            require(family_of(node.op) == family, "its op isn't of the family of the case's")
             nodes.append(compute(node, values, known or {}, memo))
         except UsageError as error:
             raise InvalidCall(f"graph.nodes[{index}]: {error}") from None
@@ -70,36 +73,33 @@ def evaluate(case: Case, known: Memo | None = None) -> Evaluation:
     require(distinct, "graph.outputs: must name tensors that nodes make, each once")
     for name in case.inputs.keys() - graph.captured:
         raise InvalidCall(f"inputs.{name}: no node reads it; remove it")
-    typed = replace(graph, nodes=nodes, types=types_of(values))
-    return Evaluation(replace(case, graph=typed), values, memo)
+    typed = CaseGraph(nodes, graph.constants, graph.outputs, types_of(values))
+    return Evaluation(Case(case.op, case.inputs, {}, case.setup, typed), values, memo)
 
 
 def compute(node: Node, values: dict[str, Array], known: Memo, memo: Memo) -> Node:
     """Add a node's outputs to `values`, and return it with every attribute."""
-    if absent := node.reads - values.keys():
-        raise InvalidCall(f"no earlier node, input or constant gives {min(absent)!r}")
-    if node.guard:
-        guard = values[node.guard]
+    try:
+        operands, guard = node.operands(values), node.guard and values[node.guard]
+    except KeyError as absent:
+        raise InvalidCall(f"no earlier node, input or constant gives {absent}") from None
+    if not isinstance(guard, str):
         require(guard.size == 1 and dtype_of(guard).is_bool, "guard: must be one boolean")
-    operands = node.operands(values)
-    if not (entry := known.get((node, *map(id, operands.values())))):
-        entry = _computed(node, operands)
-    node, outputs, _ = entry
-    memo[(node, *(id(values[source]) for source in node.inputs.values()))] = entry
+    earlier, outputs = known.get(node, (None, ()))
+    if earlier is None or any(map(is_not, earlier, operands.values())):
+        op, call = get_op(node.op), Case(node.op, operands, node.attrs)
+        if earlier is None:
+            operands = dict((call := op.complete(call)).inputs)
+            inputs = {name: node.inputs[name] for name in operands}
+            node = Node(node.op, inputs, node.outputs, call.attrs, guard=node.guard)
+        _require_strict(call)
+        outputs = [_settled(output, call) for output in op.values_of(call, MAX_TENSOR)]
+        require(len(outputs) == len(node.outputs), f"outputs: the call has {len(outputs)}")
+    memo[node] = list(operands.values()), outputs
     for name, output in zip(node.outputs, outputs, strict=True):
         require(name and name not in values, "outputs: each needs a name of its own")
         values[name] = output
     return node
-
-
-def _computed(node: Node, operands: dict[str, Array]) -> tuple[Node, list[Array], object]:
-    op = get_op(node.op)
-    call = op.complete(Case(node.op, operands, node.attrs))
-    _require_strict(call)
-    outputs = [_settled(output, call) for output in op.values_of(call, MAX_TENSOR)]
-    require(len(outputs) == len(node.outputs), f"outputs: the call has {len(outputs)}")
-    inputs = {name: node.inputs[name] for name in call.inputs}
-    return replace(node, inputs=inputs, attrs=call.attrs), outputs, operands
 
 
 def _require_strict(call: Case) -> None:
@@ -115,7 +115,7 @@ def _settled(output: Bounded, call: Case) -> Array:
     for part in output.open:
         require(not np.any(part.where), f"its result is left open ({part.reason})")
     require(not output.any_shape and not output.following, "its result depends on rounding")
-    require(output.value.size <= MAX_TENSOR, f"gives more than {MAX_TENSOR:,} elements")
+    require(output.value.size <= MAX_TENSOR, _TOO_LARGE)
     require(dtype_of(result := output.rounded()).is_numeric, "gives strings")
     if dtype_of(result).is_float and not np.isfinite(result).all():
         # A mask may hold infinities. One that arises on the way depends on the order of the steps.

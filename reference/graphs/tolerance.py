@@ -29,6 +29,7 @@ from .evaluation import MAX_TENSOR, Evaluation
 _FLOAT32 = DTYPES["float32"]
 MULTIPLE = 4  # of an element's largest move
 _FIRST_PAIRS, _PAIRS = 2, 12  # of runs, the second of each with the opposite noise
+_HASTY_PAIRS = 3  # while shrinking, whose result is judged again in full
 _NUDGE = 8  # last places of float32 or float64. A 16-bit float gets one, which is already much
 _LAST_PLACES = 8  # that any inexact output may be off by
 _GROSS = 100  # times the tolerance, past which further runs would change nothing
@@ -45,8 +46,11 @@ _QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear"}
 class GraphExpectation:
     """What one graph should give. The runs with noise are made only if an answer needs them."""
 
-    def __init__(self, evaluation: Evaluation, numerics: NumericModel) -> None:
+    def __init__(
+        self, evaluation: Evaluation, numerics: NumericModel, *, hasty: bool = False
+    ) -> None:
         self._evaluation, self._numerics = evaluation, numerics
+        self._most_pairs = _HASTY_PAIRS if hasty else _PAIRS
         self._moves: list[Array] = [np.zeros(x.shape) for x in evaluation.outputs]
         self._pairs, self._steady = 0, True
 
@@ -58,7 +62,7 @@ class GraphExpectation:
         want = self._evaluation.outputs
         if len(got) == len(want) and all(map(self._is_near, want, got)):
             return Verdict(elements=sum(x.size for x in want))
-        for pairs in (_FIRST_PAIRS, _PAIRS):
+        for pairs in (_FIRST_PAIRS, self._most_pairs):
             self._run_until(pairs)
             verdict = (expectation := self._expectation()).judge(got)
             if not verdict.mismatch or self._is_plainly_wrong(expectation, verdict, got):
@@ -71,7 +75,7 @@ class GraphExpectation:
         """Return nothing: a valid graph leaves no element open."""
 
     def witness(self, got: Sequence[Array] | None, before: Sequence[Case] = ()) -> CaseFile:
-        self._run_until(_PAIRS)
+        self._run_until(self._most_pairs if got else _FIRST_PAIRS)
         return self._expectation().witness(got, before)
 
     def _is_near(self, want: Array, have: Array) -> bool:
@@ -83,7 +87,7 @@ class GraphExpectation:
     def _least(self, want: Array) -> Any:
         if not dtype_of(want).is_float or not want.size or self._noise.is_exact:
             return 0.0
-        size = np.nan_to_num(np.abs(widen(want)), posinf=0)
+        size = _finite_size(want)
         return _LAST_PLACES * dtype_of(want).eps * (size + _usual(size)) + dtype_of(want).tiny
 
     @cached_property
@@ -118,6 +122,11 @@ class GraphExpectation:
         )
         # A decision that has not yet flipped leaves its element no tolerance at all.
         return bool(gross > (max(8, verdict.elements // 2) if self._noise.decides else 0))
+
+
+def _finite_size(x: Array) -> Array:
+    size = np.abs(x.astype(np.float64))
+    return np.where(size < np.inf, size, 0.0)
 
 
 def _usual(sizes: Array) -> float:
@@ -197,7 +206,7 @@ class _Noise:
     def _reach(self, x: Array) -> Array:
         """Return how far each element is nudged."""
         eps = self._eps(x)
-        size = np.nan_to_num(np.abs(widen(x)), posinf=0)
+        size = _finite_size(x)
         return np.asarray(size * (eps if eps > _FLOAT32.eps else _NUDGE * eps))
 
     @cached_property
@@ -207,7 +216,7 @@ class _Noise:
         for node in filter(self._rounding.__contains__, self._nodes):
             for name, bound in zip(node.outputs, self._bounds(node), strict=True):
                 if dtype_of(x := self._values[name]).is_float or not bound.is_exact:
-                    errors[name] = np.nan_to_num(bound.errors, nan=np.inf) + self._reach(x)
+                    errors[name] = np.fmin(bound.errors, np.inf) + self._reach(x)
         for name, half_level in self._skippable_roundings():
             errors[name] = errors[name] + half_level
         if self._numerics.storage or self._numerics.precision:  # it rounds what it only moves, too
@@ -236,35 +245,40 @@ class _Noise:
         """Return how far each output moves; None if a shape does."""
         rng = np.random.default_rng(number)
 
-        def shaken(x: Array, reach: Any) -> Array:
+        def shaken(x: Array, reach: Array | None) -> Array:
+            if reach is None:
+                return x
             # In one pair all errors agree, as those of an approximation may.
-            noise = rng.uniform(-1, 1, x.shape) if number != 1 else 1.0
-            moved = np.asarray(widen(x) + sign * noise * reach)
-            if (row := dtype_of(x)).is_integer:
+            noise = rng.uniform(-1, 1, x.shape) * sign if number != 1 else sign
+            moved, row = np.asarray(widen(x) + noise * reach), dtype_of(x)
+            if row.is_integer:
                 return np.asarray(np.clip(np.rint(moved), row.lowest, row.largest)).astype(x.dtype)
-            moved = moved.astype(x.dtype)
-            return np.where(np.isfinite(moved) | (reach >= dtype_of(x).largest), moved, x)
+            if np.isfinite(moved := moved.astype(x.dtype)).all():
+                return moved
+            return np.where(np.isfinite(moved) | (reach >= row.largest), moved, x)
 
-        def stored(name: str, x: Array) -> Array:
-            return shaken(x, self._errors[name]) if name in self._errors else x
-
-        graph, leaves = self._evaluation.graph, self._evaluation.case.inputs
-        values = {name: stored(name, x) for name, x in {**leaves, **graph.constants}.items()}
+        graph, errors = self._evaluation.graph, self._errors
+        leaves = {**self._evaluation.case.inputs, **graph.constants}
+        values = {name: shaken(x, errors.get(name)) for name, x in leaves.items()}
         with suppress(InvalidCall):
-            for node in self._nodes:
-                op, operands = get_op(node.op), node.operands(values)
-                for name in self._nudged_operands(node):
-                    operands[name] = shaken(operands[name], self._reach(operands[name]))
-                outputs = op.values_of(Case(node.op, operands, node.attrs), MAX_TENSOR)
+            for node, nudges in self._nudges.items():
+                operands = {
+                    port: shaken(x, nudges.get(port)) for port, x in node.operands(values).items()
+                }
+                outputs = get_op(node.op).values_of(Case(node.op, operands, node.attrs), MAX_TENSOR)
                 for name, output in zip(node.outputs, outputs, strict=True):
                     if output.value.shape != self._values[name].shape:
                         return None
-                    values[name] = stored(name, output.rounded())
+                    values[name] = shaken(output.rounded(), errors.get(name))
             return [distance(self._values[name], values[name]) for name in graph.outputs]
         return None
 
-    def _nudged_operands(self, node: Node) -> list[str]:
-        if node not in self._rounding:
-            return []
-        names = list(node.inputs)[: 1 if node.op_type in _FIRST_OPERAND_ONLY else None]
-        return [name for name in names if dtype_of(self._values[node.inputs[name]]).is_float]
+    @cached_property
+    def _nudges(self) -> Mapping[Node, Mapping[str, Array]]:
+        """For every node, the reach of the noise on each operand that has any."""
+        nudges: dict[Node, dict[str, Array]] = {node: {} for node in self._nodes}
+        for node in self._rounding:
+            count = 1 if node.op_type in _FIRST_OPERAND_ONLY else None
+            operands = list(node.operands(self._values).items())[:count]
+            nudges[node] = {port: self._reach(x) for port, x in operands if dtype_of(x).is_float}
+        return nudges

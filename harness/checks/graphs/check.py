@@ -24,7 +24,7 @@ from ..generated import GeneratedCheck, Planned
 from .examining import Examiner
 
 _BLANKS = 8  # beside the words of a group, so that most graphs are written plainly
-_TRACED = 40  # graphs of each idiom whose passes are logged, which takes several loads
+_TRACED = 30  # graphs of each idiom whose passes are logged, which takes several loads
 
 
 def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:

@@ -49,6 +49,8 @@ class Examiner:
     ) -> Outcome:
         # A runtime that loads each graph anew keeps nothing from one for the next.
         restarts = fresh and (bool(before) or family_of(subject.case.op) == "core")
+        assert isinstance(subject, GraphSubject)
+        subject = subject.in_full() if fresh else subject
         outcome = attempt(self._runner, subject, before, cap=cap, fresh=restarts, junk=junk)
         return self.examined(outcome, thoroughly=fresh)
 
