@@ -91,7 +91,8 @@ class RunsGraphs(HasSetups, Protocol):
 class NamesPasses(Protocol):
     """An adapter that runs graphs, and turns off the passes that a setup names with WITHOUT."""
 
-    def all_passes(self) -> Sequence[str]: ...
+    def all_passes(self) -> Sequence[str]:
+        """Return them in the order in which they run."""
 
     def suspect_passes(self, graph: CaseGraph, setup: frozenset[str], /) -> Sequence[str]:
         """Return those that may work on this graph, the likeliest cause of a fault first."""

@@ -45,6 +45,15 @@ def _logged(load: Callable[[], object]) -> tuple[list[str], set[str], bool]:
     return [name.decode() for name, _ in logged], changed, loaded
 
 
+def passes_in_order(load: Callable[[], object]) -> list[str]:
+    return _with_rules(_logged(load)[0])
+
+
+def _with_rules(logged: Sequence[str]) -> list[str]:
+    names = (each for name in logged for each in (RULES if _GROUP in name else [name]))
+    return list(dict.fromkeys([*names, *RULES]))
+
+
 def logged_passes(load: Callable[[], object], load_sound: Callable[[], object]) -> list[str]:
     """Return the passes that run while a model loads. Those that change it come first.
 
@@ -55,8 +64,7 @@ def logged_passes(load: Callable[[], object], load_sound: Callable[[], object]) 
     ranked = sorted(dict.fromkeys(usual + ran), key=changed.__contains__)[::-1]
     if not loaded:  # the pass that fails writes no line
         ranked[:0] = [name for before, name in pairwise(usual) if [before] == ran[-1:]]
-    names = (each for name in ranked for each in (RULES if _GROUP in name else [name]))
-    return sorted(dict.fromkeys([*names, *RULES]), key=lambda name: bool(_TIDYING.search(name)))
+    return sorted(_with_rules(ranked), key=lambda name: bool(_TIDYING.search(name)))
 
 
 def changing_passes(

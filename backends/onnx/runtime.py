@@ -16,7 +16,7 @@ from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel
 from ..capabilities import WITHOUT
 from .packages import importing
-from .passes import changing_passes, logged_passes
+from .passes import changing_passes, logged_passes, passes_in_order
 from .refusals import ONNXRUNTIME
 
 with importing("onnx", "onnxruntime"):
@@ -172,7 +172,8 @@ class OnnxRuntime(OneNodeBackend):
         return [*super().graph_setups(), [OVERRIDDEN]]
 
     def all_passes(self) -> Sequence[str]:
-        return sorted(self._ranked_passes(_smallest_model())) if self.optimize else ()
+        load = partial(self._load_with_log, _smallest_model())
+        return passes_in_order(load) if self.optimize else ()
 
     def suspect_passes(self, graph: CaseGraph, setup: frozenset[str]) -> Sequence[str]:
         return self._ranked_passes(self.model_of(graph, setup).SerializeToString())

@@ -131,7 +131,7 @@ SUITE_OPTIONS = (
         "examples",
         "examples",
         "N",
-        "cases per op or idiom (default: 400 and 200; fewer on slow backends)",
+        "cases per op or idiom (default: 400 and about 200; fewer on slow backends)",
         positive(int),
     ),
     Option("dtype", "dtypes", "D", "generate cases in this dtype only; repeatable (default: all)"),

@@ -15,7 +15,6 @@ from ...core.tensors import MAX_ELEMENTS, identical
 from ...reference.cases.traits import DTYPE
 from ...reference.graphs import traits
 from ...reference.graphs.evaluation import Evaluation, evaluate
-from ...reference.graphs.idiom import lead_of
 from ...reference.graphs.moves import MOVES, TRAIT_MOVES, Move, is_rough
 from ...reference.graphs.tolerance import GraphExpectation
 from ...reference.registry import get_op
@@ -79,7 +78,7 @@ class GraphSubject(Subject):
 
     @cached_property
     def weight(self) -> tuple[float, ...]:
-        graph, lead = self.evaluation.graph, lead_of(self.case)
+        graph = self.evaluation.graph
         leaves = [*self.case.inputs.values(), *graph.constants.values()]
         return (
             len(graph.nodes),
@@ -91,7 +90,7 @@ class GraphSubject(Subject):
                 for node in graph.nodes
                 for name, declared in get_op(node.op).signature.attrs.items()
             ),
-            lead is not None and dtype_name(lead) != "float32",
+            sum(dtype_name(x) != "float32" for x in leaves),
             self.case.size,
             sum(x.ndim + sum(x.shape) for x in leaves),
             sum(map(is_rough, leaves)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ...core.baseline.entries import Known
 from ...core.case import Case
+from ...core.mismatch import PASS
 from ...core.record import CaseResult, Failure, State
 from ...core.results import Finding
 from .attempt import Attempt, Outcome
@@ -14,6 +15,7 @@ from .shrink import Budget, Shrinker
 from .subject import Subject
 
 MAX_INVESTIGATIONS = 24
+_RESERVED = 10  # of those, for failures that no group covers
 _MAX_PENDING = 500  # above the usual cases, so that no search comes between those
 _MAX_ESCAPES = 60
 _UNREPEATABLE_TRIES = 2
@@ -96,9 +98,8 @@ class Triage:
         return next((g for g in self._groups if g.covers(outcome.mismatch, outcome.traits)), None)
 
     def _settle(self, item: _Pending) -> None:
-        if (group := self._group_of(item.outcome)) and item.outcome.subject.trait_moves:
-            group = self._group_by_needs(item.outcome, group)
-        if group:
+        find = self._group_by_needs if item.outcome.subject.trait_moves else self._group_of
+        if group := find(item.outcome):
             group.members.absorb(item.members)
             if not (escaped := self._escape(item.outcome, group)):
                 return
@@ -113,17 +114,19 @@ class Triage:
         self._failed.add(diagnosis.witness.case)
         self._record(diagnosis, item)
 
-    def _group_by_needs(self, outcome: Outcome, covering: Group) -> Group | None:
+    def _group_by_needs(self, outcome: Outcome) -> Group | None:
         """Return the group that has all the traits which the failure can't do without."""
         mismatch = outcome.mismatch
         assert mismatch
-        if covering.fatal or self._investigations >= MAX_INVESTIGATIONS // 2:
-            return covering
+        groups = [group for group in self._groups if group.covers(mismatch, outcome.traits)]
+        passes = {trait for trait in outcome.traits if trait.startswith(PASS)}
+        groups = [group for group in groups if passes <= group.diagnosis.traits]
+        if not groups or groups[0].fatal or self._investigations >= MAX_INVESTIGATIONS - _RESERVED:
+            return next(iter(groups), None)
         persists = lambda other: mismatch.like(other.mismatch)  # noqa: E731
         shrinker = Shrinker(self._attempt, outcome, persists, Budget(60, workers=1))
         shrinker.shrink(outcome.subject.trait_moves)
         needed = shrinker.essential_traits() & outcome.traits
-        groups = (group for group in self._groups if group.covers(mismatch, outcome.traits))
         return next((group for group in groups if needed <= group.diagnosis.traits), None)
 
     def _leave_unexamined(self, item: _Pending) -> None:

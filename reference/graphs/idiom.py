@@ -28,6 +28,7 @@ class Idiom:
     dtypes: tuple[str, ...]  # the most common first
     joins: bool  # it starts from `Builder.data`, so it can follow another
     setup: frozenset[str]  # how its exporters wrote it, which most of its graphs then follow
+    share: float  # of a backend's default number of cases; more where there is more to bend
 
     @property
     def family(self) -> str:
@@ -45,12 +46,12 @@ def lead_of(case: Case) -> Array | None:
 
 
 def idiom(
-    name: str, dtypes: tuple[str, ...], *, joins: bool = True, setup: str = ""
+    name: str, dtypes: tuple[str, ...], *, joins: bool = True, setup: str = "", share: float = 0.5
 ) -> Callable[[Build], Build]:
     """Declare an idiom by decorating the function that draws one of its graphs."""
 
     def declare(build: Build) -> Build:
-        _declared[name] = Idiom(name, build, dtypes, joins, frozenset(setup.split()))
+        _declared[name] = Idiom(name, build, dtypes, joins, frozenset(setup.split()), share)
         return build
 
     return declare

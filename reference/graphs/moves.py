@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core.dtypes import dtype_name, dtype_of
 from ...core.tensors import Array, identical
 from ..registry import get_op
 from ..signature import REQUIRED
 from .draft import Draft
 from .evaluation import Evaluation
-from .idiom import lead_of
 from .phrases import CODES
 
 Move = Callable[[Evaluation], Iterator[Case]]
@@ -158,16 +157,14 @@ def fewer_axes(evaluation: Evaluation) -> Iterator[Case]:
 
 
 def in_float32(evaluation: Evaluation) -> Iterator[Case]:
-    lead = lead_of(evaluation.case)
-    if lead is None or (old := dtype_name(lead)) == "float32":
-        return
-    draft = _draft(evaluation)
-    for name, x in _data(evaluation).items():
-        if x.dtype == lead.dtype:
-            draft.set_leaf(name, x.astype(DTYPES["float32"].numpy))
-    for node in [node for node in draft.nodes if node.attrs.get("to") == CODES[old]]:
-        draft.change(node, attrs={**node.attrs, "to": CODES["float32"]})
-    yield draft.case()
+    data = _data(evaluation)
+    for old in sorted(set(map(dtype_name, data.values())) - {"float32"}):
+        draft = _draft(evaluation)
+        for name in (name for name, x in data.items() if dtype_name(x) == old):
+            draft.set_leaf(name, data[name].astype(np.float32))
+        for node in [node for node in draft.nodes if node.attrs.get("to") == CODES.get(old, -1)]:
+            draft.change(node, attrs={**node.attrs, "to": CODES["float32"]})
+        yield draft.case()
 
 
 def plainer_values(evaluation: Evaluation) -> Iterator[Case]:

@@ -29,7 +29,7 @@ def gelu(g: Builder) -> Value:
     return _halved(g, x, g("Erf", scaled) + 1)
 
 
-@idiom("onnx.gelu-tanh", FLOATS)
+@idiom("onnx.gelu-tanh", FLOATS, share=0.3)
 def gelu_tanh(g: Builder) -> Value:
     x, factor = _biased(g), math.sqrt(2 / math.pi)
     if g.flag():
@@ -39,7 +39,7 @@ def gelu_tanh(g: Builder) -> Value:
     return _halved(g, x, g("Tanh", inner) + 1)
 
 
-@idiom("onnx.gates", FLOATS)
+@idiom("onnx.gates", FLOATS, share=0.3)
 def gates(g: Builder) -> Value:
     """Swish, hard swish, mish, and leaky rectifiers."""
     x, slope = g.data(), g.pick(0.1, 0.25, 2.0)
@@ -60,7 +60,7 @@ def gates(g: Builder) -> Value:
     )
 
 
-@idiom("onnx.clamps", NUMBERS)
+@idiom("onnx.clamps", NUMBERS, share=0.75)
 def clamps(g: Builder) -> Value:
     y = g.data(0)
     forms: list[Callable[[Value], Value]] = [

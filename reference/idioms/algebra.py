@@ -74,7 +74,7 @@ def masks(g: Builder) -> Value | list[Value]:
     return [g.either(*forms) for _ in range(g.pick(1, 1, 2))]
 
 
-@idiom("onnx.reductions", REALS)
+@idiom("onnx.reductions", REALS, share=0.3)
 def reductions(g: Builder) -> Value:
     y, op = g.data(2), g.pick("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1")
     y = g.either(lambda: y, lambda: g("Abs", y), lambda: y * y, lambda: y * g.tensor(y.shape[-1:]))
@@ -103,7 +103,7 @@ def repeats(g: Builder) -> list[Value]:
     return [glue(g, first), glue(g, g.add(twin)[0])]
 
 
-@idiom("onnx.constants", REALS, joins=False)
+@idiom("onnx.constants", REALS, joins=False, share=0.3)
 def constants(g: Builder) -> Value:
     """Any op on constants, whose result then meets an input."""
     if g.one_in(4):
@@ -113,7 +113,7 @@ def constants(g: Builder) -> Value:
     return g.commuting("And" if y.dtype == "bool" else "Add", y, g.input(y.shape[-1:], y.dtype))
 
 
-@idiom("onnx.mixed-precision", FLOATS, joins=False)
+@idiom("onnx.mixed-precision", FLOATS, joins=False, share=0.3)
 def mixed_precision(g: Builder) -> list[Value]:
     """Any op between casts from and to another float."""
     outer = g.draw.pick_dtype(*(dtype for dtype in FLOATS[:3] if dtype != g.dtype))

@@ -26,7 +26,9 @@ def _embedded(g: Builder, batch: int, length: int, width: int) -> Value:
     return words + positions + parts
 
 
-@idiom("onnx.encoder-layer", ("float32", "float16"), joins=False, setup="free-axes opset-12")
+@idiom(
+    "onnx.encoder-layer", ("float32", "float16"), joins=False, setup="free-axes opset-12", share=0.3
+)
 def encoder_layer(g: Builder) -> Value:
     """BERT's embeddings and self-attention."""
     batch, length, heads, size = g.pick(1, 2), g.pick(2, 3), g.pick(1, 2), g.pick(2, 4)
@@ -45,7 +47,7 @@ def encoder_layer(g: Builder) -> Value:
     return dense(g, g("Reshape", mixed, [0, 0, width]), width) + x
 
 
-@idiom("onnx.attention", FLOATS)
+@idiom("onnx.attention", FLOATS, share=0.3)
 def attention(g: Builder) -> Value:
     query = g.data(3, 4)
     *lead, rows, size = query.shape
@@ -70,7 +72,7 @@ def attention(g: Builder) -> Value:
     return (g("Dropout", weights) if g.one_in(5) else weights) @ value
 
 
-@idiom("onnx.rotary", FLOATS, joins=False)
+@idiom("onnx.rotary", FLOATS, joins=False, share=0.2)
 def rotary(g: Builder) -> Value:
     length, half = g.pick(1, 3), g.pick(1, 2, 4)
     x = g.input([g.pick(1, 2), g.pick(1, 2), length, 2 * half])

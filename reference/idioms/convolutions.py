@@ -72,19 +72,19 @@ def conv_epilogue(g: Builder) -> Value:
     return activation(g, y) if g.one_in(3) else y
 
 
-@idiom("onnx.conv-activation", FLOATS)
+@idiom("onnx.conv-activation", FLOATS, share=0.3)
 def conv_activation(g: Builder) -> Value:
     y = activation(g, convolved(g, picture(g)))
     return g.either(lambda: y, lambda: y, lambda: activation(g, y), lambda: _affine(g, y))
 
 
-@idiom("onnx.conv-prologue", FLOATS)
+@idiom("onnx.conv-prologue", FLOATS, share=0.2)
 def conv_prologue(g: Builder) -> Value:
     x = _affine(g, picture(g))
     return pooled(g, x) if g.one_in(4) else convolved(g, x)
 
 
-@idiom("onnx.conv-residual", FLOATS)
+@idiom("onnx.conv-residual", FLOATS, share=0.3)
 def conv_residual(g: Builder) -> Value:
     x = picture(g)
     y = convolved(g, x, x.shape[1], same=True)
@@ -119,7 +119,7 @@ def conv_blocks(g: Builder) -> Value:
     return convolved(g, z, 2, same=True) if g.one_in(3) else z
 
 
-@idiom("onnx.conv-transpose-epilogue", FLOATS)
+@idiom("onnx.conv-transpose-epilogue", FLOATS, share=0.2)
 def conv_transpose_epilogue(g: Builder) -> Value:
     x, filters = picture(g, g.pick(1, 2, 4)), g.pick(1, 2, 4)
     rank, group = x.rank - 2, g.pick(1, 1, x.shape[1] or 1)
@@ -129,7 +129,7 @@ def conv_transpose_epilogue(g: Builder) -> Value:
     return activation(g, y) if g.one_in(3) else _affine(g, y)
 
 
-@idiom("onnx.padded-window", (*FLOATS, "int8", "uint8"))
+@idiom("onnx.padded-window", (*FLOATS, "int8", "uint8"), share=0.75)
 def padded_window(g: Builder) -> Value:
     x = picture(g, g.pick(1, 2))
     before, after = ([g.pick(0, 1, 1, 1, 2) for _ in x.shape[2:]] for _ in range(2))
@@ -143,7 +143,7 @@ def padded_window(g: Builder) -> Value:
     return convolved(g, x) if x.dtype == g.dtype and x.is_float and g.one_in(4) else pooled(g, x)
 
 
-@idiom("onnx.space-and-depth", REALS, joins=False)
+@idiom("onnx.space-and-depth", REALS, joins=False, share=0.3)
 def space_and_depth(g: Builder) -> Value:
     """Pixel shuffles and their inverses, spelled out."""
     batch, channels, height, width = g.pick(1, 2), g.pick(1, 2), g.pick(1, 2, 3), g.pick(2, 3)

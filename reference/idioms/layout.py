@@ -23,7 +23,7 @@ _THROUGH = {
 _END = 2**63 - 1
 
 
-@idiom("onnx.casts", EVERY)
+@idiom("onnx.casts", EVERY, share=0.75)
 def casts(g: Builder) -> Value:
     y = g.data(0)
     if not y.is_float and y.dtype != "bool" and g.flag():  # past what a narrower dtype holds
@@ -39,10 +39,15 @@ def _reshaped(g: Builder, x: Value) -> Value:
     sizes = g.draw.permutation(x.shape)
     cut = g.draw.integer(0, len(sizes))
     sizes = g.pick(sizes, [math.prod(sizes[:cut]), *sizes[cut:]], [*sizes[:cut], 1, *sizes[cut:]])
-    if 0 in sizes and not g.one_in(3):
-        return g("Reshape", x, [size and g.pick(size, 2, 0) for size in sizes], allowzero=1)
+    if 0 in sizes:  # any shape with a zero in it will do
+        sizes = g.draw.permutation(
+            [0, *(g.pick(0, 0, 1, 2, 3) for _ in sizes[g.pick(1, 1, 1, 2) :])]
+        )
+        if sizes.count(0) > 1 or g.flag():
+            return g("Reshape", x, sizes, allowzero=1)
+        return g("Reshape", x, [size or -1 for size in sizes])
     if sizes and g.flag():
-        sizes[sizes.index(0) if 0 in sizes else g.draw.integer(0, len(sizes) - 1)] = -1
+        sizes[g.draw.integer(0, len(sizes) - 1)] = -1
     copied = [0 if x.shape[a : a + 1] == (n,) and g.one_in(3) else n for a, n in enumerate(sizes)]
     return g("Reshape", x, copied, allowzero=int(copied == sizes and g.one_in(3)))
 
@@ -57,14 +62,27 @@ def _regrouped(g: Builder, x: Value) -> Value:
     )
 
 
-@idiom("onnx.reshapes", REALS)
+@idiom("onnx.reshapes", REALS, share=0.3)
 def reshapes(g: Builder) -> Value:
     y = g.data()
-    if g.one_in(4):  # a detector that has found nothing
-        y = g.fed(y.array.take([], some_axis(g, y)))
     for _ in range(g.pick(2, 2, 3)):
         y = _regrouped(g, y)
     return y
+
+
+@idiom("onnx.empty-tensors", FLOATS, joins=False)
+def empty_tensors(g: Builder) -> Value:
+    """What follows a detector that has found nothing, or a cache that holds nothing yet."""
+    x = g.data(2)
+    y = g.fed(x.array.take([], axis := some_axis(g, x)))
+    if g.one_in(4):
+        y = g.either(
+            lambda: g("Concat", y, x, axis=axis),
+            lambda: g("ReduceSum", y, [axis]),
+            lambda: transposed(g, y),
+            lambda: y @ g.weight([y.shape[-1], 2]) + g.weight([2]),
+        )
+    return _regrouped(g, _regrouped(g, y))
 
 
 @idiom("onnx.transposes", NUMBERS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ...core.tensors import Shape
 from ..graphs.builder import Builder, Value
 from ..graphs.idiom import idiom
 from ..graphs.phrases import cast, last_axis, some_axis
@@ -19,6 +20,10 @@ def _axes(g: Builder, x: Value) -> list[int]:
 
 def _squared(g: Builder, x: Value) -> Value:
     return x * x if g.one_in(8) else g("Pow", x, 2)
+
+
+def _scaled(g: Builder, x: Value, shape: Shape) -> Value:
+    return g("Mul", *g.draw.permutation([x, g.weight(shape)]))  # libraries differ in the order
 
 
 def _widened(g: Builder, x: Value) -> tuple[Value, Callable[[Value], Value]]:
@@ -40,10 +45,10 @@ def spelled_out(g: Builder, x: Value, axes: list[int]) -> Value:
     variance = g("ReduceMean", _squared(g, x - mean if g.one_in(4) else centred), axes)
     y = back(centred / g("Sqrt", variance + _epsilon(g)))
     each = x.shape[-len(axes) :]
-    return y if g.one_in(12) else y * g.weight(each) + g.weight(each)
+    return y if g.one_in(12) else _scaled(g, y, each) + g.weight(each)
 
 
-@idiom("onnx.layer-norm", FLOATS)
+@idiom("onnx.layer-norm", FLOATS, share=0.75)
 def spelled_layer_norm(g: Builder) -> Value:
     x = g.data()
     return spelled_out(g, x, _axes(g, x))
@@ -56,7 +61,7 @@ def rms_norm(g: Builder) -> Value:
     axes = _axes(g, x)
     root = g("Sqrt", g("ReduceMean", _squared(g, x), axes) + _epsilon(g))
     inverse = g.pick(None, None, None, lambda: g("Div", 1, root), lambda: g("Reciprocal", root))
-    return back(x * inverse() if inverse else x / root) * g.weight(x.shape[-len(axes) :])
+    return _scaled(g, back(x * inverse() if inverse else x / root), x.shape[-len(axes) :])
 
 
 @idiom("onnx.skip-layer-norm", FLOATS)
@@ -73,7 +78,7 @@ def skip_layer_norm(g: Builder) -> Value | list[Value]:
     return layer_norm(g, total)
 
 
-@idiom("onnx.other-norms", FLOATS)
+@idiom("onnx.other-norms", FLOATS, share=0.3)
 def other_norms(g: Builder) -> Value:
     """Group, instance and L2 normalisation, and softmax."""
     x = g.data(2, 4)

@@ -79,7 +79,7 @@ def transposed_matmul(g: Builder) -> Value:
     return g.either(lambda: y, lambda: y, lambda: transposed(g, y), lambda: y * 2)
 
 
-@idiom("onnx.scaled-matmul", REALS)
+@idiom("onnx.scaled-matmul", REALS, share=0.75)
 def scaled_matmul(g: Builder) -> Value:
     def scaled(x: Value) -> Value:
         factor = g.pick(2, 3, -2, 0.125, 2.5) if x.is_float else g.pick(2, 3, -2)
@@ -100,7 +100,7 @@ def matmul_batch_norm(g: Builder) -> Value:
     return batch_norm(g, transposed(g, y) if g.one_in(4) else y)
 
 
-@idiom("onnx.gated-mlp", FLOATS)
+@idiom("onnx.gated-mlp", FLOATS, share=0.2)
 def gated_mlp(g: Builder) -> Value:
     x, width = g.data(2, 3), g.size()
     if g.flag():

@@ -78,7 +78,7 @@ def quantised_conv(g: Builder) -> Value:
     return _requantised(g, y, levels)
 
 
-@idiom("onnx.quantised-product", QUANTISED, joins=False)
+@idiom("onnx.quantised-product", QUANTISED, joins=False, share=0.75)
 def quantised_product(g: Builder) -> Value:
     levels, rows, depth, width = some_levels(g), g.size(), g.size(), g.size()
     if g.one_in(3):
@@ -114,7 +114,7 @@ for _kind, _ops in _COMMON.items():
     idiom(f"onnx.quantised-{_kind}", QUANTISED, joins=False)(partial(quantised_op, _ops.split()))
 
 
-@idiom("onnx.quantised-select", QUANTISED, joins=False)
+@idiom("onnx.quantised-select", QUANTISED, joins=False, share=0.3)
 def quantised_select(g: Builder) -> Value:
     levels, shape = some_levels(g), g.sizes(g.pick(1, 2))
     x = dequantised(g, g.random(shape), levels)
@@ -169,7 +169,7 @@ def integer_matmul(g: Builder) -> Value:
     return y + g.tensor([width]) if g.flag() else y
 
 
-@idiom("onnx.quantised-weights", QUANTISED, joins=False)
+@idiom("onnx.quantised-weights", QUANTISED, joins=False, share=0.3)
 def quantised_weights(g: Builder) -> Value:
     """A float product, whose weights alone are in levels."""
     depth, width = g.pick(16, 32), g.size()

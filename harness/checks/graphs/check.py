@@ -1,5 +1,6 @@
 """The graphs suite: the graphs of one idiom on one backend."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -34,8 +35,7 @@ def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
         return None
     graphs = graphs_of(session, runner, idiom)
     check = _IdiomCheck(session, runner, idiom, Result("graphs", runner.name, name, Status.MISSING))
-    # A graph is several calls, so there are half as many by default.
-    count = session.settings.examples or max(session.examples(runner) // 2, 1)
+    count = session.settings.examples or math.ceil(idiom.share * session.examples(runner))
     with runner.small_cases():
         row = replace(check.run(graphs, count, graphs), details=check.details())
     runner.losses.clear()  # a graph's are among its findings, and a lone node's are its op's

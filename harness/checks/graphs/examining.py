@@ -76,8 +76,9 @@ class Examiner:
 
     def _needs(self, subject: GraphSubject, passes: Sequence[str], outcome: Outcome) -> bool:
         """Say whether these passes cure it when they are off; given none, whether none does."""
-        if passes:
-            return self._is_cured(subject, passes)
+        if passes:  # with the first off, another may take the same nodes and fail in its place
+            is_first_needed = not passes[1:] or not self._is_cured(subject, passes[1:])
+            return is_first_needed and self._is_cured(subject, passes)
         return outcome.answer.fatal or not (
             self._all_passes and self._is_cured(subject, self._all_passes)
         )
@@ -91,7 +92,8 @@ class Examiner:
             among = self._all_passes
             with suppress(WorkerLost):
                 (among,) = self._runner.stream(suspect_passes, subject.case)
-        return tuple(needed_passes(among, partial(self._is_cured, subject)))
+        needed = needed_passes(among, partial(self._is_cured, subject))
+        return tuple(name for name in dict.fromkeys([*self._all_passes, *needed]) if name in needed)
 
     def _is_cured(self, subject: GraphSubject, passes: Sequence[str]) -> bool:
         setup = subject.case.setup | {WITHOUT + name for name in passes}
