@@ -31,13 +31,13 @@ class GraphSubject(Subject):
         self._hasty = hasty
         # The passes that the fault under study needs. Its simpler forms must need them too.
         self.passes: tuple[str, ...] | None = None
+        self.tidied = False  # it has lost only nodes that a pass would have removed
         self.examined = False  # its own failure is known to be of the whole, and of those passes
 
     def variant(self, case: Case) -> "GraphSubject | None":
         with suppress(InvalidCall):
             other = GraphSubject(evaluate(case, self.evaluation.memo), self.numerics, hasty=True)
-            # What a tidying pass would have removed is gone, so the one at fault can be seen.
-            other.passes = None if other._is_tidier_than(self) else self.passes
+            other.passes, other.tidied = self.passes, other._is_tidier_than(self)
             return other if len(other.evaluation.graph.nodes) > 1 else None
         return None
 

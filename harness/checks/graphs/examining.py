@@ -63,13 +63,18 @@ class Examiner:
             self._sound.clear()
         passes = subject.passes
         if thoroughly or not subject.examined:
+            cleared: tuple[str, ...] = ()  # passes that only made way for the one at fault
             if passes is not None and not self._needs(subject, passes, outcome):
-                return _unjudged(outcome)  # it is another fault than the one under study
+                if not subject.tidied or not passes:
+                    return _unjudged(outcome)  # it is another fault than the one under study
+                cleared, passes = passes, None
             if (thoroughly or not passes) and (excused := self._by_a_node(outcome)):
                 return excused
             # Each try at a crash costs a worker, so its passes wait until it is shrunk.
             if thoroughly or (passes is None and not outcome.answer.fatal):
                 passes = self._passes(subject, passes, mismatch.kind)
+            if set(cleared).intersection(passes or ()):
+                return _unjudged(outcome)
         verdict = replace(outcome.verdict, mismatch=_told(mismatch, passes or ()))
         named = passes if self._all_passes else None
         return replace(outcome, subject=subject.blaming(passes), verdict=verdict, passes=named)
