@@ -18,6 +18,7 @@ from .nodes import attribute, empty_model, input_ports, output_places
 from .opsets import OLDEST, OPSET, Attrs, Inputs, at_opset, default_of, schema_at, schemas
 
 USUAL_OPSET = 17
+_TRIMS_WINDOWS = 22
 FREE_BATCH, FREE_AXES, UNNAMED_AXES = "free-batch", "free-axes", "unnamed-axes"
 CONSTANT_NODES, STATED_DEFAULTS = "constant-nodes", "stated-defaults"
 OVERRIDDEN = "overridden-initializers"  # each input has an initializer, with other values
@@ -53,6 +54,8 @@ def graph_model(graph: CaseGraph, setup: frozenset[str], newest: int) -> onnx.Mo
 def _call_at(node: Node, opset: int, graph: CaseGraph) -> tuple[Inputs, Attrs] | None:
     if (schema := _schema(node.op, opset)) is None:
         return None
+    if opset < _TRIMS_WINDOWS and _drops_a_window(node, graph):
+        return None
     stand_ins = {
         port: graph.constants[name] if name in graph.constants else _blank(*graph.types[name])
         for port, name in node.inputs.items()
@@ -67,6 +70,16 @@ def _call_at(node: Node, opset: int, graph: CaseGraph) -> tuple[Inputs, Attrs] |
     dtypes = tuple(graph.types[node.inputs[p]][0] if p in node.inputs else "" for p in ports)
     made = tuple(graph.types[name][0] for name in node.outputs)
     return call if schema.domain or _takes(node.op, opset, dtypes, made) else None
+
+
+def _drops_a_window(node: Node, graph: CaseGraph) -> bool:
+    """Say whether a pool leaves out a last window, which ONNX counted in older opsets."""
+    if not node.attrs.get("ceil_mode") or node.attrs["auto_pad"] != "NOTSET":
+        return False
+    sides, made = (np.array(graph.types[x][1][2:]) for x in (node.inputs["X"], node.outputs[0]))
+    span = (np.array(node.attrs["kernel_shape"]) - 1) * (node.attrs["dilations"] or 1) + 1
+    padded = sides + np.reshape(node.attrs["pads"] or [0, 0], (2, -1)).sum(0)
+    return bool((np.ceil((padded - span) / (node.attrs["strides"] or 1)) + 1 > made).any())
 
 
 @cache
