@@ -40,6 +40,7 @@ _RING = {"Add", "Sub", "Mul", "Multiply", "Sum", "AddN", "ReduceSum", "CumSum", 
 _RING |= {"MatMul", "BatchMatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "Conv2D", "PRelu"}
 _STEPS = {"Floor", "Ceil", "Round", "Sign", "Step", "Hardmax", "ThresholdedRelu", "Shrink", "Mod"}
 _FIRST_OPERAND_ONLY = {"Pow", "Resize", "Range"}  # the others decide a sign or a size
+_POLES = {"Div", "RealDiv", "Reciprocal", "Log"}
 _QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 
@@ -265,6 +266,11 @@ class _Noise:
                 operands = {
                     port: shaken(x, nudges.get(port)) for port, x in node.operands(values).items()
                 }
+                if port := self._pole(node):  # samples would miss the worst, which is at zero
+                    usual, x = self._values[node.inputs[port]], operands[port]
+                    operands[port] = np.where(
+                        distance(usual, x) > _finite_size(usual) / 4, np.zeros_like(x), x
+                    )
                 outputs = get_op(node.op).values_of(Case(node.op, operands, node.attrs), MAX_TENSOR)
                 for name, output in zip(node.outputs, outputs, strict=True):
                     if output.value.shape != self._values[name].shape:
@@ -272,6 +278,12 @@ class _Noise:
                     values[name] = shaken(output.rounded(), errors.get(name))
             return [distance(self._values[name], values[name]) for name in graph.outputs]
         return None
+
+    def _pole(self, node: Node) -> str:
+        """Return the operand at whose zero the node's result is infinite, if it has one."""
+        ports = [port for port, x in node.operands(self._values).items() if dtype_of(x).is_float]
+        inverts = node.op_type == "Pow" and (self._values[list(node.inputs.values())[1]] < 0).any()
+        return ports[0 if inverts else -1] if ports and (inverts or node.op_type in _POLES) else ""
 
     @cached_property
     def _nudges(self) -> Mapping[Node, Mapping[str, Array]]:
