@@ -7,10 +7,10 @@ from ..core.errors import unknown
 from ..core.settings.options import Settings
 from ..reference.graphs.generation import plain_graphs
 from ..reference.graphs.idiom import Idiom, all_idioms
-from ..reference.op import Op
+from ..reference.op import Op, family_of
 from ..reference.registry import all_ops
 
-_LOOKED_AT = 30  # graphs of an idiom, to learn its ops
+_LOOKED_AT = 20  # graphs of an idiom, to learn its ops
 
 
 def select(settings: Settings) -> tuple[list[Op], list[Idiom]]:
@@ -21,7 +21,9 @@ def select(settings: Settings) -> tuple[list[Op], list[Idiom]]:
             raise unknown("op", glob, [*ops, *idioms])
         chosen.update(matches)
     if "graphs" in settings.suites and chosen.isdisjoint(idioms):
-        chosen.update([name for name, idiom in idioms.items() if _ops_of(idiom) & chosen])
+        families = set(map(family_of, chosen))
+        near = (idiom for idiom in idioms.values() if idiom.family in families)
+        chosen.update([idiom.name for idiom in near if _ops_of(idiom) & chosen])
     if settings.dtypes:
         every: dict[str, Op | Idiom] = {**ops, **idioms}
         chosen = {name for name in chosen if set(every[name].dtypes).intersection(settings.dtypes)}

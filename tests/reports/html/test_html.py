@@ -4,9 +4,13 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from graph_cases import graph_of
 from playwright.sync_api import expect, sync_playwright
 from runs import HOSTILE, row, run_of, wrong_add
 
+from kernelproof.core.numerics import LIBRARY
+from kernelproof.core.results import Finding
+from kernelproof.reference.graphs.tolerance import GraphExpectation
 from kernelproof.reports.folder import write_report
 
 MODEL = {
@@ -163,3 +167,20 @@ def test_a_full_sized_report_is_under_5_mb(page, tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 5e6
     page.goto(f"{(tmp_path / 'index.html').as_uri()}#r1499")
     expect(page.get_by_role("dialog")).to_contain_text("trait-24")
+
+
+def test_a_graph_shows_its_nodes_its_model_and_the_passes_that_never_fired(page, tmp_path):
+    graph = graph_of(lambda g, x: g("Relu", x + 1), [1])
+    witness = GraphExpectation(graph, LIBRARY).witness(None)
+    finding = Finding("error", graph.case.op, "it throws", witness=witness, optimizers=("Fuse",))
+    details = {"fired": ["Fold"], "wrong_alone": {"onnx.Pad": 2}}
+    run = run_of(row(graph.case.op, finding, suite="graphs", details=details))
+    info = replace(run.backends["mine"], passes=("Fold", "Fuse", HOSTILE))
+    write_report(replace(run, backends={"mine": info}), tmp_path)
+    page.goto((tmp_path / "index.html").as_uri())
+    expect(page.locator(".passes h2")).to_contain_text("2 of 3 fired")
+    expect(page.locator(".passes .gap")).to_contain_text("<img src=x")
+    cell(page, graph.case.op).click()
+    expect(page.locator("dialog pre.graph")).to_contain_text("= Relu(")
+    expect(page.locator("dialog")).to_contain_text("onnx.Pad: 2 graphs")
+    assert (tmp_path / page.get_by_text("ONNX model").get_attribute("href")).is_file()

@@ -1,0 +1,81 @@
+"""What a graph's answer may be off by, and what it may not."""
+
+import numpy as np
+from graph_cases import graph_of
+
+from kernelproof.core.numerics import LIBRARY
+from kernelproof.reference.graphs.phrases import round_trip
+from kernelproof.reference.graphs.tolerance import GraphExpectation
+
+X = np.random.default_rng(0).normal(size=(4, 8))
+
+
+def judged(graph, got=None):
+    (want,) = graph.outputs
+    return GraphExpectation(graph, LIBRARY).judge([np.asarray(got).astype(want.dtype)])
+
+
+def test_rounding_passes_and_a_lost_digit_fails():
+    graph = graph_of(lambda g, x: g("Tanh", x @ g.weight([8, 8])) * 3, X)
+    assert not judged(graph, graph.outputs[0] * (1 + 3e-6)).mismatch
+    assert judged(graph, graph.outputs[0] * (1 + 3e-4)).mismatch.kind == "value"
+
+
+def test_small_integers_are_exact_unless_a_fraction_can_be_folded_into_them():
+    def build(factor):
+        return lambda g, x: x @ g.constant([[1], [2], [-3]]) * factor
+
+    whole, folded = (graph_of(build(factor), [[1, 1, 1], [5, 0, 1]]) for factor in (2, 0.1))
+    assert judged(whole, [[0], [np.nextafter(np.float32(4), 5)]]).mismatch
+    assert not judged(folded, [[-3e-8], [0.2]]).mismatch
+    assert judged(folded, [[1e-4], [0.2]]).mismatch
+
+
+def test_a_skipped_rounding_is_right_and_a_skipped_truncation_is_not():
+    def through(code):
+        return graph_of(lambda g, x: g("Cast", g("Cast", x, to=code), to=1), X)
+
+    assert not judged(through(10), X).mismatch
+    assert judged(through(6), X).mismatch
+
+
+def test_levels_may_be_skipped_but_not_their_range():
+    def build(g, x):
+        scale, zero = g.constant(0.01), g.constant(0, "int8")
+        return g("DequantizeLinear", g("QuantizeLinear", x, scale, zero), scale, zero)
+
+    graph = graph_of(build, X)
+    assert not judged(graph, np.clip(X, -1.28, 1.27)).mismatch
+    assert judged(graph, X).mismatch
+    assert judged(graph_of(lambda g, x: round_trip(g, x, "uint8"), X), X * 1.5).mismatch
+
+
+def test_a_level_may_be_off_only_at_a_tie():
+    graph = graph_of(lambda g, x: g("QuantizeLinear", x * 0.1, 0.1), [2.5, 3.2])
+    assert not judged(graph, [2, 3]).mismatch and not judged(graph, [3, 3]).mismatch
+    assert judged(graph, [2, 4]).mismatch
+
+
+def test_a_quotient_by_what_may_be_zero_is_unjudged():
+    graph = graph_of(lambda g, x: g("Div", 4, g("Sigmoid", x)), [-24, 0, 1])
+    want = graph.outputs[0]
+    verdict = judged(graph, [np.inf, *want[1:]])
+    assert (verdict.mismatch, verdict.unjudged) == (None, 1)
+    assert judged(graph, [np.inf, 9, want[2]]).mismatch
+
+
+def test_an_integer_that_is_interpolated_may_be_either_neighbour():
+    def build(g, x):
+        return g("Neg", g("Resize", x, None, None, [1, 6], mode="linear"))
+
+    graph = graph_of(build, [[-1, 7]], dtype="int32")
+    (want,) = graph.outputs
+    assert not judged(graph, want + np.array([0, 0, 1, 0, 0, 0])).mismatch
+    assert judged(graph, want + 20).mismatch
+
+
+def test_a_wrong_shape_or_dtype_fails():
+    graph = graph_of(lambda g, x: g("Neg", x + 1), X)
+    (want,), expectation = graph.outputs, GraphExpectation(graph, LIBRARY)
+    assert expectation.judge([want[None]]).mismatch.kind == "shape"
+    assert expectation.judge([want.astype("f8")]).mismatch.kind == "dtype"
