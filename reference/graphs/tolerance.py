@@ -89,7 +89,9 @@ class GraphExpectation:
         if not dtype_of(want).is_float or not want.size or self._noise.is_exact:
             return 0.0
         size = _finite_size(want)
-        return _LAST_PLACES * dtype_of(want).eps * (size + _usual(size)) + dtype_of(want).tiny
+        # Noise that is rounded to a coarser float on the way may vanish, and that rounding may too.
+        eps = max(_LAST_PLACES * dtype_of(want).eps, self._noise.coarsest)
+        return eps * (size + _usual(size)) + dtype_of(want).tiny
 
     @cached_property
     def _noise(self) -> "_Noise":
@@ -148,6 +150,8 @@ class _Noise:
         self._evaluation, self._numerics = evaluation, numerics
         self._values, self._nodes = evaluation.values, evaluation.graph.nodes
         self._rounding = self._rounding_nodes()
+        rounded = (self._values[name] for node in self._rounding for name in node.outputs)
+        self.coarsest = max((dtype_of(x).eps for x in rounded), default=0.0)
         self.decides = any(map(self._is_decision, self._nodes))
 
     def _is_decision(self, node: Node) -> bool:

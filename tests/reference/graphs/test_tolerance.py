@@ -79,3 +79,9 @@ def test_a_wrong_shape_or_dtype_fails():
     (want,), expectation = graph.outputs, GraphExpectation(graph, LIBRARY)
     assert expectation.judge([want[None]]).mismatch.kind == "shape"
     assert expectation.judge([want.astype("f8")]).mismatch.kind == "dtype"
+
+
+def test_a_product_that_is_widened_may_keep_the_bits_that_its_dtype_lacks():
+    graph = graph_of(lambda g, x: g("Cast", x * x, to=1), X, dtype="bfloat16")
+    unrounded = graph.case.inputs["x0"].astype("f4") ** 2
+    assert not judged(graph, unrounded).mismatch and judged(graph, unrounded * 1.3).mismatch
