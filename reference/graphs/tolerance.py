@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -99,11 +100,13 @@ class GraphExpectation:
 
     def _run_until(self, pairs: int) -> None:
         while self._pairs < pairs and self._steady and not self._noise.is_exact:
-            for sign in (1, -1):
-                moved = self._noise.run(self._pairs, sign)
+            # A multiple of no move is none: for a decision, the multiple must come before it.
+            gains = (1, MULTIPLE) if self._noise.half_levels and self._pairs >= _FIRST_PAIRS else (1,)
+            for sign, gain in product((1, -1), gains):
+                moved = self._noise.run(self._pairs, sign, gain)
                 self._steady &= moved is not None
                 for index, gaps in enumerate(moved or ()):
-                    self._moves[index] = np.maximum(self._moves[index], gaps)
+                    self._moves[index] = np.maximum(self._moves[index], gaps / gain)
             self._pairs += 1
 
     def _expectation(self) -> Expectation:
@@ -153,6 +156,7 @@ class _Noise:
         rounded = (self._values[name] for node in self._rounding for name in node.outputs)
         self.coarsest = max((dtype_of(x).eps for x in rounded), default=0.0)
         self.decides = any(map(self._is_decision, self._nodes))
+        self.half_levels = dict(self._skippable_roundings())
 
     def _is_decision(self, node: Node) -> bool:
         reads_floats = any(dtype_of(self._values[name]).is_float for name in node.inputs.values())
@@ -222,8 +226,6 @@ class _Noise:
             for name, bound in zip(node.outputs, self._bounds(node), strict=True):
                 if dtype_of(x := self._values[name]).is_float or not bound.is_exact:
                     errors[name] = np.fmin(bound.errors, np.inf) + self._reach(x)
-        for name, half_level in self._skippable_roundings():
-            errors[name] = errors[name] + half_level
         if self._numerics.storage or self._numerics.precision:  # it rounds what it only moves, too
             floats = ((name, x) for name, x in self._values.items() if dtype_of(x).is_float)
             errors = {name: self._reach(x) for name, x in floats} | errors
@@ -246,8 +248,8 @@ class _Noise:
                 levels.update(node.outputs)
 
     @np.errstate(all="ignore")
-    def run(self, number: int, sign: int) -> list[Array] | None:
-        """Return how far each output moves; None if a shape does."""
+    def run(self, number: int, sign: int, gain: int) -> list[Array] | None:
+        """Return how far each output moves; None if a shape does. `gain` scales the half levels."""
         rng = np.random.default_rng(number)
 
         def shaken(x: Array, reach: Array | None) -> Array:
@@ -262,7 +264,8 @@ class _Noise:
                 return moved
             return np.where(np.isfinite(moved) | (reach >= row.largest), moved, x)
 
-        graph, errors = self._evaluation.graph, self._errors
+        graph, errors = self._evaluation.graph, dict(self._errors)
+        errors |= {name: errors[name] + gain * half for name, half in self.half_levels.items()}
         leaves = {**self._evaluation.case.inputs, **graph.constants}
         values = {name: shaken(x, errors.get(name)) for name, x in leaves.items()}
         with suppress(InvalidCall):

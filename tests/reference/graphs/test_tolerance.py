@@ -50,6 +50,21 @@ def test_levels_may_be_skipped_but_not_their_range():
     assert judged(graph_of(lambda g, x: round_trip(g, x, "uint8"), X), X * 1.5).mismatch
 
 
+def test_skipped_levels_may_move_a_later_level_by_one():
+    # Every element rounds the way of its weight's sign, which noise at random seldom does.
+    weights = np.resize(np.float32([1, -1]), (16, 1))
+
+    def build(g, x):
+        scale, zero = g.constant(0.1), g.constant(0, "int8")
+        levels = g("DequantizeLinear", g("QuantizeLinear", x, scale, zero), scale, zero)
+        return g("QuantizeLinear", g("MatMul", levels, g.constant(weights)), g.constant(1.0), zero)
+
+    graph = graph_of(build, 0.035 * weights.T)
+    assert graph.outputs[0] == 0
+    assert not judged(graph, [[1]]).mismatch
+    assert judged(graph, [[5]]).mismatch
+
+
 def test_a_level_may_be_off_only_at_a_tie():
     graph = graph_of(lambda g, x: g("QuantizeLinear", x * 0.1, 0.1), [2.5, 3.2])
     assert not judged(graph, [2, 3]).mismatch and not judged(graph, [3, 3]).mismatch
