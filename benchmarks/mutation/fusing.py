@@ -22,9 +22,9 @@ class Fusing(OnnxRuntime):
         self.rewrites: Counter[str] = Counter()
 
     def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array]) -> Sequence[Array]:
-        if len(graph.nodes) == 1 and not _can_widen(graph):
-            return super().run_graph(graph, inputs)
         wide = _widened(graph) if _can_widen(graph) else graph
+        if len(graph.nodes) == 1 and wide.types == graph.types:  # it keeps its graph's opset
+            return super().run_graph(graph, inputs)
         self.rewrites["float32 throughout"] += wide.types != graph.types
         rewritten = _Rewriter(wide, self.rewrites).graph()
         fed = {name: inputs[name].astype(wide.types[name][0]) for name in rewritten.captured}
@@ -62,9 +62,16 @@ class _Rewriter:
         self._constants, self._types = dict(graph.constants), dict(graph.types)
         self._makers: dict[str, Node] = {}
 
+    def _plain(self, node: Node) -> Node:
+        """Drop an `output_dtype` that says nothing, since ONNX Runtime can't load float16's."""
+        names = (node.inputs.get("x_scale", ""), node.outputs[0])
+        if node.op_type == "DequantizeLinear" and len({self._types[n][0] for n in names}) == 1:
+            return replace(node, attrs={**node.attrs, "output_dtype": 0})
+        return node
+
     def graph(self) -> CaseGraph:
         for node in self._source.nodes:
-            node = replace(node, guard="")
+            node = replace(self._plain(node), guard="")
             rule = getattr(self, f"_{node.op_type.lower()}", None)
             is_float = DTYPES[self._types[node.outputs[0]][0]].is_float
             if result := (is_float or node.op_type == "Cast") and rule and rule(node):

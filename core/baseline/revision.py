@@ -1,5 +1,6 @@
 """What a run changes in a baseline's entries."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -16,6 +17,7 @@ from .entries import Known, form_of, key_of, with_implied
 from .gate import Gate
 from .record_file import Place
 
+_INSTALLED_AT = re.compile(r'"[^"]*/site-packages/')
 _MAX_WITNESS = 4096  # elements; a larger one, from a model's node, doesn't belong in a repository
 
 
@@ -174,7 +176,8 @@ def _same_condition(one: Known, other: Known) -> bool:
 
 
 def _example(finding: Finding) -> str:
-    return one_line(finding.message.encode(errors="replace").decode(), 160)
+    message = _INSTALLED_AT.sub('"', finding.message)  # a baseline is shared between machines
+    return one_line(message.encode(errors="replace").decode(), 160)
 
 
 def _witness(row: Result, finding: Finding) -> CaseFile | None:

@@ -46,10 +46,11 @@ class Evidence:
 
     def add(self, outcome: Outcome) -> None:
         sizes = [array.size for array in outcome.case.inputs.values()]
-        if 0 in sizes:
+        if (is_empty := 0 in sizes) and not outcome.case.graph:  # an idiom may be all about those
             return
         verdict, declined = outcome.verdict, bool(outcome.answer.declined)
         judged = bool(outcome.mismatch) or 0 < verdict.elements >= 2 * verdict.unjudged
+        judged |= is_empty and outcome.judged
         dtype = "" if (lead := self._op.lead(outcome.case)) is None else dtype_name(lead)
         self._judged[dtype] += judged
         self._declined[dtype] += declined

@@ -103,7 +103,9 @@ def compute(node: Node, values: dict[str, Array], known: Memo, memo: Memo) -> No
 
 
 def _require_strict(call: Case) -> None:
-    """Refuse what the references take because real files have it, though ONNX forbids it."""
+    """Refuse what the references take, though ONNX forbids it, or no public op makes it."""
+    require(call.op != "Transpose" or call.inputs["x"].ndim > 1, "inputs.x: must have two axes")
+    require(call.op != "Softmax" or call.attrs["dim"] >= 0, "attrs.dim: must not be negative")
     both = call.attrs.get("auto_pad", "NOTSET") != "NOTSET" and call.attrs["pads"] is not None
     require(not both, "attrs.pads: can't go with auto_pad")
     for name in _SCALARS.intersection(call.inputs):

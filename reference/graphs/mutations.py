@@ -91,7 +91,8 @@ def broadcast_another_way(g: Builder) -> None:
     require(shape != x.shape and x.size, "the shape is the same")
     values = np.resize(x, shape)
     if values.size > x.size and dtype_of(x).is_float and g.flag():
-        values = (values * g.rng.uniform(0.5, 2, shape)).astype(x.dtype)
+        with np.errstate(over="ignore"):
+            values = (values * g.rng.uniform(0.5, 2, shape)).astype(x.dtype)
     _replace_operand(g, node, port, values)
 
 

@@ -101,7 +101,9 @@ class GraphExpectation:
     def _run_until(self, pairs: int) -> None:
         while self._pairs < pairs and self._steady and not self._noise.is_exact:
             # A multiple of no move is none: for a decision, the multiple must come before it.
-            gains = (1, MULTIPLE) if self._noise.half_levels and self._pairs >= _FIRST_PAIRS else (1,)
+            gains = (
+                (1, MULTIPLE) if self._noise.half_levels and self._pairs >= _FIRST_PAIRS else (1,)
+            )
             for sign, gain in product((1, -1), gains):
                 moved = self._noise.run(self._pairs, sign, gain)
                 self._steady &= moved is not None

@@ -82,7 +82,11 @@ def dense_block(g: Builder) -> Value:
     x = g("Transpose", x, perm=g.draw.permutation(range(x.rank))) if g.flag() else x
     y = x @ g.tensor([*x.shape[:-2], x.shape[-1], g.size()])
     y = y + g.weight(y.shape[-1:])
-    return g("Softmax", y) if g.flag() else _chain(g, y, _view, _elementwise, _reduction)
+    return (
+        g("Softmax", y, dim=y.rank - 1)
+        if g.flag()
+        else _chain(g, y, _view, _elementwise, _reduction)
+    )
 
 
 @idiom("conv-block", FLOAT, joins=False)

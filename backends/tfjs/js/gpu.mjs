@@ -132,7 +132,7 @@ class WebGpu extends Gpu {
       const compiled = Object.keys(backend.pipelineCache).slice(cached);
       if (invalid) for (const key of compiled) delete backend.pipelineCache[key];
     }
-    if (invalid && result.outputs.some(output => output.values.length)) {
+    if (invalid && result.outputs.some(output => !output.shape.includes(0))) {
       throw new Error(`WebGPU rejected its work: ${invalid.message.split('\n')[0].replace(/ :\d+:\d+ error:/, '')}`);
     }
     return result;

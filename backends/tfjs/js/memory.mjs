@@ -19,9 +19,10 @@ export function memoryCommands(runtime) {
       return hold(tensor);
     },
     'memory.download': ({handle}) => download(held.get(handle).tensor, runtime.gpu),
-    'memory.execute': ({op, inputs, attrs}) => {
+    'memory.execute': async ({op, inputs, attrs}) => {
       const entries = Object.entries(inputs).map(([name, at]) => [name, held.get(at).tensor]);
-      return execute(runtime, op, Object.fromEntries(entries), attrs).map(hold);
+      const work = () => ({outputs: execute(runtime, op, Object.fromEntries(entries), attrs)});
+      return (await runtime.watch(work)).outputs.map(hold);
     },
     'memory.retain': ({handle}) => {
       const {tensor, references} = held.get(handle), backend = runtime.tf.backend();

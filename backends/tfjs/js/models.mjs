@@ -52,7 +52,7 @@ class Loaded {
     if (heap) heap.enabled = false;
     const start = performance.now();
     try {
-      result = await (gpu ? gpu.watch(work) : work());
+      result = await this.runtime.watch(work);
     } catch (error) {
       if (kernel && error instanceof Error) error.message += ` (in the kernel ${kernel})`;
       throw error;

@@ -31,7 +31,11 @@ export class Runtime {
   }
 
   run(request) {
-    const work = () => runKernel(this, request);
+    return this.watch(() => runKernel(this, request));
+  }
+
+  /** Does `work`, which gives `{outputs}`, and throws if the GPU dropped any of it. */
+  watch(work) {
     return this.gpu ? this.gpu.watch(work) : work();
   }
 

@@ -65,6 +65,18 @@ def test_small_tensors_run_on_the_gpu_and_host_work_is_labelled(kind, flag, monk
         backend.close()
 
 
+def test_a_shader_that_webgpu_rejects_fails_on_held_tensors_too():
+    backend = TfjsWebgpu(str(tfjs()), gpu="software")
+    try:
+        floats, integers = (backend.upload(np.ones((1, 2, 2), d)) for d in ("float32", "int32"))
+        attrs = {"perm": [2, 1, 0]}
+        assert backend.download(*backend.execute("Transpose", {"x": floats}, attrs)).sum() == 4
+        with pytest.raises(Exception, match="WebGPU rejected its work"):
+            backend.execute("Transpose", {"x": integers}, attrs)
+    finally:
+        backend.close()
+
+
 def test_a_browser_that_dies_is_a_crash_and_is_replaced():
     before = set(psutil.Process().children(recursive=True))
     backend = TfjsWebgl(str(tfjs()))
