@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from kernelproof.reference.graphs.idiom import all_idioms
 from kernelproof.reference.op import Op
 from kernelproof.reference.registry import all_ops
 from kernelproof.reference.signature import REQUIRED, Parameter
@@ -24,6 +25,8 @@ and so on; attributes follow the semicolon. The dtypes are those of the first in
 [Error bounds](bounds.md) explains the last column.
 """
 
+IDIOMS_INTRODUCTION = "The subjects of the [graphs suite](graphs.md), from `reference/idioms/`.\n"
+
 FINDINGS_INTRODUCTION = """\
 # Faults found in released runtimes
 
@@ -33,7 +36,8 @@ model-labelled.
 
 `tox -e tensorflow` checks each TensorFlow.js fault from both sides: TensorFlow, where it has the
 op, gives the expected answer, and the public call in the last column shows the fault. ONNX faults
-were examined against the specification. The GPU backends ran on SwiftShader.
+were examined against the specification. The GPU backends ran on SwiftShader. In a fault of a
+[graph](graphs.md), each node is right alone; the first column then has the pass, if it has a name.
 """
 
 
@@ -69,6 +73,8 @@ def ops_page() -> str:
         if by_reason:
             rows = ([", ".join(names), reason] for reason, names in by_reason.items())
             parts += ["### Deliberate differences\n", table(["Op", "Difference"], rows)]
+    idioms = ([f"`{name}`", ", ".join(each.dtypes)] for name, each in all_idioms().items())
+    parts += ["## Idioms\n", IDIOMS_INTRODUCTION, table(["Idiom", "Dtypes"], idioms)]
     return "\n".join(parts)
 
 
@@ -83,12 +89,13 @@ def findings_page() -> str:
         if where.get("passes_in"):
             fault += f"; fixed by {where['passes_in']}"
         call = [f"`{case['public_call']}`"] if "public_call" in case else []
-        sections[where["backend"], where["version"]].append([f"`{case['op']}`", fault, *call])
+        label = f"{where['backend']} {where['version']}" + ", in graphs" * ("graph" in case)
+        sections[label].append([f"`{case.get('optimizer', case['op'])}`", fault, *call])
     parts = [FINDINGS_INTRODUCTION]
-    for backend, version in sorted(sections, key=lambda key: (key[1] != "4.22.0", key)):
-        rows = sorted(sections[backend, version])
-        headers = ["Op", "Fault", "Public call"][: max(map(len, rows))]
-        parts += [f"## {backend} {version} ({len(rows)})\n", table(headers, rows)]
+    for label in sorted(sections, key=lambda label: ("4.22.0" not in label, label)):
+        rows, first = sorted(sections[label]), "Pass or idiom" if "graphs" in label else "Op"
+        headers = [first, "Fault", "Public call"][: max(map(len, rows))]
+        parts += [f"## {label} ({len(rows)})\n", table(headers, rows)]
     return "\n".join(parts)
 
 
