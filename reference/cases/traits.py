@@ -101,6 +101,7 @@ def value_traits(array: Array) -> Iterator[str]:
     yield from (trait for trait, where in value_masks(array).items() if where.any())
 
 
+@np.errstate(all="ignore")
 def value_masks(array: Array) -> dict[str, Array]:
     """Return the elements that have each complication that values of this dtype can have."""
     dtype = dtype_of(array)

@@ -64,6 +64,9 @@ class Filler:
         if target.is_float:
             flat = self._floats(dtype, count)
             flat = self._planted(flat) if self._plant else flat
+            if dtype == "bfloat16":  # before 0.7 ml_dtypes rounds twice, which gives other cases
+                fraction, exponent = np.frexp(flat.astype(np.float64))
+                flat = np.ldexp(np.rint(fraction / target.eps * 2) * target.eps / 2, exponent)
         elif target.is_integer:
             flat = self._integers(dtype, count)
         elif target.is_complex:

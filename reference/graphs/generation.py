@@ -12,7 +12,7 @@ from ...core.dtypes import EXTRA_DTYPES, dtype_name
 from ...core.errors import HarnessError, InvalidCall
 from ...core.graph import CaseGraph
 from ..drawing.decks import Decks
-from ..drawing.draw import Draw, Theme
+from ..drawing.draw import Draw, T, Theme
 from ..drawing.values import Filler, Palette
 from ..op import require
 from .builder import Builder, Value
@@ -66,11 +66,12 @@ class _Grower:
 
     def _fresh(self) -> tuple[Draw, Filler]:
         """Return the next draw. Dtypes and themes are dealt, so that none is left out by chance."""
-        dtype, theme, palette = (
-            deck[self._deal(len(deck), deck)] for deck in (self._dtypes, _THEMES, _PALETTES)
-        )
+        dtype, theme, palette = self._next(self._dtypes), self._next(_THEMES), self._next(_PALETTES)
         draw = Draw(lambda size, site: self._random.randrange(size), dtype, theme, self._extra)
         return draw, Filler(self._rng, palette)
+
+    def _next(self, deck: Sequence[T]) -> T:
+        return deck[self._deal(len(deck), deck)]
 
     def mutation_counts(self, number: int) -> Sequence[int]:
         """Return how many changes each of a draw's two graphs gets."""

@@ -16,7 +16,7 @@ from ....models.model import Tensors
 from .envelope import Comparison, Envelope, Spread
 from .perturbing import ROUNDING_GAIN
 
-# Fused runs of real models lie within 4 times their nodes' error; docs/onnx-models.md.
+# Fused runs of real models lie within 4 times their nodes' error, as the manual measures.
 MULTIPLE = 8
 FLOOR_MULTIPLE = 4
 BASIS = "an empirical tolerance, from the error of its own nodes"
