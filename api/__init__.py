@@ -3,13 +3,25 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .backends import oclgrind as _oclgrind
+
 if TYPE_CHECKING:
     from .backends.base import Backend, Device, LoadedModel, ModelSupport, Usage
+    from .backends.opencl.discovery import opencl_device
+    from .backends.opencl.guarded import GuardedBuffers
     from .checking import ModelReport, check
     from .comparing import ComparisonReport, compare
-    from .core.errors import Crashed, KernelproofError, Unavailable, Unsupported, UsageError
+    from .core.errors import (
+        Crashed,
+        KernelproofError,
+        MemoryFault,
+        Unavailable,
+        Unsupported,
+        UsageError,
+    )
     from .core.numerics import BFLOAT16, GLSL, LIBRARY, OPENCL, TF32, WGSL, Accuracy, NumericModel
     from .core.results import Finding, Result, Status
+    from .kernels import KernelFailure, assert_close, cases, check_kernel
     from .models.source import ModelSource
     from .reference.registry import evaluate
     from .selecting import NoBackendWorks, Selection, select_backend
@@ -18,6 +30,8 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022 - by subject
     "check", "ModelReport", "compare", "ComparisonReport",
     "select_backend", "Selection", "evaluate",
+    "assert_close", "check_kernel", "cases", "KernelFailure",
+    "GuardedBuffers", "MemoryFault", "opencl_device",
     "Backend", "Device", "LoadedModel", "ModelSource", "ModelSupport", "Usage",
     "NumericModel", "Accuracy", "LIBRARY", "OPENCL", "GLSL", "WGSL", "TF32", "BFLOAT16",
     "Result", "Finding", "Status",
@@ -27,8 +41,11 @@ __all__ = [  # noqa: RUF022 - by subject
 # Searched on first use, the lightest first, so that `--help` and the plugin don't pay for NumPy.
 _HOMES = (
     *("core.errors", "core.numerics", "backends.base", "core.results", "reference.registry"),
+    *("kernels", "backends.opencl.guarded", "backends.opencl.discovery"),
     *("checking", "selecting", "comparing"),
 )
+
+_oclgrind.prepare()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,8 +5,9 @@ from .reference.bounds.arithmetic import Arithmetic
 from .reference.bounds.bounded import Bounded, choose, integer_result
 from .reference.bounds.functions import function
 from .reference.drawing.draw import Call, Draw, Tensor
+from .reference.formulas.arithmetic import erf
+from .reference.formulas.declaring import op
 from .reference.op import require
-from .reference.registry import op
 from .reference.signature import Axes, Axis, Indices
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Indices",
     "Tensor",
     "choose",
+    "erf",
     "function",
     "integer_result",
     "op",

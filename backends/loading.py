@@ -49,7 +49,7 @@ def _why_it_failed(error: BaseException) -> str:
 def _resolve(target: str) -> Any:
     source, attribute = split_target(target)
     module = (
-        _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     )
     if not attribute:
         return _onnx_backend_in(module, source)
@@ -84,13 +84,22 @@ def _onnx_backend_in(module: ModuleType, source: str) -> Any:
     raise unknown("backend", source, catalog())
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
+    """Return the module of a user's file, which is run only once."""
+    names = (path.stem, f"kernelproof_user_{path.stem}")
+    for loaded in map(sys.modules.get, names):
+        if loaded and getattr(loaded, "__file__", None) == str(path):
+            return loaded
     sys.path.append(str(path.parent))  # for its sibling modules
-    name = path.stem if path.stem not in sys.modules else f"kernelproof_user_{path.stem}"
+    name = names[path.stem in sys.modules]
     module_spec = importlib.util.spec_from_file_location(name, path)
     assert module_spec and module_spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(module_spec)
-    module_spec.loader.exec_module(module)
+    try:
+        module_spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
     return module
 
 

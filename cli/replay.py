@@ -21,9 +21,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     from ..reports.text.terminal import render_run
 
     settings = settings_from(arguments)
-    cases = [load_case(path) for path in dict.fromkeys(arguments.files)]
     out = Path(settings.out) if arguments.out else None
     with Session(settings, in_process=arguments.in_process) as session:
+        cases = [load_case(path) for path in dict.fromkeys(arguments.files)]
         if out:
             check_writable(out)
         run = replay_everywhere(session, cases)

@@ -57,6 +57,10 @@ class Crashed(Exception):
     """The runtime behind an adapter died or corrupted its memory. The adapter has replaced it."""
 
 
+class MemoryFault(AssertionError):
+    """A kernel wrote out of bounds, left an element unwritten, or read what it never wrote."""
+
+
 class Malformed(Exception):
     """An output holds what its dtype or shape cannot, such as a bool of 254."""
 

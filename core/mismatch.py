@@ -1,6 +1,6 @@
 """One way in which one answer was wrong, before it is shrunk into a finding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from .symptom import Symptom, words_of
@@ -19,6 +19,7 @@ class Mismatch:
     kind: str
     message: str
     symptom: Symptom = Symptom()  # noqa: RUF009 - it is frozen
+    traceback: str = field(default="", compare=False)  # of the backend's exception
 
     @classmethod
     def error(cls, message: str) -> Self:

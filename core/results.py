@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 WRONG_ANSWERS = ("value", "shape", "dtype")
 KINDS = (
-    *(*WRONG_ANSWERS, "error", "crash", "timeout"),
+    *(*WRONG_ANSWERS, "error", "crash", "timeout", "memory"),
     *("leak", "state", "flaky", "contract", "missing", "slow"),
 )
 LOST = Symptom("lost")  # of a finding that only a baseline gives: the backend did more before
@@ -87,6 +87,7 @@ class Finding:
     severity: str = ""  # "low", or not rated
     harmless: bool = False  # it is a node's, and leaves the model's outputs right: it fails no row
     model: str | None = None  # a graph's .onnx file; lies beside `case`
+    traceback: str = ""  # of the backend's exception
 
     @property
     def failure(self) -> Failure:

@@ -18,6 +18,7 @@ from ..core.errors import unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
 from ..reference.op import Op
+from .own_ops import declare_own_ops
 from .pace import Pace
 from .search.subject import OpSubject
 from .selection import select
@@ -40,12 +41,13 @@ class Session:
         self.settings = settings
         for dtype in sorted(set(settings.dtypes) - DTYPES.keys()):
             raise unknown("dtype", dtype, DTYPES)
+        specs = select_backends(settings)
+        declare_own_ops(specs, strict=bool(settings.ops))
         self.ops, self.idioms = select(settings)
         self.pace = Pace(settings.minutes)
         self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
         self._runners = {
-            spec.argument: Runner(spec, settings, in_process=in_process)
-            for spec in select_backends(settings)
+            spec.argument: Runner(spec, settings, in_process=in_process) for spec in specs
         }
         self._gates: dict[Place, Gate] = {}
         self._cached: tuple[object, Iterator[OpSubject]] | None = None

@@ -62,6 +62,7 @@ class Op:
     model_sized: int = 0
     # The dtypes that its attributes name. By default that of an attribute `dtype`.
     asked_dtypes: Callable[[Case], Iterable[str]] = lambda case: [str(case.attrs.get("dtype"))]
+    rule: Callable[[Case], object] | None = None  # raises InvalidCall, beyond its reference's rules
 
     def __post_init__(self) -> None:
         for dtype in set(self.dtypes) - DTYPES.keys():
@@ -98,7 +99,10 @@ class Op:
             value = case.attrs.get(name, parameter.default)
             require(value is not REQUIRED, f"attrs.{name}: {self.name} needs it")
             attrs[name] = parameter.convert(value)
-        return Case(self.name, self._ordered(case.inputs), attrs, case.setup)
+        completed = Case(self.name, self._ordered(case.inputs), attrs, case.setup)
+        if self.rule:
+            self.rule(completed)
+        return completed
 
     def _ordered(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         names = [p.name for p in self.signature.inputs if p.default is REQUIRED or p.name in inputs]

@@ -19,6 +19,7 @@ Reference = TypeVar("Reference", bound=Callable[..., Any])
 ENTRY_POINT = "kernelproof.ops"  # names a module that declares ops when it is imported
 _PACKAGES = ("ops", "onnx", "microsoft")
 _declared: dict[str, Op] = {}
+_sources: dict[str, object] = {}
 
 
 def op(
@@ -26,13 +27,19 @@ def op(
 ) -> Callable[[Reference], Reference]:
     """Declare an op by decorating its reference. `details` are further fields of `Op`."""
 
-    def declare(reference: Reference) -> Reference:
-        if name in _declared:
-            raise UsageError(f"the op {name!r} is declared twice; give one another name")
-        _declared[name] = Op(name, reference, strategy, dtypes, **details)
+    def decorate(reference: Reference) -> Reference:
+        declare(Op(name, reference, strategy, dtypes, **details), reference)
         return reference
 
-    return declare
+    return decorate
+
+
+def declare(declared: Op, source: Callable[..., Any]) -> None:
+    """Register an op. The same `source` may do so again, as when its file is imported twice."""
+    code = getattr(source, "__code__", source)
+    if _sources.setdefault(declared.name, code) != code:
+        raise UsageError(f"the op {declared.name!r} is declared twice; give one another name")
+    _declared[declared.name] = declared
 
 
 @cache

@@ -71,7 +71,7 @@ class PytestRecorder(Recorder):
             self.settings = replace(self.settings, suites=("contract",))
         try:
             run = write_report(self.run(complete=finished and not session.shouldfail), out)
-            self.summary = render_run(run, out)
+            self.summary = render_run(run, out, shown=True)
         except UsageError as error:
             self.summary = f"kernelproof: {error}"
             session.exitstatus = pytest.ExitCode.USAGE_ERROR

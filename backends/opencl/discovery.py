@@ -50,3 +50,8 @@ def _all_devices(cl: Any) -> list[Any]:
         except cl.Error:
             continue
     return [device for device in devices if device.available and device.compiler_available]
+
+
+def opencl_device(number: int | None = None) -> Any:
+    """Return the pyopencl device that `opencl:device=number` runs on, ready to build kernels."""
+    return choose_device(load_pyopencl(), number)

@@ -30,6 +30,7 @@ class Diagnosis:
     symptom: Symptom = Symptom()  # noqa: RUF009 - it is frozen
     culprit: str = ""  # the op of an earlier call that is to blame
     passes: tuple[str, ...] = ()  # without which it goes away
+    traceback: str = ""
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
@@ -37,7 +38,13 @@ class Diagnosis:
         wrong = outcome.mismatch
         assert wrong
         shown = (outcome.traits, outcome.witness(), wrong.symptom)
-        return cls(wrong.kind, wrong.message, *shown, passes=outcome.passes or ())
+        return cls(
+            wrong.kind,
+            wrong.message,
+            *shown,
+            passes=outcome.passes or (),
+            traceback=wrong.traceback,
+        )
 
     @classmethod
     def occasional(
@@ -47,9 +54,8 @@ class Diagnosis:
         wrong = outcome.mismatch
         assert wrong
         shows_as = Symptom(" ".join(wrong.sort).strip())
-        return cls(
-            kind, f"{cause}: {wrong.message}", frozenset(), outcome.witness(before), shows_as
-        )
+        shown = (frozenset[str](), outcome.witness(before), shows_as)
+        return cls(kind, f"{cause}: {wrong.message}", *shown, traceback=wrong.traceback)
 
     @property
     def op(self) -> str:
@@ -70,7 +76,8 @@ class Diagnosis:
 
     def finding(self, count: int = 1, node: str | None = None) -> Finding:
         found = Finding(self.kind, self.op, self.message, node, None, strongest(self.traits), count)
-        return replace(found, witness=self.witness, symptom=self.symptom, optimizers=self.passes)
+        found = replace(found, optimizers=self.passes, traceback=self.traceback)
+        return replace(found, witness=self.witness, symptom=self.symptom)
 
 
 def investigate(

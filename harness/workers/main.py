@@ -7,6 +7,7 @@ import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
+from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
 from ...core.errors import HarnessError, KernelproofError
 from ...core.processes import connection_to_parent
@@ -48,5 +49,6 @@ def _portable(error: Exception) -> KernelproofError:
 
 if __name__ == "__main__":
     faulthandler.enable()
+    oclgrind.report_here()
     serve(connection_to_parent())
     os._exit(0)  # a runtime's threads or exit handlers must not keep the worker alive

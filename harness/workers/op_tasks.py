@@ -2,27 +2,40 @@
 
 import copy
 import json
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
+from ...backends import oclgrind
 from ...backends.base import Backend, Device
 from ...backends.capabilities import HasSetups, NamesPasses, OwnHeap, Restartable
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
 from ...core.case import Case
 from ...core.dtypes import DTYPES, EXTRA_DTYPES, dtype_of
-from ...core.errors import Crashed, InputChanged, Malformed, Unsupported, UsageError, unknown
+from ...core.errors import (
+    Crashed,
+    InputChanged,
+    Malformed,
+    MemoryFault,
+    Unsupported,
+    UsageError,
+    unknown,
+)
 from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ...core.numerics import NumericModel, in_half_floats, numeric_model
 from ...core.profile import Emulated
-from ...core.symptom import Symptom
+from ...core.symptom import Symptom, words_of
 from ...core.tensors import Array, as_tensor, identical
 from ...core.text import one_line
 from .graph_tasks import graph_setups, run_graph
 from .junk import JUNK, junk_in_new_memory, soil_caches
+
+_HARNESS = "kernelproof.harness."
+_FRAMES, _TRACEBACK_CHARACTERS = 20, 6000  # the innermost
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,8 @@ def answer_all(
 def answer(instance: Instance, case: Case, injection: str | None = None, point: int = 0) -> Answer:
     """Run one case. A clear error that a profile caused counts as declining it."""
     backend, emulator = instance.backend, instance.emulator
+    if oclgrind.is_too_slow_for(case):
+        return Answer(declined=oclgrind.TOO_LARGE, unclaimed=True)
     try:
         if emulator:
             emulator.arm(injection, point)
@@ -139,7 +154,18 @@ def mismatch_of(error: BaseException) -> Mismatch:
         return Mismatch(error.kind, one_line(error), Symptom(MALFORMED))
     if isinstance(error, Crashed):
         return Mismatch("crash", one_line(error))
-    return Mismatch.error(f"{type(error).__name__}: {error}")
+    if isinstance(error, MemoryFault):
+        return Mismatch("memory", one_line(error), Symptom(words_of(str(error))))
+    return replace(Mismatch.error(f"{type(error).__name__}: {error}"), traceback=_traceback(error))
+
+
+def _traceback(error: BaseException) -> str:
+    """Return it from the backend's first frame on; nothing if the harness raised it."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_HARNESS):
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames, limit=-_FRAMES) if frames else []
+    return "".join(lines)[-_TRACEBACK_CHARACTERS:].rstrip()
 
 
 def _run_once(backend: Backend, case: Case) -> Answer:
@@ -147,7 +173,7 @@ def _run_once(backend: Backend, case: Case) -> Answer:
     if issubclass(type(backend), HasSetups):
         cast(HasSetups, backend).set_up(case.setup)
     before = backend.live_buffers()
-    with np.errstate(all="ignore"):
+    with oclgrind.watching(), np.errstate(all="ignore"):
         if case.graph:
             returned = run_graph(backend, case.graph, dict(inputs))
         else:

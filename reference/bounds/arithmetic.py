@@ -162,7 +162,7 @@ class Arithmetic:
                 return formula(*arrays[:-1]) + arrays[-1]
 
         value = np.asarray(total(*(part.value for part in parts)))
-        sizes = [_finite_magnitude(part.value) for part in parts]
+        sizes = [finite_magnitude(part.value) for part in parts]
         magnitude = np.asarray(total(*sizes))
         exact_parts = all(part.is_exact for part in parts)
         reach, carried = magnitude, 0.0
@@ -195,7 +195,7 @@ class Arithmetic:
     def _storing(self, values: list[Array], error: Any) -> Any:
         """Return what a sum loses on its way from a wider accumulator to the tensor's dtype."""
         lost: Any = 0.0
-        for size in map(_finite_magnitude, values if self.accumulator_u < self.u else ()):
+        for size in map(finite_magnitude, values if self.accumulator_u < self.u else ()):
             off = error + lost
             underflows = (size - off < self.tiny) & (size + off > 0)
             lost = lost + self.u * (size + off) + np.where(underflows, self.tiny, 0.0)
@@ -227,16 +227,16 @@ class Arithmetic:
         value = np.asarray(formula(wide))
         sizes = np.where(np.isfinite(wide) & (wide != 0), np.abs(wide), 1.0)
         highest, lowest = formula(np.maximum(sizes, 1.0)), formula(np.minimum(sizes, 1.0))
-        error = self.gamma(terms) * _finite_magnitude(value)
+        error = self.gamma(terms) * finite_magnitude(value)
         if (sizes == np.floor(sizes)).all():
             error = np.where(highest <= 2 / self.accumulator.eps, 0.0, error)
         if self.accumulator_u < self.u:
-            error = error + self.u * _finite_magnitude(value)
+            error = error + self.u * finite_magnitude(value)
         in_range = (highest * (1 + self.gamma(terms)) <= self.largest) & (lowest >= 2 * self.tiny)
         return Bounded(value, self.dtype, np.where(in_range, error, np.inf))
 
 
-def _finite_magnitude(value: Array) -> Array:
+def finite_magnitude(value: Array) -> Array:
     size = np.asarray(np.abs(value))
     return size if size.max(initial=0) < np.inf else np.where(np.isfinite(value), size, 0.0)
 

@@ -14,7 +14,7 @@ from ...core.symptom import Symptom
 from ...core.tensors import Array, distance
 from ..bounds.bounded import Bounded
 from ..op import Op
-from .judge import Verdict, atypical, excuses, symptom_of, within_bound
+from .judge import Verdict, atypical, excuses, lacking, says_nothing, symptom_of, within_bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,18 @@ class Expectation:
                 message = f"wrong value{self._place(index)}{_first_wrong(want, have, wrong)}"
                 verdict.mismatch = Mismatch("value", message, symptom)
         return verdict
+
+    def judged(self, verdict: Verdict) -> int:
+        """Return how many elements had a bound that says something, and weren't left open."""
+        if any(fed for _, _, fed in lacking(self.case, self.numerics)):
+            return 0
+        if not any(output.open for output in self.outputs):
+            return verdict.elements - verdict.unjudged
+        return sum(int(np.count_nonzero(~says_nothing(output))) for output in self.outputs)
+
+    def says_enough(self, verdict: Verdict) -> bool:
+        """Say whether one case alone is evidence: at least half of it was judged."""
+        return 2 * self.judged(verdict) >= verdict.elements
 
     def excuse_for(self, failure: Mismatch) -> str | None:
         """Return why the call may end in this error or malformed output, if it may.
@@ -160,4 +172,5 @@ def _first_wrong(want: Bounded, have: Array, wrong: Array) -> str:
             count = f"; over {have.size} elements the error is {found[0]:.2g} times rounding's"
         elif want.least is not None and abs(have[place]) < want.least[place]:
             bound = f", and at least {want.least[place]:.2g}"
-    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"
+    remark = want.remark and f"; {want.remark}"
+    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}{remark}"

@@ -70,6 +70,14 @@ def _is_vague(want: Bounded) -> Any:
     return vague if want.least is None else vague & ~(want.least > 0)
 
 
+def says_nothing(want: Bounded) -> Array:
+    """Return the elements that are unjudged or left open."""
+    silent = np.isinf(want.errors) | _is_vague(want)
+    for part in want.open:
+        silent = silent | part.where
+    return np.asarray(silent)
+
+
 def atypical(want: Bounded, have: Array) -> tuple[float, Array] | None:
     """Return how many times too large the typical error is, and the elements that make it so."""
     if want.slack is None or want.accepts:  # another choice at a tie is no rounding error
@@ -137,16 +145,10 @@ def excuses(
     """Yield each reason for which elements of `got[index]` may differ, with those elements."""
     yield from ((part.reason, part.where) for part in want.open)
     floats = {name: array for name, array in case.inputs.items() if dtype_of(array).is_inexact}
-    constants: list[Any] = [value for value in case.attrs.values() if isinstance(value, float)]
     is_float = DTYPES[want.dtype].is_inexact
-    for present, test, reason in (
-        (numerics.has_nan, np.isnan, "NaN, which the numeric model lacks"),
-        (numerics.has_infinity, np.isinf, "infinity, which the numeric model lacks"),
-    ):
-        if not present:
-            # What such an input does to the arithmetic around it is undefined as well.
-            fed = any(test(values).any() for values in (*floats.values(), *constants))
-            yield reason, fed or (is_float and test(want.rounded()))
+    for reason, test, fed in lacking(case, numerics):
+        # What such an input does to the arithmetic around it is undefined as well.
+        yield reason, fed or (is_float and test(want.rounded()))
     for reason, inputs in _lookalikes(floats, numerics):
         try:
             other = recompute(inputs)
@@ -163,6 +165,18 @@ def excuses(
             if is_float and not numerics.has_nan:
                 excused = excused | np.isnan(other.value)
             yield reason, excused
+
+
+def lacking(case: Case, numerics: NumericModel) -> Iterator[tuple[str, np.ufunc, bool]]:
+    """Yield each special value that the model lacks, its test, and whether the case holds one."""
+    floats: list[Any] = [array for array in case.inputs.values() if dtype_of(array).is_inexact]
+    floats += [value for value in case.attrs.values() if isinstance(value, float)]
+    for present, test, reason in (
+        (numerics.has_nan, np.isnan, "NaN, which the numeric model lacks"),
+        (numerics.has_infinity, np.isinf, "infinity, which the numeric model lacks"),
+    ):
+        if not present:
+            yield reason, test, any(test(values).any() for values in floats)
 
 
 def _flushed(array: Array) -> Array:

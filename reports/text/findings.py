@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...backends.catalog import BUILT_IN
+from ...core.case import CaseFile
 from ...core.dtypes import dtype_name
 from ...core.results import WRONG_ANSWERS, Finding, Result, Run
 from ...core.tensors import Array
@@ -20,8 +21,8 @@ def show_tensor(array: Array) -> str:
     return one_line(f"[{items}]  {dtype_name(array)} {list(array.shape)}")
 
 
-def witness_rows(finding: Finding) -> list[tuple[str, str]]:
-    if not (witness := finding.witness):
+def witness_rows(witness: CaseFile | None) -> list[tuple[str, str]]:
+    if not witness:
         return []
     rows = [(name, show_tensor(array)) for name, array in witness.case.inputs.items()]
     if graph := witness.case.graph:
@@ -59,11 +60,18 @@ def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str,
     kind = "" if finding.kind in WRONG_ANSWERS else f"{finding.kind}: "
     rows = [("when", ", ".join(finding.traits))] if finding.traits else []
     rows += [("before", finding.earlier)] if finding.earlier else []
-    rows += [*witness_rows(finding), *more]
-    lines = [
+    rows += witness_rows(finding.witness)
+    if result.backend.partition(":")[0] not in BUILT_IN:  # whose frames are nobody's to mend
+        frames = finding.traceback.splitlines()
+        rows += [("" if place else "raised", line) for place, line in enumerate(frames)]
+    head = (
         f"{one_line(result.backend)}  {one_line(subject)}  {kind}{one_line(finding.message, 900)}"
-    ]
-    return "\n".join(lines + [f"  {one_line(label):<9} {_printable(text)}" for label, text in rows])
+    )
+    return "\n".join([head, *as_rows([*rows, *more])])
+
+
+def as_rows(rows: Sequence[tuple[str, str]]) -> list[str]:
+    return [f"  {one_line(label):<9} {_printable(text)}" for label, text in rows]
 
 
 def as_known(finding: Finding) -> str:

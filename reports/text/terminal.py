@@ -19,7 +19,7 @@ from ..summary import (
     status_counts,
     why_partial,
 )
-from .findings import as_known, describe_finding, next_steps
+from .findings import as_known, as_rows, describe_finding, next_steps
 from .graphs import pass_coverage
 
 _WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left out
@@ -27,9 +27,13 @@ _KNOWN_SHOWN = 30
 _GAPS_SHOWN = 10
 
 
-def render_run(run: Run, out: Path | None) -> str:
-    """Return the run as text. `out` is where the report was written, if it was."""
-    parts = (_coverage(run), _gaps(run), *_new_findings(run, out), _known(run), _totals(run))
+def render_run(run: Run, out: Path | None, *, shown: bool = False) -> str:
+    """Return the run as text. `out` is where the report was written, if it was.
+
+    If the new findings have been `shown` already, it gives only how to replay each.
+    """
+    findings = ["\n".join(_replays(run, out))] if shown else _new_findings(run, out)
+    parts = (_coverage(run), _gaps(run), *findings, _known(run), _totals(run))
     return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
 
 
@@ -76,6 +80,14 @@ def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
         if fault.saved_cases:
             more.append(("also in", ", ".join(fault.saved_cases)))
         yield describe_finding(result, finding, more)
+
+
+def _replays(run: Run, out: Path | None) -> Iterator[str]:
+    for fault in faults(run, known=False):
+        result, finding = fault.members[0]
+        if result.status is not Status.FAIL:  # no test failed with it
+            yield describe_finding(result, finding)
+        yield from as_rows(next_steps(run, result, finding, out))
 
 
 def _known(run: Run) -> str:

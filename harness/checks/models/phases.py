@@ -95,4 +95,11 @@ def finding_at(
     context = ", ".join(filter(None, (f"during {place.phase}", condition)))
     op = (op or case.trace.op_of(place.node)) if place.node else None
     message = f"{context}: {mismatch.message}"
-    return Finding(mismatch.kind, op, message, place.node, symptom=mismatch.symptom)
+    return Finding(
+        mismatch.kind,
+        op,
+        message,
+        place.node,
+        symptom=mismatch.symptom,
+        traceback=mismatch.traceback,
+    )

@@ -61,6 +61,7 @@ function findingBody(finding) {
     before && html('p', `It needs ${plural(before, 'earlier call')}, which the case file holds.`),
     finding.graph && html('pre.graph', finding.graph),
     evidence(finding),
+    finding.traceback && html('pre.graph', finding.traceback),
     replay && command(replay),
     finding.case && html('p.files', html('a', {href: finding.case}, 'Case file'),
                          script && html('a', {href: script}, 'Standalone script'),

@@ -1,0 +1,142 @@
+"""For a kernel's own tests: `assert_close`, `check_kernel` and `cases`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .core import numerics as models
+from .core.case import Case
+from .core.dtypes import DTYPES, describe_dtype
+from .core.errors import UsageError, naming, unknown
+from .core.numerics import NumericModel
+from .core.tensors import Array, all_identical
+from .harness.checks.arrays import as_array, as_results
+from .reference.bounds.storage import uploaded
+from .reference.formulas.declaring import generating, op_of
+from .reference.formulas.shapes import Shapes
+from .reference.op import Op
+from .reference.oracle.expectation import Expectation
+from .reports.text.kernels import describe_failure, too_little
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+Formula = Callable[..., Any]
+
+EXAMPLES = 200  # in each dtype
+
+
+class KernelFailure(AssertionError):
+    """A wrong result, or too little that could be judged. It has the case, if there is one."""
+
+    def __init__(self, message: str, case: Case | None = None) -> None:
+        super().__init__(message)
+        self.inputs: dict[str, Array] = dict(case.inputs) if case else {}
+        self.attrs: dict[str, Any] = dict(case.attrs) if case else {}
+
+
+def assert_close(
+    op: str | Formula,
+    inputs: Mapping[str, Any],
+    got: Any,
+    attrs: Mapping[str, Any] | None = None,
+    *,
+    numeric_model: NumericModel | str = "library",
+) -> None:
+    """Hold `got` to the bound of an op, or of a NumPy formula, on these inputs."""
+    __tracebackhide__ = True
+    numerics = models.numeric_model(numeric_model)
+    declared, case = _call_of(op, inputs, {} if attrs is None else attrs)
+    if not all_identical(case.inputs, uploaded(case, numerics).inputs):
+        raise UsageError(
+            f"inputs: {numerics.name} rounds its inputs either way; round them before the kernel"
+        )
+    with naming("got"):
+        results = as_results(got)
+    expectation = Expectation(declared, case, numerics, declared.expect_unvetted(case, numerics))
+    verdict = expectation.judge(results)
+    if verdict.mismatch:
+        raise KernelFailure(describe_failure(expectation, verdict.mismatch, results), case)
+    if not expectation.says_enough(verdict):
+        count = f"{expectation.judged(verdict)} of {verdict.elements} elements could be judged"
+        raise KernelFailure(too_little(declared.name, count, case.inputs.values()), case)
+
+
+def _call_of(op: str | Formula, inputs: Any, attrs: Any) -> tuple[Op, Case]:
+    for name, given in (("inputs", inputs), ("attrs", attrs)):
+        if not isinstance(given, Mapping):
+            raise UsageError(f'{name}: must be a dict by name, as in {{"x": x}}')
+    if callable(op):
+        numbers = {name: x for name, x in inputs.items() if type(x) in (bool, int, float)}
+        inputs = {name: x for name, x in inputs.items() if name not in numbers and x is not None}
+        op, attrs = _bound(op, {**numbers, **attrs}), {}
+    declared, arrays = op_of(op, list(inputs)), {}
+    for name, value in inputs.items():
+        with naming(f"inputs.{name}"):
+            arrays[name] = as_array(value)
+    return declared, declared.complete(Case(declared.name, arrays, attrs))
+
+
+def _bound(formula: Formula, attrs: Mapping[str, Any]) -> Formula:
+    return partial(formula, **attrs) if attrs else formula
+
+
+def check_kernel(
+    kernel: Callable[..., Any],
+    op: str | Formula,
+    *,
+    shapes: Shapes | None = None,
+    dtypes: Any = None,
+    examples: int | None = None,
+    seed: int = 0,
+    numeric_model: NumericModel | str = "library",
+) -> None:
+    """Run a kernel on generated cases of an op or a NumPy formula, and raise the smallest failure."""
+    __tracebackhide__ = True
+    from .harness.checks.kernel import KernelCheck  # Hypothesis is slow to import
+
+    examples = EXAMPLES if examples is None else examples
+    if not isinstance(examples, int) or examples < 1:
+        raise UsageError(f"examples: must be a whole number of at least 1, not {examples!r}")
+    declared = generating(op, shapes, _dtype_names(dtypes))
+    check = KernelCheck(kernel, declared, models.numeric_model(numeric_model))
+    for dtype in declared.dtypes:
+        verdict = check.run(dtype, examples, seed)
+        if failure := verdict.failure:
+            expectation, mismatch = failure.subject.expectation, failure.mismatch
+            assert mismatch and isinstance(expectation, Expectation)
+            message = describe_failure(expectation, mismatch, failure.answer.outputs)
+            raise KernelFailure(message, failure.case) from verdict.raised
+        if verdict.shortfall:
+            blank = np.zeros((), DTYPES[dtype].numpy)
+            raise KernelFailure(
+                too_little(declared.name, f"in {dtype}, {verdict.shortfall}", [blank])
+            )
+
+
+def cases(
+    op: str | Formula, *, shapes: Shapes | None = None, dtypes: Any = None
+) -> "SearchStrategy[tuple[dict[str, Array], dict[str, Any]]]":
+    """Return a Hypothesis strategy of `(inputs, attrs)`."""
+    from .reference.cases.shrinking_strategy import strategy_of
+
+    return strategy_of(generating(op, shapes, _dtype_names(dtypes)))
+
+
+def _dtype_names(dtypes: Any) -> tuple[str, ...]:
+    if dtypes is None:
+        return ()
+    several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+    if not (names := tuple(dict.fromkeys(map(_dtype_name, dtypes if several else [dtypes])))):
+        raise UsageError("dtypes: is empty; name one, or leave it out")
+    return names
+
+
+def _dtype_name(dtype: Any) -> str:
+    is_numpy = isinstance(dtype, np.dtype | type)
+    name = describe_dtype(np.dtype(dtype)).name if is_numpy else str(dtype).removeprefix("torch.")
+    if name not in DTYPES:
+        raise UsageError(f"dtypes: {unknown('dtype', name, DTYPES)}")
+    return name

@@ -1,0 +1,89 @@
+"""Oclgrind's reports as faults. It prints them on stderr, and exits as if all were well."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ..core.errors import MemoryFault, Unavailable, UsageError
+
+if TYPE_CHECKING:
+    from ..core.case import Case
+
+_LOG = "OCLGRIND_LOG"  # each new context overwrites that file
+_MAX_ERRORS = "OCLGRIND_MAX_ERRORS"
+TOO_LARGE = "too large for Oclgrind"
+_MOST_ELEMENTS = 12_000  # it interprets a few million instructions a second
+_READ_BYTES = 2**16
+_REPORT = re.compile(r"^(?P<what>\S.*)\n(?P<details>(?:\t.*\n)+)", re.MULTILINE)
+_KERNEL = re.compile(r"Kernel: (\w+)")
+_PLACE = re.compile(r"At line (\d+).*\n\t +(.*)")
+_ADDRESS = re.compile(r" address 0x\w+")
+_SILENCED = "suppressing further errors"
+_is_silenced = False
+
+
+def is_running() -> bool:
+    return "liboclgrind" in os.environ.get("LD_PRELOAD", "")
+
+
+def prepare() -> None:
+    """Keep every report and its source line. It must come before pyopencl is imported."""
+    if is_running():
+        os.environ.setdefault(_MAX_ERRORS, str(2**31 - 1))
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # a cached program has no source
+
+
+def report_here() -> None:
+    """Have all reports reach `watching`, whatever was asked for. For a process with no context yet."""
+    for name in (_LOG, _MAX_ERRORS):
+        os.environ.pop(name, None)
+    prepare()
+
+
+def is_too_slow_for(case: "Case") -> bool:
+    return is_running() and case.size > _MOST_ELEMENTS
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Raise MemoryFault if Oclgrind reports anything meanwhile."""
+    global _is_silenced
+    if not is_running():
+        yield
+        return
+    if _LOG in os.environ:
+        raise UsageError("Oclgrind's reports go to its log, unseen; run it without --log")
+    with tempfile.TemporaryFile() as printed:
+        sys.stderr.flush()
+        stderr = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            end = printed.seek(0, os.SEEK_END)
+            printed.seek(0)
+            text = printed.read(_READ_BYTES).decode(errors="replace")
+            printed.seek(max(end - _READ_BYTES, 0))
+            _is_silenced |= _SILENCED.encode() in printed.read()
+            if report := first_report(text):
+                raise MemoryFault(report)
+            sys.stderr.write(text)
+    if _is_silenced:
+        raise Unavailable("Oclgrind has stopped reporting; run it with --max-errors 1000000000")
+
+
+def first_report(text: str) -> str:
+    """Return the first report in what Oclgrind printed, on one line with its source."""
+    for found in _REPORT.finditer(text):
+        if kernel := _KERNEL.search(found["details"]):
+            place = _PLACE.search(found["details"])
+            at = f", line {place[1]}: {place[2].strip()}" if place else ""
+            return f"Oclgrind: {_ADDRESS.sub('', found['what'])}, in the kernel {kernel[1]}{at}"
+    fatal = re.search(r"^OCLGRIND FATAL ERROR.*\n(.*)", text, re.MULTILINE)
+    return f"Oclgrind: {fatal[1]}" if fatal else ""

@@ -1,0 +1,35 @@
+"""Arrays that a user already has, from NumPy, PyTorch, JAX or anything with DLPack."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import DTYPES, dtype_of
+from ...core.errors import UsageError
+from ...core.tensors import Array, as_tensor
+
+
+def as_array(value: Any) -> Array:
+    """Return it on the host, with its dtype and every bit. Raises UsageError."""
+    kind = type(value).__name__
+    if hasattr(value, "detach"):  # PyTorch exports nothing with a gradient, and NumPy no bfloat16
+        value = value.detach().cpu()
+        if str(value.dtype).endswith("bfloat16"):
+            return np.asarray(value.float()).astype(DTYPES["bfloat16"].numpy)
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = as_tensor(np.from_dlpack(value) if only_dlpack else value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise UsageError(f"NumPy can't read this {kind} ({error}); copy it to the host") from None
+    texts = array.dtype == object and all(isinstance(item, str) for item in array.flat)
+    if not dtype_of(array).is_numeric and not texts:
+        raise UsageError(f"must be an array, or a tuple of them, not {kind}; return it as one")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def as_results(returned: Any) -> tuple[Array, ...]:
+    """Return one array, or a tuple or list of them, as a tuple."""
+    several = isinstance(returned, list | tuple)
+    if several and any(isinstance(item, list | int | float) for item in returned):
+        raise UsageError("a list of numbers has no dtype; make it an array")
+    return tuple(map(as_array, returned if several else [returned]))

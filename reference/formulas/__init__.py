@@ -1,0 +1,1 @@
+"""Plain NumPy formulas as references, run on values that carry their error."""

@@ -1,0 +1,121 @@
+"""Ops from what a user gives: a registered name, or a NumPy formula."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from ...core.dtypes import DTYPES, dtype_of
+from ...core.errors import UsageError, unknown
+from ...core.tensors import Array
+from ..bounds.arithmetic import Arithmetic
+from ..bounds.bounded import Bounded
+from ..drawing.draw import Call, Draw
+from ..op import FLOAT, Op
+from ..registry import Reference, declare, get_op
+from ..signature import REQUIRED, Indices
+from .running import (
+    DERIVED,
+    Formula,
+    derived,
+    name_of,
+    parameters_of,
+    reference_of,
+    with_parameters,
+)
+from .shapes import NamedShapes, Shapes, with_shapes
+from .tracked import NotCovered
+
+_MODEL_SIZED = 8
+_USUAL_AXES = "rows width"
+
+
+def op_of(given: str | Formula, inputs: Collection[str] = ()) -> Op:
+    """Return the op of that name, or a formula's in any dtype, which has no strategy yet."""
+    if isinstance(given, str):
+        return get_op(given)
+    parameters = parameters_of(given, inputs)
+    takes_arithmetic = any(each.name == "fp" for each in parameters)
+    reference = given if takes_arithmetic else reference_of(given, parameters)
+    dtypes = tuple(dict.fromkeys((*FLOAT, *DTYPES)))
+    return Op(name_of(given), reference, lambda draw: Call({}), dtypes, DERIVED)
+
+
+def generating(given: str | Formula, shapes: Shapes | None, dtypes: tuple[str, ...] = ()) -> Op:
+    """Return an op whose cases have these shapes and dtypes; by default its first dtype."""
+    named = None if shapes is None else NamedShapes.parse(shapes)
+    op = op_of(given, named.axes if named else ())
+    for dtype in set(dtypes) - set(op.dtypes):
+        raise UsageError(f"dtypes: {op.name} takes {', '.join(op.dtypes)}, and not {dtype}")
+    op = replace(op, dtypes=dtypes or op.dtypes[:1])
+    if isinstance(given, str) and named is None:
+        return op
+    takes = {each.name: each.default for each in op.signature.inputs}
+    needed = [name for name, default in takes.items() if default is REQUIRED]
+    named = named or NamedShapes.parse(dict.fromkeys(needed, _USUAL_AXES))
+    for name in named.axes.keys() - takes.keys() if not op.signature.variadic else ():
+        raise UsageError(f"shapes: for {op.name}, {unknown('input', str(name), takes)}")
+    for name in needed:
+        if name not in named.axes:
+            raise UsageError(f'shapes: {op.name} needs {name} too; add it, as in "{name}": "width"')
+    for name, attr in op.signature.attrs.items():
+        if attr.default is REQUIRED:
+            raise UsageError(f"{op.name}: with `shapes`, its attribute {name} needs a default")
+    if not isinstance(given, str):
+        if op.reference is not given:  # a mask or an index is never the input that has the dtype
+            op.reference.__annotations__ = dict.fromkeys(named.dtypes, Indices)
+        op = replace(op, model_sized=_MODEL_SIZED)
+    return with_shapes(op, named)
+
+
+def op(
+    name: str,
+    strategy: Callable[[Draw], Call] | None = None,
+    dtypes: tuple[str, ...] = FLOAT,
+    *,
+    shapes: Shapes | None = None,
+    **details: Any,
+) -> Callable[[Reference], Reference]:
+    """Declare an op by decorating its reference: a NumPy formula, or a function of `fp`.
+
+    Its calls come from `strategy`, or else from `shapes`. `details` are further fields of `Op`.
+    """
+    if strategy and shapes is not None:
+        raise UsageError(f"{name}: give a strategy or shapes, and not both")
+
+    def decorate(reference: Reference) -> Reference:
+        if not strategy:
+            made = replace(generating(reference, shapes, tuple(dtypes)), name=name, **details)
+        elif "fp" in inspect.signature(reference).parameters or details.get("bound") == "exact":
+            made = Op(name, reference, strategy, dtypes, **details)
+        else:
+            bounded = _derived_or_exact(reference)
+            made = Op(name, bounded, strategy, dtypes, **{"bound": DERIVED} | details)
+        declare(made, reference)
+        return reference
+
+    return decorate
+
+
+def _derived_or_exact(formula: Formula) -> Formula:
+    """Return its reference. One that can't be traced is held to its own arrays, and says so."""
+
+    def reference(fp: Arithmetic, /, *arrays: Array | None, **attrs: Any) -> list[Any]:
+        try:
+            return derived(formula, fp, arrays, attrs)
+        except Exception as error:
+            what = error.what if isinstance(error, NotCovered) else f"it ({error})"
+        returned = formula(*arrays, **attrs)
+        remark = f"held to the last bit, since no bound can be derived through {what}"
+        return [
+            replace(Bounded.exact(x), remark=remark)
+            if not isinstance(x, Bounded) and dtype_of(np.asarray(x)).is_inexact
+            else x
+            for x in (returned if isinstance(returned, list | tuple) else [returned])
+        ]
+
+    with_parameters(reference, list(inspect.signature(formula).parameters.values()))
+    reference.__annotations__ = get_type_hints(formula, include_extras=True)
+    return reference

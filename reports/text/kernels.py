@@ -1,0 +1,56 @@
+"""What `assert_close` and `check_kernel` say when they fail."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ...core.dtypes import DTYPES, dtype_of
+from ...core.mismatch import Mismatch
+from ...core.tensors import Array, distance
+from ...reference.oracle.expectation import Expectation
+from .findings import as_rows, witness_rows
+
+_FIXES = {
+    "dtype": "return that dtype; or give the kernel inputs in its own, as with `dtypes`; "
+    "or end a formula with .astype",
+    "shape": "return the shapes that the reference does, and several results as a tuple",
+}
+
+
+@np.errstate(all="ignore")
+def describe_failure(
+    expectation: Expectation, mismatch: Mismatch, got: Sequence[Array] | None
+) -> str:
+    rows = list(_worst(expectation, got)) if got and mismatch.kind == "value" else []
+    rows += witness_rows(expectation.witness(got))
+    rows += [("fix", _FIXES[mismatch.kind])] if mismatch.kind in _FIXES else []
+    return "\n".join([f"{expectation.case.op}: {mismatch.message}", *as_rows(rows)])
+
+
+def _worst(expectation: Expectation, got: Sequence[Array]) -> Iterator[tuple[str, str]]:
+    """Yield, for each output, the finite element that lies furthest past its bound."""
+    outputs = zip(expectation.outputs, got, expectation.witness(got).allowed_errors(), strict=True)
+    for want, have, allowed in outputs:
+        gap = distance(want.rounded(), have)
+        past = (gap > allowed) & np.isfinite(gap) & (gap > want.error)
+        if dtype_of(have).is_real and past.any():
+            shares = np.where(past, gap / want.errors, 0)
+            place = np.unravel_index(np.argmax(np.where(shares == shares.max(), gap, 0)), gap.shape)
+            bound = want.errors[place]
+            against = (
+                f"{shares[place]:.3g} times its bound of {bound:.2g}"
+                if bound
+                else "and must be exact"
+            )
+            yield "worst", f"{[int(i) for i in place]} is off by {gap[place]:.2g}, {against}"
+
+
+def too_little(name: str, count: str, inputs: Iterable[Array]) -> str:
+    """Say that there is no verdict, and what would give one."""
+    fix = "use values that neither overflow nor cancel, inside the op's domain"
+    if any(dtype_of(x).eps > DTYPES["float32"].eps for x in inputs):
+        fix += (
+            "; if the kernel sums in float32, say so with numeric_model="
+            'dataclasses.replace(kernelproof.LIBRARY, accumulator="float32")'
+        )
+    return "\n".join([f"{name}: inconclusive: {count}", *as_rows([("fix", fix)])])
