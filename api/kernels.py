@@ -93,7 +93,7 @@ def check_kernel(
     seed: int = 0,
     numeric_model: NumericModel | str = "library",
 ) -> None:
-    """Run a kernel on generated cases of an op or a NumPy formula, and raise the smallest failure."""
+    """Run a kernel on generated cases of an op or a formula, and raise the smallest failure."""
     __tracebackhide__ = True
     from .harness.checks.kernel import KernelCheck  # Hypothesis is slow to import
 

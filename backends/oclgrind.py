@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..core.errors import MemoryFault, Unavailable, UsageError
+from ..core.errors import MemoryFault, Unavailable, Unsupported, UsageError
 
 if TYPE_CHECKING:
     from ..core.case import Case
@@ -22,6 +22,9 @@ _REPORT = re.compile(r"^(?P<what>\S.*)\n(?P<details>(?:\t.*\n)+)", re.MULTILINE)
 _KERNEL = re.compile(r"Kernel: (\w+)")
 _PLACE = re.compile(r"At line (\d+).*\n\t +(.*)")
 _ADDRESS = re.compile(r" address 0x\w+")
+_FATAL = re.compile(r"^OCLGRIND FATAL ERROR.*\n(.*)", re.MULTILINE)
+# A new buffer inherits what Oclgrind knew of a released one, size and all, until the host fills it.
+_STALE_SHADOW = " (trust this only if the host filled every buffer)"
 _SILENCED = "suppressing further errors"
 _is_silenced = False
 
@@ -35,10 +38,12 @@ def prepare() -> None:
     if is_running():
         os.environ.setdefault(_MAX_ERRORS, str(2**31 - 1))
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # a cached program has no source
+        # On optimised code, release 21.10 meets intrinsics that it lacks, and crashes on shuffles.
+        os.environ.setdefault("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable")
 
 
 def report_here() -> None:
-    """Have all reports reach `watching`, whatever was asked for. For a process with no context yet."""
+    """Have every report reach `watching`. It must come before the process has a context."""
     for name in (_LOG, _MAX_ERRORS):
         os.environ.pop(name, None)
     prepare()
@@ -50,7 +55,7 @@ def is_too_slow_for(case: "Case") -> bool:
 
 @contextmanager
 def watching() -> Iterator[None]:
-    """Raise MemoryFault if Oclgrind reports anything meanwhile."""
+    """Raise MemoryFault if Oclgrind reports a fault meanwhile, or Unsupported if it gives up."""
     global _is_silenced
     if not is_running():
         yield
@@ -73,6 +78,8 @@ def watching() -> Iterator[None]:
             _is_silenced |= _SILENCED.encode() in printed.read()
             if report := first_report(text):
                 raise MemoryFault(report)
+            if fatal := _FATAL.search(text):  # its own limit, and no fault of the kernel
+                raise Unsupported(f"Oclgrind can't run it: {fatal[1]}")
             sys.stderr.write(text)
     if _is_silenced:
         raise Unavailable("Oclgrind has stopped reporting; run it with --max-errors 1000000000")
@@ -84,6 +91,7 @@ def first_report(text: str) -> str:
         if kernel := _KERNEL.search(found["details"]):
             place = _PLACE.search(found["details"])
             at = f", line {place[1]}: {place[2].strip()}" if place else ""
-            return f"Oclgrind: {_ADDRESS.sub('', found['what'])}, in the kernel {kernel[1]}{at}"
-    fatal = re.search(r"^OCLGRIND FATAL ERROR.*\n(.*)", text, re.MULTILINE)
-    return f"Oclgrind: {fatal[1]}" if fatal else ""
+            what = _ADDRESS.sub("", found["what"])
+            doubt = _STALE_SHADOW if "ninitialized" in what else ""
+            return f"Oclgrind: {what}{doubt}, in the kernel {kernel[1]}{at}"
+    return ""

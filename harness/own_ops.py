@@ -19,7 +19,7 @@ _CONFTESTS = ("conftest.py", "tests/conftest.py", "test/conftest.py")
 
 
 def declare_own_ops(specs: Iterable[BackendSpec], *, strict: bool) -> None:
-    """Import them. Unless `strict`, a backend that fails to load is left to its worker to report."""
+    """Import them. Unless `strict`, a backend that fails to load is left to its worker."""
     for path in filter(_declares_ops, map(Path, _CONFTESTS)):
         _load(path.resolve(), "")
     for spec in specs:

@@ -78,6 +78,8 @@ def pytest_runtest_makereport(
     if (trial := _trial_of(item)) is not None and call.when == "call":
         # As text in the report, it reaches the controller from any xdist worker.
         report.kernelproof = trial.take_record()  # type: ignore[attr-defined]
+        if crash := getattr(report.longrepr, "reprcrash", None):  # which CI's summary prints whole
+            crash.message = crash.message.partition("\n")[0]
     return report
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core.tensors import Array
 from ...core.text import one_line
+from .. import oclgrind
 from ..base import Device
 from ..device.dialect import Kernel, Scalar, kernels, module_source
 from ..device.driver import STORAGE, DeviceError, Driver
@@ -19,6 +20,7 @@ from ..device.memory import ELEMENT_BYTES
 _PRELUDE = (files(__package__) / "prelude.cl").read_text("utf-8")
 _ENTRY = Template((files(__package__) / "entry.cl").read_text("utf-8"))
 _GROUP_SIZE = 64
+_POISON = 0xFF  # a NaN, or -1
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class OpenCLDriver(Driver):
 
     def allocate(self, count: int, scalar: Scalar, values: Array | None = None) -> Any:
         size, flags = count * ELEMENT_BYTES, self._cl.mem_flags.READ_WRITE
+        if values is None and oclgrind.is_running():  # which mistakes it for a released one
+            values = np.full(size, _POISON, np.uint8)
         if values is not None:
             flags |= self._cl.mem_flags.COPY_HOST_PTR
         try:
@@ -135,7 +139,9 @@ class OpenCLDriver(Driver):
 
 def _source(module: str, scalar: Scalar) -> str:
     entries = [_entry(kernel, scalar) for kernel in kernels().values() if kernel.module == module]
-    return "\n".join([module_source(_PRELUDE, module, scalar), *entries])
+    source = "\n".join([module_source(_PRELUDE, module, scalar), *entries])
+    # Oclgrind would quote the wrong line.
+    return source.replace("#line 1", "") if oclgrind.is_running() else source
 
 
 def _entry(kernel: Kernel, scalar: Scalar) -> str:

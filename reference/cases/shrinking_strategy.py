@@ -19,19 +19,26 @@ from .filling import fills_of
 from .sampling import THEMES
 
 _WIDTHS = {"float16": 16, "bfloat16": 32, "float32": 32}  # float64 stays in float32's range too
+_ZEROED = 8
 
 
 class _DrawnFiller(Filler):
-    """Takes each value from Hypothesis, which can then simplify it."""
+    """Takes each value from Hypothesis; or from a palette, and lets Hypothesis zero the first."""
 
-    def __init__(self, draw: st.DrawFn, rng: np.random.Generator) -> None:
-        super().__init__(rng, Palette.INTEGERS)
-        self._draw = draw
+    def __init__(self, draw: st.DrawFn, rng: np.random.Generator, palette: Palette | None) -> None:
+        super().__init__(rng, palette or Palette.INTEGERS)
+        self._draw, self._from_palette = draw, palette is not None
 
     def fill(self, dtype: str, shape: Shape) -> Array:
         row = DTYPES[dtype]
         if not row.is_real and not row.is_bool:
             return super().fill(dtype, shape)
+        if self._from_palette:
+            # As many draws at every size, so that they survive when a size shrinks.
+            kept = [self._draw(st.integers(0, 15)) for _ in range(_ZEROED)]
+            filled = super().fill(dtype, shape).copy()
+            filled.flat[[i for i in range(min(_ZEROED, filled.size)) if not kept[i]]] = 0
+            return filled
         drawn = np.dtype(f"float{_WIDTHS.get(dtype, 32)}") if row.is_float else row.numpy
         values: Array = self._draw(arrays(drawn, shape))
         return values.astype(row.numpy)
@@ -60,8 +67,7 @@ def strategy_of(op: Op) -> st.SearchStrategy[tuple[dict[str, Array], dict[str, A
         # A palette varies every element of a large tensor, which Hypothesis can't afford.
         palette = draw(st.sampled_from([None, None, None, *Palette]))
         rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-        filler = Filler(rng, palette) if palette else _DrawnFiller(draw, rng)
-        return fills_of(op, call, [filler])[0]
+        return fills_of(op, call, [_DrawnFiller(draw, rng, palette)])[0]
 
     def can_be_judged(case: Case) -> bool:
         try:

@@ -166,8 +166,7 @@ def raised(left: Any, right: Any) -> Any:
         copies = [base] * int(abs(fixed))
         result = reduce(multiply, copies) if copies else _elementary("sqrt", base)
         return np.copy(result) if fixed > 0 else divide(1, result)
-    result = power(fp, base.bounded, exponent.bounded)
-    return Tracked.of(base.run, result, base.type_name)
+    return Tracked.of(base.run, power(fp, base.bounded, exponent.bounded), base.type_name)
 
 
 @covers("arctan2")

@@ -92,7 +92,7 @@ def op(
             made = Op(name, reference, strategy, dtypes, **details)
         else:
             bounded = _derived_or_exact(reference)
-            made = Op(name, bounded, strategy, dtypes, **{"bound": DERIVED} | details)
+            made = replace(Op(name, bounded, strategy, dtypes, DERIVED), **details)
         declare(made, reference)
         return reference
 

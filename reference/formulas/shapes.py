@@ -47,7 +47,8 @@ class NamedShapes:
     def parse(cls, shapes: Shapes) -> Self:
         if not isinstance(shapes, Mapping):
             raise UsageError('shapes: must name each input, as in {"x": "rows width"}')
-        axes, dtypes = {}, {}
+        axes: dict[str, list[_Axis]] = {}
+        dtypes: dict[str, str] = {}
         for name, written in shapes.items():
             listed = written if isinstance(written, list | tuple) else [written]
             dtype, _, words = " ".join(map(str, listed)).replace(",", " ").rpartition(":")

@@ -333,7 +333,7 @@ def as_floats(*operands: Any) -> tuple[Arithmetic, list[Tracked]]:
         if not isinstance(x, Tracked):
             return _constant(Tracked.exact(trace, np.asarray(x)), dtype)
         if x.is_float:
-            return x if x.type_name == dtype else RULES["astype"](x, DTYPES[dtype].numpy)  # type: ignore[no-any-return]
+            return x if x.type_name == dtype else RULES["astype"](x, DTYPES[dtype].numpy)
         whole = trace.arithmetic(dtype).of(x.value.astype(np.float64))
         return Tracked.of(trace, whole.widened(x.error), dtype)
 

@@ -1,5 +1,6 @@
 """assert_close, check_kernel and cases, as a kernel's author calls them."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -268,10 +269,26 @@ def test_the_strategy_shrinks_shapes_and_values():
         cases("Abs"), is_long_and_large, settings=settings(QUICK, max_examples=500)
     )
     assert inputs["x"].shape == (3,) and attrs == {}
-    assert set(inputs["x"].tolist()) <= {0, 11}
+    assert len(set(inputs["x"].tolist()) - {0}) == 1
 
 
 def test_the_guides_examples_pass():
     words = [sys.executable, "-m", "pytest", "-q", "--noconftest", ROOT / "examples/kernels"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout
+
+
+def test_the_guides_snippets_run():
+    def my_softmax(input, axis):
+        powers = np.exp(input - input.max(axis, keepdims=True, initial=-np.inf))
+        return powers / powers.sum(axis, keepdims=True)
+
+    names = {"my_rms_norm": in_float32, "my_softmax": my_softmax}
+    names["given"] = lambda strategy: lambda test: QUICK(given(strategy)(test))
+    guide = (ROOT / "docs/kernels.md").read_text()
+    for snippet in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        if "def test_" in snippet:
+            exec(snippet, names)
+    names["test_my_kernel"]()
+    with np.errstate(all="ignore"):
+        names["test_softmax"]()

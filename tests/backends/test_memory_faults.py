@@ -24,15 +24,15 @@ UNWRITTEN_LOCAL = (
     "if (i < n) y[i] = 2 * x[i] + 0 * fmin(fabs(tile[3]), 1);"
 )
 PROGRAM = """\
-import numpy as np, kernelproof, pyopencl as cl
+import functools, numpy as np, kernelproof, pyopencl as cl
 
 queue = cl.CommandQueue(cl.Context([kernelproof.opencl_device()]))
-twice = cl.Program(queue.context, {source!r}).build().twice
+twice = functools.cache(lambda: cl.Program(queue.context, {source!r}).build().twice)
 
 def kernel(x):
     buffers = kernelproof.GuardedBuffers(queue)
     y = buffers.output(x.shape)
-    twice(queue, (-(-x.size // 4) * 4,), (4,), buffers.input(x), y, np.int32(x.size))
+    twice()(queue, (-(-x.size // 4) * 4,), (4,), buffers.input(x), y, np.int32(x.size))
     return buffers.read(y)
 
 class Mine(kernelproof.Backend):
@@ -96,7 +96,7 @@ def under_oclgrind(folder, *command, body=RIGHT):
 
 @pytest.mark.parametrize(
     ("body", "words"),
-    [(PAST_THE_END, "Invalid write of size 4"), (UNWRITTEN_LOCAL, "Uninitialized value")],
+    [(PAST_THE_END, "Invalid write of size 4"), (UNWRITTEN_LOCAL, "ninitialized value")],
 )
 def test_oclgrinds_report_fails_a_kernel_and_a_backend_with_its_line(tmp_path, body, words):
     place = f"in the kernel twice, line 4: {body}"
@@ -128,3 +128,28 @@ def test_the_guides_softmax_is_clean(tmp_path):
     short = "import runpy, sys, kernelproof.kernels as k; k.EXAMPLES = 24; runpy.run_path(sys.argv[1])['test_softmax']()"  # noqa: E501
     done = under_oclgrind(tmp_path, sys.executable, "-c", short, example)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_what_oclgrind_cannot_run_is_no_fault_of_the_kernel_and_no_pass(tmp_path):
+    body = "if (i < n && __builtin_bitreverse32(i) != 1) y[i] = 2 * x[i];"
+    check(body)
+    done = under_oclgrind(tmp_path, sys.executable, "mine.py", body=body)
+    assert "inconclusive" in done.stderr and "Oclgrind can't run it" in done.stderr
+
+
+STRAYING = """\
+from kernelproof.backends.opencl.backend import OpenCL
+from kernelproof.backends.opencl import driver
+
+driver._ENTRY.template = driver._ENTRY.template.replace("i < WORD(0)", "i <= WORD(0)")
+"""
+
+
+def test_our_own_kernels_are_clean_and_one_that_strays_is_not(tmp_path):
+    run = (*COMMAND, "run", "--suite=ops", "--examples=8", "--op=Neg")
+    done = under_oclgrind(tmp_path, *run, "--op=ArgMax", "--op=AvgPool", "--backend=opencl")
+    assert done.returncode == 0, done.stdout
+    (tmp_path / "straying.py").write_text(STRAYING)
+    done = under_oclgrind(tmp_path, *run, "--backend=straying.py:OpenCL")
+    assert done.returncode == 1 and "Oclgrind: Invalid" in done.stdout
+    assert "in the kernel run_" in done.stdout

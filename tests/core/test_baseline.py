@@ -244,3 +244,11 @@ def test_every_suite_matches_entries_by_the_same_rule(suite, known, kind, traits
     failing = row("any", wrong_add(kind=kind, traits=traits), suite=suite)
     assert Gate([entry]).mark(failing).status == status
     assert entry.covers(failing.findings[0].failure) == (status == "known")
+
+
+def test_an_entry_names_no_folder_of_the_machine_that_wrote_it(tmp_path):
+    body = """raise RuntimeError('File "/home/me/venv/lib/site-packages/acme/add.py" failed')"""
+    words = ("--backend", write_backend(tmp_path, body), "--suite=ops", "--op=Add", "--examples=8")
+    kernelproof(tmp_path, "run", *words, "--baseline", "known.toml", "--update-baseline")
+    written = (tmp_path / "known.toml").read_text()
+    assert "acme/add.py" in written and "/home/me" not in written

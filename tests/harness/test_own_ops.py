@@ -76,7 +76,10 @@ def test_a_formula_that_cannot_be_followed_is_never_silently_exact(tmp_path):
     assert kernelproof(tmp_path, *RUN, backend_after(tmp_path, old, same)).status == 0
 
 
-def test_plain_pytest_finds_the_suites_and_conftests_op_and_shows_a_failure_once(tmp_path):
+def test_plain_pytest_finds_the_suites_and_conftests_op_and_shows_a_failure_once(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CI", "true")  # where pytest repeats whole messages in its summary
     write_backend(tmp_path, WRONG, ops=["acme.Scale"])
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests/conftest.py").write_text(FORMULA)
@@ -84,7 +87,8 @@ def test_plain_pytest_finds_the_suites_and_conftests_op_and_shows_a_failure_once
     (tmp_path / "pyproject.toml").write_text(
         '[tool.pytest.ini_options]\naddopts = "--pyargs"\n'
         'testpaths = ["tests", "kernelproof.suites"]\n'
-        '[tool.kernelproof]\nbackend = "mine.py:Mine"\nop = "acme.*"\nsuite = "ops"\nexamples = 30\n'
+        '[tool.kernelproof]\nbackend = "mine.py:Mine"\nop = "acme.*"\n'
+        'suite = "ops"\nexamples = 30\n'
     )
     done = run_pytest(tmp_path, "-k", "backend")
     assert "1 failed, 1 deselected" in done.stdout

@@ -1,9 +1,12 @@
 """The torch backend, whose kernels are an independent check of the bounds."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 from helpers import kernelproof
 
+from kernelproof import KernelFailure, assert_close
 from kernelproof.backends.torch.backend import Torch
 from kernelproof.core.errors import Unavailable, Unsupported
 
@@ -31,3 +34,18 @@ def test_what_it_has_no_call_for_is_declined():
         )
     with pytest.raises(Unavailable, match="gpu7"):
         Torch("gpu7")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_assert_close_takes_the_arrays_of(library, dtype):
+    values = np.linspace(-3, 3, 12).reshape(3, 4)
+    if library == "torch":
+        x = torch.tensor(values, dtype=getattr(torch, dtype), requires_grad=True).T
+        got = torch.tanh(x)
+    else:
+        x = jnp.asarray(values, dtype)
+        got = jnp.tanh(x)
+    assert_close(np.tanh, {"x": x}, got)
+    with pytest.raises(KernelFailure, match="wrong value"):
+        assert_close(np.tanh, {"x": x}, got * 1.5)

@@ -1,4 +1,4 @@
-"""Bounds derived from NumPy formulas: right for NumPy itself and for reordered kernels, and tight."""
+"""Bounds derived from NumPy formulas: right for NumPy and for reordered kernels, and tight."""
 
 import math
 
