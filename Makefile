@@ -1,14 +1,16 @@
 PYTHON ?= python3
 TFJS := .tfjs/4.22.0
+ORTWEB := .ortweb/1.31.1
+NPM := $(TFJS)/package-lock.json $(ORTWEB)/package-lock.json
 BIN := .venv/bin
 BACKENDS ?= opencl opengl tfjs-cpu tfjs-wasm
 
 .PHONY: run test baseline docs system browser
 
-run: $(TFJS)/package-lock.json
-	$(BIN)/kernelproof run $(BACKENDS:%=--backend %) --tfjs $(TFJS) --baseline baseline.toml -n auto $(ARGS)
+run: $(NPM)
+	$(BIN)/kernelproof run $(BACKENDS:%=--backend %) --tfjs $(TFJS) --ortweb $(ORTWEB) --baseline baseline.toml -n auto $(ARGS)
 
-test: $(TFJS)/package-lock.json | browser
+test: $(NPM) | browser
 	$(BIN)/tox $(ARGS)
 
 baseline:
@@ -19,6 +21,9 @@ docs: .venv/installed
 
 $(TFJS)/package-lock.json: | .venv/installed
 	$(BIN)/kernelproof setup tfjs --version $(notdir $(TFJS)) --dir $(TFJS)
+
+$(ORTWEB)/package-lock.json: | .venv/installed
+	$(BIN)/kernelproof setup ortweb --version $(notdir $(ORTWEB)) --dir $(ORTWEB)
 
 .venv/installed: pyproject.toml | system
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kernelproof needs Python 3.11 or later: install one, then run make PYTHON=python3.11")'

@@ -1,4 +1,4 @@
-"""Sets the suites up for this repository: TensorFlow.js, its baseline, and strictness in CI."""
+"""Sets the suites up for this repository: the npm runtimes, the baseline, and strictness in CI."""
 
 import os
 from pathlib import Path
@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from kernelproof.backends.catalog import BUILT_IN
-from kernelproof.backends.tfjs.install import DEFAULT_VERSION
+from kernelproof.backends.ortweb import install as ortweb
+from kernelproof.backends.tfjs import install as tfjs
 
 ROOT = Path(__file__).parent
-TFJS = ROOT / ".tfjs" / DEFAULT_VERSION  # where `make` installs it
+TFJS = ROOT / ".tfjs" / tfjs.DEFAULT_VERSION  # where `make` installs them
+ORTWEB = ROOT / ".ortweb" / ortweb.DEFAULT_VERSION
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -17,5 +19,7 @@ def pytest_configure(config: pytest.Config) -> None:
     options.kp_baseline = options.kp_baseline or str(ROOT / "baseline.toml")
     if TFJS.exists():
         options.kp_tfjs = options.kp_tfjs or str(TFJS)
+    if ORTWEB.exists():
+        options.kp_ortweb = options.kp_ortweb or str(ORTWEB)
     if os.environ.get("CI"):
         options.kp_require = [name for name, entry in BUILT_IN.items() if entry.by_default]

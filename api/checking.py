@@ -67,6 +67,7 @@ def check(
     timeout: float = Settings.timeout,
     baseline: PathLike | None = None,
     tfjs: PathLike | None = None,
+    ortweb: PathLike | None = None,
     profile: PathLike | None = None,
     out: PathLike | None = None,
 ) -> ModelReport:
@@ -81,6 +82,7 @@ def check(
         timeout=timeout,
         baseline=None if baseline is None else os.fspath(baseline),
         tfjs=None if tfjs is None else os.fspath(tfjs),
+        ortweb=None if ortweb is None else os.fspath(ortweb),
         profile=None if profile is None else os.fspath(profile),
         warmup_budget=warmup_budget,
     )

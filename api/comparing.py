@@ -67,6 +67,7 @@ def compare(
     seed: int = 0,
     timeout: float = Settings.timeout,
     tfjs: PathLike | None = None,
+    ortweb: PathLike | None = None,
     out: PathLike | None = None,
 ) -> ComparisonReport:
     """Measure how far the model `b` is from the original `a`, and where they part.
@@ -84,6 +85,7 @@ def compare(
         seed=seed,
         timeout=timeout,
         tfjs=None if tfjs is None else os.fspath(tfjs),
+        ortweb=None if ortweb is None else os.fspath(ortweb),
     )
     if out is not None:
         check_writable(Path(out))

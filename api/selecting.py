@@ -46,6 +46,7 @@ def select_backend(
     warmup_budget: float | None = None,
     profile: PathLike | None = None,
     tfjs: PathLike | None = None,
+    ortweb: PathLike | None = None,
     seed: int = 0,
 ) -> Selection:
     """The first backend in `prefer` on which the model loads, warms up and answers rightly.
@@ -64,6 +65,7 @@ def select_backend(
         warmup_budget=warmup_budget,
         profile=None if profile is None else os.fspath(profile),
         tfjs=None if tfjs is None else os.fspath(tfjs),
+        ortweb=None if ortweb is None else os.fspath(ortweb),
     )
     passed_over: dict[str, str] = {}
     with Session(settings) as session:

@@ -78,6 +78,14 @@ class Optimizing(Protocol):
 
 
 @runtime_checkable
+class FallsBack(Protocol):
+    """An adapter whose runtime gives the CPU those of a model's nodes that its device lacks."""
+
+    def host_nodes(self, source: ModelSource, /) -> Sequence[tuple[str, str]]:
+        """Return the name and op of each, as they are once the model is optimised."""
+
+
+@runtime_checkable
 class RunsGraphs(HasSetups, Protocol):
     """An adapter whose runtime takes a whole graph. `DeviceMemory` serves for a chain of ops."""
 

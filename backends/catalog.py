@@ -33,6 +33,7 @@ def _built_in(target: str, family: str, *apis: str, **more: Any) -> Entry:
 
 _BROWSER = {"settings": ("tfjs", "tfjs_load"), "script": "browser"}
 _NODE = _BROWSER | {"script": "node", "starts_early": False}  # it restarts its own runtime
+_ORTWEB = {"settings": ("ortweb",), "script": "ortweb", "starts_early": False}
 BUILT_IN = {
     "opencl": _built_in("opencl.backend:OpenCL", "core", "pyopencl"),
     "opengl": _built_in("opengl.backend:OpenGL", "core", "moderngl"),
@@ -42,6 +43,8 @@ BUILT_IN = {
     "tfjs-webgpu": _built_in("tfjs.browser:TfjsWebgpu", "core", **_BROWSER),
     "onnxruntime": _built_in("onnx.runtime:OnnxRuntime", "onnx", script="onnxruntime"),
     "openvino": _built_in("onnx.openvino:OpenVino", "onnx", script="openvino"),
+    "ortweb-wasm": _built_in("ortweb.node:OrtWebWasm", "onnx", **_ORTWEB),
+    "ortweb-webgpu": _built_in("ortweb.browser:OrtWebGpu", "onnx", **_ORTWEB),
     "torch": _built_in("torch.backend:Torch", "onnx", by_default=False),
 }
 

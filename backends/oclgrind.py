@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from ..core.errors import MemoryFault, Unavailable, Unsupported, UsageError
+from ..core.stderr import stderr_to_file
 
 if TYPE_CHECKING:
     from ..core.case import Case
@@ -62,27 +62,30 @@ def watching() -> Iterator[None]:
         return
     if _LOG in os.environ:
         raise UsageError("Oclgrind's reports go to its log, unseen; run it without --log")
-    with tempfile.TemporaryFile() as printed:
-        sys.stderr.flush()
-        stderr = os.dup(2)
-        os.dup2(printed.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
-            end = printed.seek(0, os.SEEK_END)
-            printed.seek(0)
-            text = printed.read(_READ_BYTES).decode(errors="replace")
-            printed.seek(max(end - _READ_BYTES, 0))
-            _is_silenced |= _SILENCED.encode() in printed.read()
-            if report := first_report(text):
-                raise MemoryFault(report)
-            if fatal := _FATAL.search(text):  # its own limit, and no fault of the kernel
-                raise Unsupported(f"Oclgrind can't run it: {fatal[1]}")
-            sys.stderr.write(text)
+    text = ""
+    try:
+        with stderr_to_file() as printed:
+            try:
+                yield
+            finally:
+                text, tail = _both_ends(printed)
+                _is_silenced |= _SILENCED in tail
+    finally:
+        if report := first_report(text):
+            raise MemoryFault(report)
+        if fatal := _FATAL.search(text):  # its own limit, and no fault of the kernel
+            raise Unsupported(f"Oclgrind can't run it: {fatal[1]}")
+        sys.stderr.write(text)
     if _is_silenced:
         raise Unavailable("Oclgrind has stopped reporting; run it with --max-errors 1000000000")
+
+
+def _both_ends(file: IO[bytes]) -> tuple[str, str]:
+    end = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    head = file.read(_READ_BYTES)
+    file.seek(max(end - _READ_BYTES, 0))
+    return head.decode(errors="replace"), file.read().decode(errors="replace")
 
 
 def first_report(text: str) -> str:

@@ -12,7 +12,7 @@ from .common import settings_from
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, keyed by backend")
     for option in BACKEND_OPTIONS:
-        if option.flag in ("backend", "tfjs", "tfjs-load", "timeout"):
+        if option.flag in ("backend", "tfjs", "tfjs-load", "ortweb", "timeout"):
             option.declare(parser.add_argument)
 
 

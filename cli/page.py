@@ -14,10 +14,17 @@ from .model_options import by_input, declare_input_options
 
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a TensorFlow.js model.json, or its folder")
+    add("model", metavar="MODEL", help="a .onnx file, or a TensorFlow.js model.json or its folder")
     add("--out", required=True, metavar="DIR", help="the folder to host")
     declare_input_options(parser, "an input from a file, which the page then publishes")
     add("--tfjs", metavar="DIR", help="a folder whose node_modules holds the TensorFlow.js to use")
+    add("--ortweb", metavar="DIR", help="the same for onnxruntime-web")
+    add(
+        "--webgpu",
+        choices=("jsep", "native"),
+        default="jsep",
+        help="which of onnxruntime-web's implementations the app uses (default: %(default)s)",
+    )
     add(
         "--timeout",
         type=positive(float),
@@ -26,42 +33,46 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _not_for_browsers(model: str) -> UsageError:
-    return UsageError(
-        f"{model}: a page runs TensorFlow.js models only; give a model.json, "
-        "or test this model with `kernelproof check`"
-    )
-
-
 def execute(arguments: argparse.Namespace) -> Exit:
-    from ..backends.tfjs.install import find_install
-    from ..harness.checks.models.reference_run import ModelCase
-    from ..models.inputs import make_inputs
-    from ..models.reading import read_model
-    from ..reports.device_page.bundles import LOADERS, find_bundles
+    from ..harness.checks.models.feeding import on_backend
+    from ..harness.checks.models.opaque import OpaqueFailed, OpaqueMissing
+    from ..harness.checks.models.subjects import prepare
+    from ..harness.session import Session
+    from ..reports.device_page.bundles import ortweb_bundles, tfjs_bundles
     from ..reports.device_page.folder import require_free, write_folder
     from ..reports.device_page.site import build_site, code_files
 
     settings, location, out = settings_from(arguments), Path(arguments.model), Path(arguments.out)
     shapes, inputs = by_input(arguments, "shape"), by_input(arguments, "input")
-    if location.suffix.lower() == ".onnx":  # reading it would first ask for the onnx package
-        raise _not_for_browsers(arguments.model)
-    model = read_model(arguments.model)
-    if model.source.format not in LOADERS:
-        raise _not_for_browsers(arguments.model)
-    bundles = find_bundles(find_install(settings.tfjs), model.source.format)
-    feeds = make_inputs(model, settings.seed, shapes, inputs)
     require_free(out, code_files())  # before the slow part
+    case = prepare(arguments.model, settings.seed, shapes, inputs)
+    source = case.model.source
+    for name in sorted(source.structured):
+        raise UsageError(
+            f"{location}: onnxruntime-web returns only tensors; remove the output {name}"
+        )
+    if source.format == "onnx":
+        bundles = ortweb_bundles(settings.ortweb, arguments.webgpu)
+    else:
+        bundles = tfjs_bundles(settings.tfjs, source.format)
 
     # The name is published, so it leaves out where the developer keeps things.
-    subject = location.name if location.is_absolute() else arguments.model
-    site = build_site(ModelCase(subject, model, feeds, settings.seed), bundles, settings.timeout)
+    case.subject = subject = location.name if location.is_absolute() else arguments.model
+    # It starts only if a node has no reference, and then computes that node.
+    with Session(Settings(backends=("ortweb-wasm",), ortweb=settings.ortweb)) as session:
+        try:
+            case = on_backend(case, session.runners[0])
+        except (OpaqueFailed, OpaqueMissing) as error:
+            raise UsageError(
+                f"{location}: ortweb-wasm can't run it ({error}); try `check`"
+            ) from None
+        site = build_site(case, bundles, settings.timeout)
     write_folder(out, site.files)
 
     megabytes = sum(map(len, site.files.values())) / 2**20
     lines = [
-        f"Wrote {out} ({megabytes:.1f} MiB): {subject} on TensorFlow.js {bundles.release}, "
-        f"with {', '.join(bundles.packages)}",
+        f"Wrote {out} ({megabytes:.1f} MiB): {subject} on {bundles.runtime.title} "
+        f"{bundles.release}, with {', '.join(bundles.builds)}",
         *(f"Left out {name}: {why}" for name, why in bundles.absent.items()),
         "Host the folder and send its address. To try it here, at http://127.0.0.1:8000/, run:",
     ]

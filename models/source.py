@@ -1,6 +1,8 @@
 """A model as a runtime's own loader takes it."""
 
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,10 @@ class ModelSource:
     path: str = ""  # in place of `data`, where the loader opens the file itself
     disabled: tuple[str, ...] = ()  # optimisers to turn off, of those that the backend names
     structured: frozenset[str] = frozenset()  # outputs that are sequences or maps, not tensors
+
+    def digest(self) -> str:
+        content = Path(self.path).read_bytes() if self.path else self.data
+        return f"{zlib.crc32(content, zlib.crc32(self.description.encode())):08x}-{len(content)}"
 
 
 def flattened(value: Any) -> Array:

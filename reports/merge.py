@@ -3,19 +3,19 @@
 import argparse
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from ..core.errors import UsageError
-from ..core.results import BackendInfo, Result, Run, in_order
+from ..core.results import BackendInfo, Run, in_order
 from ..core.settings.options import parse_shard
+from .side_by_side import columns_of, with_one_name_each
 
-_LOCAL = ("shard", "tfjs")  # settings in which the shards of one run may differ
+_LOCAL = ("shard", "tfjs", "ortweb")  # settings in which the shards of one run may differ
 
 
 def merge(runs: Mapping[str, Run]) -> Run:
     """Join runs, keyed by where each was read. Raises UsageError unless all shards are here."""
-    wholes: list[Run] = []
+    wholes: dict[str, Run] = {}
     sharded: dict[str, dict[str, Run]] = {}
     for source, run in runs.items():
         if run.settings.get("shard"):
@@ -23,9 +23,10 @@ def merge(runs: Mapping[str, Run]) -> Run:
             key = repr((run.seed, _shard(source, run)[1], shared))
             sharded.setdefault(key, {})[source] = run
         else:
-            wholes.append(run)
+            wholes[source] = run
     groups = [group for shards in sharded.values() for group in _by_backends(shards)]
-    return _union([_whole(shards, len(sharded) > 1) for shards in groups] + wholes)
+    joined = {next(iter(shards)): _whole(shards, len(sharded) > 1) for shards in groups}
+    return _union(with_one_name_each(joined | wholes))
 
 
 def _by_backends(shards: dict[str, Run]) -> list[dict[str, Run]]:
@@ -77,44 +78,15 @@ def _whole(shards: Mapping[str, Run], others_differ: bool) -> Run:
     )
 
 
-def _union(runs: Sequence[Run]) -> Run:
-    backends: dict[str, BackendInfo] = {}
-    rows: dict[str, dict[tuple[str, str], Result]] = {}
-    for run in runs:
-        for name, info in run.backends.items():
-            own = {(r.suite, r.subject): r for r in run.results if r.backend == name}
-            if name in backends and not own:
-                continue
-            # The same backend on another device, or run again, gets a column of its own.
-            names = (name if number == 1 else f"{name} ({number})" for number in count(1))
-            column = next(
-                n for n in names if not rows.get(n) or _fits(info, own, backends[n], rows[n])
-            )
-            backends[column] = replace(info, argument=info.argument or name)
-            renamed = {key: replace(result, backend=column) for key, result in own.items()}
-            rows[column] = rows.get(column, {}) | renamed
+def _union(by_source: Mapping[str, Run]) -> Run:
+    runs, (backends, rows) = list(by_source.values()), columns_of(by_source)
     return Run(
         runs[0].seed,
         all(run.complete for run in runs),
         dict(sorted(backends.items())),
-        in_order(result for column in rows.values() for result in column.values()),
+        in_order(rows),
         _agreed([run.versions for run in runs]),
         _agreed([run.settings for run in runs]) | _seeds(runs),
-    )
-
-
-def _fits(
-    info: BackendInfo,
-    own: Mapping[tuple[str, str], Result],
-    other: BackendInfo,
-    taken: Mapping[tuple[str, str], Result],
-) -> bool:
-    if (info.device, info.versions) != (other.device, other.versions):
-        return False
-    return all(
-        replace(taken[key], backend=result.backend) == result
-        for key, result in own.items()
-        if key in taken
     )
 
 

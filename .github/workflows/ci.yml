@@ -36,7 +36,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [opencl, opengl, tfjs-cpu, tfjs-wasm, tfjs-webgl, tfjs-webgpu, onnxruntime, openvino]
+        backend: [opencl, opengl, tfjs-cpu, tfjs-wasm, tfjs-webgl, tfjs-webgpu, onnxruntime, openvino, ortweb-wasm, ortweb-webgpu]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4

@@ -9,9 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+_TYPES = {".html": "text/html; charset=utf-8", ".wasm": "application/wasm"}
+_SCRIPT = "text/javascript; charset=utf-8"
+
 
 class Loopback(ThreadingHTTPServer):
-    """A server of `files`, which are HTML documents and scripts, by their name under `url`."""
+    """A server of `files`, which are documents, scripts and binaries, by their name under `url`."""
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -33,9 +36,8 @@ class _Handler(BaseHTTPRequestHandler):
             if not (file := self.server.files.get(self.path)):
                 self.send_error(HTTPStatus.NOT_FOUND)
                 return
-            language = "html" if file.suffix == ".html" else "javascript"
             self.send_response(HTTPStatus.OK)
-            self.send_header("Content-Type", f"text/{language}; charset=utf-8")
+            self.send_header("Content-Type", _TYPES.get(file.suffix, _SCRIPT))
             self.end_headers()
             self.wfile.write(file.read_bytes())
 

@@ -29,8 +29,8 @@ def npm_install(folder: Path, packages: Sequence[str]) -> str | None:
 class Node:
     """A process that runs `module`. Replies have their own pipe, as packages print to stdout."""
 
-    def __init__(self, module: Path) -> None:
-        self._process, self._replies = start_server([find_program("node"), str(module)])
+    def __init__(self, module: Path, flags: Sequence[str] = ()) -> None:
+        self._process, self._replies = start_server([find_program("node"), *flags, str(module)])
 
     @property
     def alive(self) -> bool:

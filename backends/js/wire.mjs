@@ -1,6 +1,10 @@
 // Messages to and from Python; wire.py is the other end and describes the format.
 
-const TYPED = {float32: Float32Array, complex64: Float32Array, int32: Int32Array, bool: Uint8Array};
+const TYPED = {
+  float16: Uint16Array, float32: Float32Array, float64: Float64Array, complex64: Float32Array,
+  int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array, bool: Uint8Array,
+  uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
+};
 const STORED = {Float32Array: 'float32', Int32Array: 'int32', Uint8Array: 'uint8'};
 
 /** A tensor's contents outside any backend. Strings are byte arrays. */

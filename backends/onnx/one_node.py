@@ -104,6 +104,11 @@ def one_node_model(
     return model
 
 
+def smallest_model(opset: int | None = None) -> bytes:
+    model = one_node_model("onnx.Relu", {"X": np.zeros(1, np.float32)}, {}, opset=opset)
+    return bytes(model.SerializeToString())
+
+
 @cache
 def _declared_attributes(op: str, opset: int) -> Mapping[str, defs.OpSchema.Attribute]:
     return schema_at(op, opset).attributes

@@ -1,16 +1,17 @@
 """ONNX Runtime's optimisers, by the names with which it turns them off."""
 
-import os
 import re
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
-from contextlib import suppress
-from functools import partial
 from itertools import pairwise
 
-_STDERR = 2
-_LOGGED = re.compile(rb"GraphTransformer (\w+) modified: ([01])")
+from ...core.graph import CaseGraph
+from ...models.source import ModelSource
+from ..capabilities import WITHOUT
+from .models import file_or_bytes
+from .one_node import OneNodeBackend, smallest_model
+
+_LOGGED = re.compile(r"GraphTransformer (\w+) modified: ([01])")
 _GROUP = "RuleBasedTransformer"
 # Its log names only the group that applies these. Each needs a node of the op beside it.
 RULES = {
@@ -27,62 +28,71 @@ RULES = {
 _TIDYING = re.compile(r"Eliminat|^Constant|^FuseFp16Initializer")
 
 
-def _logged(load: Callable[[], object]) -> tuple[list[str], set[str], bool]:
-    """Return the passes that run while a model loads, those that change it, and if it loads."""
-    with tempfile.TemporaryFile() as log:
-        kept, loaded = os.dup(_STDERR), False
-        os.dup2(log.fileno(), _STDERR)
-        try:
-            with suppress(Exception):  # the fault may be that it doesn't load
-                load()
-                loaded = True
-        finally:
-            os.dup2(kept, _STDERR)
-            os.close(kept)
-        log.seek(0)
-        logged = _LOGGED.findall(log.read())
-    changed = {name.decode() for name, flag in logged if flag == b"1"}
-    return [name.decode() for name, _ in logged], changed, loaded
+class WithPasses(OneNodeBackend):
+    """A build of ONNX Runtime, whose log tells its passes. A subclass defines `log_of_loading`."""
 
+    optimize: bool
 
-def passes_in_order(load: Callable[[], object]) -> list[str]:
-    return _with_rules(_logged(load)[0])
+    def log_of_loading(self, model: str | bytes, disabled: Sequence[str]) -> tuple[str, bool]:
+        """Return what it logs at the level of information, and whether the model loads."""
+        raise NotImplementedError
+
+    @property
+    def turned_off(self) -> list[str]:
+        return [word.removeprefix(WITHOUT) for word in self._setup if word.startswith(WITHOUT)]
+
+    def _logged(
+        self, model: str | bytes, disabled: Sequence[str] = ()
+    ) -> tuple[list[str], set[str], bool]:
+        """Return the passes that run while a model loads, those that change it, and if it loads."""
+        log, loaded = self.log_of_loading(model, disabled)
+        logged = _LOGGED.findall(log)
+        return [name for name, _ in logged], {name for name, flag in logged if flag == "1"}, loaded
+
+    def all_passes(self) -> Sequence[str]:
+        return _with_rules(self._usual_passes()) if self.optimize else ()
+
+    def _usual_passes(self) -> list[str]:
+        return self._logged(smallest_model())[0]
+
+    def _ranked_passes(self, model: str | bytes) -> list[str]:
+        """Return the passes that run while a model loads. Those that change it come first.
+
+        Among those the later come first, since an earlier one may only prepare the ground. A load
+        that fails doesn't reach them all, so a sound model gives the rest.
+        """
+        (ran, changed, loaded), usual = self._logged(model), self._usual_passes()
+        ranked = sorted(dict.fromkeys(usual + ran), key=changed.__contains__)[::-1]
+        if not loaded:  # the pass that fails writes no line
+            ranked[:0] = [name for before, name in pairwise(usual) if [before] == ran[-1:]]
+        return sorted(_with_rules(ranked), key=lambda name: bool(_TIDYING.search(name)))
+
+    def optimizers(self, source: ModelSource) -> Sequence[str]:
+        return self._ranked_passes(file_or_bytes(source))
+
+    def suspect_passes(self, graph: CaseGraph, setup: frozenset[str]) -> Sequence[str]:
+        return self._ranked_passes(self.model_of(graph, setup).SerializeToString())
+
+    def fired_passes(
+        self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str]
+    ) -> set[str]:
+        """Return those that change it. A rule counts if its group does with all other rules off."""
+        model = self.model_of(graph, setup).SerializeToString()
+        ops = {node.op_type for node in graph.nodes}
+
+        def firing(rules: Sequence[str]) -> set[str]:
+            _, changed, _ = self._logged(model, [rule for rule in RULES if rule not in rules])
+            if not any(_GROUP in name for name in changed):
+                return set()
+            half = len(rules) // 2
+            return firing(rules[:half]) | firing(rules[half:]) if half else set(rules)
+
+        _, changed, _ = self._logged(model)
+        groups = {name for name in changed if _GROUP in name}
+        rules = [rule for rule, op in RULES.items() if (not op or op in ops) and rule not in seen]
+        return changed - groups | (firing(rules) if groups and rules else set())
 
 
 def _with_rules(logged: Sequence[str]) -> list[str]:
     names = (each for name in logged for each in (RULES if _GROUP in name else [name]))
     return list(dict.fromkeys([*names, *RULES]))
-
-
-def logged_passes(load: Callable[[], object], load_sound: Callable[[], object]) -> list[str]:
-    """Return the passes that run while a model loads. Those that change it come first.
-
-    Among those the later come first, since an earlier one may only prepare the ground. A load that
-    fails doesn't reach them all, so a sound model gives the rest.
-    """
-    (ran, changed, loaded), (usual, _, _) = _logged(load), _logged(load_sound)
-    ranked = sorted(dict.fromkeys(usual + ran), key=changed.__contains__)[::-1]
-    if not loaded:  # the pass that fails writes no line
-        ranked[:0] = [name for before, name in pairwise(usual) if [before] == ran[-1:]]
-    return sorted(_with_rules(ranked), key=lambda name: bool(_TIDYING.search(name)))
-
-
-def changing_passes(
-    load: Callable[[Sequence[str]], object], ops: AbstractSet[str], seen: AbstractSet[str]
-) -> set[str]:
-    """Return the passes that change a model of these ops. `load` takes those to turn off.
-
-    A rule counts if its group still changes the model with all the other rules off.
-    """
-
-    def firing(rules: Sequence[str]) -> set[str]:
-        _, changed, _ = _logged(partial(load, [rule for rule in RULES if rule not in rules]))
-        if not any(_GROUP in name for name in changed):
-            return set()
-        half = len(rules) // 2
-        return firing(rules[:half]) | firing(rules[half:]) if half else set(rules)
-
-    _, changed, _ = _logged(partial(load, ()))
-    groups = {name for name in changed if _GROUP in name}
-    rules = [rule for rule, op in RULES.items() if (not op or op in ops) and rule not in seen]
-    return changed - groups | (firing(rules) if groups and rules else set())

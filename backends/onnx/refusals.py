@@ -29,6 +29,17 @@ ONNXRUNTIME = (
     "Only support GridSample Cubic mode in 4-D cases",
 )
 
+ONNXRUNTIME_WEB = (
+    *ONNXRUNTIME,
+    "Reading data from non-tensor typed value is not supported",
+    "node_provider_type.empty() was false",  # no provider has a kernel for it
+    "Only 2b and 4b quantization is supported",
+    "Softcap is not supported",
+    "Rotary interleaved is not supported",
+    "Mask not supported",
+    "AddBiasReshape is not implemented",
+)
+
 OPENVINO = (
     "No conversion rule found",
     "Training mode is not supported",

@@ -4,19 +4,18 @@ import ctypes
 import math
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unavailable, Unsupported, UsageError
-from ...core.graph import CaseGraph
+from ...core.stderr import stderr_to_file
 from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel
-from ..capabilities import WITHOUT
 from .packages import importing
-from .passes import changing_passes, logged_passes, passes_in_order
 from .refusals import ONNXRUNTIME
 
 with importing("onnx", "onnxruntime"):
@@ -27,8 +26,9 @@ with importing("onnx", "onnxruntime"):
     from ...models.onnx.microsoft import op_name
     from .graph_model import OVERRIDDEN
     from .models import LoadedOnnx, file_or_bytes
-    from .one_node import OneNodeBackend, Session, choice, one_node_model
+    from .one_node import Session, choice, smallest_model
     from .opsets import REGISTERED, schema_at, usual_version
+    from .passes import WithPasses
     from .providers import CPU, hardware_of, numerics_of
 
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
@@ -37,7 +37,7 @@ _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
 _BFLOAT16 = "tensor(bfloat16)"
 
 
-class OnnxRuntime(OneNodeBackend):
+class OnnxRuntime(WithPasses):
     """An option with a dot in its name is an entry of the session's configuration.
 
     With `provider.` before its name it goes to the provider instead, as in `provider.use_tf32=0`.
@@ -74,7 +74,7 @@ class OnnxRuntime(OneNodeBackend):
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         if provider != CPU:
-            self._session(_smallest_model(), self.session_options())
+            self._session(smallest_model(), self.session_options())
 
     def ops(self) -> AbstractSet[str]:
         loadable = super().ops()
@@ -132,8 +132,7 @@ class OnnxRuntime(OneNodeBackend):
         if self.provider != CPU:
             # Or the CPU's answers would pass as this provider's.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        off = [word.removeprefix(WITHOUT) for word in self._setup if word.startswith(WITHOUT)]
-        session = self._session(model.SerializeToString(), options, off)
+        session = self._session(model.SerializeToString(), options, self.turned_off)
         ports = (
             *session.get_inputs(),
             *session.get_overridable_initializers(),
@@ -156,34 +155,18 @@ class OnnxRuntime(OneNodeBackend):
 
         return LoadedOnnx(load, self.refusal)
 
-    def _load_with_log(self, model: str | bytes, disabled: Sequence[str] = ()) -> None:
-        options = self.session_options()
+    def log_of_loading(self, model: str | bytes, disabled: Sequence[str]) -> tuple[str, bool]:
+        options, loaded = self.session_options(), False
         options.log_severity_level, options.intra_op_num_threads = _INFORMATION, 1
-        self._session(model, options, disabled)
-
-    def _ranked_passes(self, model: str | bytes) -> list[str]:
-        load = self._load_with_log
-        return logged_passes(partial(load, model), partial(load, _smallest_model()))
-
-    def optimizers(self, source: ModelSource) -> Sequence[str]:
-        return self._ranked_passes(file_or_bytes(source))
+        with stderr_to_file() as log:
+            with suppress(Exception):  # the fault may be that it doesn't load
+                self._session(model, options, disabled)
+                loaded = True
+            log.seek(0)
+            return log.read().decode(errors="replace"), loaded
 
     def graph_setups(self) -> Sequence[Sequence[str]]:
         return [*super().graph_setups(), [OVERRIDDEN]]
-
-    def all_passes(self) -> Sequence[str]:
-        load = partial(self._load_with_log, _smallest_model())
-        return passes_in_order(load) if self.optimize else ()
-
-    def suspect_passes(self, graph: CaseGraph, setup: frozenset[str]) -> Sequence[str]:
-        return self._ranked_passes(self.model_of(graph, setup).SerializeToString())
-
-    def fired_passes(
-        self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str]
-    ) -> set[str]:
-        model = self.model_of(graph, setup).SerializeToString()
-        ops = {node.op_type for node in graph.nodes}
-        return changing_passes(partial(self._load_with_log, model), ops, seen)
 
     def device(self) -> Device:
         return Device(
@@ -192,11 +175,6 @@ class OnnxRuntime(OneNodeBackend):
             details={"provider": self.provider, "optimize": self.optimize, **self.details}
             | self._entries,
         )
-
-
-def _smallest_model() -> bytes:
-    model = one_node_model("onnx.Relu", {"X": np.zeros(1, np.float32)}, {})
-    return bytes(model.SerializeToString())
 
 
 def _run_with_bfloat16(

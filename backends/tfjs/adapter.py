@@ -8,10 +8,11 @@ from ...core.errors import Crashed, InputChanged, Unavailable, Unsupported
 from ...core.tensors import Array
 from ...core.text import one_line
 from ..base import Device
+from ..js.projects import release_of
 from ..js.wire import well_formed
-from .install import find_install
+from .install import RUNTIME
 from .models import TfjsModels
-from .packages import Package, describe_conflict, installed_packages, packages_to_load, release_of
+from .packages import Package, describe_conflict, installed_packages, packages_to_load
 from .refusals import is_refusal
 from .releases import KERNEL_REGISTRY, require_interface, required_methods
 
@@ -30,7 +31,7 @@ class TfjsBackend(TfjsModels):
     on_device = False  # whether `run` moves the inputs there first
 
     def __init__(self, tfjs: str | None, tfjs_load: str | None) -> None:
-        self.folder = find_install(tfjs)
+        self.folder = RUNTIME.find(tfjs)
         self.packages = packages_to_load(self.folder, self.tfjs_name, tfjs_load)
         releases = [release_of(package.core) for package in self.packages if package.in_lockstep]
         self._release = max(releases, default=KERNEL_REGISTRY)

@@ -7,21 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Crashed, Unavailable, Unsupported, UsageError, unknown
-from ...core.formats.files import read_text
+from ...core.errors import Unavailable, Unsupported, UsageError, unknown
 from ...core.numerics import GLSL, WGSL
-from ...core.processes import may_have_gpu
 from ...core.tensors import Array
 from ..base import Device
 from ..capabilities import ON_DEVICE
-from ..js.chromium import HARDWARE, SOFTWARE, Tab, find_browser
+from ..js.browser import Browser
 from .adapter import SCRIPTS, TfjsBackend
 from .packages import UNION, Package
 
 _OPTIONS = ("browser", "gpu", "init_script", "tfjs", "tfjs_load")
 _MODULE = "tfjs/js/in_tab.mjs"
 _SOFTWARE_ITERATIONS = 2**25
-_SOFTWARE_RENDERER = re.compile(r"swiftshader|llvmpipe|lavapipe|basic render", re.IGNORECASE)
 
 
 class BrowserBackend(TfjsBackend):
@@ -39,35 +36,16 @@ class BrowserBackend(TfjsBackend):
         init_script: str | None = None,
         **flags: str,
     ) -> None:
-        if gpu not in ("auto", "hardware", "software"):
-            raise unknown("gpu setting", gpu, ("auto", "hardware", "software"))
+        self._browser = Browser(browser, gpu, init_script)
         self._flags = {name: _flag_value(name, text) for name, text in flags.items()}
-        self._init_script = read_text(Path(init_script)) if init_script else ""
-        self._tab: Tab | None = None
         super().__init__(tfjs, tfjs_load)
-        self._program = find_browser(browser)
-        if gpu == "hardware" or (gpu == "auto" and may_have_gpu()):
-            try:
-                self._start_on_hardware()
-                return
-            except Unavailable:
-                self.close()
-                if gpu == "hardware":
-                    raise
-        self._switches: tuple[str, ...] = SOFTWARE
-        self._launch()
+        self._browser.choose_gpu(self._launch, self.close, self.device)
 
     def setups(self, op: str) -> list[list[str]]:
         return [[ON_DEVICE]]
 
     def set_up(self, words: frozenset[str]) -> None:
         self.on_device = ON_DEVICE in words
-
-    def _start_on_hardware(self) -> None:
-        self._switches = HARDWARE
-        self._launch()
-        if (device := self.device()).software:
-            raise Unavailable(f"the browser found no GPU, only {device.name}; drop gpu=hardware")
 
     def _launch(self) -> None:
         files = {f"tfjs/js/{path.name}": path for path in SCRIPTS.iterdir()}
@@ -80,8 +58,7 @@ class BrowserBackend(TfjsBackend):
             elif (package := Package.read(self.folder / "node_modules" / name)) and package.bundle:
                 libraries[name] = f"{name}.js"
                 files[f"{name}.js"] = package.path / package.bundle
-        self._tab = Tab(self._program, self._switches, files, _MODULE, self._init_script)
-        self._browser_version = self._tab.version
+        self._browser.open(files, _MODULE)
         try:
             self.start(scripts=list(bundles), libraries=libraries, flags=self._flags)
         except Unavailable:
@@ -89,17 +66,9 @@ class BrowserBackend(TfjsBackend):
             raise
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
-        if not self._tab:
+        if not self._browser.is_open:
             self._launch()
-        assert self._tab
-        try:
-            reply = self._tab.exchange(message)
-        except Crashed:
-            self.close()
-            raise
-        if "crashed" in reply:  # a tab whose GPU is lost may never get another
-            self.close()
-        return reply
+        return self._browser.exchange(message)
 
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
@@ -115,18 +84,10 @@ class BrowserBackend(TfjsBackend):
         return super().run(op, inputs, attrs)
 
     def device(self) -> Device:
-        device = super().device()
-        return replace(
-            device,
-            versions={"chromium": self._browser_version, **device.versions},
-            software=bool(_SOFTWARE_RENDERER.search(device.name)),
-            details={**device.details, "switches": self._switches},
-        )
+        return self._browser.described(super().device())
 
     def close(self) -> None:
-        tab, self._tab = self._tab, None
-        if tab:
-            tab.close()
+        self._browser.close()
 
 
 def _flag_value(name: str, text: str) -> bool | float:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from ...core.errors import Unavailable
+from ..js.projects import release_of
 
 UNION = "@tensorflow/tfjs"
 CORE = "@tensorflow/tfjs-core"
@@ -17,12 +18,6 @@ CORE = "@tensorflow/tfjs-core"
 _LOCKSTEP = re.compile(
     r"@tensorflow/tfjs(-(core|converter|layers|data|node|node-gpu|backend-(cpu|wasm|webgl|webgpu)))?"
 )
-
-Release = tuple[int, ...]
-
-
-def release_of(version: str) -> Release:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.errors import Unsupported
 from ...core.tensors import Array
-from .packages import Release
+from ..js.projects import Release
 
 KERNEL_REGISTRY: Release = (3, 0)  # from here on every kernel is registered, under today's name
 

@@ -14,7 +14,7 @@ from .options import BACKEND_OPTIONS, SUITE_OPTIONS, Option, Settings
 
 _OPTIONS = {option.flag: option for option in (*BACKEND_OPTIONS, *SUITE_OPTIONS)}
 _SPELLINGS = _OPTIONS | {option.setting.replace("_", "-"): option for option in _OPTIONS.values()}
-_PATHS = ("out", "baseline", "tfjs", "models", "cases")
+_PATHS = ("out", "baseline", "tfjs", "ortweb", "models", "cases")
 _NUMBERS = ("minutes", "timeout", "memory_cap", "examples", "seed", "warmup_budget")
 _Text = Annotated[str, rule("a string", lambda text: isinstance(text, str) and "\0" not in text)]
 

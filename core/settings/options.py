@@ -35,6 +35,7 @@ class Settings:
     explore: bool = False  # search near known failures too, for other forms of them
     dtypes: tuple[str, ...] = ()  # of the lead input, in generated cases; none: all
     minutes: float | None = None  # for which the generated suites keep drawing new cases
+    ortweb: str | None = None
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:
@@ -62,6 +63,7 @@ class Settings:
             "profile",
             "tfjs",
             "tfjs_load",
+            "ortweb",
         )
         always = {"examples": self.examples, "suites": self.suites, "ops": self.ops}
         return always | {name: value for name in optional if (value := getattr(self, name))}
@@ -122,6 +124,7 @@ BACKEND_OPTIONS = (
     Option("profile", "profile", "P", "a device profile for the backends that emulate one"),
     Option("tfjs", "tfjs", "DIR", "a folder whose node_modules holds the TensorFlow.js to test"),
     Option("tfjs-load", "tfjs_load", "PKG,PKG", "the TensorFlow.js packages to load, in order"),
+    Option("ortweb", "ortweb", "DIR", "a folder whose node_modules holds onnxruntime-web"),
 )
 # For `run`, and for pytest.
 SUITE_OPTIONS = (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.base import ModelSupport, Usage
-from ...backends.capabilities import Needs, Optimizing
+from ...backends.capabilities import FallsBack, Needs, Optimizing
 from ...backends.emulation.loading import Instance
 from ...core.errors import Unsupported
 from ...core.mismatch import Mismatch
@@ -67,6 +67,11 @@ def optimizers(instance: Instance, source: ModelSource) -> Iterator[Sequence[str
         with contextlib.suppress(Exception):  # a finding stands without them
             names = instance.backend.optimizers(source)
     yield names
+
+
+def host_nodes(instance: Instance, source: ModelSource) -> Iterator[Sequence[tuple[str, str]]]:
+    assert isinstance(instance.backend, FallsBack)
+    yield instance.backend.host_nodes(source)
 
 
 def run_once(

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...backends import oclgrind
 from ...backends.base import Backend, Device
-from ...backends.capabilities import HasSetups, NamesPasses, OwnHeap, Restartable
+from ...backends.capabilities import FallsBack, HasSetups, NamesPasses, OwnHeap, Restartable
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
 from ...core.case import Case
@@ -52,6 +52,7 @@ class Description:
     setups: Mapping[str, Sequence[Sequence[str]]]  # by op
     graph_setups: Sequence[Sequence[str]] | None = None  # None: it runs no graphs
     passes: Sequence[str] = ()  # of its optimiser
+    falls_back: bool = False  # it can list the nodes that a model leaves to the CPU
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def describe(instance: Instance) -> Iterator[Description]:
         graphs = (
             graph_setups(backend),
             cast(NamesPasses, backend).all_passes() if names_passes else (),
+            issubclass(type(backend), FallsBack),
         )
         for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")

@@ -1,4 +1,4 @@
-"""The files of a page: its code, TensorFlow.js, the model, and the answers that it should give."""
+"""The files of a page: its code, the runtime, the model, and the answers that it should give."""
 
 import json
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends import ortweb
 from ...backends.tfjs.adapter import SCRIPTS
 from ...backends.tfjs.releases import required_methods
 from ...core.dtypes import dtype_name
@@ -19,12 +20,17 @@ from ...harness.checks.models.envelope import Spread, last_places
 from ...harness.checks.models.reference_run import DESCRIPTION, ModelCase
 from ...harness.session import library_versions
 from ...models.inputs import zeros_like
+from ...models.source import ModelSource
 from .bundles import BACKENDS, Bundles
 from .folder import digest
 
 MANIFEST = "kernelproof.json"
 PART_BYTES = 4 * 2**20  # static hosts limit the size of a file
 _STATIC = Path(__file__).with_name("static")
+_GPU_WATCH = Path(ortweb.__file__).with_name("js") / "gpu.mjs"
+_WORKER_CODE = ("worker.js", "compare.js", "tfjs.js", "ortweb.js", "gpu.js")
+_UNVERIFIED = "index.html"  # hosts add to it, and nothing else can vouch for it
+_DOUBLED = 4096  # elements that worker.js adds, to see that a backend is alive
 _NUMERICS = {"webgpu": WGSL, "webgl": GLSL, "wasm": LIBRARY, "cpu": LIBRARY}
 
 
@@ -39,15 +45,18 @@ def code_files() -> dict[str, bytes]:
     files = {file.name: file.read_bytes() for file in sorted(_STATIC.iterdir())}
     table = json.dumps(_methods_by_release(), indent=1)
     methods = (SCRIPTS / "methods.mjs").read_text("utf-8")
-    return files | {"methods.js": f"{methods}\nexport const REQUIRED_METHODS = {table};\n".encode()}
+    files["methods.js"] = f"{methods}\nexport const REQUIRED_METHODS = {table};\n".encode()
+    return files | {"gpu.js": _GPU_WATCH.read_bytes()}
 
 
 def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
     files = code_files()
-    backends = {name: _backend(case, bundles, name) for name in bundles.packages}
-    for name in backends:
-        copied = bundles.scripts(name) | bundles.binaries(name)
-        files |= {place: path.read_bytes() for place, path in copied.items()}
+    page_code = [name for name in files if name not in (*_WORKER_CODE, _UNVERIFIED)]
+    backends = {name: _backend(case, bundles, name) for name in bundles.builds}
+    for build in bundles.builds.values():
+        files |= {
+            bundles.place(path): path.read_bytes() for path in (*build.scripts, *build.binaries)
+        }
 
     source, tensors = case.model.source, bytearray()
     inputs = {spec.name: case.feeds[spec.name] for spec in case.model.inputs}
@@ -55,35 +64,66 @@ def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
     warm_up = zeros if case.takes(zeros) else inputs
     model = {
         "format": source.format,
+        "digest": case.digest,
         "dynamic": source.dynamic,
         "inputs": [
             _tensor(name, x, tensors) | {"warmWithZeros": warm_up[name] is not x}
             for name, x in inputs.items()
         ],
-        "outputs": [_tensor(name, case.trace.outputs[name], tensors) for name in source.outputs],
+        "outputs": [_output(name, case.trace.outputs[name], tensors) for name in source.outputs],
     }
-    data = {"topology": source.description.encode(), "weights": source.data, "tensors": tensors}
+    data = _model_data(source) | {"tensors": bytes(tensors)}
+    parts = {key: _parts(content, files) for key, content in data.items()}
     manifest = {
+        "digest": "",
         "format": FORMAT,
         "versions": library_versions(),
-        "tfjs": bundles.release,
+        "runtime": {
+            "key": bundles.runtime.key,
+            "title": bundles.runtime.title,
+            "release": bundles.release,
+        },
         "subject": case.subject,
         "seed": case.seed,
         "deadlineMs": timeout * 1000,
         "tolerance": DESCRIPTION,
         "model": model,
-        "data": {key: _parts(bytes(content), files) for key, content in data.items()},
+        "data": parts,
         "backends": backends,
+        "workerCode": _WORKER_CODE,
+        "pageCode": page_code,
+        "files": {name: {"bytes": len(x), "digest": digest(x)} for name, x in files.items()},
     }
-    files[MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False).encode()
+    manifest["digest"] = digest(_encoded(manifest))
+    files[MANIFEST] = _encoded(manifest)
     return Site(files, tuple(name for name in backends if backends[name]["standard"]["blind"]))
 
 
-def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
+def _encoded(manifest: Mapping[str, Any]) -> bytes:
+    return json.dumps(manifest, indent=1, allow_nan=False).encode()
+
+
+def _model_data(source: ModelSource) -> dict[str, bytes]:
+    if source.format != "onnx":
+        return {"topology": source.description.encode(), "weights": source.data}
+    from ...backends.onnx.models import proto_of
+    from ...backends.onnx.one_node import one_node_model
+
+    ones = np.ones(_DOUBLED, np.float32)
+    doubling = one_node_model("onnx.Add", {"A": ones, "B": ones}, {})
     return {
-        "scripts": list(bundles.scripts(name)),
-        "binaries": list(bundles.binaries(name)),
-        "versions": {package.name: package.version for package in bundles.packages[name]},
+        "weights": proto_of(source).SerializeToString(),
+        "doubling": doubling.SerializeToString(),
+    }
+
+
+def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
+    build = bundles.builds[name]
+    return {
+        "argument": f"{bundles.runtime.key}-{name}{build.options}",
+        "scripts": list(map(bundles.place, build.scripts)),
+        "binaries": list(map(bundles.place, build.binaries)),
+        "versions": build.versions,
         "standard": _standard(case, _NUMERICS[name]),
         "halfStandard": _standard(case, in_half_floats(GLSL)) if name == "webgl" else None,
     }
@@ -113,13 +153,21 @@ def _tensor(name: str, array: Array, store: bytearray) -> dict[str, Any]:
     return entry | {"start": start, "end": len(store)}
 
 
-def _parts(content: bytes, files: dict[str, bytes]) -> list[dict[str, Any]]:
+def _output(name: str, array: Array, store: bytearray) -> dict[str, Any]:
+    """Return it stored as numbers that JavaScript can subtract."""
+    if (dtype := dtype_name(array)) not in ("float16", "int64", "uint64"):
+        return _tensor(name, array, store)
+    stored = "float32" if dtype == "float16" else "float64"
+    return _tensor(name, array.astype(stored), store) | {"dtype": dtype, "stored": stored}
+
+
+def _parts(content: bytes, files: dict[str, bytes]) -> list[str]:
     """Cut it into `files`, named for their content so that no cache serves an older model's."""
     parts = []
     for start in range(0, len(content), PART_BYTES):
         part = content[start : start + PART_BYTES]
         files[path := f"data/{digest(part)[:16]}.bin"] = part
-        parts.append({"path": path, "bytes": len(part)})
+        parts.append(path)
     return parts
 
 

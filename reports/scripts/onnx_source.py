@@ -7,8 +7,10 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
+from ...backends.capabilities import THREADED, THREADS
 from ...backends.onnx.one_node import OneNodeBackend, Session, stated_types
 from ...core.case import Case
+from ...core.results import BackendInfo
 from ...core.tensors import Array
 
 
@@ -35,14 +37,18 @@ class _Recorder(OneNodeBackend):
         return lambda inputs: []
 
 
-def model_source(
-    case: Case, weights: str, newest_opset: int | None, literal: Callable[[Any], str]
-) -> NodeSource:
-    recorder = _Recorder(weights)
-    recorder.newest_opset = newest_opset or recorder.newest_opset
+def node_model(case: Case, weights: str, info: BackendInfo) -> onnx.ModelProto:
+    recorder, newest = _Recorder(weights), info.details.get("opset")
+    recorder.newest_opset = newest if isinstance(newest, int) else recorder.newest_opset
     recorder.set_up(case.setup)
     recorder.run(case.op, case.inputs, case.attrs)
-    model = recorder.model
+    return recorder.model
+
+
+def model_source(
+    case: Case, weights: str, info: BackendInfo, literal: Callable[[Any], str]
+) -> NodeSource:
+    model = node_model(case, weights, info)
     (node,) = model.graph.node
     return NodeSource(
         node.op_type,
@@ -53,7 +59,7 @@ def model_source(
         [tensor.name for tensor in model.graph.initializer],
         model.opset_import[0].version,
         model.ir_version,
-        recorder.threads,
+        THREADS if THREADED in case.setup else 1,
         {
             tensor.name: numpy_helper.to_array(tensor)
             for tensor in model.graph.initializer

@@ -60,7 +60,26 @@ def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, 
     }
     if spec.entry.script in ("node", "browser"):
         return ".js", _javascript(spec, calls, run, info, common)
+    if spec.entry.script == "ortweb":
+        return _ortweb(spec, calls, run, info, common)
     return _python(spec, calls, info, common)
+
+
+def _ortweb(
+    spec: BackendSpec, calls: list[Case], run: Run, info: BackendInfo, common: Mapping[str, Any]
+) -> tuple[str, str] | None:
+    try:
+        from .ortweb_source import ortweb_script
+    except ImportError:  # onnx is installed only where the backend ran
+        return None
+    text = ortweb_script(spec, calls, info, _for_javascript(common, run.settings.get("ortweb")))
+    return (".js", text) if text else None
+
+
+def _for_javascript(common: Mapping[str, Any], project: object) -> dict[str, Any]:
+    heading = [line.replace("<", "&lt;") for line in common["heading"]]
+    folders = [os.path.abspath(str(project))] if project else []
+    return {**common, "heading": heading, "folders": folders, "js": _js}
 
 
 def _completed(case: Case) -> Case:
@@ -71,21 +90,18 @@ def _javascript(
     spec: BackendSpec, calls: list[Case], run: Run, info: BackendInfo, common: Mapping[str, Any]
 ) -> str:
     loaded = [name for name in info.versions if "tfjs" in name]
-    folder = run.settings.get("tfjs")
     order = [name.strip() for name in str(run.settings.get("tfjs_load") or "").split(",")]
     packages = (order if all(order) else loaded) or ["@tensorflow/tfjs"]
     return render(
         "script.js.jinja",
-        **{**common, "heading": [line.replace("<", "&lt;") for line in common["heading"]]},
+        **_for_javascript(common, run.settings.get("tfjs")),
         backend=spec.argument.partition(":")[0].removeprefix("tfjs-"),
         in_browser=spec.entry.script == "browser",
         packages=packages,
         package_names=one_line(", ".join(packages)).replace("<", "&lt;"),
-        folders=[os.path.abspath(str(folder))] if folder else [],
         calls=[(_js_inputs(call), _js_function(call)) for call in calls],
         on_device=ON_DEVICE in calls[-1].setup,
         dtypes={dtype_name(x) for call in calls for x in call.inputs.values()},
-        js=_js,
         values=_js_values,
         dtype=dtype_name,
     )
@@ -170,9 +186,8 @@ def _python(
             from .onnx_source import model_source
         except ImportError:  # onnx is installed only where the backend ran
             return None
-        weights, newest = spec.options.get("weights", "fed"), info.details.get("opset")
-        newest = newest if isinstance(newest, int) else None
-        models = [call.graph or model_source(call, weights, newest, _py) for call in calls]
+        weights = spec.options.get("weights", "fed")
+        models = [call.graph or model_source(call, weights, info, _py) for call in calls]
     files = [base64.b64encode(model_bytes(call, info) or b"").decode() for call in calls]
     tensors = [x for call in calls for x in call.inputs.values()]
     tensors += [x for call in calls if call.graph for x in call.graph.constants.values()]

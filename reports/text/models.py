@@ -48,6 +48,11 @@ def render_verdicts(run: Run) -> str:
         for finding in r.findings
         if finding.harmless
     ]
+    remarks += [
+        f"{r.backend}: fell back to the CPU: {_by_op(r.details['host_nodes'])}"
+        for r in run.results
+        if r.details.get("host_nodes")
+    ]
     remarks += [line for result in run.results for line in _unjudged(result)]
     remarks += [
         f"{r.backend}: note: {note.node or r.subject}: {note.message}"
@@ -89,6 +94,13 @@ def _end_to_end(figures: Mapping[str, Any]) -> str:
     return "inconclusive" if figures and "worst" not in figures else ""
 
 
+def _by_op(nodes: Sequence[Mapping[str, str]]) -> str:
+    names: dict[str, list[str]] = {}
+    for node in nodes:
+        names.setdefault(node["op"], []).append(node["name"] or "an unnamed node")
+    return "; ".join(f"{op} ({first_few(own, 2)})" for op, own in names.items())
+
+
 def _unjudged(result: Result) -> Iterator[str]:
     names: dict[tuple[str, str], list[str]] = {}
     for node in result.details.get("unjudged_nodes", ()):
@@ -116,7 +128,9 @@ def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
         return f"Avoid: {name} on {info.place}: {causes}{known}"
     if undecided is None:
         unjudged = _details(results).get("node_counts", {}).get("unjudged")
-        rest = f", with {plural(unjudged, 'node')} unjudged" if unjudged else ""
+        counts = {"unjudged": unjudged, "on the CPU": len(_details(results).get("host_nodes", ()))}
+        parts = [f"{plural(count, 'node')} {words}" for words, count in counts.items() if count]
+        rest = f", with {' and '.join(parts)}" if parts else ""
         return f"Passed: {name} on {info.place}{rest}"
     if undecided.status is Status.INCONCLUSIVE:
         return f"Inconclusive: {name} on {info.place}: {undecided.message}"

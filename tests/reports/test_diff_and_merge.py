@@ -113,5 +113,24 @@ def test_a_results_file_from_a_device(tmp_path, capsys):
     file.write_text(text, "utf-8-sig", newline="\r\n")
     write_report(run_of(row("net", suite="warmup")), tmp_path / "laptop")
     status, out, _ = command(capsys, "merge", tmp_path / "laptop", file, "--out", tmp_path / "out")
-    assert status == 1 and "mine (2): on a phone" in out and "mine: on a device" in out
+    assert status == 1 and "mine (a phone): on a phone" in out and "mine (a device): on" in out
     assert not (tmp_path / "out/cases").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rows"),
+    [
+        (("models/a/model.json", "1"), ("web.json", "1"), 1),
+        (("a/model.json", "1"), ("model.json", "2"), 2),
+        (("a/model.json", ""), ("model.json", "2"), 1),  # from a release with no digests
+        (("a/model.json", ""), ("b/model.json", ""), 2),
+    ],
+)
+def test_one_model_under_two_paths_is_one_row(tmp_path, capsys, first, second, rows):
+    runs = (
+        run_of(replace(row(path, suite="warmup"), backend=name, details={"digest": digest}))
+        for name, (path, digest) in (("a", first), ("b", second))
+    )
+    merged(tmp_path, capsys, *runs)
+    results = json.loads((tmp_path / "out/results.json").read_text())["results"]
+    assert len(results) == 2 and len({result["subject"] for result in results}) == rows

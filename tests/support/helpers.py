@@ -7,9 +7,11 @@ import sys
 import textwrap
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from kernelproof.backends.tfjs.install import DEFAULT_VERSION, install
+from kernelproof.backends.ortweb import install as ortweb_installer
+from kernelproof.backends.tfjs import install as tfjs_installer
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "kernelproof"]
@@ -24,13 +26,17 @@ def installing(folder):
         yield not (folder / "node_modules" / ".package-lock.json").exists()
 
 
-def tfjs(version=DEFAULT_VERSION):
-    """A folder with that release of TensorFlow.js, installed on first use."""
-    folder = ROOT / ".tfjs" / version
+def project_with(installer, version=None):
+    """A folder with that release of an npm runtime, installed on first use."""
+    version = version or installer.DEFAULT_VERSION
+    folder = ROOT / f".{installer.RUNTIME.key}" / version
     with installing(folder) as needed:
         if needed:
-            install(version, folder)
+            installer.install(version, folder)
     return folder
+
+
+tfjs, ortweb = partial(project_with, tfjs_installer), partial(project_with, ortweb_installer)
 
 
 @dataclass

@@ -12,11 +12,13 @@ from kernelproof.cli.main import main
 
 PHONE = {"width": 360, "height": 740}
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"`${x}" + "é" * 60
+INSECURE = "plain.test"  # the same host, under a name that gets no secure context
 WITHOUT_WEBGPU = "delete WorkerNavigator.prototype.gpu;"
 
 
 def write_page(model, out, project, *options):
-    return main(["page", *map(str, (model, "--out", out, "--tfjs", project, *options))])
+    flag = "--ortweb" if str(model).endswith(".onnx") else "--tfjs"
+    return main(["page", *map(str, (model, "--out", out, flag, project, *options))])
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -50,7 +52,14 @@ def run_first_in_workers(page, script):
     worker = (ROOT / "reports" / "device_page" / "static" / "worker.js").read_text()
     body = f"{script};\n{worker}"
     page.unroute("**/worker.js")
-    page.route("**/worker.js", lambda r: r.fulfill(body=body, content_type="text/javascript"))
+
+    def serve(route):
+        if route.request.resource_type == "fetch":  # for its digest
+            route.continue_()
+        else:
+            route.fulfill(body=body, content_type="text/javascript")
+
+    page.route("**/worker.js", serve)
 
 
 def verdict(page):

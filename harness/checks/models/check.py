@@ -109,6 +109,9 @@ class ModelCheck:
         row = self._row("models", self._judgement.evidence, by_nodes=bool(nodes.stepwise))
         if row.status is Status.KNOWN:
             self._known_nodes = {finding.kind: finding for finding in row.findings if finding.node}
+        if on_host := self._runs.host_nodes():
+            listed = [{"name": name, "op": op} for name, op in on_host]
+            row = replace(row, details={**row.details, "host_nodes": listed})
         failed = row.status is not Status.PASS
         needs = needs_of(self._runner, case, self._runs.cold, self._runs.source, failed=failed)
         # It is one case. How it fails is for the entries, since it may have many findings.
@@ -173,6 +176,8 @@ class ModelCheck:
         ran, findings = seen.ran, tuple(seen.findings)
         details: dict[str, Any] = warmup.measurements(self._runs.warm or ran)
         details["inputs"] = {name: list(x.shape) for name, x in self._case.feeds.items()}
+        if self._case.digest:
+            details["digest"] = self._case.digest
         if others := [describe_shapes(case.feeds) for case in self._runs.reshaped.values()]:
             details["other_shapes"] = others
         excused = ran.failure.message if ran.failure and not findings else ""

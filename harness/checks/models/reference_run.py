@@ -107,6 +107,7 @@ class ModelCase:
     recipe: Recipe = field(default_factory=Recipe)
     oracle: Oracle | None = None  # it then holds for that backend alone
     taken: Tensors = field(default_factory=dict)  # a backend's wires, from which a run goes on
+    digest: str = ""  # of a user's model, by which `merge` knows it under another path
 
     def __post_init__(self) -> None:
         self._envelopes: dict[NumericModel, Envelope] = {}

@@ -1,6 +1,7 @@
 """The runs of one model on one backend that its checks share: warm, cold and altered."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from ....backends.base import ModelSupport
 from ....models.inputs import another, describe_shapes, zeros_like
 from ....models.model import Model, Tensors
 from ....models.source import ModelSource
-from ...workers.model_tasks import Failed, support
+from ...workers.model_tasks import Failed, host_nodes, support
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 from .feeding import other_shapes
@@ -50,6 +51,16 @@ class ModelRuns:
 
     def loads(self, model_format: str) -> bool:
         return not isinstance(asked := self._ask(model_format), Failed) and asked.native
+
+    def host_nodes(self) -> Sequence[tuple[str, str]]:
+        """Return the name and op of each node that the runtime's own loader leaves to the CPU."""
+        if self.source and self._runner.description.falls_back and not self.cold.failure:
+            with suppress(WorkerLost):
+                (nodes,) = self._runner.stream(
+                    host_nodes, self.source, timeout=10 * self._runner.timeout
+                )
+                return nodes
+        return ()
 
     def may_decline(self, ran: Exercise) -> bool:
         tolerated = bool(ran.failed and ran.failed.by_profile and not self.case.strict)

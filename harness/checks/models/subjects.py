@@ -32,6 +32,7 @@ def prepare(
     """Read a user's model with its inputs. Raises UsageError unless the reference can run it."""
     plan = InputPlan.of(read_model(location), seed, shapes, inputs)
     case = ModelCase(str(location), plan.model, plan.feeds(), seed, strict=strict, plan=plan)
+    case.digest = plan.model.source.digest()
     with suppress(NeedsBackend):  # each backend then settles it for itself
         return settled(case)
     return case

@@ -1,9 +1,13 @@
 // In the worker: a model's outputs against the reference's, by the rules of `kernelproof check`.
 
-const ARRAYS = {float32: Float32Array, complex64: Float32Array, int32: Int32Array, bool: Uint8Array};
+const ARRAYS = {
+  float16: Uint16Array, float32: Float32Array, float64: Float64Array, complex64: Float32Array,
+  int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: self.BigInt64Array, bool: Uint8Array,
+  uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: self.BigUint64Array,
+};
 
-function storedValues({dtype, strings, start, end}, store) {
-  return strings ?? new ARRAYS[dtype](store.slice(start, end));
+function storedValues({dtype, stored = dtype, strings, start, end}, store) {
+  return strings?.slice() ?? new ARRAYS[stored](store.slice(start, end));
 }
 
 /** The error of element `i`, as a share of the tolerance. */

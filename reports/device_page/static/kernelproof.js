@@ -1,11 +1,13 @@
-// Picks a TensorFlow.js backend that runs this folder's model rightly on this device.
+// Picks a backend of TensorFlow.js or onnxruntime-web that runs this folder's model rightly on this device.
 //
 //   const {backend, passedOver} = await selectBackend({tf, prefer: ['webgl', 'wasm', 'cpu']});
+//   const {backend} = await selectBackend({ort});  // for `executionProviders: [backend]`
 
 import {checkContract} from './contract.js';
-import {openFolder, tryBackend} from './trial.js';
+import {DamagedFile, openFolder} from './files.js';
+import {tryBackend} from './trial.js';
 
-export {checkContract};
+export {DamagedFile, checkContract};
 
 export class NoWorkingBackend extends Error {
   constructor(passedOver) {
@@ -49,25 +51,28 @@ function folderUrl(base) {
 /**
  * Tries each backend in a worker, and resolves to the first that loads, warms up and answers
  * rightly: `{backend, passedOver: [{backend, status, kind, reason}], warnings}`.
- * Rejects with NoWorkingBackend if there is none.
+ * Rejects with NoWorkingBackend if there is none, and with DamagedFile if no trial can be trusted.
  *
  * @param {object} [options]
  * @param {object} [options.tf] The app's own. The choice must pass `checkContract` on it, and
  *     is left as its active backend.
+ * @param {object} [options.ort] The app's own onnxruntime-web, whose release is compared.
  * @param {string[]} [options.prefer] Best first. Default: all in the folder, GPUs first.
  * @param {number} [options.deadlineMs] For each step of a trial. Default: `page --timeout`.
  * @param {object} [options.flags] The flags that the app sets, to set in the worker too.
  * @param {string|URL} [options.base] Where the folder is hosted, if this module is bundled.
  */
-export async function selectBackend({prefer, base, ...options} = {}) {
+export async function selectBackend({prefer, base, ort, ...options} = {}) {
   const folder = await openFolder(folderUrl(base)), passedOver = [], warnings = [];
-  const tested = folder.manifest.tfjs, used = options.tf?.version_core ?? tested;
+  const {key, title, release: tested} = folder.manifest.runtime;
+  if (key === 'tfjs' ? ort : options.tf) throw new TypeError(`this folder's model is for ${title}`);
+  const used = options.tf?.version_core ?? ort?.env.versions.web ?? tested;
   if (used !== tested) {
-    warnings.push(`the app has TensorFlow.js ${used}, but the trials ran on ${tested}; ` +
+    warnings.push(`the app has ${title} ${used}, but the trials ran on ${tested}; ` +
         'run `kernelproof page` again');
   }
   for (const name of [prefer ?? Object.keys(folder.manifest.backends)].flat()) {
-    const backend = name.replace(/^tfjs-/, '');
+    const backend = name.replace(/^(tfjs|ortweb)-/, '');
     const {status, kind = null, reason} = await consider(folder, backend, options);
     if (status === 'uncovered') warnings.push(reason);
     if (works({status})) return {backend, passedOver, warnings};

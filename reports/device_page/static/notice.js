@@ -1,4 +1,4 @@
-// For when page.js can't run: from a file, or in an old browser. So this is ES5, and no module.
+// For when start.js can't run: from a file, or in an old browser. So this is ES5, and no module.
 
 addEventListener('load', function() {
   var verdict = document.getElementById('verdict');

@@ -1,7 +1,7 @@
 // The page: tries every backend, and says what it found in words for someone who isn't a developer.
 
 import {toResults} from './results.js';
-import {openFolder, tryBackend} from './trial.js';
+import {tryBackend} from './trial.js';
 
 const NAMES = {
   webgpu: ['WebGPU', 'graphics chip'],
@@ -20,7 +20,7 @@ const EXPLANATIONS = {
   'pass': 'It gave the right answers.',
   'uncovered': 'It ran to the end, but its answers could not be confirmed.',
   'unavailable': 'This browser does not offer it to this test.',
-  'harness-error': 'Part of the test could not be downloaded.',
+  'harness-error': 'Part of the test is missing or damaged.',
 };
 const FAILURES = {
   timeout: 'It stopped responding.',
@@ -31,12 +31,6 @@ const FAILURES = {
 
 const find = id => document.getElementById(id);
 
-function announce(state, headline, advice) {
-  find('verdict').dataset.state = state;
-  find('headline').textContent = headline;
-  find('advice').textContent = advice;
-}
-
 function listed(trials) {
   const names = trials.map(({backend}) => NAMES[backend][0]), last = names.pop();
   return names.length ? `${names.join(', ')} or ${last}` : last;
@@ -45,13 +39,15 @@ function listed(trials) {
 function verdictOf(trials) {
   const having = (...statuses) => trials.filter(({status}) => statuses.includes(status));
   const failed = having('fail'), passed = having('pass'), working = [...passed, ...having('uncovered')];
+  const [untested] = having('harness-error');
   if (failed.length && working.length) {
-    return ['mixed', `The model does not work with ${listed(failed)} on this device`,
-            `It ${passed.length ? 'works' : 'runs'} with ${listed(working.slice(0, 1))}, so the app can use that instead.`];
+    const instead = `It ${passed.length ? 'works' : 'runs'} with ${listed(working.slice(0, 1))}, so the app can use that instead.`;
+    const rest = untested ? ` Not tested with ${listed(having('harness-error'))}. ${untested.reason}` : '';
+    return ['mixed', `The model does not work with ${listed(failed)} on this device`, instead + rest];
   }
-  if (having('harness-error').length) {
-    return ['unknown', 'The test could not finish',
-            'Part of it could not be downloaded. Check your connection and reload the page.'];
+  if (untested) {
+    const which = trials.every(trial => trial.status === 'harness-error') ? '' : ` with ${listed(having('harness-error'))}`;
+    return ['unknown', `Not tested${which}`, `This says nothing about your device. ${untested.reason}`];
   }
   if (failed.length) {
     return ['fail', 'The model does not work on this device', 'Updating your browser, or using another, may help.'];
@@ -95,14 +91,10 @@ function offer(results) {
   find('send').hidden = false;
 }
 
-async function main() {
-  const wait = 'Keep this page open. It can take a minute or two.';
-  announce('running', 'Downloading the model…', wait);
-  find('progress').hidden = false;
-  const folder = await openFolder(import.meta.url, share => find('progress').value = share);
+/** Resolves to the verdict: its state, headline and advice. */
+export async function testDevice(folder) {
   const {manifest} = folder, backends = Object.keys(manifest.backends), trials = [];
-  find('subject').textContent = `${manifest.subject} · TensorFlow.js ${manifest.tfjs}`;
-  announce('running', 'Testing this device…', wait);
+  find('subject').textContent = `${manifest.subject} · ${manifest.runtime.title} ${manifest.runtime.release}`;
   const rows = backends.map(addRow);
   for (const [index, backend] of backends.entries()) {
     find('progress').value = index / backends.length;
@@ -110,10 +102,5 @@ async function main() {
     rows[index].showTrial(trials[index]);
   }
   offer(toResults(manifest, trials));
-  announce(...verdictOf(trials));
+  return verdictOf(trials);
 }
-
-main()
-    .catch(error => announce('unknown', 'The test could not start',
-        `Check your connection and reload the page. If that doesn't help, pass this on: ${error.message}`))
-    .finally(() => find('progress').hidden = true);

@@ -1,8 +1,10 @@
 // Trials as a results.json, for `kernelproof merge` and `--profile`.
 
+const nameOf = ({runtime}, backend) => `${runtime.key}-${backend}`;
+
 function backendInfo(manifest, trial) {
-  const {versions, standard} = manifest.backends[trial.backend];
-  const {backend, status, reason, device = '', software = false, details} = trial;
+  const {versions, standard, argument} = manifest.backends[trial.backend];
+  const {status, reason, device = '', software = false, details} = trial;
   const available = status !== 'unavailable';
   return {
     available,
@@ -11,7 +13,7 @@ function backendInfo(manifest, trial) {
     reason: available ? '' : reason,
     versions: {...versions, browser: navigator.userAgent},
     numeric_model: trial.numericModel ?? standard.numericModel,
-    argument: `tfjs-${backend}`,
+    argument,
     details: {max_texture_size: null, flags: {}, ...details},
   };
 }
@@ -20,12 +22,13 @@ function row(manifest, {backend, status, kind, reason = '', times, worst, inconc
   const failed = status === 'fail';
   const details = {
     times_ms: times,
+    digest: manifest.model.digest,
     inputs: Object.fromEntries(manifest.model.inputs.map(({name, shape}) => [name, shape])),
   };
   if (inconclusive) details.end_to_end = {tolerance: manifest.tolerance, worst, inconclusive};
   return {
     suite: 'warmup',
-    backend: `tfjs-${backend}`,
+    backend: nameOf(manifest, backend),
     subject: manifest.subject,
     status,
     cases: ['first_run', 'steady'].filter(run => run in times).length,
@@ -42,7 +45,7 @@ export function toResults(manifest, trials) {
     seed: manifest.seed,
     complete: trials.length === Object.keys(manifest.backends).length,
     versions: manifest.versions,
-    backends: Object.fromEntries(trials.map(t => [`tfjs-${t.backend}`, backendInfo(manifest, t)])),
+    backends: Object.fromEntries(trials.map(t => [nameOf(manifest, t.backend), backendInfo(manifest, t)])),
     // As in a run with no --backend, one that the device doesn't have is no failure.
     results: trials.filter(t => t.status !== 'unavailable').map(t => row(manifest, t)),
   };

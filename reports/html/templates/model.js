@@ -53,7 +53,7 @@ function graphView(nodes) {
 
 /** Whatever a suite put in `details`; keys that have no view of their own are listed as text. */
 function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: counts, unjudged_nodes: unjudged,
-                      compiles, peak_buffers: peak, traceback, ...rest}) {
+                      host_nodes: onHost, digest, compiles, peak_buffers: peak, traceback, ...rest}) {
   const measured = Array.isArray(nodes) ? nodes.filter(node => node?.constructor === Object) : [];
   const text = value => typeof value === 'object' ? JSON.stringify(value) : String(value);
   const others = Object.entries(rest).filter(([, value]) => value != null);
@@ -67,6 +67,10 @@ function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: 
     ]),
     counts && facts(Object.entries(COUNTS).map(([key, label]) => counts[key] && [label, whole(counts[key])])),
     measured.length > 0 && graphView(measured),
+    onHost?.length > 0 && [
+      html('h3', 'Nodes that fell back to the CPU'),
+      figuresTable(['Node', 'Op'], onHost.slice(0, 200).map(({name, op}) => [name, op])),
+    ],
     unjudged?.length > 0 && [
       html('h3', 'Unjudged nodes'),
       figuresTable(['Node', 'Op', 'Why'], unjudged.slice(0, 200).map(({name, op, reason}) => [name, op, reason])),

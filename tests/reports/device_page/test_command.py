@@ -71,10 +71,9 @@ def test_neither_the_ledger_nor_a_link_leads_outside(tmp_path):
     assert kept.read_bytes() == b"1"
 
 
-def test_what_it_cannot_build_gets_one_line(tmp_path, model, capsys):
+def test_what_it_cannot_build_gets_one_line(tmp_path, model, onnx_model, capsys):
     out, converter = tmp_path / "out", f"{UNION}-converter"
-    (onnx := tmp_path / "model.onnx").write_bytes(b"\x08\x07")
-    assert "TensorFlow.js models only" in refusal(capsys, 2, onnx, out, tfjs())
+    assert "has no onnxruntime-web" in refusal(capsys, 3, onnx_model, out, tfjs())
     assert "has no TensorFlow.js" in refusal(capsys, 3, model, out, tmp_path)
     assert "doesn't fit" in refusal(capsys, 2, model, out, tfjs(), "--shape", "3,3")
     bare = linked_project(tmp_path / "bare", {CORE: "4.22.0", CPU: "4.22.0"})

@@ -53,6 +53,7 @@ def test_a_healthy_device_and_one_that_loses_its_context(page, address, tmp_path
     merged = kernelproof(tmp_path, "merge", "healthy.json", "lost.json", "--out", "both")
     assert merged.status == 1, merged.stderr
     assert sorted(row["status"] for row in merged.report["results"]) == ["fail"] + ["pass"] * 6
+    assert not merged.report["backends"]["tfjs-webgpu (lost.json)"]["available"]
 
 
 def test_silent_zeros_fail_and_names_stay_text(page, address, model):
@@ -87,19 +88,6 @@ def test_the_union_package_of_an_old_release_lacks_a_kernel(page, address, www):
     assert "does not work with WebAssembly" in verdict(page)
     assert [finding["kind"] for finding in results(page)["tfjs-wasm"]["findings"]] == ["missing"]
     assert results(page)["tfjs-cpu"]["status"] == "pass"
-
-
-def test_a_file_that_the_host_lacks_is_not_blamed_on_the_device(page, address):
-    run_first_in_workers(page, WITHOUT_WEBGPU + webgl_fault(webgl_version=0))
-    page.route("**/*.wasm", lambda route: route.fulfill(status=404))
-    page.goto(address + CHECK)
-    assert verdict(page) == "The test could not finish"
-    assert results(page)["tfjs-wasm"]["status"] == "harness-error"
-
-    page.route("**/*.bin", lambda route: route.fulfill(body="<p>the host's own home page"))
-    page.reload()
-    assert verdict(page) == "The test could not start"
-    assert "upload it again" in page.inner_text("#advice")
 
 
 def test_from_a_file_it_says_what_to_do(page, www):

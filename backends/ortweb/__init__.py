@@ -1,0 +1,1 @@
+"""onnxruntime-web: WebAssembly in Node, and WebGPU in Chromium."""

@@ -1,0 +1,106 @@
+"""The WebGPU provider of onnxruntime-web, in a tab of headless Chromium."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...core.errors import Unsupported
+from ...core.numerics import WGSL
+from ...models.source import ModelSource
+from ..base import Device
+from ..js.browser import Browser
+from ..onnx.packages import importing
+from .adapter import SCRIPTS, TIERING, OrtWebBackend, OrtWebError, as_bytes
+
+with importing("onnx"):
+    import onnx
+
+    from ..onnx.models import proto_of
+    from ..onnx.one_node import Session, choice
+
+_MODULE = "ortweb/js/in_tab.mjs"
+_NO_FALLBACK = "fallback to CPU EP has been explicitly disabled"
+_MOST_SHADERS = 600  # it keeps each for good, which would outgrow the memory cap
+_PLACED = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
+_NODE = re.compile(r"VerifyEachNode\w*\]  +(\w+) \((.*)\)$")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+class OrtWebGpu(OrtWebBackend):
+    """`implementation` is `jsep`, in JavaScript, or `native`, in C++."""
+
+    name = "ortweb-webgpu"
+    numeric_model = WGSL
+    default_examples = 48
+    extra_dtypes = frozenset({"uint32"})
+
+    def __init__(
+        self,
+        implementation: str = "jsep",
+        ortweb: str | None = None,
+        wasm_paths: str | None = None,
+        optimize: str = "on",
+        weights: str = "both",
+        browser: str | None = None,
+        gpu: str = "auto",
+        init_script: str | None = None,
+    ) -> None:
+        self.implementation = choice("implementation", implementation, "jsep", "native")
+        super().__init__(implementation, ortweb, wasm_paths, optimize, weights)
+        self._browser = Browser(browser, gpu, init_script, [f"--js-flags={TIERING}"])
+        self._latest: dict[str, Any] = {}  # the result of a run
+        self._browser.choose_gpu(self.start, self.close, self.device)
+
+    def launch(self) -> tuple[str, str, str]:
+        parts = (self.parts.bundle, self.parts.loader, self.parts.binary)
+        files = {f"ortweb/js/{path.name}": path for path in SCRIPTS.iterdir()}
+        url = self._browser.open(files | {f"dist/{path.name}": path for path in parts}, _MODULE)
+        bundle, loader, binary = (f"{url}dist/{path.name}" for path in parts)
+        self._latest = {}
+        return bundle, loader, binary
+
+    def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
+        reply = self._browser.exchange(message)
+        self._latest = reply.get("result", {}) if message["command"] == "run" else self._latest
+        return reply
+
+    def stop(self) -> None:
+        self._browser.close()
+
+    def session_options(self, source: ModelSource | None = None) -> dict[str, Any]:
+        # As in an app, the CPU takes a model's nodes that WebGPU lacks. In a test of WebGPU, no.
+        strict = {} if source else {"extra": {"session": {"disable_cpu_ep_fallback": "1"}}}
+        return super().session_options(source) | strict
+
+    def prepare(self, model: onnx.ModelProto) -> Session:
+        if self._latest.get("compiled", 0) > _MOST_SHADERS:
+            self.forget_runtime()
+        try:
+            return super().prepare(model)
+        except OrtWebError as error:
+            if _NO_FALLBACK in str(error):
+                raise Unsupported("it falls back to the CPU") from None
+            raise
+
+    def ran_on_host(self) -> bool:
+        return bool(self._latest.get("onHost"))
+
+    def host_nodes(self, source: ModelSource) -> Sequence[tuple[str, str]]:
+        model = proto_of(source)
+        data, options = as_bytes(model.SerializeToString()), self.session_options(source)
+        nodes, on_host = [], False
+        for line in self.call(
+            "logOfLoading", model=data, options=options | {"logSeverityLevel": 0}
+        )["lines"]:
+            if placed := _PLACED.search(line):
+                on_host = placed[2] == "CPUExecutionProvider"
+                if on_host and placed[1] == "All nodes":
+                    return [(node.name, node.op_type) for node in model.graph.node]
+            elif on_host and (node := _NODE.search(_COLOURS.sub("", line).rstrip())):
+                nodes.append((node[2], node[1]))
+        return nodes
+
+    def device(self) -> Device:
+        device = self._browser.described(super().device())
+        return replace(device, details={**device.details, "implementation": self.implementation})
