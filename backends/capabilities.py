@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ..core.graph import CaseGraph
@@ -40,6 +41,13 @@ class Packaged(Protocol):
 
     def installed_conflict(self) -> str | None:
         """Do the same for all that are installed, loaded or not."""
+
+
+@runtime_checkable
+class InProject(Packaged, Protocol):
+    """One whose packages lie in a project, which it may have found from the current folder."""
+
+    folder: Path
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """Which backends exist, and what a `--backend` argument means. Nothing here imports a backend."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from ..core.errors import UsageError, unknown
 from ..core.settings.options import Settings
 
 ENTRY_POINT = "kernelproof.backends"
+_PROJECTS = ("tfjs", "ortweb")  # settings that name the folder of an npm runtime
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,26 @@ class BackendSpec:
     named: bool = True  # False: the class gives the name
     required: bool = True  # False: one of the defaults, which may be absent
     profile: str | None = None
+
+    def flags(self, project: str | None = None) -> tuple[str, ...]:
+        """Return the flags that give it from any folder. `project` is where its runtime lies."""
+        head, own = _split_options(self.argument)
+        is_file = split_target(head)[0].endswith(".py")
+        words = [
+            "--backend",
+            self.entry.target.rstrip(":") + self.argument[len(head) :]
+            if is_file
+            else self.argument,
+        ]
+        given = {name: self.options.get(name) for name in self.entry.settings if name not in own}
+        for name, value in {"profile": self.profile, **given}.items():
+            if value := value or (project if name in _PROJECTS else None):
+                is_path = name != "tfjs_load" and os.path.exists(value)
+                words += [
+                    f"--{name.replace('_', '-')}",
+                    os.path.abspath(value) if is_path else value,
+                ]
+        return tuple(words)
 
 
 @cache

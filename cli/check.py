@@ -24,7 +24,7 @@ def _announce(backend: str) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    from ..core.processes import keep_freed_memory
+    from ..core.allocator import keep_freed_memory
     from ..harness.checks.models.subjects import check_everywhere, prepare
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import os
 import signal
 import sys
@@ -14,11 +13,12 @@ from typing import NoReturn
 from .. import __version__
 from ..core.errors import Exit, KernelproofError, UsageError, unknown
 from ..core.text import one_line
+from .streams import forgiving_streams
 
 # Each module has `declare(parser)` and `execute(arguments)`, and imports NumPy only in the latter.
 COMMANDS = {
     "backends": "list the backends, their versions, and the fix for any that is unavailable",
-    "setup": "install TensorFlow.js",
+    "setup": "install TensorFlow.js or onnxruntime-web",
     "run": "run the conformance suites",
     "check": "load, warm up and judge a model on each backend",
     "compare": "measure how far a quantised, optimised or converted model is from its original",
@@ -56,21 +56,29 @@ def _dispatch(argv: Sequence[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     # Idle BLAS threads spin, on the cores that the workers need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    with contextlib.suppress(ValueError):  # only the main thread may
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("SIGTERM", "SIGHUP"):
+        # Only the main thread may, and Windows has no SIGHUP. Under nohup it stays ignored.
+        with contextlib.suppress(ValueError, AttributeError):
+            if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:
+                signal.signal(number, signal.default_int_handler)
+    with forgiving_streams() as stdout:
+        status = _status_of(sys.argv[1:] if argv is None else argv)
+        stdout.flush()
+        if stdout.error and not isinstance(stdout.error, BrokenPipeError):  # as `head` gives
+            cause = f"cannot write to stdout ({stdout.error.strerror})"
+            print(f"kernelproof: {cause}; any report was still written", file=sys.stderr)
+            return status or Exit.USAGE
+        return status
+
+
+def _status_of(argv: Sequence[str]) -> int:
     try:
-        return _dispatch(sys.argv[1:] if argv is None else argv)
+        return _dispatch(argv)
     except KernelproofError as error:
         print(f"kernelproof: {one_line(error, 2000)}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("kernelproof: interrupted", file=sys.stderr)
-        return Exit.INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.INTERRUPTED
     except Exception:
         traceback.print_exc()

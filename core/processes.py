@@ -3,7 +3,6 @@
 As a script, it ends a worker's process tree after the harness has died.
 """
 
-import ctypes
 import os
 import secrets
 import shutil
@@ -15,12 +14,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import IO
 
 import psutil
+
+from .errors import UsageError
 
 # Every process that a worker starts inherits this variable, even one that leaves its group.
 _MARK = "KERNELPROOF_WORKER"
@@ -31,15 +32,19 @@ _PYTHON = (sys.executable, "-P", "-m")
 _STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped halfway is an error
 _TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done seldom
 _OUTPUT_BYTES = 4000
-_C_LIBRARY = ctypes.CDLL(None)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_M_PERTURB = -6  # from malloc.h
+_KEPT = ExitStack()  # for the life of the process
+_LONGEST_TEMPORARY = 20  # characters; Chromium puts a socket below it, whose path may have 107
 
 
 class ProcessTree:
     """A Python module in a process of its own, with all that it starts. None outlives this one."""
 
     def __init__(self, module: str) -> None:
+        if sys.platform == "win32" or not hasattr(os, "killpg"):
+            raise UsageError(
+                "this command runs backends in workers, which need Linux or macOS; use WSL, "
+                "or call check_kernel and assert_close from Python"
+            )
         self.output = b""  # the end of what they have printed
         self._token, self._started = secrets.token_hex(8), time.time()
         ours, theirs = socket.socketpair()
@@ -174,26 +179,27 @@ def scratch_folder(purpose: str) -> Iterator[Path]:
     from filelock import FileLock  # slow to import, and few workers need it
 
     prefix = f"kernelproof-{purpose}-{os.getuid()}-"
-    for claim in Path(tempfile.gettempdir()).glob(f"{prefix}*/claimed"):
+    parent = tempfile.gettempdir()
+    if len(os.fsencode(parent)) > _LONGEST_TEMPORARY and os.access("/tmp", os.W_OK):
+        parent = "/tmp"
+    for claim in Path(parent).glob(f"{prefix}*/claimed"):
         with suppress(OSError), FileLock(claim, timeout=0):
             shutil.rmtree(claim.parent)
-    temporary = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+    temporary = tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
     with temporary as folder, FileLock(claim := Path(folder, "new")):
         claim.rename(claim.with_name("claimed"))  # only now, so that no one sees it unlocked
         yield claim.parent
 
 
-def fill_new_memory(byte: int | None) -> None:
-    """Have malloc fill each block that it hands out with this byte, if the C library can."""
-    if mallopt := getattr(_C_LIBRARY, "mallopt", None):
-        mallopt(_M_PERTURB, 0 if byte is None else byte ^ 0xFF)
-
-
-def keep_freed_memory() -> None:
-    """Have malloc reuse the blocks of large arrays, whose pages it would fault in anew."""
-    if mallopt := getattr(_C_LIBRARY, "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_TRIM_THRESHOLD, 2**27)
+def keep_a_writable_cache() -> None:
+    """Give drivers a temporary cache if the user's can't be written, as some then fail to run."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    if sys.platform == "linux":
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=cache).close()
+        except OSError:
+            os.environ["XDG_CACHE_HOME"] = str(_KEPT.enter_context(scratch_folder("cache")))
 
 
 def may_have_gpu() -> bool:

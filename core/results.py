@@ -84,10 +84,11 @@ class Finding:
     symptom: Symptom | None = None  # of all its cases together
     earlier: str = ""  # what the record has against it, though an entry covers it
     optimizers: tuple[str, ...] = ()  # the runtime's passes without which it goes away
-    severity: str = ""  # "low", or not rated
+    severity: str = ""  # "high", "medium" or "low", once it is in a run
     harmless: bool = False  # it is a node's, and leaves the model's outputs right: it fails no row
     model: str | None = None  # a graph's .onnx file; lies beside `case`
     traceback: str = ""  # of the backend's exception
+    models: tuple[str, ...] = ()  # those checked in the run that reach it
 
     @property
     def failure(self) -> Failure:
@@ -98,7 +99,10 @@ class Finding:
         return replace(self, known=True, reason=cause.reason, link=cause.link) if cause else self
 
     def to_json(self, *, witness: bool = False) -> dict[str, Any]:
-        data = _to_json(self, "witness") | {"symptom": self.symptom and self.symptom.to_json()}
+        rare = (name for name in ("traceback", "models") if not getattr(self, name))
+        data = _to_json(self, "witness", *rare) | {
+            "symptom": self.symptom and self.symptom.to_json()
+        }
         return data | {"witness": self.witness.to_json()} if witness and self.witness else data
 
     @classmethod
@@ -135,6 +139,7 @@ class Result:
     bare_status: Status | None = None  # before `charged_with`
     accepted: bool = False  # it has no verdict, and had none when the baseline was written
     caveat: str = ""  # why the baseline held it to less than usual
+    least_rank: int = 0  # of its op's cases, each by its largest input
 
     @property
     def is_generated(self) -> bool:
@@ -179,7 +184,7 @@ class Result:
 
     def to_json(self, *, witnesses: bool = False) -> dict[str, Any]:
         return (
-            _to_json(self)
+            _to_json(self, *([] if self.least_rank else ["least_rank"]))
             | {"details": _plain(self.details), "worst": _plain(self.worst)}
             | {"record": self.record and self.record.to_json()}
             | {
@@ -219,6 +224,7 @@ class BackendInfo:
     untested: tuple[str, ...] = ()  # kernels that it has and the registry lacks
     details: Mapping[str, Any] = field(default_factory=dict)
     passes: tuple[str, ...] = ()  # of its optimiser, if it names them
+    replay: tuple[str, ...] = ()  # the flags that select it from any folder
 
     @property
     def place(self) -> str:

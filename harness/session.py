@@ -22,6 +22,7 @@ from .own_ops import declare_own_ops
 from .pace import Pace
 from .search.subject import OpSubject
 from .selection import select
+from .severity import rated
 from .workers.runner import Runner
 
 _CACHED_CASES = 1000  # beyond this they are generated again, so that memory stays flat
@@ -163,7 +164,7 @@ def run_of(
 ) -> Run:
     """Return the rows as a run, with the versions and settings that reproduce it."""
     versions, recorded = library_versions(), settings.recorded()
-    return Run(settings.seed, complete, backends, tuple(rows), versions, recorded)
+    return rated(Run(settings.seed, complete, backends, tuple(rows), versions, recorded))
 
 
 def library_versions() -> dict[str, str]:

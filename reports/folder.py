@@ -12,6 +12,7 @@ from ..core.formats.files import (
     json_lines,
     read_bytes,
     read_text,
+    remove,
     require_writable,
     write_bytes,
     write_text,
@@ -24,6 +25,11 @@ from .text.junit import render_junit
 from .text.markdown import render_markdown
 
 RESULTS = "results.json"
+_VIEWS: dict[str, Callable[[Run, Path], str]] = {
+    "junit.xml": render_junit,
+    "summary.md": lambda run, out: render_markdown(run),
+    "index.html": render_html,
+}
 
 
 def results_file(report: Path) -> Path:
@@ -46,6 +52,8 @@ def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
     `files` is what `read_report` gathered, for a run that was made elsewhere.
     """
     check_writable(out)
+    for name in _VIEWS:  # if a write fails, no old verdict may stand beside new results
+        remove(out / name)
 
     def save(result: Result, finding: Finding, is_note: bool) -> Finding:
         if not finding.witness:
@@ -67,9 +75,8 @@ def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
 
     run = _map_findings(run, save)
     write_text(out / RESULTS, json_lines(run.to_json(), "results"))
-    write_text(out / "junit.xml", render_junit(run, out))
-    write_text(out / "summary.md", render_markdown(run))
-    write_text(out / "index.html", render_html(run, out))
+    for name, render in _VIEWS.items():
+        write_text(out / name, render(run, out))
     return run
 
 

@@ -8,6 +8,8 @@ from typing import Any
 from ..core.errors import UsageError
 from ..core.results import BackendInfo, Run, in_order
 from ..core.settings.options import parse_shard
+from ..harness.severity import rated
+from .replaying import with_replay_flags
 from .side_by_side import columns_of, with_one_name_each
 
 _LOCAL = ("shard", "tfjs", "ortweb")  # settings in which the shards of one run may differ
@@ -26,7 +28,8 @@ def merge(runs: Mapping[str, Run]) -> Run:
             wholes[source] = run
     groups = [group for shards in sharded.values() for group in _by_backends(shards)]
     joined = {next(iter(shards)): _whole(shards, len(sharded) > 1) for shards in groups}
-    return _union(with_one_name_each(joined | wholes))
+    located = {source: with_replay_flags(run) for source, run in (joined | wholes).items()}
+    return rated(_union(with_one_name_each(located)))
 
 
 def _by_backends(shards: dict[str, Run]) -> list[dict[str, Run]]:

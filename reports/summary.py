@@ -1,14 +1,11 @@
 """The figures that every report shows."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
 
-from ..core.baseline.causes import by_cause
-from ..core.baseline.entries import with_implied
 from ..core.errors import Exit
-from ..core.results import Finding, Result, Run, Status
+from ..core.results import Result, Run, Status
 from ..core.text import first_few, plural
+from .faults import faults
 
 NOTHING_RAN = (
     "nothing ran: no available backend takes what was selected; see `kernelproof backends`"
@@ -20,17 +17,16 @@ _ONLY_PRELIMINARY = (
 NOT_RUN = (Status.BLOCKED, Status.UNAVAILABLE)  # said once for a backend, not for each subject
 
 
-def status_counts(run: Run) -> dict[tuple[str, str], Counter[Status]]:
-    """Count the statuses, by backend and suite."""
-    counts: dict[tuple[str, str], Counter[Status]] = {}
-    for result in sorted(run.results, key=lambda result: result.backend):
-        counts.setdefault((result.backend, result.suite), Counter())[result.status] += 1
-    return counts
+def totals(run: Run) -> Counter[Status]:
+    """Count the tests, by status. A test is one subject on one backend."""
+    return Counter(result.status for result in run.results if result.status not in NOT_RUN)
 
 
-def findings_of(run: Run, *, known: bool) -> Iterator[tuple[Result, Finding]]:
-    for result in sorted(run.results, key=lambda result: result.backend):
-        yield from ((result, finding) for finding in result.faults if finding.known == known)
+def tally(run: Run) -> str:
+    """Return the counts that every report states, in the same words."""
+    counts = totals(run)
+    parts = (f"{counts[status]:,} {status}" for status in Status if counts[status])
+    return f"{plural(counts.total(), 'test')}: {', '.join(parts)}" if counts else ""
 
 
 def qualifiers(result: Result) -> list[str]:
@@ -70,7 +66,8 @@ def caveats(run: Run) -> list[str]:
 
 def why_no_verdict(run: Run) -> str:
     """Say why a run in which nothing failed is no pass either."""
-    if not (rows := run.unanswered):
+    declined = [row for row in run.results if row.suite == "regressions" and row.message]
+    if not (rows := run.unanswered or ([] if run.ran_something else declined)):
         return NOTHING_RAN if not any(r.status.judged for r in run.results) else _ONLY_PRELIMINARY
     more = f" (and {len(rows) - 1} more)" if rows[1:] else ""
     row = rows[0]
@@ -126,59 +123,3 @@ def _no_verdict(run: Run) -> str:
 
 def _lost_backend(run: Run) -> bool:
     return any(result.status is Status.UNAVAILABLE for result in run.results)
-
-
-@dataclass(frozen=True)
-class Fault:
-    """One finding, or several of a backend that fail alike. The smallest stands for them all."""
-
-    members: tuple[tuple[Result, Finding], ...]
-    cause: str = ""  # what the members share
-    saved_cases: tuple[str, ...] = ()  # case files that fail in the same way
-
-    @property
-    def subjects(self) -> list[str]:
-        return sorted({result.subject for result, _ in self.members})
-
-    @property
-    def extent(self) -> str:
-        return plural(len(self.subjects), "idiom" if self.members[0][0].suite == "graphs" else "op")
-
-
-def faults(run: Run, *, known: bool) -> list[Fault]:
-    """Return the new or known faults by backend, the backend-wide ones first."""
-    pairs = list(findings_of(run, known=known))
-    generated: dict[tuple[str, str | None, str], list[Finding]] = {}
-    for result, finding in pairs:
-        if result.is_generated:
-            generated.setdefault((result.backend, finding.op, finding.kind), []).append(finding)
-    echoes: dict[int, list[str]] = {}
-    own: list[tuple[Result, Finding]] = []
-    for result, finding in pairs:
-        candidates = generated.get((result.backend, finding.op, finding.kind), [])
-        repeats = result.suite == "regressions" or (result.suite, result.subject) == (
-            "warmup",
-            finding.op,
-        )
-        if repeats and (same := _covering(candidates, finding)):
-            echoes.setdefault(id(same), []).append(
-                result.subject if result.suite == "regressions" else "its warm-up"
-            )
-        else:
-            own.append((result, finding))
-
-    def fault(members: list[tuple[Result, Finding]], cause: str = "") -> Fault:
-        members.sort(key=lambda m: m[1].witness.case.size if m[1].witness else 0)
-        saved = [name for _, finding in members for name in echoes.get(id(finding), ())]
-        return Fault(tuple(members), cause, tuple(saved))
-
-    found = [fault(members, cause) for cause, members in by_cause(own)]
-    places = {id(result): place for place, result in enumerate(run.results)}
-    return sorted(
-        found, key=lambda f: (f.members[0][0].backend, not f.cause, places[id(f.members[0][0])])
-    )
-
-
-def _covering(candidates: list[Finding], finding: Finding) -> Finding | None:
-    traits = with_implied(finding.traits)
-    return next((other for other in candidates if traits.issuperset(other.traits)), None)

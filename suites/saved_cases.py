@@ -18,7 +18,9 @@ CORPUS = Path(__file__).with_name("corpus")
 def saved_cases(session: Session) -> Iterator[Subject]:
     files = {path.relative_to(CORPUS.parent).as_posix(): path for path in _files(CORPUS)}
     for folder in session.settings.cases:
-        files |= {_subject(path, files): path for path in _files(Path(folder))}
+        if not (own := _files(Path(folder))):
+            raise UsageError(f"{folder}: has no .json case files; check --cases")
+        files |= {_subject(path, files): path for path in own}
     # An op that doesn't exist is not filtered out: `load_case` says what is wrong with it.
     selected = [op.name for op in session.ops] + [idiom.name for idiom in session.idioms]
     deselected = {*all_ops(), *all_idioms()}.difference(selected)

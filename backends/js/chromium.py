@@ -14,6 +14,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from ...core.errors import Crashed, Unavailable
+from ...core.installing import install_advice
 from ...core.processes import environment, scratch_folder
 from ...core.text import one_line
 from . import wire
@@ -24,7 +25,7 @@ _NAMES = (
     *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"),
     *("microsoft-edge", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"),
 )
-_FIX = f"install Chromium (sudo apt-get install chromium), or set {VARIABLE} to a browser's path"
+_FIX = f"{install_advice('chromium')}, or set {VARIABLE} to a browser's path"
 _PIECE = 1 << 24  # characters of base64 in one message, far below the protocol's limit
 
 _HERE = Path(__file__).parent
@@ -104,7 +105,8 @@ class Tab:
             except Error as error:
                 complaints = re.findall(r"\[err\] (.+)", str(error))
                 cause = one_line(complaints[-1], 200) if complaints else _cause(error)
-                raise Unavailable(f"{program} did not start: {cause}; {_FIX}") from None
+                fix = f"set {VARIABLE} to the path of another Chromium or Chrome"
+                raise Unavailable(f"{program} did not start: {cause}; {fix}") from None
             self.close = stack.pop_all().close
 
     def _load(self) -> None:

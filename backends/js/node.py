@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import Crashed, Unavailable
+from ...core.installing import install_advice
 from ...core.processes import describe_exit, run_program, start_server
 from . import wire
 
@@ -14,7 +15,7 @@ from . import wire
 def find_program(name: str) -> str:
     """Return the path of `node` or `npm`."""
     if not (path := shutil.which(name)):
-        raise Unavailable(f"{name} is not on PATH; install it: sudo apt-get install nodejs npm")
+        raise Unavailable(f"{name} is not on PATH; {install_advice('node')}")
     return path
 
 

@@ -4,6 +4,8 @@ import os
 from typing import Any
 
 from ...core.errors import Unavailable, UsageError
+from ...core.installing import install_advice
+from ...core.processes import keep_a_writable_cache
 from ...core.text import one_line
 from . import pocl
 
@@ -11,6 +13,7 @@ from . import pocl
 def load_pyopencl() -> Any:
     # PoCL otherwise compiles a kernel again for each new launch size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    keep_a_writable_cache()
     try:
         import pyopencl
     except (ImportError, OSError) as error:
@@ -26,7 +29,7 @@ def choose_device(cl: Any, number: int | None) -> Any:
     if not devices:
         raise Unavailable(
             "no OpenCL driver has a device; run: pip install 'pyopencl[pocl]' "
-            "(or: sudo apt-get install pocl-opencl-icd)"
+            f"(or {install_advice('pocl')})"
         )
     if number is not None and number >= len(devices):
         listed = ", ".join(f"{n} ({device.name.strip()})" for n, device in enumerate(devices))

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import Unavailable
+from ...core.installing import install_advice
 from ...core.processes import run_program
 from ...core.text import one_line
 
-_INSTALL_LINKER = "sudo apt-get install binutils libc6-dev gcc"
 _DEVICE_RECORD_BYTES = 2048  # more than the part of PoCL's record that names the target
 _POINTER = struct.Struct("P")
 
@@ -34,19 +34,19 @@ def prepare(cl: Any, device: Any) -> None:
     except cl.Error as error:
         raise Unavailable(
             f"PoCL cannot compile for this CPU ({one_line(error)}); "
-            "run: sudo apt-get install pocl-opencl-icd, and choose it with opencl:device=N"
+            f"{install_advice('pocl')}, and choose it with opencl:device=N"
         ) from error
 
 
 def require_linker(root: Path = Path("/")) -> None:
     """PoCL from PyPI links each kernel with the system's `ld`, and aborts if that fails."""
     if not (linker := shutil.which("ld")):
-        raise Unavailable(f"PoCL needs the linker `ld`; run: {_INSTALL_LINKER}")
+        raise Unavailable(f"PoCL needs the linker `ld`; {install_advice('linker')}")
     with tempfile.TemporaryDirectory() as folder:
         if run_program([linker, "-shared", "-o", "probe.so", "-lm", "-lc"], Path(folder))[0]:
-            raise Unavailable(f"PoCL needs libc's development files; run: {_INSTALL_LINKER}")
+            raise Unavailable(f"PoCL needs libc's development files; {install_advice('linker')}")
     if not any(root.glob("usr/lib*/gcc/*/*/libgcc.a")):
-        raise Unavailable(f"PoCL needs libgcc's development files; run: {_INSTALL_LINKER}")
+        raise Unavailable(f"PoCL needs libgcc's development files; {install_advice('linker')}")
 
 
 def name_unknown_cpu(device: Any) -> None:

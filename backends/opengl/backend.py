@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ...core.errors import Unavailable, UsageError
+from ...core.installing import install_advice
 from ...core.numerics import GLSL, in_half_floats
 from ...core.text import one_line
 from ..device.backend import DeviceBackend
@@ -36,7 +37,7 @@ def open_driver() -> OpenGLDriver:
     try:
         return OpenGLDriver(moderngl, connect)
     except Exception as error:  # glcontext raises the base class
-        fix = "run: sudo apt-get install libegl1 libgl1 libgl1-mesa-dri"
+        fix = install_advice("egl")
         raise Unavailable(
             f"no OpenGL 3.3 context ({one_line(error)}); "
             + (fix if settings else "install the graphics card's driver")

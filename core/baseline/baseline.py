@@ -7,7 +7,7 @@ from typing import Self
 
 from ..case import CaseFile
 from ..errors import UsageError
-from ..formats.files import read_text
+from ..formats.files import followed, read_text
 from ..record import Record
 from ..results import Result, Status
 from ..text import first_few
@@ -31,7 +31,7 @@ class Baseline:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls.parse(read_text(path), path)
+        return cls.parse(read_text(path), followed(path))  # its other files lie beside that
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:

@@ -40,8 +40,9 @@ def _cause(row: Result, finding: Finding) -> str:
         return _cause_in_graphs(finding)
     if row.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
         return ""
-    if trait := next((trait for trait in _WIDE_TRAITS if trait in finding.traits), None):
-        return f"only for {_WIDE_TRAITS[trait]} ({trait})"
+    needed = set(finding.traits) - {f"rank>={rank}" for rank in range(row.least_rank + 1)}
+    if trait := next((trait for trait in _WIDE_TRAITS if trait in needed), None):
+        return f"for {_WIDE_TRAITS[trait]} ({trait})"
     return f"with {finding.message}" if finding.kind in ("error", "missing") else ""
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,17 @@ def write_bytes(path: Path, content: bytes) -> None:
     except OSError as error:
         cause = f"cannot write it ({error.strerror})"
         raise UsageError(f"{path}: {cause}; choose another place") from None
+
+
+def remove(path: Path) -> None:
+    """Remove a file, if it is there. Whatever can't be removed will fail to be written too."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def followed(path: Path) -> Path:
+    """Return the file that a symbolic link leads to, and any other path as it is."""
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 def require_writable(probe: Path) -> None:

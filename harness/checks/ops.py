@@ -1,6 +1,7 @@
 """The ops suite: generated cases of one op on one backend."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ...core.results import Result, Status
@@ -27,6 +28,7 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
         check = _OpCheck(session, runner, op, row)
         cases, further = session.cases(op, runner), session.further_cases(op, runner)
         result = check.run(cases, session.examples(runner), further)
+    result = replace(result, least_rank=min(check.ranks, default=0))
     if check.to_sweep:
         return sweep(runner, CallTarget(runner, check.to_sweep.subject), result)
     return result
@@ -36,10 +38,12 @@ class _OpCheck(GeneratedCheck):
     def __init__(self, session: Session, runner: Runner, op: Op, row: Result) -> None:
         super().__init__(session, runner, op, row, partial(attempt, runner))
         self._traits_of = partial(traits_of, op)
+        self.ranks: set[int] = set()
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         super()._tally(outcome, planned)
+        self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
         if self._runner.injections and outcome.judged and not outcome.mismatch:
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
 

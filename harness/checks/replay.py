@@ -75,14 +75,17 @@ def _check_expected(subject: Subject, claimed: Sequence[Array]) -> None:
 def replay_everywhere(session: Session, cases: Sequence[SavedCase]) -> Run:
     def replay_all(runner: Runner) -> Iterator[Result | None]:
         for saved in cases:
-            check = partial(replay_case, session, runner, saved)
+            check = partial(replay_case, session, runner, saved, strict=True)
             yield guarded(session, runner, "regressions", saved.name, check)
 
     families = {saved.family for saved in cases}
     return session.run_in_turn(lambda family: family in families, replay_all)
 
 
-def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | None:
+def replay_case(
+    session: Session, runner: Runner, saved: SavedCase, *, strict: bool = False
+) -> Result | None:
+    """Return its row. If `strict`, as in `check`, a clear error at a profile's limit fails it."""
     op, is_graph = saved.subject.case.op, bool(saved.subject.case.graph)
     if saved.family not in runner.families:
         return None
@@ -110,11 +113,15 @@ def replay_case(session: Session, runner: Runner, saved: SavedCase) -> Result | 
             found = replace(after, traits=outcome.traits)
         findings = (found.finding(),)
         result_of_case = findings[0].failure
+    elif strict and outcome.answer.by_profile:
+        findings = (
+            Finding("error", op, f"it declines: {outcome.answer.declined}", witness=witness),
+        )
     notes = [Diagnosis("value", note, outcome.traits, witness) for note in sorted(verdict.notes)]
     unjudged = Status.UNCOVERED if outcome.answer.outputs is None else Status.INCONCLUSIVE
     result = replace(
         result,
-        status=status_of(findings) if outcome.judged else unjudged,
+        status=status_of(findings) if outcome.judged or findings else unjudged,
         findings=findings,
         notes=tuple(note.finding() for note in notes),
         message=outcome.answer.declined or (outcome.alone and f"{outcome.alone} is wrong alone"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...core.baseline.entries import Known
 from ...core.baseline.update import identity, require_updatable, update_baseline
 from ...core.errors import UsageError
+from ...core.formats.files import followed
 from ...core.results import Result, Run, Status
 from ...core.settings.options import GENERATED, Settings
 from ...core.text import one_line, plural
@@ -25,7 +26,7 @@ class BaselineUpdate:
             raise UsageError("--update-baseline needs a file; add --baseline FILE")
         if settings.dtypes:
             raise UsageError("a baseline records the cases of every dtype; leave out --dtype")
-        self._path = Path(settings.baseline)
+        self._path = followed(Path(settings.baseline))
         require_updatable(self._path)
         self._settings, self._deep = settings, deep
         self._finds: list[Known] = []  # all that were added, if only for a while

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ...core.processes import fill_new_memory
+from ...core.allocator import fill_new_memory
 
 JUNK = 0x7B  # 1.3e36 as float32
 OTHER_JUNK = 0xF5  # -6.2e32

@@ -11,7 +11,14 @@ import numpy as np
 
 from ...backends import oclgrind
 from ...backends.base import Backend, Device
-from ...backends.capabilities import FallsBack, HasSetups, NamesPasses, OwnHeap, Restartable
+from ...backends.capabilities import (
+    FallsBack,
+    HasSetups,
+    InProject,
+    NamesPasses,
+    OwnHeap,
+    Restartable,
+)
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
 from ...core.case import Case
@@ -53,6 +60,7 @@ class Description:
     graph_setups: Sequence[Sequence[str]] | None = None  # None: it runs no graphs
     passes: Sequence[str] = ()  # of its optimiser
     falls_back: bool = False  # it can list the nodes that a model leaves to the CPU
+    project: str | None = None  # the folder in which it found its runtime
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,7 @@ class Answer:
     on_host: bool = False
     fatal: bool = False  # it cost the worker
     unclaimed: bool = False  # declined on its behalf, for a dtype that it never claimed
+    by_profile: bool = False  # declined with a clear error, which an emulated limit caused
 
 
 def describe(instance: Instance) -> Iterator[Description]:
@@ -86,6 +95,7 @@ def describe(instance: Instance) -> Iterator[Description]:
             graph_setups(backend),
             cast(NamesPasses, backend).all_passes() if names_passes else (),
             issubclass(type(backend), FallsBack),
+            str(backend.folder) if isinstance(backend, InProject) else None,
         )
         for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
@@ -144,7 +154,7 @@ def answer(instance: Instance, case: Case, injection: str | None = None, point: 
     except (Exception, SystemExit) as error:
         mismatch = mismatch_of(error)
         if emulator and emulator.explains(mismatch):
-            return Answer(declined=one_line(error, 160))
+            return Answer(declined=one_line(error, 160), by_profile=True)
         return Answer(mismatch=mismatch)
 
 

@@ -126,6 +126,7 @@ class Runner:
             numeric_model=self.numerics.name,
             argument=self.spec.argument,
             untested=tuple(sorted(self.description.ops - all_ops().keys())),
+            replay=self.spec.flags(self.description.project),
             passes=tuple(self.description.passes),
             details={**device.details, "profile": emulated.to_json()}
             if emulated

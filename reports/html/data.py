@@ -1,6 +1,9 @@
 """What the HTML report shows when a cell is opened, as compact JSON for its script."""
 
 import math
+import os
+import shlex
+from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,9 +14,11 @@ import numpy as np
 from ...core.dtypes import dtype_name, dtype_of
 from ...core.results import Finding, Result, Run
 from ...core.tensors import Array, distance
+from ..faults import urgency
+from ..replaying import replay_flags
 from ..summary import declined_share
-from ..text.findings import replay_command
 from ..text.graphs import node_lines
+from .addresses import address_of, finding_key
 
 _SHOWN = 48  # elements of a tensor; the case file has them all
 _SHOWN_IN_NOTES = 12
@@ -32,29 +37,38 @@ def report_data(run: Run, out: Path) -> dict[str, Any]:
             | {
                 "record": None,
                 "caveat": None,
+                "least_rank": None,
+                "address": address_of(result),
                 "declined": result.refusals,
                 "share": round(declined_share(result), 3),
                 "traits": [indices[trait] for trait in result.traits],
-                "findings": [_finding(run, result, f, out, False) for f in result.findings],
-                "notes": [_finding(run, result, note, out, True) for note in result.notes],
+                "findings": [
+                    _finding(result, f, False)
+                    for f in sorted(result.findings, key=partial(urgency, result))
+                ],
+                "notes": [_finding(result, note, True) for note in result.notes],
                 "fixed": [{"kind": f.kind, "traits": f.traits} for f in result.fixed],
             }
         )
 
-    return {"traits": traits, "results": [row(result) for result in run.results]}
+    return {
+        "traits": traits,
+        "folder": os.path.abspath(out),
+        "flags": {name: shlex.join(replay_flags(run, name)) for name in run.backends},
+        "results": [row(result) for result in run.results],
+    }
 
 
 def _lean(data: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in data.items() if value}
 
 
-def _finding(run: Run, result: Result, finding: Finding, out: Path, note: bool) -> dict[str, Any]:
+def _finding(result: Result, finding: Finding, note: bool) -> dict[str, Any]:
     data: dict[str, Any] = finding.to_json() | {"message": finding.message[:_MAX_TEXT]}
     del data["symptom"]
     data["op"] = finding.op if finding.op != result.subject else None
     data |= {key: data[key] and "./" + quote(data[key]) for key in ("case", "script", "model")}
-    if finding.case:
-        data["replay"] = replay_command(run, result.backend, out / finding.case)
+    data["key"] = None if note else finding_key(result, finding)
     if witness := finding.witness:
         shown = _SHOWN_IN_NOTES if note else _SHOWN
         case = witness.case

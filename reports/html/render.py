@@ -3,27 +3,35 @@
 import base64
 import gzip
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from markupsafe import Markup
+
 from ...core.errors import Exit
 from ...core.results import BackendInfo, Result, Run, Status
-from ...core.text import one_line
+from ...core.text import one_line, plural
 from ...reference.op import family_of
-from ..summary import NOT_RUN, Fault, caveats, faults, not_run, qualifiers, verdict
+from ...reference.registry import all_ops
+from ..advice import AVOID, PASSED, Advice, advice_of, details_of
+from ..faults import by_severity, faults
+from ..summary import NOT_RUN, caveats, not_run, qualifiers, tally, totals, verdict
 from ..templating import TEMPLATES, render
 from ..text.graphs import pass_coverage
+from .addresses import address_of
 from .data import report_data
 
 _PACKED_ABOVE = 300_000  # bytes of data; a smaller report stays searchable as text
+_LONG_NAME = 24
 _SUITES = {
     "ops": ("Ops", "Op"),
     "graphs": ("Graphs", "Idiom"),
     "models": ("Models", "Model"),
     "warmup": ("Warm-up", "Model"),
+    "warmup of ops": ("Warm-up of ops", "Op"),
     "compare": ("Comparison", "Models"),
     "contract": ("Contract", "Rule"),
     "regressions": ("Saved cases", "Case file"),
@@ -48,18 +56,22 @@ class Row:
 
     @property
     def tags(self) -> str:
-        """The filters under which it shows."""
-        results = [cell for cell in self.cells if cell]
-        statuses = {result.status for result in results}
+        """The filter under which the row as a whole shows."""
+        statuses = {cell.status for cell in self.cells if cell}
         verdicts = {Status.FAIL if status is Status.KNOWN else status for status in statuses}
-        tags = {
-            "failing": statuses & {Status.FAIL, Status.KNOWN, Status.HARNESS_ERROR},
-            "missing": any(status.lacks_verdict for status in statuses),
-            "disagree": len(verdicts) > 1,
-            "partial": any(qualifiers(result) for result in results),
-            "notes": any(result.notes for result in results),
-        }
-        return " ".join(tag for tag, holds in tags.items() if holds)
+        return "disagree" if len(verdicts) > 1 else ""
+
+
+def _tags(result: Result) -> str:
+    """Return the filters under which a cell shows."""
+    tags = {
+        "failing": result.status in (Status.FAIL, Status.KNOWN, Status.HARNESS_ERROR),
+        "missing": result.status is Status.MISSING,
+        "undecided": result.status in (Status.UNCOVERED, Status.INCONCLUSIVE),
+        "partial": qualifiers(result),
+        "notes": result.notes,
+    }
+    return " ".join(tag for tag, holds in tags.items() if holds)
 
 
 @dataclass(frozen=True)
@@ -71,22 +83,32 @@ class Matrix:
 
 
 def render_html(run: Run, out: Path) -> str:
+    advice = _advice(run)
     return render(
         "index.html.jinja",
         run=run,
-        verdict=verdict(run),
+        verdict=" ".join(_answer(advice).values()) or verdict(run),
+        answer=_answer(advice),
+        advice=advice,
+        times=_times(advice),
+        tally=tally(run),
+        totals=totals(run),
         passed=run.complete and run.exit_status is Exit.OK,
         caveats=caveats(run),
         statuses=list(Status),
         summaries=_summaries(run),
-        new=_by_backend(faults(run, known=False)),
-        known=_by_backend(faults(run, known=True)),
+        new=faults(run, known=False),
+        known=faults(run, known=True),
         errors=[result for result in run.results if result.status is Status.HARNESS_ERROR],
         fixed=[(result, finding) for result in run.results for finding in result.fixed],
         matrices=_matrices(run),
         passes=list(pass_coverage(run)),
-        places={_key(result): place for place, result in enumerate(run.results)},
-        key=_key,
+        address=address_of,
+        by_severity=by_severity,
+        plural=plural,
+        name=_breakable,
+        plain=_plain,
+        tags=_tags,
         qualifiers=qualifiers,
         one_line=one_line,
         asset=lambda name: (TEMPLATES / name).read_text("utf-8"),
@@ -102,12 +124,43 @@ def _embedded(data: dict[str, Any]) -> str:
     return json.dumps(base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode())
 
 
-def _key(result: Result) -> tuple[str, str, str]:
-    return result.suite, result.backend, result.subject
+def _breakable(name: str) -> Markup:
+    """Return a name that, if it is long, may wrap after a dot or a slash."""
+    line = one_line(name)
+    parts = re.split(r"(?<=[./])(?=\w{3})", line) if len(line) > _LONG_NAME else [line]
+    return Markup("<wbr>").join(parts)
 
 
-def _by_backend(found: list[Fault]) -> dict[str, list[Fault]]:
-    return {name: list(own) for name, own in groupby(found, lambda f: f.members[0][0].backend)}
+def _plain(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return one_line(" ".join(map(str, value)) if isinstance(value, list | tuple) else value, 200)
+
+
+def _advice(run: Run) -> list[Advice]:
+    """Return what to use and to avoid, if the whole run is about one model."""
+    about = {(result.subject, result.suite in ("models", "warmup")) for result in run.results}
+    is_one = len(about) == 1 and all(fits and subject not in all_ops() for subject, fits in about)
+    return advice_of(run) if is_one else []
+
+
+def _answer(advice: list[Advice]) -> dict[str, str]:
+    """Return the headline's sentences, by their tone."""
+    return {
+        tone: f"{verb} {', '.join(names)}."
+        for word, verb, tone in ((PASSED, "Use", "pass"), (AVOID, "Avoid", "fail"))
+        if (names := [each.backend for each in advice if each.word == word])
+    }
+
+
+def _times(advice: list[Advice]) -> dict[str, dict[str, float]]:
+    """Return the milliseconds of each phase, by backend."""
+    found = {each.backend: details_of(each.rows).get("times_ms") for each in advice}
+    return {
+        name: {phase: ms for phase, ms in times.items() if isinstance(ms, int | float)}
+        for name, times in found.items()
+        if isinstance(times, dict)
+    }
 
 
 def _summaries(run: Run) -> list[Summary]:
@@ -134,7 +187,10 @@ def _matrices(run: Run) -> list[Matrix]:
     for result in run.results:
         if result.status not in NOT_RUN:
             family = family_of(result.subject) if result.is_generated else "core"
-            subjects = groups.setdefault((result.suite, family), {})
+            of_op = result.suite == "warmup" and result.subject in all_ops()
+            subjects = groups.setdefault(
+                (result.suite + " of ops" if of_op else result.suite, family), {}
+            )
             subjects.setdefault(result.subject, {})[result.backend] = result
     ranks = {suite: rank for rank, suite in enumerate(_SUITES)}
     matrices = []

@@ -1,6 +1,5 @@
 """A finding as text: what happened, to what, and what to do next."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,8 @@ from ...core.case import CaseFile
 from ...core.dtypes import dtype_name
 from ...core.results import WRONG_ANSWERS, Finding, Result, Run
 from ...core.tensors import Array
-from ...core.text import one_line
+from ...core.text import first_few, one_line
+from ..replaying import replay_command
 from .graphs import node_lines
 
 _SHOWN = 16  # elements
@@ -35,16 +35,6 @@ def witness_rows(witness: CaseFile | None) -> list[tuple[str, str]]:
     return rows + [("got", show_tensor(array)) for array in witness.got or ()]
 
 
-def replay_command(run: Run, backend: str, case: Path) -> str:
-    argument = (info.argument if (info := run.backends.get(backend)) else "") or backend
-    words = ["kernelproof", "replay", str(case), "--backend", argument]
-    entry = BUILT_IN.get(argument.partition(":")[0])
-    for name in ("profile", *(entry.settings if entry else ())):
-        if value := run.settings.get(name):
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    return shlex.join(words)
-
-
 def next_steps(
     run: Run, result: Result, finding: Finding, out: Path | None
 ) -> list[tuple[str, str]]:
@@ -55,10 +45,16 @@ def next_steps(
     return [("replay", replay), *((label, str(out / name)) for label, name in files if name)]
 
 
+def rating(result: Result, finding: Finding) -> str:
+    models = [name for name in finding.models if name != result.subject]
+    return finding.severity + (f", reached by {first_few(models, 3)}" if models else "")
+
+
 def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str, str]] = ()) -> str:
     subject = f"{result.subject}  {finding.node}" if finding.node else result.subject
     kind = "" if finding.kind in WRONG_ANSWERS else f"{finding.kind}: "
-    rows = [("when", ", ".join(finding.traits))] if finding.traits else []
+    rows = [("severity", rating(result, finding))] if finding.severity else []
+    rows += [("when", ", ".join(finding.traits))] if finding.traits else []
     rows += [("before", finding.earlier)] if finding.earlier else []
     rows += witness_rows(finding.witness)
     if result.backend.partition(":")[0] not in BUILT_IN:  # whose frames are nobody's to mend

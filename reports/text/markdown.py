@@ -6,22 +6,25 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ...core.results import Run, Status
 from ...core.text import one_line, plural
-from ..summary import NOT_RUN, Fault, caveats, faults, not_run, verdict
+from ..faults import Fault, by_severity, faults
+from ..summary import NOT_RUN, caveats, not_run, tally, verdict
+from .findings import rating
 
 # GitHub takes 65,536 characters in a comment.
 _MAX_ROWS = 40
 _MAX_CELL = 200
+_KNOWN_SHOWN = 5
 
 
 def render_markdown(run: Run) -> str:
     parts = [f"## kernelproof: {verdict(run).replace('No new', 'no new')}"]
     if not run.complete:
         parts.append("**The run did not finish; these results are partial.**")
-    parts.append(_totals(run))
+    if new := faults(run, known=False):
+        parts += [f"### New failures ({by_severity(new)})".replace(" ()", ""), _faults_table(new)]
+    parts += [tally(run), _totals(run)]
     parts.append("\n".join(f"- {_code(name)}: {_code(why)}" for name, why in not_run(run).items()))
     parts += map(_code, caveats(run))
-    if new := faults(run, known=False):
-        parts += ["### New failures", _table(["Backend", "Subject", "Kind", "What"], _rows(new))]
     errors = [r for r in run.results if r.status is Status.HARNESS_ERROR]
     if errors:
         rows = [[_code(r.backend), _code(r.subject), _code(r.message)] for r in errors]
@@ -34,9 +37,11 @@ def render_markdown(run: Run) -> str:
     if fixed:
         title = "### Fixed\n\nRemove these from the baseline with `--update-baseline`."
         parts += [title, _table(["Backend", "Subject", "Kind"], fixed)]
-    known = sum(finding.known for result in run.results for finding in result.findings)
+    if known := faults(run, known=True):
+        title = f"### The worst of {plural(len(known), 'known fault')} ({by_severity(known)})"
+        parts += [title.replace(" ()", ""), _faults_table(known[:_KNOWN_SHOWN])]
     notes = sum(len(result.notes) for result in run.results)
-    parts.append(f"{plural(known, 'known failure')}, {plural(notes, 'note')}; seed {run.seed}.")
+    parts.append(f"{plural(notes, 'note')}; seed {run.seed}.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -70,6 +75,10 @@ def _totals(run: Run) -> str:
     return _table(["Backend", "Device", *statuses], rows) if rows else ""
 
 
+def _faults_table(found: list[Fault]) -> str:
+    return _table(["Severity", "Backend", "Subject", "Kind", "What"], _rows(found))
+
+
 def _rows(found: list[Fault]) -> Iterator[list[str]]:
     for fault in found:
         result, finding = fault.members[0]
@@ -78,4 +87,10 @@ def _rows(found: list[Fault]) -> Iterator[list[str]]:
         if fault.cause:
             subject = f"{fault.extent}: {_code(', '.join(fault.subjects))}"
             what = _code(fault.cause)
-        yield [_code(result.backend), subject, _code(finding.kind), what]
+        yield [
+            _code(rating(result, finding)),
+            _code(result.backend),
+            subject,
+            _code(finding.kind),
+            what,
+        ]

@@ -6,8 +6,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ...core.results import WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
+from ...core.results import Finding, Result, Run
 from ...core.text import first_few, named_shapes, one_line, plural
+from ..advice import advice_of, details_of
 from ..summary import caveats
 from .needs import injections_table, needs_table
 
@@ -59,19 +60,14 @@ def render_verdicts(run: Run) -> str:
         for r in run.results
         for note in r.notes
     ]
-    passed_first = sorted(rows, key=lambda name: any(r.status != "pass" for r in rows[name]))
-    verdicts = [_verdict(name, run.backends[name], rows[name]) for name in passed_first]
+    verdicts = list(map(str, advice_of(run)))
     blocks = ([*_legend(run), *dict.fromkeys(remarks), *caveats(run)], verdicts)
     texts = ("\n".join(one_line(line, 1200) for line in block) for block in blocks)
     return "\n\n".join(filter(None, (table, needs_table(run), injections_table(run), *texts)))
 
 
-def _details(results: Sequence[Result]) -> dict[str, Any]:
-    return {key: value for result in results for key, value in result.details.items()}
-
-
 def _measurements(name: str, results: Sequence[Result]) -> list[str]:
-    details = _details(results)
+    details = details_of(results)
     times = details.get("times_ms", {})
     return [
         one_line(name),
@@ -112,40 +108,9 @@ def _unjudged(result: Result) -> Iterator[str]:
 
 
 def _legend(run: Run) -> Iterator[str]:
-    details = _details(run.results)
+    details = details_of(run.results)
     if inputs := details.get("inputs"):
         yield f"Inputs: {named_shapes(inputs)}"
     yield from (f"Also run at: {shapes}" for shapes in details.get("other_shapes", ()))
     if end_to_end := details.get("end_to_end"):
         yield f"End-to-end errors are relative RMS. The tolerance is {end_to_end['tolerance']}."
-
-
-def _verdict(name: str, info: BackendInfo, results: Sequence[Result]) -> str:
-    undecided = next((result for result in results if result.status is not Status.PASS), None)
-    if findings := [finding for result in results for finding in result.faults]:
-        causes = first_few(list(dict.fromkeys(map(_cause, findings))), _CAUSES, "; ")
-        known = " (known)" if all(finding.known for finding in findings) else ""
-        return f"Avoid: {name} on {info.place}: {causes}{known}"
-    if undecided is None:
-        unjudged = _details(results).get("node_counts", {}).get("unjudged")
-        counts = {"unjudged": unjudged, "on the CPU": len(_details(results).get("host_nodes", ()))}
-        parts = [f"{plural(count, 'node')} {words}" for words, count in counts.items() if count]
-        rest = f", with {' and '.join(parts)}" if parts else ""
-        return f"Passed: {name} on {info.place}{rest}"
-    if undecided.status is Status.INCONCLUSIVE:
-        return f"Inconclusive: {name} on {info.place}: {undecided.message}"
-    if undecided.status is Status.BLOCKED:
-        return f"Avoid: {name} on {info.place}: {undecided.message}"
-    return f"No verdict: {name}: {undecided.message or undecided.status}"
-
-
-def _cause(finding: Finding) -> str:
-    if finding.kind == "missing" and finding.op:
-        return f"no {finding.op} kernel"
-    wrong = "wrong " if finding.kind in WRONG_ANSWERS else ""
-    if not finding.op and finding.node:
-        passes = f", by {', '.join(finding.optimizers)}" if finding.optimizers else ""
-        return f"{wrong}{finding.kind} from the node {one_line(finding.node, 200)}{passes}"
-    if not finding.op:
-        return one_line(finding.message, 90)
-    return f"{wrong}{finding.kind} in {finding.op}"

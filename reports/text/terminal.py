@@ -6,25 +6,26 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ...core.results import Run, Status
-from ...core.text import one_line
+from ...core.results import Finding, Result, Run, Status
+from ...core.text import first_few, one_line, plural
+from ..faults import Fault, by_severity, faults
 from ..summary import (
     caveats,
     cell_text,
     declined_share,
-    faults,
     is_partial,
     not_run,
     op_matrix,
-    status_counts,
     why_partial,
 )
 from .findings import as_known, as_rows, describe_finding, next_steps
 from .graphs import pass_coverage
 
-_WHOLE_MATRIX = 30  # with more ops than this, rows that plainly pass are left out
-_KNOWN_SHOWN = 30
-_GAPS_SHOWN = 10
+_WHOLE_MATRIX = 12  # with more ops than this, it is left to the report
+_NEW_SHOWN = 12  # in full; as many more get a line each
+_KNOWN_SHOWN = 5
+_GAPS_SHOWN = 3
+_TOTALS_SHOWN = 8  # rows; past that, a backend's suites are added up
 
 
 def render_run(run: Run, out: Path | None, *, shown: bool = False) -> str:
@@ -33,7 +34,7 @@ def render_run(run: Run, out: Path | None, *, shown: bool = False) -> str:
     If the new findings have been `shown` already, it gives only how to replay each.
     """
     findings = ["\n".join(_replays(run, out))] if shown else _new_findings(run, out)
-    parts = (_coverage(run), _gaps(run), *findings, _known(run), _totals(run))
+    parts = (*findings, _known(run), _coverage(run), _gaps(run), _totals(run))
     return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
 
 
@@ -45,16 +46,11 @@ def table(rows: list[list[object]], headers: list[str]) -> str:
 def _coverage(run: Run) -> str:
     matrix = op_matrix(run)
     backends = sorted({backend for row in matrix.values() for backend in row})
-    quiet = {"pass", "missing", ""} if len(matrix) > _WHOLE_MATRIX else set()
-    rows: list[list[object]] = []
-    for op, row in matrix.items():
-        cells = [cell_text(row[backend]) if backend in row else "" for backend in backends]
-        if not {cell.removesuffix(" (partial)") for cell in cells} <= quiet:
-            rows.append([op, *cells])
-    if not rows:
-        return ""
-    rest = len(matrix) - len(rows)
-    return table(rows, ["op", *backends]) + (f"\n… and {rest} more ops" if rest else "")
+    rows: list[list[object]] = [
+        [op, *(cell_text(row[backend]) if backend in row else "" for backend in backends)]
+        for op, row in matrix.items()
+    ]
+    return table(rows, ["op", *backends]) if 0 < len(rows) <= _WHOLE_MATRIX else ""
 
 
 def _gaps(run: Run) -> str:
@@ -71,7 +67,9 @@ def _gaps(run: Run) -> str:
 
 
 def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
-    for fault in faults(run, known=False):
+    found = faults(run, known=False)
+    in_full = _NEW_SHOWN if out else len(found)  # with no report, this is all there is
+    for fault in found[:in_full]:
         result, finding = fault.members[0]
         more = next_steps(run, result, finding, out)
         if fault.cause:
@@ -80,6 +78,28 @@ def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
         if fault.saved_cases:
             more.append(("also in", ", ".join(fault.saved_cases)))
         yield describe_finding(result, finding, more)
+    if rest := found[in_full:]:
+        lines = [
+            _brief(fault, _with_conditions(fault.members[0][1])) for fault in rest[:_NEW_SHOWN]
+        ]
+        yield "\n".join(
+            [
+                *lines,
+                f"{plural(len(found), 'new fault')}: {by_severity(found)}. See the report.",
+            ]
+        )
+
+
+def _with_conditions(finding: Finding) -> str:
+    when = f" (when {', '.join(finding.traits)})" if finding.traits else ""
+    return one_line(finding.message, 90) + when
+
+
+def _brief(fault: Fault, words: str) -> str:
+    result = fault.members[0][0]
+    what = f"{fault.extent}, such as {result.subject}" if fault.cause else result.subject
+    cells = (fault.severity, result.backend, what, one_line(words, 200))
+    return "  ".join(map(one_line, filter(None, cells)))
 
 
 def _replays(run: Run, out: Path | None) -> Iterator[str]:
@@ -92,39 +112,37 @@ def _replays(run: Run, out: Path | None) -> Iterator[str]:
 
 def _known(run: Run) -> str:
     known = faults(run, known=True)
-    rows = []
-    for fault in known[:_KNOWN_SHOWN]:
-        result, finding = fault.members[0]
-        what = f"{fault.extent}, such as {result.subject}" if fault.cause else result.subject
-        why = one_line(as_known(finding), 200)
-        rows.append(("known", result.backend, what, why))
-    if len(known) > _KNOWN_SHOWN:
-        rows.append(("known", "…", "", f"and {len(known) - _KNOWN_SHOWN} more"))
+    rows: list[tuple[str, ...]] = []
+    lines = [
+        f"known  {_brief(fault, as_known(fault.members[0][1]))}" for fault in known[:_KNOWN_SHOWN]
+    ]
+    if known[_KNOWN_SHOWN:]:
+        lines.append(f"known  … {plural(len(known), 'fault')} in all: {by_severity(known)}")
     for result in run.results:
         for finding in result.fixed:
             when = f" ({', '.join(finding.traits)})" if finding.traits else ""
             advice = f"{finding.kind}{when}: remove it from the baseline, or pass --update-baseline"
             rows.append(("fixed", result.backend, result.subject, advice))
-    return "\n".join("  ".join(map(one_line, filter(None, row))) for row in dict.fromkeys(rows))
+    return "\n".join(dict.fromkeys(lines + ["  ".join(map(one_line, row)) for row in rows]))
 
 
 def _totals(run: Run) -> str:
-    counts = status_counts(run)
-    statuses = [status for status in Status if any(status in count for count in counts.values())]
-    cases, notes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    elements, unjudged = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for result in run.results:
-        elements[result.backend, result.suite] += result.elements
-        unjudged[result.backend, result.suite] += result.unjudged
-        cases[result.backend, result.suite] += result.cases
-        notes[result.backend, result.suite] += len(result.notes)
-    shares = {key: f"{unjudged[key] / total:.1%}" for key, total in elements.items() if total}
-    rows: list[list[object]] = [
-        [*key, *(count[status] for status in statuses), cases[key], notes[key], shares.get(key, "")]
-        for key, count in counts.items()
-    ]
-    headers = ["backend", "suite", *statuses, "cases", "notes", "unjudged"]
-    return table(rows, headers) if rows else ""
+    by_suite = len({(row.backend, row.suite) for row in run.results}) <= _TOTALS_SHOWN
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for row in sorted(run.results, key=lambda row: row.backend):
+        groups.setdefault((row.backend, row.suite if by_suite else "all"), []).append(row)
+    statuses = [status for status in Status if any(row.status is status for row in run.results)]
+
+    def cells(own: list[Result]) -> list[object]:
+        counts, elements = Counter(row.status for row in own), sum(row.elements for row in own)
+        unjudged = f"{sum(row.unjudged for row in own) / elements:.1%}" if elements else ""
+        sums = (sum(row.cases for row in own), sum(len(row.notes) for row in own))
+        return [*(counts[status] for status in statuses), *sums, unjudged]
+
+    rows = [[*key, *cells(own)] for key, own in groups.items()]
+    return (
+        table(rows, ["backend", "suite", *statuses, "cases", "notes", "unjudged"]) if rows else ""
+    )
 
 
 def _closing(run: Run, out: Path | None) -> Iterator[str]:
@@ -134,7 +152,9 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
             continue
         yield one_line(f"{name}: on {info.place}")
         if info.untested and any(result.suite == "ops" for result in run.results):
-            yield one_line(f"{name}: untested, for want of a reference: {', '.join(info.untested)}")
+            yield one_line(
+                f"{name}: untested, for want of a reference: {first_few(info.untested, 3)}"
+            )
     for name, fired, idle in pass_coverage(run):
         total = len(fired) + len(idle)
         yield one_line(f"{name}: the graphs fired {len(fired)} of its {total} optimiser passes")

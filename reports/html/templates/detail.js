@@ -1,4 +1,4 @@
-// The panel that a cell opens. The address names it (#r12), so that it can be linked to.
+// The panel that a cell opens. The address names it (#/ops/tfjs-wasm/Cast), so that it can be linked to.
 
 function unpack(data) {
   if (typeof data !== 'string') return data;
@@ -7,6 +7,7 @@ function unpack(data) {
 }
 
 const report = await unpack(JSON.parse(document.getElementById('data').textContent));
+const rows = new Map(report.results.map(result => [result.address, result]));
 const dialog = document.getElementById('detail');
 
 const MEANINGS = {
@@ -58,56 +59,61 @@ function idiomView({fired, wrong_alone: alone = {}, ...rest}) {
   ];
 }
 
-function detailView(result) {
+/** The finding with this `key` comes first. */
+function detailView(result, key) {
   const {subject, backend, suite, status, findings = [], notes = [], fixed = []} = result;
   const peers = report.results.filter(other => other.suite === suite && other.subject === subject);
   const tabs = peers.map(peer => html(`a.state.${peer.status}`,
-      {href: `#r${report.results.indexOf(peer)}`, 'aria-current': peer === result, 'aria-label': `${peer.backend}: ${peer.status}`},
+      {href: peer.address, 'aria-current': peer === result, 'aria-label': `${peer.backend}: ${peer.status}`},
       peer.backend));
   const close = html('button', {type: 'button', autofocus: ''}, 'Close');
   close.onclick = () => dialog.close();
+  const place = finding => finding.key === key ? -1 : Number(Boolean(finding.known));
   return html('div.panel',
       html('header', html('h2', {id: 'detail-title'}, subject, html('span.muted', ` on ${backend} `),
                           html(`span.state.${status}`, status)), close),
       peers.length > 1 && html('nav', {'aria-label': 'Other backends'}, tabs),
       MEANINGS[status] && html('p', MEANINGS[status]),
       result.message && html('p.message', result.message),
-      measures(result),
       fixed.map(({kind, traits}) => html('p', html('span.state.pass', 'fixed'), ` ${kind} ${traits.join(', ')}`)),
-      [...findings].sort((a, b) => Boolean(a.known) - Boolean(b.known)).map(findingView),
+      [...findings].sort((a, b) => place(a) - place(b)).map(finding => findingView(finding, result)),
+      measures(result),
       result.details && ({compare: comparisonView, graphs: idiomView}[suite] ?? detailsView)(result.details),
       partialSupport(result),
       notes.length > 0 && [
         html('h3', 'Portability notes'),
         html('p.muted', 'Differences that the op or the numeric model leaves open. They are not failures.'),
-        notes.map(noteView),
+        notes.map(note => noteView(note, result)),
       ],
       traitsView(result, peers));
 }
 
 function show(address) {
-  const result = report.results[address.match(/^#r(\d+)$/)?.[1]];
+  const parts = address.split('/'), result = rows.get(parts.slice(0, 4).join('/'));
   if (!result) return dialog.close();
-  dialog.replaceChildren(detailView(result));
+  dialog.replaceChildren(detailView(result, parts[4]));
   if (dialog.open) dialog.querySelector('[aria-current=true]')?.focus();
   else dialog.showModal();
   dialog.scrollTop = 0;
 }
 
+/** Opening the panel is a step in the history, so that Back closes it. Moving within it is none. */
 function setAddress(address) {
   try {
-    history.replaceState(null, '', address || location.href.split('#')[0]);
+    if (address && !dialog.open) history.pushState({opened: true}, '', address);
+    else if (!address && history.state?.opened) history.back();
+    else history.replaceState(history.state, '', address || location.href.split('#')[0]);
   } catch {
     // A sandboxed viewer forbids it; the panel works without.
   }
 }
 
 for (const section of document.querySelectorAll('section.comparison')) {
-  fill(section, {}, comparisonView(report.results[section.dataset.row].details ?? {}));
+  fill(section, {}, comparisonView(rows.get(section.dataset.row).details ?? {}));
 }
 
 addEventListener('click', event => {
-  const address = event.target.closest('a[href^="#r"]')?.getAttribute('href');
+  const address = event.target.closest('a[href^="#/"]')?.getAttribute('href');
   if (address && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     setAddress(address);
@@ -116,6 +122,6 @@ addEventListener('click', event => {
     dialog.close();  // its backdrop
   }
 });
-dialog.addEventListener('close', () => !dialog.open && location.hash.startsWith('#r') && setAddress(''));
+dialog.addEventListener('close', () => !dialog.open && location.hash.startsWith('#/') && setAddress(''));
 addEventListener('hashchange', () => show(location.hash));
 show(location.hash);

@@ -51,35 +51,47 @@ function evidence({inputs = [], attrs, outputs = []}) {
   return [outputs.filter(o => o.picture).map(picture), rows.length > 0 && html('table.tensors', rows)];
 }
 
-function findingBody(finding) {
-  const {traits, reason, link, earlier, before, replay, script} = finding;
+/** The command for a case file: where this report lies now, or else where it was written. */
+function replayCommand(file, backend) {
+  const path = location.protocol === 'file:' ?
+      decodeURIComponent(new URL(file, location.href).pathname).replace(/^\/(?=\w:)/, '') :
+      report.folder + decodeURIComponent(file).slice(1);
+  const quoted = /^[\w@%+=:,./-]+$/.test(path) ? path : `'${path.replaceAll("'", `'"'"'`)}'`;
+  return `kernelproof replay ${quoted} ${report.flags[backend]}`;
+}
+
+function findingBody(finding, {backend, subject}) {
+  const {traits, reason, link, earlier, before, script} = finding;
+  const models = finding.models?.filter(name => name !== subject) ?? [];
   const upstream = /^https?:\/\//i.test(link ?? '') ? html('a', {href: link, rel: 'noreferrer'}, link) : link;
   return [
     (reason && reason !== finding.message || link) && html('p', 'Baseline: ', reason, ' ', upstream),
+    models.length > 0 && html('p', `Reached by ${models.join(', ')}.`),
     earlier && html('p', `When the baseline was written, ${earlier}.`),
     traits && html('div.when', html('span.muted', 'when'), chips(traits)),
     before && html('p', `It needs ${plural(before, 'earlier call')}, which the case file holds.`),
     finding.graph && html('pre.graph', finding.graph),
     evidence(finding),
     finding.traceback && html('pre.graph', finding.traceback),
-    replay && command(replay),
+    finding.case && command(replayCommand(finding.case, backend)),
     finding.case && html('p.files', html('a', {href: finding.case}, 'Case file'),
                          script && html('a', {href: script}, 'Standalone script'),
                          finding.model && html('a', {href: finding.model}, 'ONNX model')),
   ];
 }
 
-function findingView(finding) {
+function findingView(finding, result) {
   const state = finding.known ? 'known' : 'fail';
   const about = [finding.node, finding.op, finding.count > 1 && plural(finding.count, 'case')];
   return html('article.finding',
       html('p.head', html(`span.state.${state}`, finding.known ? 'known' : 'new'),
+           finding.severity && html(`span.severity.${finding.severity}`, finding.severity),
            html('span.kind', finding.kind), html('span.muted', about.filter(Boolean).join(' · '))),
-      html('p.message', finding.message), findingBody(finding));
+      html('p.message', finding.message), findingBody(finding, result));
 }
 
-function noteView(note) {
+function noteView(note, result) {
   return html('details.finding',
       html('summary', note.message, ' ', html('span.muted', plural(note.count ?? 0, 'case'))),
-      findingBody(note));
+      findingBody(note, result));
 }

@@ -1,6 +1,6 @@
-// Search, filters and arrow keys for the coverage matrices.
+// Search and filters for the failures and the coverage matrices, and arrow keys for those.
 
-const controls = document.querySelector('.controls');
+const controls = document.getElementById('controls');
 const matrices = [...document.querySelectorAll('.matrix')];
 const visibleRows = matrix => [...matrix.querySelectorAll('tbody tr:not([hidden])')];
 
@@ -10,23 +10,41 @@ function makeTabStop(matrix, link) {
   if (link) link.tabIndex = 0;
 }
 
-function applyFilters() {
-  const words = controls.elements.search.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
-  const tag = controls.elements.filter.value;
-  let shown = 0, total = 0;
-  for (const matrix of matrices) {
-    for (const row of matrix.querySelectorAll('tbody tr')) {
-      const name = row.cells[0].textContent.toLowerCase();
-      const named = !words.length || words.some(word => name.includes(word));
-      row.hidden = !named || Boolean(tag) && !row.dataset.tags.split(' ').includes(tag);
-      total++;
-    }
-    const rows = visibleRows(matrix);
-    shown += rows.length;
-    matrix.hidden = !rows.length;
-    makeTabStop(matrix, rows[0]?.querySelector('a'));
+function filterFailures(matches, backend, isActive) {
+  for (const item of document.querySelectorAll('.faults li, .card')) {
+    const isCard = item.matches('.card');
+    item.hidden = Boolean(backend) && item.dataset.backend !== backend || !isCard && !matches(item.textContent);
   }
-  controls.elements.shown.value = shown ? `${whole(shown)} of ${plural(total, 'row')}` : 'Nothing matches';
+  for (const list of document.querySelectorAll('.faults')) list.hidden = !list.querySelector('li:not([hidden])');
+  for (const rest of document.querySelectorAll('.rest')) {
+    if (isActive !== rest.classList.contains('searched')) rest.open = rest.classList.toggle('searched');
+  }
+}
+
+function filterMatrix(matrix, matches, backend, tag) {
+  const heads = [...matrix.querySelector('thead tr').cells];
+  const unwanted = heads.map((head, i) => i > 0 && Boolean(backend) && head.dataset.backend !== backend);
+  for (const row of matrix.querySelectorAll('tr')) [...row.cells].forEach((cell, i) => cell.hidden = unwanted[i]);
+  for (const row of matrix.querySelectorAll('tbody tr')) {
+    const tags = [...row.querySelectorAll('td:not([hidden]) a')].map(link => link.dataset.tags ?? '');
+    const tagged = !tag || [row.dataset.tags, ...tags].join(' ').split(' ').includes(tag);
+    row.hidden = !tags.length || !tagged || !matches(row.cells[0].textContent);
+  }
+  const shown = visibleRows(matrix);
+  matrix.hidden = !shown.length;
+  makeTabStop(matrix, shown[0]?.querySelector('td:not([hidden]) a'));
+  return shown.length;
+}
+
+function applyFilters() {
+  const {search, backend, filter} = controls.elements;
+  const words = search.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
+  const matches = text => !words.length || words.some(word => text.toLowerCase().includes(word));
+  filterFailures(matches, backend.value, Boolean(words.length || backend.value));
+  if (!matrices.length) return;
+  const shown = matrices.reduce((sum, matrix) => sum + filterMatrix(matrix, matches, backend.value, filter.value), 0);
+  const total = document.querySelectorAll('.matrix tbody tr').length;
+  document.getElementById('shown').value = shown ? `${whole(shown)} of ${plural(total, 'row')}` : 'Nothing matches';
 }
 
 /** The links that a key could lead to from this cell, nearest first. */
@@ -39,7 +57,7 @@ function linksToward(key, matrix, cell) {
     ArrowUp: down.slice(0, y).reverse(), ArrowDown: down.slice(y + 1),
     Home: down, End: [...down].reverse(),
   }[key];
-  return cells?.map(other => other.querySelector('a')).filter(Boolean);
+  return cells?.filter(other => !other.hidden).map(other => other.querySelector('a')).filter(Boolean);
 }
 
 for (const matrix of matrices) {
@@ -54,7 +72,7 @@ for (const matrix of matrices) {
 }
 
 if (controls) {
-  controls.addEventListener('input', applyFilters);
+  addEventListener('input', applyFilters);
   controls.addEventListener('submit', event => event.preventDefault());
   addEventListener('keydown', event => {
     if (event.key !== '/' || dialog.open || event.target === controls.elements.search) return;

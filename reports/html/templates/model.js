@@ -51,19 +51,32 @@ function graphView(nodes) {
   return [html('h3', 'Error along the graph'), errorChart(nodes), html('table.nodes', html('tr', heads), rows)];
 }
 
+/** Any value of `details`, as words: a list of numbers is a shape, and a list of records a table. */
+function plainView(value) {
+  const words = name => name.replaceAll('_', ' ');
+  if (Array.isArray(value)) {
+    if (value.every(item => typeof item === 'number')) return value.join(' × ') || 'a scalar';
+    if (!value.every(item => item?.constructor === Object)) return value.slice(0, 200).map(item => html('div', plainView(item)));
+    const keys = [...new Set(value.flatMap(Object.keys))];
+    return figuresTable(keys.map(words), value.slice(0, 200).map(item => keys.map(key => String(item[key] ?? ''))));
+  }
+  if (typeof value !== 'object') return typeof value === 'number' ? whole(value) : String(value).slice(0, 2000);
+  return Object.entries(value).filter(([, item]) => item != null)
+      .map(([name, item]) => html('div.entry', html('span.muted', `${name} `), plainView(item)));
+}
+
 /** Whatever a suite put in `details`; keys that have no view of their own are listed as text. */
 function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: counts, unjudged_nodes: unjudged,
                       host_nodes: onHost, digest, compiles, peak_buffers: peak, traceback, ...rest}) {
   const measured = Array.isArray(nodes) ? nodes.filter(node => node?.constructor === Object) : [];
-  const text = value => typeof value === 'object' ? JSON.stringify(value) : String(value);
-  const others = Object.entries(rest).filter(([, value]) => value != null);
+  const others = Object.entries(rest).filter(([, value]) => value != null && value.length !== 0);
   return [
     times && timesView(times),
     facts([
       ['Programs compiled', compiles], ['Peak buffers', peak],
       overall?.error != null && ['End-to-end error (relative RMS)', `${brief(overall.error)}, where ${brief(overall.allowed)} is allowed`],
       overall?.worst != null && ['End-to-end error / tolerance', overBound(overall.worst)],
-      overall?.tolerance != null && ['End-to-end tolerance', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : text(overall.tolerance)],
+      overall?.tolerance != null && ['End-to-end tolerance', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : plainView(overall.tolerance)],
     ]),
     counts && facts(Object.entries(COUNTS).map(([key, label]) => counts[key] && [label, whole(counts[key])])),
     measured.length > 0 && graphView(measured),
@@ -76,7 +89,7 @@ function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: 
       figuresTable(['Node', 'Op', 'Why'], unjudged.slice(0, 200).map(({name, op, reason}) => [name, op, reason])),
     ],
     others.length > 0 && html('table.tensors', others.map(([name, value]) => html('tr',
-        html('th', {scope: 'row'}, name.replaceAll('_', ' ')), html('td.values', text(value).slice(0, 2000))))),
+        html('th', {scope: 'row'}, name.replaceAll('_', ' ')), html('td', plainView(value))))),
     traceback && html('pre', String(traceback)),
   ];
 }

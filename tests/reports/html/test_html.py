@@ -1,11 +1,10 @@
 """The HTML report, in real Chromium."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
 from graph_cases import graph_of
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from runs import HOSTILE, row, run_of, wrong_add
 
 from kernelproof.core.numerics import LIBRARY
@@ -42,19 +41,14 @@ RUN = run_of(
 
 
 @pytest.fixture(scope="module")
-def tab(tmp_path_factory):
+def address(tmp_path_factory):
     write_report(RUN, folder := tmp_path_factory.mktemp("report"))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda r: r.url.startswith("file:") or problems.append(r.url))
-        yield page, (folder / "index.html").as_uri(), problems
+    return (folder / "index.html").as_uri()
 
 
 @pytest.fixture
-def page(tab):
-    page, address, problems = tab
+def page(tab, address):
+    page, problems = tab
     page.goto(address)
     yield page
     assert not problems
@@ -70,7 +64,7 @@ def test_search_and_filters(page):
     for label, shown in (("Failing", "Add"), ("Missing", "Neg"), ("Backends disagree", "Add")):
         page.locator(".controls").get_by_text(label).click()
         expect(names).to_have_text([shown])
-    page.locator(".controls").get_by_text("All").click()
+    page.locator(".controls").get_by_text("All", exact=True).click()
     page.keyboard.type("/ab")
     expect(names).to_have_text(["Abs"])
 
@@ -165,7 +159,7 @@ def test_a_full_sized_report_is_under_5_mb(page, tmp_path):
     write_report(run_of(*rows), tmp_path)
     assert len(list(tmp_path.rglob("*.js"))) == 500
     assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 5e6
-    page.goto(f"{(tmp_path / 'index.html').as_uri()}#r1499")
+    page.goto(f"{(tmp_path / 'index.html').as_uri()}#/ops/tfjs-wasm:copy=4/Op299")
     expect(page.get_by_role("dialog")).to_contain_text("trait-24")
 
 

@@ -22,7 +22,7 @@ def test_a_fault_of_many_ops_is_told_once():
     wide = run_of(*rounding(["Abs", "Neg", "Tile", "Slice"]), row("Add", wrong_add()))
     text = render_run(wide, None)
     assert text.count(" rounds") == 1
-    assert "4 ops fail only for integers above 2^24 (large-int): Abs, Neg, Slice, Tile" in text
+    assert "4 ops fail for integers above 2^24 (large-int): Abs, Neg, Slice, Tile" in text
     assert "2 new failures" in render_markdown(wide)
     assert render_run(run_of(*rounding(["Abs", "Neg"])), None).count(" rounds") == 2
 

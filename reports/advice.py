@@ -1,0 +1,69 @@
+"""The answer of `check`: for each backend, whether to use it for the model, and why not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.results import WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
+from ..core.text import first_few, one_line, plural
+
+PASSED, AVOID = "Passed", "Avoid"
+_CAUSES = 3
+
+
+@dataclass(frozen=True)
+class Advice:
+    word: str
+    backend: str
+    place: str
+    rest: str  # what follows the device, with its punctuation
+    rows: Sequence[Result]
+
+    def __str__(self) -> str:
+        return f"{self.word}: {self.backend}{self.place and f' on {self.place}'}{self.rest}"
+
+
+def details_of(results: Sequence[Result]) -> dict[str, Any]:
+    return {key: value for result in results for key, value in result.details.items()}
+
+
+def advice_of(run: Run) -> list[Advice]:
+    """Return one for each backend that has rows, those that passed first."""
+    rows: dict[str, list[Result]] = {}
+    for result in run.results:
+        rows.setdefault(result.backend, []).append(result)
+    passed_first = sorted(rows, key=lambda name: any(r.status != "pass" for r in rows[name]))
+    return [_advice(name, run.backends[name], rows[name]) for name in passed_first]
+
+
+def _advice(name: str, info: BackendInfo, rows: Sequence[Result]) -> Advice:
+    undecided = next((row for row in rows if row.status is not Status.PASS), None)
+    if findings := [finding for row in rows for finding in row.faults]:
+        causes = first_few(list(dict.fromkeys(map(cause_of, findings))), _CAUSES, "; ")
+        known = " (known)" if all(finding.known for finding in findings) else ""
+        return Advice(AVOID, name, info.place, f": {causes}{known}", rows)
+    if undecided is None:
+        details = details_of(rows)
+        counts = {
+            "unjudged": details.get("node_counts", {}).get("unjudged"),
+            "on the CPU": len(details.get("host_nodes", ())),
+        }
+        parts = [f"{plural(count, 'node')} {words}" for words, count in counts.items() if count]
+        return Advice(
+            PASSED, name, info.place, f", with {' and '.join(parts)}" if parts else "", rows
+        )
+    if word := {Status.INCONCLUSIVE: "Inconclusive", Status.BLOCKED: AVOID}.get(undecided.status):
+        return Advice(word, name, info.place, f": {undecided.message}", rows)
+    return Advice("No verdict", name, "", f": {undecided.message or undecided.status}", rows)
+
+
+def cause_of(finding: Finding) -> str:
+    if finding.kind == "missing" and finding.op:
+        return f"no {finding.op} kernel"
+    wrong = "wrong " if finding.kind in WRONG_ANSWERS else ""
+    if not finding.op and finding.node:
+        passes = f", by {', '.join(finding.optimizers)}" if finding.optimizers else ""
+        return f"{wrong}{finding.kind} from the node {one_line(finding.node, 200)}{passes}"
+    if not finding.op:
+        return one_line(finding.message, 90)
+    return f"{wrong}{finding.kind} in {finding.op}"

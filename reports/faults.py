@@ -1,0 +1,119 @@
+"""A run's findings as faults: each said once, and the worst first."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..core.baseline.causes import by_cause
+from ..core.baseline.entries import with_implied
+from ..core.mismatch import OCCASIONAL
+from ..core.results import Finding, Result, Run
+from ..core.symptom import GARBAGE
+from ..core.text import plural
+from ..harness.severity import SEVERITIES
+
+_EVERYWHERE = frozenset({"input=float32", "fraction", "negative", "zero"})
+# Those of most networks for pictures and text, by their names in TensorFlow.js and in ONNX.
+_COMMON_OPS = frozenset(
+    """Add Sub Mul Div RealDiv Pow Sqrt Rsqrt Exp Erf Tanh Sigmoid Relu Relu6 Gelu Clip ClipByValue
+    Softmax MatMul BatchMatMul _FusedMatMul Gemm Conv Conv2D FusedConv2D DepthwiseConv2dNative
+    FusedDepthwiseConv2D MaxPool AvgPool AveragePool GlobalAveragePool BatchNormalization
+    FusedBatchNorm LayerNormalization Mean ReduceMean Sum ReduceSum ArgMax Cast Reshape Transpose
+    Concat Slice StridedSlice Gather GatherV2 Pad PadV2 Where Select Resize ResizeBilinear
+    QuantizeLinear DequantizeLinear""".split()  # noqa: SIM905
+)
+
+
+def findings_of(run: Run, *, known: bool) -> Iterator[tuple[Result, Finding]]:
+    for result in sorted(run.results, key=lambda result: result.backend):
+        yield from ((result, finding) for finding in result.faults if finding.known == known)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One finding, or several of a backend that fail alike. The first stands for them all."""
+
+    members: tuple[tuple[Result, Finding], ...]
+    cause: str = ""  # what the members share
+    saved_cases: tuple[str, ...] = ()  # case files that fail in the same way
+
+    @property
+    def severity(self) -> str:
+        return self.members[0][1].severity
+
+    @property
+    def subjects(self) -> list[str]:
+        return sorted({result.subject for result, _ in self.members})
+
+    @property
+    def extent(self) -> str:
+        return plural(len(self.subjects), "idiom" if self.members[0][0].suite == "graphs" else "op")
+
+
+def faults(run: Run, *, known: bool) -> list[Fault]:
+    """Return the new or known faults, the worst first."""
+    pairs = list(findings_of(run, known=known))
+    generated: dict[tuple[str, str | None, str], list[Finding]] = {}
+    for result, finding in pairs:
+        if result.is_generated:
+            generated.setdefault((result.backend, finding.op, finding.kind), []).append(finding)
+    echoes: dict[int, list[str]] = {}
+    own: list[tuple[Result, Finding]] = []
+    for result, finding in pairs:
+        candidates = generated.get((result.backend, finding.op, finding.kind), [])
+        repeats = result.suite == "regressions" or (result.suite, result.subject) == (
+            "warmup",
+            finding.op,
+        )
+        if repeats and (same := _covering(candidates, finding)):
+            echoes.setdefault(id(same), []).append(
+                result.subject if result.suite == "regressions" else "its warm-up"
+            )
+        else:
+            own.append((result, finding))
+
+    def fault(members: list[tuple[Result, Finding]], cause: str = "") -> Fault:
+        members.sort(key=lambda m: (_rank(m[1]), m[1].witness.case.size if m[1].witness else 0))
+        saved = [name for _, finding in members for name in echoes.get(id(finding), ())]
+        return Fault(tuple(members), cause, tuple(saved))
+
+    found = [fault(members, cause) for cause, members in by_cause(own)]
+    return sorted(found, key=lambda each: urgency(*each.members[0]))
+
+
+def _rank(finding: Finding) -> int:
+    return SEVERITIES.index(finding.severity) if finding.severity in SEVERITIES else len(SEVERITIES)
+
+
+def urgency(result: Result, finding: Finding) -> tuple[float, ...]:
+    """Return a key that puts first what the most users will meet.
+
+    After severity: what a model reaches, a broken contract, a large error in a common op, and then
+    the fewer conditions that it needs.
+    """
+    is_slight = finding.kind == "value" and bool(
+        finding.symptom and finding.symptom.error < GARBAGE
+    )
+    is_common = (finding.op or "").removeprefix("onnx.") in _COMMON_OPS
+    needs = set(finding.traits) - _EVERYWHERE
+    sizes = sum(trait.startswith(("rank>=", "length>=")) for trait in needs)
+    return (
+        _rank(finding),
+        not finding.models,
+        result.suite != "contract" or bool(finding.op),
+        is_slight + (not is_common) + (finding.kind in OCCASIONAL),
+        len(needs) - sizes + sizes / 4,  # a size is seldom what keeps a model away
+        "input=float32" not in finding.traits,
+        -finding.count / max(result.cases, 1),
+    )
+
+
+def _covering(candidates: list[Finding], finding: Finding) -> Finding | None:
+    traits = with_implied(finding.traits)
+    return next((other for other in candidates if traits.issuperset(other.traits)), None)
+
+
+def by_severity(found: Sequence[Fault]) -> str:
+    """Return their counts, as in "2 high, 5 low"."""
+    counts = Counter(fault.severity for fault in found)
+    return ", ".join(f"{counts[each]} {each}" for each in SEVERITIES if counts[each])
