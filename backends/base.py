@@ -71,6 +71,8 @@ class Backend:
     default_examples: int = 400  # cases per op; fewer suit a backend that compiles per shape
     # "complex64" and "string": without them it is spared such cases of ops that take numbers too.
     extra_dtypes: AbstractSet[str] = frozenset()
+    # Those that it mostly declines. They get only a few of an op's cases, if it has other dtypes.
+    rare_dtypes: AbstractSet[str] = frozenset()
     # Of CPU time, after which a generated case has hung. A busy machine doesn't add CPU time.
     hung_after_cpu_seconds: float = 0
     model_formats: AbstractSet[str] = frozenset()  # that `load_model` takes

@@ -59,6 +59,12 @@ class Restartable(Protocol):
 
 
 @runtime_checkable
+class Forkable(Protocol):
+    def survives_fork(self) -> bool:
+        """Say whether, before its first call, it has no thread or device that a copy would lack."""
+
+
+@runtime_checkable
 class OwnHeap(Protocol):
     """An adapter whose runtime has a heap of its own, which is quick to replace."""
 

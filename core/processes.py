@@ -3,6 +3,7 @@
 As a script, it ends a worker's process tree after the harness has died.
 """
 
+import gc
 import os
 import secrets
 import shutil
@@ -13,11 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 import psutil
 
@@ -32,6 +33,7 @@ _PYTHON = (sys.executable, "-P", "-m")
 _STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped halfway is an error
 _TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done seldom
 _OUTPUT_BYTES = 4000
+_AGAIN = 213  # an exit status
 _KEPT = ExitStack()  # for the life of the process
 _LONGEST_TEMPORARY = 20  # characters; Chromium puts a socket below it, whose path may have 107
 
@@ -117,6 +119,21 @@ def _blocking(descriptor: int) -> Connection:
 def connection_to_parent() -> Connection:
     """Return the other end of `ProcessTree.connection`, in the module that it started."""
     return _blocking(int(sys.argv[1]))
+
+
+def go_on_in_a_copy(report_death: Callable[[int], None]) -> None:
+    """Return in a copy of this process, and in a new one whenever that ends.
+
+    This one only waits. Unless the copy called `start_again`, it reports its exit status first.
+    """
+    gc.freeze()  # or the first collection would copy every page
+    while copy := os.fork():
+        if (status := os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])) != _AGAIN:
+            report_death(status)
+
+
+def start_again() -> NoReturn:
+    os._exit(_AGAIN)
 
 
 def _end_tree(leader: int, token: str, started: float) -> None:

@@ -97,7 +97,7 @@ class Session:
 
         described, examples = runner.description, self.examples(runner)
         extra = described.extra_dtypes.intersection(op.dtypes)
-        dtypes = DTypeChoice.of(op, extra, self.settings.dtypes)
+        dtypes = DTypeChoice.of(op, extra, self.settings.dtypes, described.rare_dtypes)
         generated = generate(op, examples, self.settings.seed, dtypes)
         cases: Iterator[OpSubject] = (OpSubject(op, case, runner.numerics) for case in generated)
         if examples <= _CACHED_CASES and len(self._runners) > 1:
@@ -115,7 +115,9 @@ class Session:
         from ..reference.cases.sampling import DTypeChoice
 
         described = runner.description
-        dtypes = DTypeChoice.of(op, described.extra_dtypes, self.settings.dtypes)
+        dtypes = DTypeChoice.of(
+            op, described.extra_dtypes, self.settings.dtypes, described.rare_dtypes
+        )
         dealer = SetupDealer(op, described.setups.get(op.name, ()))
         for case in generate_further(op, self.settings.seed, dtypes):
             yield OpSubject(op, replace(case, setup=dealer.deal(case)), runner.numerics)

@@ -63,6 +63,7 @@ class Op:
     # The dtypes that its attributes name. By default that of an attribute `dtype`.
     asked_dtypes: Callable[[Case], Iterable[str]] = lambda case: [str(case.attrs.get("dtype"))]
     rule: Callable[[Case], object] | None = None  # raises InvalidCall, beyond its reference's rules
+    tries_attributes_alone: bool = False  # for one with so many that few draws leave the rest plain
 
     def __post_init__(self) -> None:
         for dtype in set(self.dtypes) - DTYPES.keys():

@@ -54,13 +54,8 @@ class Browser:
         start()
 
     def open(self, files: Mapping[str, Path], module: str) -> str:
-        """Run the module in a new page, and return the address of `files`."""
-        if self._tab:
-            try:
-                self._tab.reload()
-                return self._tab.url
-            except Crashed:
-                self.close()
+        """Run the module in a new browser, and return the address of `files`."""
+        self.close()
         assert self._program
         switches = [*self._switches, *self._own_switches]
         self._tab = Tab(self._program, switches, files, module, self._init_script)

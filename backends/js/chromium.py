@@ -100,25 +100,15 @@ class Tab:
                 self._tab = browser.new_page(no_viewport=True)
                 if init_script:
                     self._tab.add_init_script(init_script)
-                self.url, self._module = server.url, module
-                self._load()
+                self.url = server.url
+                self._tab.goto(f"{server.url}tab.html")
+                self._tab.evaluate("async url => void await import(url)", server.url + module)
             except Error as error:
                 complaints = re.findall(r"\[err\] (.+)", str(error))
                 cause = one_line(complaints[-1], 200) if complaints else _cause(error)
                 fix = f"set {VARIABLE} to the path of another Chromium or Chrome"
                 raise Unavailable(f"{program} did not start: {cause}; {fix}") from None
             self.close = stack.pop_all().close
-
-    def _load(self) -> None:
-        self._tab.goto(f"{self.url}tab.html")
-        self._tab.evaluate("async url => void await import(url)", self.url + self._module)
-
-    def reload(self) -> None:
-        """Run the module afresh, in the same browser. Raises Crashed."""
-        try:
-            self._load()
-        except Exception as error:
-            raise Crashed(f"the browser was lost: {_cause(error)}") from None
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
         """Send a message and return the reply. Raises Crashed."""

@@ -33,7 +33,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         with contextlib.suppress(ConnectionError):  # the browser has gone
-            if not (file := self.server.files.get(self.path)):
+            if not (file := self.server.files.get(self.path.partition("?")[0])):
                 self.send_error(HTTPStatus.NOT_FOUND)
                 return
             self.send_response(HTTPStatus.OK)

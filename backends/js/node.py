@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.errors import Crashed, Unavailable
 from ...core.installing import install_advice
-from ...core.processes import describe_exit, run_program, start_server
+from ...core.processes import describe_exit, environment, run_program, start_server
 from . import wire
 
 
@@ -31,7 +31,8 @@ class Node:
     """A process that runs `module`. Replies have their own pipe, as packages print to stdout."""
 
     def __init__(self, module: Path, flags: Sequence[str] = ()) -> None:
-        self._process, self._replies = start_server([find_program("node"), *flags, str(module)])
+        with environment(NODE_EXTRA_CA_CERTS=""):  # reading them takes a third of its start
+            self._process, self._replies = start_server([find_program("node"), *flags, str(module)])
 
     @property
     def alive(self) -> bool:

@@ -137,6 +137,7 @@ class OneNodeBackend(Backend):
     refusals: ClassVar[Sequence[str]] = ()  # parts of the messages with which it declines a call
     has_threads: ClassVar[bool] = False  # `prepare` heeds `threads`
     needs_weights: ClassVar[Sequence[str]] = ()  # ops that it takes only with constant weights
+    preferred_opset: int | None = None  # for a runtime whose kernels lag behind the newest versions
 
     def __init__(self, weights: str = "both") -> None:
         self.weights = choice("weights", weights, "both", "fed", "constant")
@@ -166,7 +167,7 @@ class OneNodeBackend(Backend):
     def setups(self, op: str) -> Sequence[Sequence[str]]:
         if op not in schemas():
             return ()
-        usual = usual_version(op, self.newest_opset)
+        usual = self._usual_versions(op)[0]
         weighted = self.weights == "both" and schemas()[op].max_input > 1
         return (
             [f"{OPSET}{opset}" for opset in versions(op, self.newest_opset) if opset != usual],
@@ -174,12 +175,18 @@ class OneNodeBackend(Backend):
             [THREADED] if self.has_threads else [],
         )
 
+    def _usual_versions(self, op: str) -> list[int]:
+        """Return the opsets to try for a call, unless its setup names one."""
+        preferred = versions(op, self.preferred_opset)[-1:] if self.preferred_opset else ()
+        return [*preferred, usual_version(op, self.newest_opset)]
+
     def set_up(self, words: frozenset[str]) -> None:
         self._setup = words
 
     @property
     def details(self) -> dict[str, Any]:
-        return {"weights": self.weights, "opset": self.newest_opset}
+        preferred = {"preferred_opset": self.preferred_opset} if self.preferred_opset else {}
+        return {"weights": self.weights, "opset": self.newest_opset, **preferred}
 
     @property
     def threads(self) -> int:
@@ -235,7 +242,7 @@ class OneNodeBackend(Backend):
         """Return the call at the opset that is set up, or at the usual one if that can't say it."""
         offered = {f"{OPSET}{opset}": opset for opset in versions(op, self.newest_opset)}
         asked = [offered[word] for word in self._setup if word in offered]
-        for opset in (*asked, usual_version(op, self.newest_opset)):
+        for opset in (*asked, *self._usual_versions(op)):
             if call := at_opset(op, opset, inputs, attrs):
                 held = [name for name in call[0] if name in constant or name not in inputs]
                 model = one_node_model(op, *call, held, opset)

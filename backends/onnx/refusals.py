@@ -37,6 +37,10 @@ ONNXRUNTIME_WEB = (
     "Softcap is not supported",
     "Rotary interleaved is not supported",
     "Mask not supported",
+    "Only default value (0) for Antialias attribute is supported",
+    "Input f16 is not supported with reduction",
+    "currently not supported vecX of uint64",
+    "has zero-sized tensor(s) in inputs or outputs. This is not supported",
     "AddBiasReshape is not implemented",
 )
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
@@ -96,6 +97,9 @@ class OnnxRuntime(WithPasses):
             return has_kernel or _is_function(schema)
 
         return set(filter(runs, loadable)) if ranges else loadable
+
+    def survives_fork(self) -> bool:
+        return self.provider == CPU and sys.platform == "linux"
 
     def session_options(self) -> onnxruntime.SessionOptions:
         options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel

@@ -100,7 +100,7 @@ class OrtWebBackend(OneNodeBackend):
         if self.parts.conflict:
             raise OrtWebError(self.parts.conflict)
         self.start()
-        released, self.released[:] = list(self.released), []
+        released, self.released[:] = list(self.held.intersection(self.released)), []
         self.held.difference_update(released)
         try:
             reply = self.exchange({"command": command, "released": released, **arguments})

@@ -22,6 +22,7 @@ with importing("onnx"):
 _MODULE = "ortweb/js/in_tab.mjs"
 _NO_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 _MOST_SHADERS = 600  # it keeps each for good, which would outgrow the memory cap
+_LAUNCHES_PER_BROWSER = 16  # which never unloads a copy of the runtime
 _PLACED = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
 _NODE = re.compile(r"VerifyEachNode\w*\]  +(\w+) \((.*)\)$")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
@@ -32,7 +33,8 @@ class OrtWebGpu(OrtWebBackend):
 
     name = "ortweb-webgpu"
     numeric_model = WGSL
-    default_examples = 48
+    default_examples = 96
+    preferred_opset = 17  # as most models have; it gives opset 22's Conv and pools to the CPU
     extra_dtypes = frozenset({"uint32"})
 
     def __init__(
@@ -50,15 +52,20 @@ class OrtWebGpu(OrtWebBackend):
         super().__init__(implementation, ortweb, wasm_paths, optimize, weights)
         self._browser = Browser(browser, gpu, init_script, [f"--js-flags={TIERING}"])
         self._latest: dict[str, Any] = {}  # the result of a run
+        self._url, self._launches = "", 0
         self._browser.choose_gpu(self.start, self.close, self.device)
+        has_halves = self.description.get("details", {}).get("shader_f16")
+        self.rare_dtypes = {"int8", "uint8", "int64", *(() if has_halves else ["float16"])}
 
     def launch(self) -> tuple[str, str, str]:
         parts = (self.parts.bundle, self.parts.loader, self.parts.binary)
         files = {f"ortweb/js/{path.name}": path for path in SCRIPTS.iterdir()}
-        url = self._browser.open(files | {f"dist/{path.name}": path for path in parts}, _MODULE)
-        bundle, loader, binary = (f"{url}dist/{path.name}" for path in parts)
-        self._latest = {}
-        return bundle, loader, binary
+        if not self._browser.is_open or self._launches >= _LAUNCHES_PER_BROWSER:
+            files |= {f"dist/{path.name}": path for path in parts}
+            self._url, self._launches = self._browser.open(files, _MODULE), 0
+        self._latest, self._launches = {}, self._launches + 1
+        bundle, loader, binary = (f"{self._url}dist/{path.name}" for path in parts)
+        return f"{bundle}?{self._launches}", loader, binary  # a new address gives a new copy
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
         reply = self._browser.exchange(message)

@@ -75,13 +75,13 @@ class Outcome:
 
 def conclude(subject: Subject, answer: Answer) -> Outcome:
     """Return the outcome of an answer, whether that is outputs, an error or a refusal."""
-    expectation, raised = subject.expectation, answer.mismatch
+    raised = answer.mismatch
     if answer.outputs is not None:
-        verdict = expectation.judge(answer.outputs)
+        verdict = subject.expectation.judge(answer.outputs)
         if answer.leaked and not verdict.mismatch:
             message = f"it leaks {plural(answer.leaked, 'buffer')} per call"
             verdict.mismatch = Mismatch("leak", message, Symptom(extent=answer.leaked))
-    elif raised and (reason := expectation.excuse_for(raised)):
+    elif raised and (reason := subject.expectation.excuse_for(raised)):
         verdict = Verdict(notes={reason})
     else:
         verdict = Verdict(raised)

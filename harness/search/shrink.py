@@ -65,7 +65,7 @@ class Shrinker:
         return other if other and other.complications <= best.complications else None
 
     def _improves(self, case: Case) -> bool:
-        if not (other := self._variant(case)) or other.weight >= self.best.subject.weight:
+        if not (other := self.best.subject.simpler(case)):
             return False
         if persists := self._persists(outcome := self._run(other)):
             self.best = outcome

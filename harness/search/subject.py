@@ -54,6 +54,14 @@ class Subject(ABC):
     def variant(self, case: Case) -> "Subject | None":
         """Return a changed case as a subject, if the reference accepts it."""
 
+    def simpler(self, case: Case) -> "Subject | None":
+        """Return it if it is valid, lighter, and adds no complication, which may hide a fault."""
+        other = self.variant(case)
+        return other if other and other.is_simpler_than(self) else None
+
+    def is_simpler_than(self, other: "Subject") -> bool:
+        return self.complications <= other.complications and self.weight < other.weight
+
     @abstractmethod
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "Subject":
         """Return it for another backend."""
@@ -112,6 +120,19 @@ class OpSubject(Subject):
 
     def variant(self, case: Case) -> "OpSubject | None":
         return self.if_valid(self.op, case, self.numerics)
+
+    def simpler(self, case: Case) -> "OpSubject | None":
+        """Weigh it before the reference runs, which costs more."""
+        # Its traits may make no sense if it is invalid.
+        with (
+            suppress(ValueError, LookupError, TypeError, ArithmeticError),
+            np.errstate(all="ignore"),
+        ):
+            other = OpSubject(self.op, self.op.complete(case), self.numerics)
+            if other.is_simpler_than(self):
+                other._outputs[other._key] = self.op.expect_unvetted(other.case, self.numerics)
+                return other
+        return None
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "OpSubject":
         """Return it for another backend. Each answer of the reference is computed once for all."""

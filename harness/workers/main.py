@@ -5,15 +5,18 @@ import os
 import pickle
 import traceback
 from contextlib import closing, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
 from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
 from ...core.errors import HarnessError, KernelproofError
-from ...core.processes import connection_to_parent
+from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again
 
 # A reply is one of these tags and a value.
-ITEM, DONE, RAISED = "item", "done", "raised"
+ITEM, DONE, RAISED, DIED = "item", "done", "raised", "died"
+# Requests that get no reply: to keep the worker as it is now, and to go back to that.
+KEEP, RENEW = "keep", "renew"
 
 
 def send(connection: Connection, message: object) -> None:
@@ -29,6 +32,11 @@ def serve(connection: Connection) -> None:
     with closing(instance), suppress(EOFError):
         while True:
             task, arguments = connection.recv()
+            if task == RENEW:
+                start_again()
+            if task == KEEP:
+                go_on_in_a_copy(partial(_report_death, connection))
+                continue
             try:
                 for item in task(instance, *arguments):
                     send(connection, (ITEM, item))
@@ -36,6 +44,16 @@ def serve(connection: Connection) -> None:
             except Exception as error:
                 send(connection, (RAISED, _portable(error)))
             del arguments  # or a model's weights would stay while the next request arrives
+
+
+def _report_death(connection: Connection, status: int) -> None:
+    """Tell the harness, and drop what it sent before it knew. End if it has gone."""
+    try:
+        send(connection, (DIED, status))
+        while connection.recv()[0] != RENEW:
+            pass
+    except (EOFError, OSError):
+        os._exit(0)
 
 
 def _portable(error: Exception) -> KernelproofError:

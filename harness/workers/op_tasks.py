@@ -13,6 +13,7 @@ from ...backends import oclgrind
 from ...backends.base import Backend, Device
 from ...backends.capabilities import (
     FallsBack,
+    Forkable,
     HasSetups,
     InProject,
     NamesPasses,
@@ -61,6 +62,8 @@ class Description:
     passes: Sequence[str] = ()  # of its optimiser
     falls_back: bool = False  # it can list the nodes that a model leaves to the CPU
     project: str | None = None  # the folder in which it found its runtime
+    rare_dtypes: frozenset[str] = frozenset()
+    survives_fork: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ def describe(instance: Instance) -> Iterator[Description]:
             cast(NamesPasses, backend).all_passes() if names_passes else (),
             issubclass(type(backend), FallsBack),
             str(backend.folder) if isinstance(backend, InProject) else None,
+            frozenset(map(str, backend.rare_dtypes)),
+            isinstance(backend, Forkable) and backend.survives_fork() and not emulator,
         )
         for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")

@@ -141,6 +141,9 @@ class Runner:
     def _live_worker(self) -> Worker | InProcessWorker:
         if self._absence is not None:
             raise Unavailable(self._absence)
+        if isinstance(self._worker, Worker) and self._worker.is_renewed:
+            self.history.clear()
+            self._worker.is_renewed, self.last_loss = False, None
         if self._worker is None or not self._worker.alive:
             self.history.clear()
             try:
@@ -156,6 +159,8 @@ class Runner:
                 deadline = self._start_deadline
                 (self._description,) = self._worker.stream(op_tasks.describe, timeout=deadline)
                 self.last_loss = None
+                if self._description.survives_fork and isinstance(self._worker, Worker):
+                    self._worker.keep()
             except (Unavailable, WorkerLost) as error:
                 self.reset()
                 lost = isinstance(error, WorkerLost)
@@ -260,17 +265,29 @@ class Runner:
 
     def start_spare(self) -> None:
         """Start the next worker now, on a core that would be idle."""
-        if self.spec.entry.starts_early and not self._in_process:
+        is_quick = self._description and self._description.survives_fork
+        if self.spec.entry.starts_early and not self._in_process and not is_quick:
             self._spare = self._spare or Worker(self.spec, self._settings.memory_cap)
 
     def refresh(self) -> None:
         """Let the next call meet a runtime that has run nothing, by the quickest way."""
+        if self._renewed():
+            return
         if self._worker and self._worker.alive and self.description.restartable:
             with suppress(Unavailable, WorkerLost):
                 list(self.stream(op_tasks.restart, timeout=self._start_deadline))
                 self.history.clear()
                 return
         self.reset()
+
+    def _renewed(self) -> bool:
+        """Put the worker back as it was when it started, if it can be."""
+        worker = self._worker
+        if not (isinstance(worker, Worker) and worker.alive and self.description.survives_fork):
+            return False
+        worker.renew()
+        self.history.clear()
+        return True
 
     def renew_heap(self) -> None:
         """Make the next calls' answers independent of earlier ones, where that is cheap."""

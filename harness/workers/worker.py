@@ -20,7 +20,7 @@ _GATHER_SECONDS = 0.002  # waking for each item of a long task costs more than m
 
 
 class WorkerLost(Exception):
-    """The worker crashed, hung or outgrew its memory cap, and has been ended."""
+    """The worker crashed, hung or outgrew its memory cap, and has been ended or renewed."""
 
     def __init__(self, kind: str, cause: str, output: str = "") -> None:
         super().__init__(f"{cause}; its last output: {output}" if output else cause)
@@ -32,6 +32,7 @@ class Worker:
 
     def __init__(self, spec: BackendSpec, memory_cap: int) -> None:
         self.alive = True
+        self.is_renewed = False  # since the runner last looked
         self._memory_cap = memory_cap
         self._measured = time.monotonic()
         self._tree = ProcessTree(main.__name__)
@@ -54,6 +55,8 @@ class Worker:
             for received, cpu_limit in enumerate(chain(cpu_limits, repeat(0.0))):
                 tag, value = self._receive(timeout, cpu_limit, gather=received > 2)
                 finished = tag != main.ITEM
+                if tag == main.DIED:
+                    raise self._died(value)
                 if tag == main.RAISED:
                     raise value
                 if finished:
@@ -62,6 +65,21 @@ class Worker:
         finally:
             if not finished:
                 self.close()
+
+    def keep(self) -> None:
+        """Have it remember its present state, to which `renew` then returns it."""
+        self._send((main.KEEP, ()))
+
+    def renew(self) -> None:
+        self._send((main.RENEW, ()))
+        self.is_renewed = True
+
+    def _died(self, status: int) -> WorkerLost:
+        """Return the crash of a kept worker's copy, which is then renewed."""
+        self._tree.has_message(0)  # gathers its last output
+        printed = self._tree.output.decode(errors="replace")
+        self.renew()
+        return WorkerLost("crash", f"the worker {describe_exit(status)}", _last_words(printed))
 
     def _send(self, message: object) -> None:
         with suppress(OSError):  # if it has died, `_receive` will say how

@@ -71,8 +71,9 @@ class Arithmetic:
         magnitude = np.abs(value)
         # Underflow, gradual or flushed, loses at most the smallest normal number. An inexact
         # result may dip below that number, though one rounding alone never takes it there.
-        shrinks = np.maximum(relative - self.u, 0)
-        lowest = magnitude * (1 - shrinks) if np.any(shrinks) else magnitude
+        lowest = magnitude
+        if relative is not self.u:
+            lowest = magnitude * (1 - np.maximum(relative - self.u, 0))
         if isinstance(carried, float) and not carried:  # the usual case, in fewer passes
             error = relative * magnitude
         else:

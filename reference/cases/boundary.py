@@ -1,6 +1,6 @@
 """The boundary set: the cases that every run has, whatever its seed.
 
-It mixes three series, so that a backend with few cases gets some of each.
+It mixes several series, so that a backend with few cases gets some of each.
 """
 
 import heapq
@@ -12,12 +12,16 @@ import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES
+from ...core.errors import InvalidCall
+from ...core.tensors import Shape
 from ..drawing.decks import Decks
 from ..drawing.draw import Call, Theme
 from ..drawing.values import Filler, Palette, Plant
 from ..op import Op
+from ..signature import REQUIRED
 from .filling import fills_of, in_every_palette, seed_for
 from .sampling import THEMES, DTypeChoice
+from .traits import traits_of
 
 # Whether NaN survives may depend on its place and its operand.
 _PLANTS = [Plant(np.nan, 1, 0), Plant(np.inf, 2), Plant(-np.inf, 3)]
@@ -28,6 +32,7 @@ _AT_SIZE = [Palette.NORMAL, Palette.INTEGERS, Palette.NORMAL, Palette.ONE_SIGN, 
 _AT_SIZE += [Palette.LARGE, Palette.NORMAL, Palette.SPECIAL, Palette.NORMAL, Palette.INTEGERS]
 _ROOMY = 8  # elements, among which a special value has neighbours
 _TRIES = 8
+_LONE_TRIES = 100
 _EMPTY_TRIES, _EMPTY_FORMS = 120, 16  # in the first dtype
 
 
@@ -37,6 +42,7 @@ def boundary_cases(op: Op, dtypes: DTypeChoice) -> Iterator[Case]:
         _timed(small_shapes(op, dtypes), start=0, step=1),
         _timed(special_values(op, dtypes), start=4, step=0.75),
         _timed(model_sizes(op, dtypes), start=6, step=1.5),
+        _timed(lone_attributes(op, dtypes) if op.tries_attributes_alone else (), start=8, step=1),
     )
     for _, cases in heapq.merge(*series, key=lambda timed: timed[0]):
         yield from cases
@@ -119,6 +125,42 @@ def _empty_forms(calls: Iterator[Call], *, thorough: bool) -> Iterator[Call]:
 
 def _is_later_item(name: str) -> bool:
     return name.isdigit() and int(name) > 1
+
+
+def lone_attributes(op: Op, dtypes: DTypeChoice) -> Iterator[list[Case]]:
+    """Yield a case for each attribute, in which it changes the answer and no other choice is made.
+
+    Otherwise a backend that rejects a few choices has few cases left in which the rest show.
+    """
+    decks, rng = Decks(seed_for(op, "alone")), np.random.default_rng(seed_for(op, "alone"))
+    calls = (
+        op.strategy(dtypes.draw(decks, dtypes.leads[0], Theme.SMALL)) for _ in range(_LONE_TRIES)
+    )
+    cases = [
+        fills_of(op, call, [Filler(rng, Palette.NORMAL)])[0] for call in filter(_is_roomy, calls)
+    ]
+    cases.sort(key=lambda case: len(traits_of(op, case)))
+    optional = {name: p for name, p in op.signature.attrs.items() if p.default is not REQUIRED}
+    for name, parameter in optional.items():
+        others = {n: p.default for n, p in optional.items() if p.choices and n != name}
+        for case in (case.with_attrs(others) for case in cases):
+            plain = _answer(op, case.with_attrs({name: parameter.default}))
+            if plain and (own := _answer(op, case)) and own != plain:
+                yield [case]
+                break
+
+
+def _answer(op: Op, case: Case) -> list[tuple[Shape, bytes]]:
+    """Return the outputs; none if the call is invalid or leaves them open."""
+    try:
+        outputs = op.values_of(case)
+    except InvalidCall:
+        return []
+    return (
+        []
+        if any(x.open for x in outputs)
+        else [(x.value.shape, x.value.tobytes()) for x in outputs]
+    )
 
 
 def model_sizes(op: Op, dtypes: DTypeChoice) -> Iterator[list[Case]]:

@@ -18,12 +18,17 @@ from .traits import is_model_sized
 BOUNDARY_CASES = 200
 _BLOCK = 500  # structures drawn at a time, so that memory doesn't grow with the run
 _RECORDED_BLOCK = 50
+_RARE_SHARE = 8  # of the boundary cases, one in so many
 
 
 def generate(op: Op, examples: int, seed: int, dtypes: DTypeChoice | None = None) -> Iterator[Case]:
     """Exactly `examples` cases. Up to half are boundary cases, which ignore the seed."""
     fixed, dtypes = _boundary_count(examples), dtypes or DTypeChoice.of(op)
-    yield from islice(boundary_cases(op, dtypes), fixed)
+    few = fixed // _RARE_SHARE if dtypes.rare else 0
+    rare = DTypeChoice(tuple(lead for lead in dtypes.leads if lead in dtypes.rare), dtypes.extra)
+    dtypes = dtypes.without_rare
+    yield from islice(boundary_cases(op, dtypes), fixed - few)
+    yield from islice((cases[0] for cases in small_shapes(op, rare)), few) if few else ()
     calls = _seeded_calls(op, dtypes, examples - fixed, seed)
     seeded = chain.from_iterable(in_every_palette(op, calls, seed_for(op, seed)))
     yield from islice(seeded, examples - fixed)

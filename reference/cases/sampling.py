@@ -32,14 +32,27 @@ class DTypeChoice:
 
     leads: tuple[str, ...]  # of the lead input
     extra: frozenset[str]  # those of EXTRA_DTYPES that the backend claims
+    rare: frozenset[str] = frozenset()  # leads that get few cases
 
     @classmethod
-    def of(cls, op: Op, extra: frozenset[str] = EXTRA_DTYPES, only: Collection[str] = ()) -> Self:
+    def of(
+        cls,
+        op: Op,
+        extra: frozenset[str] = EXTRA_DTYPES,
+        only: Collection[str] = (),
+        rare: Collection[str] = (),
+    ) -> Self:
         """`only` selects. If the backend claims none of those, their cases will say so."""
         chosen = tuple(dtype for dtype in op.dtypes if not only or dtype in only)
         unclaimed = EXTRA_DTYPES - extra - {op.dtypes[0]}
         claimed = tuple(dtype for dtype in chosen if dtype not in unclaimed)
-        return cls(claimed or chosen, extra)
+        leads = claimed or chosen
+        seldom = frozenset(leads).intersection(rare)
+        return cls(leads, extra, seldom if len(seldom) < len(leads) else frozenset())
+
+    @property
+    def without_rare(self) -> Self:
+        return type(self)(tuple(lead for lead in self.leads if lead not in self.rare), self.extra)
 
     @property
     def common(self) -> tuple[str, ...]:

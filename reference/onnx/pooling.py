@@ -97,6 +97,7 @@ def _argmax(x: Array, maxima: Array, windows: Windows, column_major: bool) -> Bo
     traits=pool_traits,
     shrinks=window_shrinks,
     model_sized=12,
+    tries_attributes_alone=True,
 )
 def max_pool(
     X: Array,
@@ -130,6 +131,7 @@ def max_pool(
     traits=pool_traits,
     shrinks=window_shrinks,
     model_sized=12,
+    tries_attributes_alone=True,
 )
 def mean_pool(
     fp: Arithmetic,

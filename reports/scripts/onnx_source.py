@@ -40,6 +40,8 @@ class _Recorder(OneNodeBackend):
 def node_model(case: Case, weights: str, info: BackendInfo) -> onnx.ModelProto:
     recorder, newest = _Recorder(weights), info.details.get("opset")
     recorder.newest_opset = newest if isinstance(newest, int) else recorder.newest_opset
+    if isinstance(preferred := info.details.get("preferred_opset"), int):
+        recorder.preferred_opset = preferred
     recorder.set_up(case.setup)
     recorder.run(case.op, case.inputs, case.attrs)
     return recorder.model

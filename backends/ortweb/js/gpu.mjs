@@ -33,7 +33,12 @@ export class WatchedGpu {
 
   attach(device) {
     this.device = device;
-    device.lost.then(({message}) => this.loss = `the WebGPU device was lost: ${message}`);
+    device.lost.then(({message}) => this.device === device && (this.loss = `the WebGPU device was lost: ${message}`));
+  }
+
+  forgetDevice() {
+    this.device?.destroy();
+    Object.assign(this, {device: null, loss: null, compiled: 0, compilations: new Map()});
   }
 
   describe() {

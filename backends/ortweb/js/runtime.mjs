@@ -11,7 +11,6 @@ function toWire({type, dims, data}) {
 }
 
 export class Runtime {
-  sessions = new Map();
   log = null;  // the console's lines, while they are wanted
 
   /** `load(request)` resolves to `{ort, gpu}`, and what else describes them. */
@@ -23,7 +22,7 @@ export class Runtime {
 
   async start(request) {
     const {ort, gpu, ...description} = await this.load(request);
-    Object.assign(this, {ort, gpu, provider: gpu ? 'webgpu' : 'wasm'});
+    Object.assign(this, {ort, gpu, sessions: new Map(), provider: gpu ? 'webgpu' : 'wasm'});
     Object.assign(ort.env.wasm, {numThreads: 1, wasmPaths: request.wasmPaths});
     // It is kept, since the native build destroys its device along with its last session.
     this.canary = await this.open(request.canary.values, {});
@@ -72,7 +71,7 @@ export class Runtime {
   async handle(request) {
     try {
       for (const handle of request.released) {
-        await this.sessions.get(handle)?.release();
+        await this.sessions.get(handle).release();
         this.sessions.delete(handle);
       }
       return {result: await this[request.command](request)};

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -81,7 +80,9 @@ class Probes:
     def ops_run(self) -> Iterator[Probe]:
         for op in self._implemented(self.session.ops):
             failures: list[Outcome] = []
-            for subject in islice(self._ordinary_cases(op), _TRIES):
+            for tries, subject in enumerate(self._ordinary_cases(op)):
+                if tries >= _TRIES and not failures:  # an accusation takes the whole pool
+                    break
                 outcome = attempt(self.runner, subject)
                 if outcome.answer.outputs is not None or _kind(outcome.answer.mismatch) == "value":
                     yield Probe(None, f"op={op.name}")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from kernelproof.reference.cases.generation import generate
+from kernelproof.reference.cases.sampling import DTypeChoice
 from kernelproof.reference.cases.traits import traits_of
 from kernelproof.reference.registry import get_op
 
@@ -88,3 +89,19 @@ def test_a_seed_gives_the_cases_that_it_always_has(name, pinned):
     """If a library's upgrade changes these, users' baselines meet new cases."""
     joined = "".join(case.digest() for case in generate(get_op(name), 60, 0))
     assert hashlib.sha256(joined.encode()).hexdigest()[:16] == pinned
+
+
+def test_rare_dtypes_get_a_few_cases_unless_they_are_all_that_is_asked_for():
+    def dtypes(only, rare):
+        choice = DTypeChoice.of(op := get_op("Add"), frozenset(), only, rare)
+        return [case.inputs["a"].dtype.name for case in generate(op, 96, 0, choice)]
+
+    assert dtypes((), {"int32"}).count("int32") == 6 < dtypes((), ()).count("int32")
+    assert dtypes(["int32"], {"int32"}) == ["int32"] * 96
+
+
+@pytest.mark.parametrize("name", ["onnx.MaxPool", "onnx.AveragePool"])
+def test_a_dilated_pool_comes_with_no_other_choice(name):
+    op, plain = get_op(name), {"auto_pad=NOTSET", "ceil_mode=0", "dilations>1", "window>1"}
+    traits = (traits_of(op, case) for case in generate(op, 96, 0))
+    assert any(own >= plain and not own & {"outputs=2", "wide-pads"} for own in traits)
