@@ -10,11 +10,13 @@ import os
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 
+import math
 import resource
 import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +35,14 @@ from kernelproof.backends.onnx.runtime import OnnxRuntime
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
+from kernelproof.harness.workers.runner import Runner as Backend
 from kernelproof.reference.cases.generation import generate
+from kernelproof.reference.op import Op
 from kernelproof.reference.registry import get_op
 
 BASELINE = str(Path(__file__).parents[1] / "baseline.toml")
 Shapes = list[Hashable]  # one entry for each case that was judged
+LIKE_SIZE = 1000  # elements; the plain tests reach about as many
 RUNTIME = OnnxRuntime()
 FLOATS = st.floats(-100, 100, width=32)
 
@@ -106,10 +111,20 @@ def numpy_only(op: str, cases: int) -> Shapes:
     return seen
 
 
-def with_kernelproof(ops: str, examples: int | None) -> int:
-    """How many cases were judged."""
+class LikeSizes(Session):
+    """A session with no tensors larger than the plain test's."""
+
+    def cases(self, op: Op, runner: Backend) -> Iterator[Any]:
+        subjects = super().cases(replace(op, model_sized=0), runner)
+        return (subject for subject in subjects if subject.case.size <= LIKE_SIZE)
+
+
+def with_kernelproof(ops: str, examples: int | None, *, like: bool = False) -> int:
+    """How many cases were judged. If `like`, they are small and float32, as the others' are."""
     settings = Settings(backends=("onnxruntime",), ops=(ops,), examples=examples, baseline=BASELINE)
-    with Session(settings) as session:
+    with (
+        LikeSizes(replace(settings, dtypes=("float32",))) if like else Session(settings) as session
+    ):
         results = [check_op(session, session.runners[0], op.name) for op in session.ops]
     return sum(result.cases - sum(result.declined.values()) for result in results if result)
 
@@ -118,7 +133,9 @@ def compare(op: str, cases: int) -> list[list[Any]]:
     generated = generate(get_op(op), cases, 0)
     shapes = {tuple(x.shape for x in case.inputs.values()) for case in generated}
     judged, seconds = timed(lambda: with_kernelproof(op, cases))
-    rates = {"kernelproof": (judged / seconds, len(shapes) / seconds)}
+    rates = {"kernelproof, all sizes": (judged / seconds, len(shapes) / seconds)}
+    judged, seconds = timed(lambda: with_kernelproof(op, cases, like=True))
+    rates["kernelproof"] = (judged / seconds, math.nan)
     for name, contestant, count in (
         ("plain Hypothesis", plain_hypothesis, cases // 5),  # about as long as ours
         ("NumPy only", numpy_only, cases),

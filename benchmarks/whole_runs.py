@@ -30,9 +30,11 @@ class Measured:
     busy: float  # the share of all cores
     megabytes: float  # the peak of the whole process tree
     results: list[Any]
+    cpu_seconds: float  # of the whole machine meanwhile, since a worker that is killed reports none
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.busy:.0%} busy, {self.megabytes:.0f} MB"
+        times = f"{self.seconds:.2f} s, {self.cpu_seconds:.0f} CPU s"
+        return f"{times}, {self.busy:.0%} busy, {self.megabytes:.0f} MB"
 
 
 def _resident(process: psutil.Process) -> int:
@@ -57,7 +59,7 @@ def measure(*words: str) -> Measured:
         assert process.returncode in (0, 1), f"{words} exited with {process.returncode}"
         report = Path(folder, "kernelproof-report", "results.json")
         results = json.loads(report.read_text())["results"] if report.exists() else []
-    return Measured(seconds, busy, peak / 2**20, results)
+    return Measured(seconds, busy, peak / 2**20, results, seconds * busy * (os.cpu_count() or 1))
 
 
 def run(*backends: str, more: tuple[str, ...] = ()) -> Measured:

@@ -3,15 +3,24 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
+from kernelproof.core.results import Finding, Result, Status
+from kernelproof.harness.checks.replay import load_case
+from kernelproof.harness.severity import severity_of
+from kernelproof.reference.cases.generation import small_cases
+from kernelproof.reference.cases.traits import DTYPE
 from kernelproof.reference.graphs.idiom import all_idioms
 from kernelproof.reference.op import Op
 from kernelproof.reference.registry import all_ops
 from kernelproof.reference.signature import REQUIRED, Parameter
+from kernelproof.reports.faults import urgency
 
 DOCS = Path(__file__).parent
 CORPUS = DOCS.parent / "suites" / "corpus"
+_WORST = 2  # of each runtime, at the top of the page
 
 OPS_INTRODUCTION = """\
 # Op reference
@@ -32,12 +41,14 @@ FINDINGS_INTRODUCTION = """\
 
 `make docs` generates this page from the regression corpus in `suites/corpus/`. Each row links to a
 case file, which `kernelproof replay FILE --backend BACKEND` runs. The descriptions are
-model-labelled.
+model-labelled. Each table has the [worst](backends.md#severity) first, rated by the values in its
+case file.
 
 `tox -e tensorflow` checks each TensorFlow.js fault from both sides: TensorFlow, where it has the
 op, gives the expected answer, and the public call in the last column shows the fault. ONNX faults
 were examined against the specification. The GPU backends ran on SwiftShader. In a fault of a
-[graph](graphs.md), each node is right alone; the first column then has the pass, if it has a name.
+[graph](graphs.md), each node is right alone; the table then names the pass, if it has a name.
+`ortweb-wasm` also has the faults of onnxruntime 1.31.1, which `baseline.toml` lists.
 """
 
 
@@ -78,23 +89,63 @@ def ops_page() -> str:
     return "\n".join(parts)
 
 
+@dataclass(frozen=True)
+class Listed:
+    runtime: str
+    order: tuple[float, ...]
+    cells: list[str]  # severity, op or pass, fault, and any public call
+    is_fixed: bool
+
+
+def _listed(path: Path) -> Listed:
+    case, subject = json.loads(path.read_text(encoding="utf-8")), load_case(path).subject
+    where, is_graph = case["fails_on"], "graph" in case
+    fault = f"[{case['fault']}](../suites/corpus/{path.relative_to(CORPUS).as_posix()})"
+    if others := case.get("also_fails_on"):
+        fault += f"; also on {', '.join(others)}"
+    if where.get("passes_in"):
+        fault += f"; fixed by {where['passes_in']}"
+    least_rank = 0 if is_graph else _least_rank(case["op"])
+    row = Result("ops", where["backend"], case["op"], Status.FAIL, least_rank=least_rank)
+    finding = Finding(
+        where["kind"], case["op"], "", traits=tuple(subject.complications | _dtype(subject.traits))
+    )
+    finding = replace(finding, severity=severity_of(row, finding))
+    call = [f"`{case['public_call']}`"] if "public_call" in case else []
+    cells = [finding.severity, f"`{case.get('optimizer', case['op'])}`", fault, *call]
+    runtime = f"{where['backend']} {where['version']}" + ", in graphs" * is_graph
+    return Listed(runtime, urgency(row, finding), cells, bool(where.get("passes_in")))
+
+
+def _dtype(traits: Iterable[str]) -> set[str]:
+    return {trait for trait in traits if trait.startswith(f"{DTYPE}=")}
+
+
+@cache
+def _least_rank(op: str) -> int:
+    cases = small_cases(all_ops()[op], 40)
+    return min(max((x.ndim for x in case.inputs.values()), default=0) for case in cases)
+
+
 def findings_page() -> str:
+    faults = sorted(map(_listed, sorted(CORPUS.rglob("*.json"))), key=lambda each: each.order)
     sections = defaultdict(list)
-    for path in sorted(CORPUS.rglob("*.json")):
-        case = json.loads(path.read_text(encoding="utf-8"))
-        where = case["fails_on"]
-        fault = f"[{case['fault']}](../suites/corpus/{path.relative_to(CORPUS).as_posix()})"
-        if others := case.get("also_fails_on"):
-            fault += f"; also on {', '.join(others)}"
-        if where.get("passes_in"):
-            fault += f"; fixed by {where['passes_in']}"
-        call = [f"`{case['public_call']}`"] if "public_call" in case else []
-        label = f"{where['backend']} {where['version']}" + ", in graphs" * ("graph" in case)
-        sections[label].append([f"`{case.get('optimizer', case['op'])}`", fault, *call])
-    parts = [FINDINGS_INTRODUCTION]
+    for each in faults:
+        sections[each.runtime].append(each)
+    worst = [
+        [runtime, *each.cells[1:3]]
+        for runtime, own in sorted(sections.items())
+        for each in own[:_WORST]
+        if each.cells[0] == "high" and not each.is_fixed
+    ]
+    parts = [FINDINGS_INTRODUCTION, "## The worst of each runtime\n"]
+    parts.append(table(["Runtime", "Op or pass", "Fault"], worst))
     for label in sorted(sections, key=lambda label: ("4.22.0" not in label, label)):
-        rows, first = sorted(sections[label]), "Pass or idiom" if "graphs" in label else "Op"
-        headers = [first, "Fault", "Public call"][: max(map(len, rows))]
+        rows, first = (
+            [each.cells for each in sections[label]],
+            "Pass or idiom" if "graphs" in label else "Op",
+        )
+        headers = ["Severity", first, "Fault", "Public call"][: max(map(len, rows))]
         parts += [f"## {label} ({len(rows)})\n", table(headers, rows)]
     return "\n".join(parts)
 

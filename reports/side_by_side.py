@@ -66,7 +66,7 @@ def with_one_name_each(runs: Mapping[str, Run]) -> dict[str, Run]:
         own: dict[str, str] = {}
         for row in rows:
             own[row.subject] = own.get(row.subject) or str(row.details.get("digest", ""))
-        names = {}
+        names: dict[str, str] = {}
         for path, digest in own.items():
             twins = [other for other, its in named.items() if _is_same(path, digest, other, its)]
             if len(twins) == 1 and twins[0] not in (*own, *names.values()):

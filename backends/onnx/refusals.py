@@ -41,6 +41,9 @@ ONNXRUNTIME_WEB = (
     "Input f16 is not supported with reduction",
     "currently not supported vecX of uint64",
     "has zero-sized tensor(s) in inputs or outputs. This is not supported",
+    "Pooling with kernelShape.length > 2 is not supported",
+    "currently only support 2-dimensional conv",
+    "Dilation not supported for SAME_UPPER or SAME_LOWER",
     "AddBiasReshape is not implemented",
 )
 

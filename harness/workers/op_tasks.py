@@ -5,6 +5,7 @@ import json
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -93,24 +94,30 @@ def describe(instance: Instance) -> Iterator[Description]:
         emulated = emulator.emulated if emulator else None
         offering = backend if isinstance(backend, HasSetups) else None
         setups = {op: offering.setups(op) for op in ops} if offering else {}
-        names_passes = issubclass(type(backend), NamesPasses)
-        graphs = (
-            graph_setups(backend),
-            cast(NamesPasses, backend).all_passes() if names_passes else (),
-            issubclass(type(backend), FallsBack),
-            str(backend.folder) if isinstance(backend, InProject) else None,
-            frozenset(map(str, backend.rare_dtypes)),
-            isinstance(backend, Forkable) and backend.survives_fork() and not emulator,
-        )
         for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
-    if emulated and "half_float" in emulated.applied:
-        numerics = in_half_floats(numerics)
-    cases = (backend.default_examples, frozenset(backend.extra_dtypes))
-    recovery = (issubclass(type(backend), Restartable), backend.hung_after_cpu_seconds)
-    yield Description(
-        str(name), ops, numerics, device, *cases, emulated, *recovery, setups, *graphs
-    )
+        if emulated and "half_float" in emulated.applied:
+            numerics = in_half_floats(numerics)
+        # By its class: a wrapper that forwards unknown names has only what it declares.
+        offers = partial(issubclass, type(backend))
+        described = Description(
+            *(str(name), ops, numerics, device),
+            default_examples=backend.default_examples,
+            extra_dtypes=frozenset(backend.extra_dtypes),
+            emulated=emulated,
+            restartable=offers(Restartable),
+            hung_after_cpu_seconds=backend.hung_after_cpu_seconds,
+            setups=setups,
+            graph_setups=graph_setups(backend),
+            passes=cast(NamesPasses, backend).all_passes() if offers(NamesPasses) else (),
+            falls_back=offers(FallsBack),
+            project=str(backend.folder) if isinstance(backend, InProject) else None,
+            rare_dtypes=frozenset(map(str, backend.rare_dtypes)),
+            survives_fork=offers(Forkable)
+            and not emulator
+            and cast(Forkable, backend).survives_fork(),
+        )
+    yield described
 
 
 def restart(instance: Instance) -> Iterator[None]:
