@@ -18,6 +18,8 @@ from .base import Backend
 from .catalog import BackendSpec, catalog, split_target
 from .onnx.packages import importing, turn_off_telemetry
 
+_SOURCES: dict[Path, bytes] = {}  # of the files imported
+
 
 def load_backend(spec: BackendSpec) -> Backend:
     turn_off_telemetry()  # anyone's backend may import a runtime that has some
@@ -85,9 +87,10 @@ def _onnx_backend_in(module: ModuleType, source: str) -> Any:
 
 
 def import_file(path: Path) -> ModuleType:
-    """Return the module of a user's file, which is run only once."""
-    names = (path.stem, f"kernelproof_user_{path.stem}")
-    for loaded in map(sys.modules.get, names):
+    """Return the module of a user's file, which is run again only if it has changed."""
+    names, source = (path.stem, f"kernelproof_user_{path.stem}"), path.read_bytes()
+    is_unchanged, _SOURCES[path] = _SOURCES.get(path, source) == source, source
+    for loaded in map(sys.modules.get, reversed(names) if is_unchanged else ()):
         if loaded and getattr(loaded, "__file__", None) == str(path):
             return loaded
     sys.path.append(str(path.parent))  # for its sibling modules

@@ -191,13 +191,13 @@ def environment(**variables: object) -> Iterator[None]:
 
 
 @contextmanager
-def scratch_folder(purpose: str) -> Iterator[Path]:
+def scratch_folder(purpose: str, *, short: bool = False) -> Iterator[Path]:
     """Make a temporary folder. A killed worker can't remove its own, so the next one does."""
     from filelock import FileLock  # slow to import, and few workers need it
 
     prefix = f"kernelproof-{purpose}-{os.getuid()}-"
     parent = tempfile.gettempdir()
-    if len(os.fsencode(parent)) > _LONGEST_TEMPORARY and os.access("/tmp", os.W_OK):
+    if short and len(os.fsencode(parent)) > _LONGEST_TEMPORARY and os.access("/tmp", os.W_OK):
         parent = "/tmp"
     for claim in Path(parent).glob(f"{prefix}*/claimed"):
         with suppress(OSError), FileLock(claim, timeout=0):

@@ -66,7 +66,9 @@ def caveats(run: Run) -> list[str]:
 
 def why_no_verdict(run: Run) -> str:
     """Say why a run in which nothing failed is no pass either."""
-    declined = [row for row in run.results if row.suite == "regressions" and row.message]
+    declined = [
+        row for row in run.results if row.suite == "regressions" and row.status is Status.UNCOVERED
+    ]
     if not (rows := run.unanswered or ([] if run.ran_something else declined)):
         return NOTHING_RAN if not any(r.status.judged for r in run.results) else _ONLY_PRELIMINARY
     more = f" (and {len(rows) - 1} more)" if rows[1:] else ""

@@ -88,7 +88,7 @@ class Tab:
         with contextlib.ExitStack() as stack:
             server = Loopback({**_OWN_FILES, **files})
             stack.callback(server.close)
-            scratch = stack.enter_context(scratch_folder("browser"))
+            scratch = stack.enter_context(scratch_folder("browser", short=True))
             # Compiling Playwright's driver is a third of the time that a start takes.
             with environment(TMPDIR=scratch, NODE_COMPILE_CACHE=user_cache_path("kernelproof")):
                 playwright = stack.enter_context(sync_playwright())
@@ -106,8 +106,7 @@ class Tab:
             except Error as error:
                 complaints = re.findall(r"\[err\] (.+)", str(error))
                 cause = one_line(complaints[-1], 200) if complaints else _cause(error)
-                fix = f"set {VARIABLE} to the path of another Chromium or Chrome"
-                raise Unavailable(f"{program} did not start: {cause}; {fix}") from None
+                raise Unavailable(f"{program} did not start: {cause}; {_FIX}") from None
             self.close = stack.pop_all().close
 
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:

@@ -54,12 +54,19 @@ def test_another_releases_binary_fails_the_contract_before_any_op(tmp_path, back
 
 
 def test_a_finding_on_wasm_has_its_pass_and_a_script_that_shows_it(tmp_path):
-    words = ("--backend=ortweb-wasm", "--ortweb", ortweb(), "--examples=40", "--op=onnx.Mod")
+    words = (
+        "--backend=ortweb-wasm",
+        "--ortweb",
+        ortweb(),
+        "--suite=regressions",
+        "--suite=contract",
+        "--op=onnx.Range",
+    )
     ran = kernelproof(tmp_path, "run", *words, "--op=onnx.clamps")
     assert ran.row("loaded-versions")["status"] == "pass"
     fused = ran.row("corpus/graphs/relu-clip-dtype.json")["findings"][0]
     assert fused["optimizers"] == ["FuseReluClip"]
-    for finding in (fused, ran.row("onnx.Mod", suite="ops")["findings"][0]):
+    for finding in (fused, ran.row("corpus/onnx/range-away.json")["findings"][0]):
         done = subprocess.run(["node", ran.out / finding["script"]], capture_output=True, text=True)
         assert (
             done.returncode == 1 and "FAULT" in done.stdout and "ReferenceError" not in done.stdout

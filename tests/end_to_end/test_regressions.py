@@ -173,7 +173,7 @@ def test_on_another_seed_traits_and_symptom_decide(project, fault, status):
 def test_a_known_failure_shows_what_the_backend_returns_now(project):
     project.accept(SLIGHT)
     ran = project.command("if is_float: y = y * np.float32(1.0003)", "--baseline", "known.toml")
-    assert "known  mine  Neg  wrong value: got -1.0003" in ran.stdout
+    assert "known  high  mine  Neg  wrong value: got -1.0003" in ran.stdout
     assert "1.0001" not in ran.stdout + (ran.out / "junit.xml").read_text()
 
 

@@ -7,7 +7,7 @@ import {checkContract} from './contract.js';
 import {DamagedFile, openFolder} from './files.js';
 import {tryBackend} from './trial.js';
 
-export {DamagedFile, checkContract};
+export {checkContract, DamagedFile};
 
 export class NoWorkingBackend extends Error {
   constructor(passedOver) {

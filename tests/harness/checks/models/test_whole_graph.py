@@ -83,7 +83,7 @@ def test_one_level_is_a_low_finding_only_at_a_tie(tmp_path, value, is_low):
     }"""
     backend = planted(tmp_path, node="y[0] = y[0] - (y[0] == 3) if 'Quant' in op else y[0]")
     report, _ = checked(written(tmp_path, graph), backend, inputs={"x": [value, 90]})
-    assert [(f.node, f.severity) for f in report.findings] == [("q", "low" * is_low)]
+    assert [(f.node, f.severity) for f in report.findings] == [("q", "low" if is_low else "high")]
     assert (report.ok, report.avoid) == (is_low, [] if is_low else ["mine"])
 
 
