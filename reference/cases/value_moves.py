@@ -33,13 +33,12 @@ def without_trait(op: Op, case: Case, trait: str) -> Iterator[Case]:
     gentler: dict[str, Callable[[Array], Any]] = {"negative": np.abs, "fraction": _away_from_zero}
     for mend in (_counting, gentler.get(trait, np.ones_like)):
         with np.errstate(all="ignore"):
-            yield case.with_inputs(
-                {
-                    name: np.where(masks[name], mend(x), x).astype(x.dtype)
-                    for name, x in data.items()
-                    if masks[name].any()
-                }
-            )
+            mended = {
+                name: np.where(masks[name], mend(x), x).astype(x.dtype)
+                for name, x in data.items()
+                if masks[name].any()
+            }
+        yield case.with_inputs(mended)
 
 
 def _away_from_zero(x: Array) -> Any:

@@ -60,13 +60,13 @@ def test_a_finding_on_wasm_has_its_pass_and_a_script_that_shows_it(tmp_path):
         ortweb(),
         "--suite=regressions",
         "--suite=contract",
-        "--op=onnx.Range",
+        "--op=onnx.NonZero",
     )
     ran = kernelproof(tmp_path, "run", *words, "--op=onnx.clamps")
     assert ran.row("loaded-versions")["status"] == "pass"
     fused = ran.row("corpus/graphs/relu-clip-dtype.json")["findings"][0]
     assert fused["optimizers"] == ["FuseReluClip"]
-    for finding in (fused, ran.row("corpus/onnx/range-away.json")["findings"][0]):
+    for finding in (fused, ran.row("corpus/onnx/non-zero-scalar.json")["findings"][0]):
         done = subprocess.run(["node", ran.out / finding["script"]], capture_output=True, text=True)
         assert (
             done.returncode == 1 and "FAULT" in done.stdout and "ReferenceError" not in done.stdout
