@@ -8,7 +8,7 @@ from typing import Any
 
 from .checking import PathLike
 from .core.errors import Exit, UsageError
-from .core.results import Finding, Run
+from .core.results import Finding, Run, Status
 from .core.settings.options import Settings
 from .harness.checks.comparing.compare import Request, compare_models
 from .reports.folder import check_writable, write_report
@@ -17,13 +17,17 @@ from .reports.text.comparison import render_comparison
 
 @dataclass(frozen=True, repr=False)
 class ComparisonReport:
-    """True if both models ran and no output is past `max_error`. It prints as the command does."""
+    """True if the second model passed, or was only measured. It prints as the command does."""
 
     run: Run
 
     @property
     def ok(self) -> bool:
         return self.run.exit_status is Exit.OK
+
+    @property
+    def status(self) -> Status:
+        return self.run.results[0].status
 
     @property
     def findings(self) -> list[Finding]:

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .core import numerics as models
+from .core.arrays import as_inputs, as_results
 from .core.case import Case
 from .core.dtypes import DTYPES, describe_dtype
 from .core.errors import UsageError, naming, unknown
 from .core.numerics import NumericModel
+from .core.results import Status
 from .core.tensors import Array, all_identical
-from .harness.checks.arrays import as_array, as_results
+from .core.text import plural
 from .reference.bounds.storage import uploaded
 from .reference.formulas.declaring import generating, op_of
-from .reference.formulas.shapes import Shapes
+from .reference.formulas.shapes import Choices, Shapes
 from .reference.op import Op
 from .reference.oracle.expectation import Expectation
 from .reports.text.kernels import describe_failure, too_little
@@ -44,8 +46,8 @@ def assert_close(
     attrs: Mapping[str, Any] | None = None,
     *,
     numeric_model: NumericModel | str = "library",
-) -> None:
-    """Hold `got` to the bound of an op, or of a NumPy formula, on these inputs."""
+) -> str:
+    """Hold `got` to the bound of an op, or of a NumPy formula. Return what was judged."""
     __tracebackhide__ = True
     numerics = models.numeric_model(numeric_model)
     declared, case = _call_of(op, inputs, {} if attrs is None else attrs)
@@ -59,9 +61,12 @@ def assert_close(
     verdict = expectation.judge(results)
     if verdict.mismatch:
         raise KernelFailure(describe_failure(expectation, verdict.mismatch, results), case)
-    if not expectation.says_enough(verdict):
-        count = f"{expectation.judged(verdict)} of {verdict.elements} elements could be judged"
-        raise KernelFailure(too_little(declared.name, count, case.inputs.values()), case)
+    if not all(verdict.evidence):
+        place = verdict.evidence.index(False)
+        cause = verdict.doubt or f"less than half of output {place} could be judged"
+        raise KernelFailure(too_little(declared.name, cause), case)
+    elements = plural(verdict.elements, "element")
+    return f"{declared.name}: judged {plural(len(results), 'output')}, with {elements}"
 
 
 def _call_of(op: str | Formula, inputs: Any, attrs: Any) -> tuple[Op, Case]:
@@ -72,11 +77,8 @@ def _call_of(op: str | Formula, inputs: Any, attrs: Any) -> tuple[Op, Case]:
         numbers = {name: x for name, x in inputs.items() if type(x) in (bool, int, float)}
         inputs = {name: x for name, x in inputs.items() if name not in numbers and x is not None}
         op, attrs = _bound(op, {**numbers, **attrs}), {}
-    declared, arrays = op_of(op, list(inputs)), {}
-    for name, value in inputs.items():
-        with naming(f"inputs.{name}"):
-            arrays[name] = as_array(value)
-    return declared, declared.complete(Case(declared.name, arrays, attrs))
+    declared = op_of(op, list(inputs))
+    return declared, declared.complete(Case(declared.name, as_inputs(inputs), attrs))
 
 
 def _bound(formula: Formula, attrs: Mapping[str, Any]) -> Formula:
@@ -88,20 +90,22 @@ def check_kernel(
     op: str | Formula,
     *,
     shapes: Shapes | None = None,
+    sizes: Choices | None = None,
     dtypes: Any = None,
     examples: int | None = None,
     seed: int = 0,
     numeric_model: NumericModel | str = "library",
-) -> None:
-    """Run a kernel on generated cases of an op or a formula, and raise the smallest failure."""
+) -> str:
+    """Run a kernel on generated cases, and raise the smallest failure. Return what was judged."""
     __tracebackhide__ = True
     from .harness.checks.kernel import KernelCheck  # Hypothesis is slow to import
 
     examples = EXAMPLES if examples is None else examples
     if not isinstance(examples, int) or examples < 1:
         raise UsageError(f"examples: must be a whole number of at least 1, not {examples!r}")
-    declared = generating(op, shapes, _dtype_names(dtypes))
+    declared = generating(op, shapes, _dtype_names(dtypes), sizes)
     check = KernelCheck(kernel, declared, models.numeric_model(numeric_model))
+    summaries = []
     for dtype in declared.dtypes:
         verdict = check.run(dtype, examples, seed)
         if failure := verdict.failure:
@@ -110,10 +114,11 @@ def check_kernel(
             message = describe_failure(expectation, mismatch, failure.answer.outputs)
             raise KernelFailure(message, failure.case) from verdict.raised
         if verdict.shortfall:
-            blank = np.zeros((), DTYPES[dtype].numpy)
-            raise KernelFailure(
-                too_little(declared.name, f"in {dtype}, {verdict.shortfall}", [blank])
-            )
+            status, cause = verdict.shortfall
+            declines = status is Status.UNCOVERED
+            raise KernelFailure(too_little(declared.name, f"in {dtype}, {cause}", declines))
+        summaries.append(verdict.summary)
+    return f"{declared.name}: {'; '.join(summaries)}"
 
 
 def cases(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ..core.graph import CaseGraph
+from ..core.numerics import NumericModel
 from ..core.tensors import Array
 from ..models.source import ModelSource
 
@@ -81,6 +82,14 @@ class HasSetups(Protocol):
 
     def set_up(self, words: frozenset[str], /) -> None:
         """Run the next calls in this way."""
+
+
+@runtime_checkable
+class RunsNodes(HasSetups, Protocol):
+    """An adapter that runs a model's node as its runtime does in an app, from the node's setup."""
+
+    def numerics_in_models(self) -> NumericModel:
+        """Return what its arithmetic promises under the defaults that an app gets."""
 
 
 @runtime_checkable

@@ -20,7 +20,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("second", metavar="B", help="its quantised, optimised or converted form")
     declare_input_options(parser, "an input of A from a file, or from a folder of samples")
     add("--samples", type=positive(int), metavar="N", help="default: 4, or all of a folder")
-    add("--max-error", type=_limit, metavar="E", help="an output's relative RMS error that fails")
+    add(
+        "--max-error",
+        type=_limit,
+        metavar="E",
+        help="the relative RMS error that no sample's output may pass",
+    )
     for option in BACKEND_OPTIONS:
         if option.flag != "baseline":
             (replace(option, help=_BACKEND) if option.flag == "backend" else option).declare(add)

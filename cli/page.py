@@ -58,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
 
     # The name is published, so it leaves out where the developer keeps things.
     case.subject = subject = location.name if location.is_absolute() else arguments.model
-    # It starts only if a node has no reference, and then computes that node.
+    # It starts only if a node has no reference, to choose among the second opinions on that node.
     with Session(Settings(backends=("ortweb-wasm",), ortweb=settings.ortweb)) as session:
         try:
             case = on_backend(case, session.runners[0])
@@ -78,7 +78,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
     ]
     print(*(one_line(line, 1000) for line in lines), sep="\n")
     print(f"  python3 -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(out))}")
-    if site.blind:
+    if lacking := case.opinions.lacking if case.opinions else []:
+        print(
+            f"kernelproof: no reference or other runtime computes the node {one_line(lacking[0])}, "
+            "so the page cannot confirm any answer; `pip install openvino` may give it one",
+            file=sys.stderr,
+        )
+    elif site.blind:
         print(
             "kernelproof: on these inputs the outputs are zeros, or change with rounding, so the "
             f"page cannot confirm the answers of {', '.join(site.blind)}; pass a real --input",

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from .dtypes import DType
 from .errors import unknown
 
 
@@ -26,6 +27,7 @@ class Accuracy:
 # TensorFlow.js, ONNX Runtime and OpenVINO use under half of it; float16-grade error breaks it.
 APPROXIMATE = Accuracy(ulps=8, absolute=2**-20, additive=True)
 _APPROXIMATE_RELATIVE = Accuracy(ulps=8)
+DYNAMIC_GROUP = 32  # elements that share a scale in dynamic quantisation; OpenVINO's default
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class NumericModel:
     # Of float32 tensors. "tf32" cuts each factor of a matrix product or a convolution to 11 bits.
     # "bfloat16" may hold the inputs and the result of any step in 8. Sums stay in float32.
     precision: Literal["tf32", "bfloat16"] | None = None
+    tf32_products: bool = True  # False: "tf32" applies to convolutions alone
+    flushes_float16: bool = False  # its subnormals may become zero, as those of wider floats may
+    # A matrix product with quantised weights may round its other factor to 8 bits: where a model's
+    # graph dequantises them and the two are "fused", or in "all", an op that takes levels too.
+    dynamic_quantization: Literal["fused", "all"] | None = None
+
+    def underflow(self, dtype: DType) -> float:
+        """Return the most that an underflow may lose: a subnormal, or only its last place."""
+        gradual = dtype.name == "float16" and not (self.flushes_float16 or self.storage)
+        return dtype.tiny * dtype.eps if gradual else dtype.tiny
 
 
 def _ulps(**ulps: float) -> dict[str, Accuracy]:
@@ -61,15 +73,17 @@ LIBRARY = NumericModel(
 )
 
 # The OpenCL C specification, "Relative Error as ULPs", full profile, single precision.
+# Under cl_khr_fp16, support for subnormal halves is optional.
 OPENCL = NumericModel(
     "opencl",
     functions=_ulps(div=2.5, exp=3, expm1=3, log=3, log1p=2, pow=16, sqrt=3, rsqrt=2, hypot=4)
     | _ulps(sin=4, cos=4, tan=5, asin=4, acos=4, atan=5, atan2=6, erf=16)
     | _ulps(sinh=4, cosh=4, tanh=5, asinh=4, acosh=4, atanh=5),
+    flushes_float16=True,
 )
 
 # The WGSL specification, "Floating Point Accuracy". Log's absolute error holds on [0.5, 2];
-# outside that interval 3 ULP soon exceeds it.
+# outside that interval 3 ULP soon exceeds it. It lets any subnormal be flushed, as GLSL does.
 _SHADER_FUNCTIONS = _ulps(div=2.5, rsqrt=2, atan=4096, atan2=4096) | {
     "exp": Accuracy(ulps=3, ulps_per_x=2),
     "log": Accuracy(ulps=3, absolute=2**-21),
@@ -84,6 +98,7 @@ WGSL = NumericModel(
     has_infinity=False,
     has_signed_zero=False,
     full_range=False,
+    flushes_float16=True,
 )
 
 # The GLSL specification, "Range and Precision", agrees with WGSL where it gives a figure. It gives
@@ -95,6 +110,7 @@ GLSL = NumericModel(
     has_nan=False,
     has_signed_zero=False,
     full_range=False,
+    flushes_float16=True,
 )
 
 # NVIDIA's tensor cores, which cuBLAS and cuDNN may use for float32.

@@ -33,6 +33,7 @@ class Status(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     KNOWN = "known"
+    MEASURED = "measured"  # two models differ, and no limit says whether that is too much
     MISSING = "missing"
     UNCOVERED = "uncovered"
     INCONCLUSIVE = "inconclusive"
@@ -43,7 +44,7 @@ class Status(StrEnum):
     @property
     def judged(self) -> bool:
         """Whether something ran and got a verdict."""
-        return self in (Status.PASS, Status.FAIL, Status.KNOWN)
+        return self in (Status.PASS, Status.FAIL, Status.KNOWN, Status.MEASURED)
 
     @property
     def lacks_verdict(self) -> bool:

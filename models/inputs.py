@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..core.arrays import as_inputs
 from ..core.dtypes import DTYPES, dtype_of
 from ..core.errors import UsageError, unknown
-from ..core.tensors import MAX_RANK, Array, Shape, as_tensor
+from ..core.tensors import MAX_RANK, Array, Shape
 from ..core.text import named_shapes
 from .default_values import default_values
 from .input_files import MAX_INPUT_ELEMENTS, is_image, read_arrays, read_image
@@ -134,7 +135,7 @@ def _own_inputs(
 ) -> dict[str, Array]:
     origin = str(value) if isinstance(value, str | Path) else "the array"
     if not isinstance(value, str | Path):
-        arrays = {name: as_tensor(value)}
+        arrays = as_inputs({name: value})
     elif is_image(Path(value)):
         spec = _spec(model, name, "--input")
         arrays = {name: _picture(spec, Path(value), chosen.get(spec) or _open_shape(spec))}

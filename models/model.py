@@ -38,6 +38,18 @@ class OpaqueCall:
     reason: str
     source: ModelSource
     inputs: Mapping[str, Any]  # a sequence is a list of arrays
+    # Its outputs by NumPy, if the op has a definition. It raises ValueError for other forms.
+    definition: "Callable[[OpaqueCall], Sequence[Any]] | None" = None
+
+
+@dataclass(frozen=True)
+class RandomCall:
+    """A random node as a model of its own, enlarged so that its distribution shows."""
+
+    op: str
+    source: ModelSource
+    inputs: Mapping[str, Array]
+    sample: Array  # of its first output, as the op's definition draws it
 
 
 class NeedsBackend(Exception):
@@ -53,10 +65,14 @@ class Machine(ABC):
     node = ""  # on whose behalf it is being called
 
     def call(
-        self, op: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]
+        self,
+        op: str,
+        inputs: Mapping[str, Tensor],
+        attrs: Mapping[str, Any],
+        setup: frozenset[str] = frozenset(),
     ) -> Sequence[Tensor]:
         tensors: Any = inputs  # completing a case looks only at their names
-        return self.run(get_op(op).complete(Case(op, tensors, attrs)))
+        return self.run(get_op(op).complete(Case(op, tensors, attrs, setup)))
 
     @abstractmethod
     def run(self, case: Case) -> Sequence[Tensor]:
@@ -129,6 +145,13 @@ class Wire:
         return self.op.rpartition(".")[2]
 
     @property
+    def quantizes(self) -> bool:
+        """Whether its node gives quantisation levels."""
+        return self.op_type.startswith(
+            ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")
+        )
+
+    @property
     def carries_values(self) -> bool:
         """Whether it depends on more than the shapes of its sources."""
         return self.op_type not in ("Shape", "Size")
@@ -143,11 +166,15 @@ class Model(ABC):
 
     family = "core"  # of the ops that it calls
     usual_runtime: str | None = None  # the backend on which to compare two, if it is installed
+    # For a node with no reference: backends that load this format, by their runtime's module.
+    second_opinions: Mapping[str, str] = {}
+    # How many elements of its weights the file holds in each dtype of 16 bits or fewer.
+    narrow_weights: Mapping[str, int] = {}
     label: str  # the file, for messages
     source: ModelSource
     inputs: Sequence[InputSpec]
     # The nodes that would draw random numbers. They read fixed ones here, and in `source`.
-    pinned: AbstractSet[str] = frozenset()
+    pinned: Mapping[str, RandomCall] = {}
     unpinned: ModelSource | None = None  # the file as it is, if there are any
 
     @abstractmethod

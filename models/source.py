@@ -11,6 +11,10 @@ from ..core.tensors import Array, as_tensor
 
 # After a format's name: the same model, to be loaded with graph optimisation off.
 UNOPTIMIZED = "-unoptimized"
+# Words of a setup, in any format. The first marks a node of a model, which runs as in an app.
+IN_MODEL = "in-model"
+FOLDED = "folded"  # all its inputs are constant, so a runtime may compute it while loading
+DEQUANTIZED_WEIGHTS = "dequantized-weights"  # a product's weights were 8 bits or fewer
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..core.case import Case
-from ..core.dtypes import DTYPES, dtype_name
+from ..core.dtypes import DTYPES, dtype_name, dtype_of
 from ..core.errors import InvalidCall, UsageError, unknown
 from ..core.numerics import LIBRARY, NumericModel
 from ..core.tensors import MAX_ELEMENTS, Array
 from .bounds.arithmetic import Arithmetic
 from .bounds.bounded import Bounded
-from .bounds.storage import in_reduced_precision
+from .bounds.noisy import Noise, Noisy
+from .bounds.storage import ArithmeticOf, in_reduced_precision, uploaded
 from .bounds.unbounded import Unbounded
 from .drawing.draw import Call, Draw
 from .signature import REQUIRED, Role, Signature, read_signature
@@ -27,6 +28,7 @@ BOOL = ("bool",)
 ANY = ("float32", "int32", "bool")
 
 _output_limit = ContextVar("output_limit", default=MAX_ELEMENTS)  # of the call under way
+_numerics = ContextVar("numerics", default=LIBRARY)
 
 
 def require(condition: Any, message: str) -> None:
@@ -43,6 +45,11 @@ def require_shape(shape: Sequence[int], field: str = "inputs", most: int = MAX_E
     require(min(shape, default=0) >= 0, f"{field}: gives a negative size")
     if math.prod(int(size) or 1 for size in shape) > (limit := min(_output_limit.get(), most)):
         raise InvalidCall(f"{field}: gives an output past the limit of {limit:,} elements")
+
+
+def may_be_flushed(x: Array) -> Array:
+    """Return the elements of a float input that the backend may take for zero."""
+    return np.asarray((x != 0) & (np.abs(x) < _numerics.get().underflow(dtype_of(x))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +70,8 @@ class Op:
     # The dtypes that its attributes name. By default that of an attribute `dtype`.
     asked_dtypes: Callable[[Case], Iterable[str]] = lambda case: [str(case.attrs.get("dtype"))]
     rule: Callable[[Case], object] | None = None  # raises InvalidCall, beyond its reference's rules
+    # Given a dtype, calls with two long axes or a very long one, for its boundary set.
+    large_calls: Callable[[str], Iterable[Call]] | None = None
     tries_attributes_alone: bool = False  # for one with so many that few draws leave the rest plain
 
     def __post_init__(self) -> None:
@@ -124,7 +133,18 @@ class Op:
             return in_reduced_precision(case, numerics, compute)
         return compute(case, Arithmetic)
 
-    def _compute(self, numerics: NumericModel, case: Case, kind: type[Arithmetic]) -> list[Bounded]:
+    def with_noise(self, case: Case, numerics: NumericModel, noise: Noise, index: int) -> Array:
+        """Return an output as a correct kernel might compute it; NaN if the noise breaks a rule."""
+        kind = partial(Noisy, noise=noise)
+        try:
+            output = self._compute(numerics, uploaded(case, numerics), kind)[index]
+        except InvalidCall:
+            return np.array(np.nan)
+        fp = kind(numerics, output.dtype)
+        with np.errstate(all="ignore"):
+            return fp.drawn(fp.result(fp.drawn(output), 0.0))
+
+    def _compute(self, numerics: NumericModel, case: Case, kind: ArithmeticOf) -> list[Bounded]:
         signature, lead = self.signature, self.lead(case)
         dtype = self.dtypes[0] if lead is None else dtype_name(lead)
         if dtype not in self.dtypes:
@@ -136,8 +156,12 @@ class Op:
             arguments += [array for name, array in case.inputs.items() if name.isdigit()]
         if signature.takes_arithmetic:
             arguments.insert(0, kind(numerics, dtype if DTYPES[dtype].is_float else "float32"))
-        with np.errstate(all="ignore"):
-            outputs = self.reference(*arguments, **case.attrs)
+        token = _numerics.set(numerics)
+        try:
+            with np.errstate(all="ignore"):
+                outputs = self.reference(*arguments, **case.attrs)
+        finally:
+            _numerics.reset(token)
         return [
             output if isinstance(output, Bounded) else Bounded.exact(output)
             for output in (outputs if isinstance(outputs, list | tuple) else [outputs])

@@ -8,9 +8,10 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
+from ..core.arrays import as_inputs
 from ..core.case import Case
 from ..core.errors import UsageError, unknown
-from ..core.tensors import Array, as_tensor
+from ..core.tensors import Array
 from .drawing.draw import Call, Draw
 from .op import FLOAT, Op
 
@@ -86,6 +87,6 @@ def evaluate(
 ) -> list[Array]:
     """The reference's outputs, in the op's output dtypes."""
     declared = get_op(op)
-    tensors = {name: as_tensor(value) for name, value in inputs.items()}
+    tensors = as_inputs(inputs)
     case = declared.complete(Case(op, tensors, attrs or {}))
     return [output.rounded() for output in declared.values_of(case)]

@@ -1,6 +1,7 @@
 """The answer of `check`: for each backend, whether to use it for the model, and why not."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,18 +44,27 @@ def _advice(name: str, info: BackendInfo, rows: Sequence[Result]) -> Advice:
         known = " (known)" if all(finding.known for finding in findings) else ""
         return Advice(AVOID, name, info.place, f": {causes}{known}", rows)
     if undecided is None:
-        details = details_of(rows)
-        counts = {
-            "unjudged": details.get("node_counts", {}).get("unjudged"),
-            "on the CPU": len(details.get("host_nodes", ())),
-        }
-        parts = [f"{plural(count, 'node')} {words}" for words, count in counts.items() if count]
-        return Advice(
-            PASSED, name, info.place, f", with {' and '.join(parts)}" if parts else "", rows
-        )
+        return Advice(PASSED, name, info.place, _covered(details_of(rows)), rows)
     if word := {Status.INCONCLUSIVE: "Inconclusive", Status.BLOCKED: AVOID}.get(undecided.status):
         return Advice(word, name, info.place, f": {undecided.message}", rows)
     return Advice("No verdict", name, "", f": {undecided.message or undecided.status}", rows)
+
+
+def _covered(details: Mapping[str, Any]) -> str:
+    """Return what a pass covers, and what it leaves out."""
+    counts, opinions = details.get("node_counts", {}), details.get("second_opinions", {})
+    if not counts:  # as from the device page
+        return ": judged its outputs" if "end_to_end" in details else ""
+    shapes = plural(1 + len(details.get("other_shapes", ())), "shape")
+    parts = [f"judged {plural(counts.get('judged', 0), 'node')} and the outputs, at {shapes}"]
+    parts += [f"{n} by {opinion}" for opinion, n in Counter(opinions.values()).items()]
+    rest = {
+        "unjudged": counts.get("unjudged"),
+        "on the CPU": len(details.get("host_nodes", ())),
+        "on branches not taken": counts.get("not_taken"),
+    }
+    parts += [f"{plural(count, 'node')} {words}" for words, count in rest.items() if count]
+    return f": {'; '.join(parts)}"
 
 
 def cause_of(finding: Finding) -> str:

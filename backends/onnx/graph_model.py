@@ -13,9 +13,9 @@ from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unsupported
 from ...core.graph import CaseGraph, Node
 from ...core.tensors import Array
-from ...models.onnx import microsoft
+from ...models.onnx.setups import OPSET
 from .nodes import attribute, empty_model, input_ports, output_places
-from .opsets import OLDEST, OPSET, Attrs, Inputs, at_opset, default_of, schema_at, schemas
+from .opsets import OLDEST, Attrs, Inputs, at_opset, default_of, exists_at, schema_at, schemas
 
 USUAL_OPSET = 17
 _TRIMS_WINDOWS = 22
@@ -52,7 +52,7 @@ def graph_model(graph: CaseGraph, setup: frozenset[str], newest: int) -> onnx.Mo
 
 
 def _call_at(node: Node, opset: int, graph: CaseGraph) -> tuple[Inputs, Attrs] | None:
-    if (schema := _schema(node.op, opset)) is None:
+    if not exists_at(node.op, opset):
         return None
     if opset < _TRIMS_WINDOWS and _drops_a_window(node, graph):
         return None
@@ -69,7 +69,7 @@ def _call_at(node: Node, opset: int, graph: CaseGraph) -> tuple[Inputs, Attrs] |
     ports = input_ports(node.op, call[0])
     dtypes = tuple(graph.types[node.inputs[p]][0] if p in node.inputs else "" for p in ports)
     made = tuple(graph.types[name][0] for name in node.outputs)
-    return call if schema.domain or _takes(node.op, opset, dtypes, made) else None
+    return call if schemas()[node.op].domain or _takes(node.op, opset, dtypes, made) else None
 
 
 def _drops_a_window(node: Node, graph: CaseGraph) -> bool:
@@ -80,12 +80,6 @@ def _drops_a_window(node: Node, graph: CaseGraph) -> bool:
     span = (np.array(node.attrs["kernel_shape"]) - 1) * (node.attrs["dilations"] or 1) + 1
     padded = sides + np.reshape(node.attrs["pads"] or [0, 0], (2, -1)).sum(0)
     return bool((np.ceil((padded - span) / (node.attrs["strides"] or 1)) + 1 > made).any())
-
-
-@cache
-def _schema(op: str, opset: int) -> defs.OpSchema | None:
-    exists = op in microsoft.SCHEMAS or defs.has(schemas()[op].name, opset)
-    return schema if exists and not (schema := schema_at(op, opset)).deprecated else None
 
 
 @cache

@@ -13,16 +13,26 @@ from onnx import defs, helper, numpy_helper
 
 from ...core.errors import Unsupported, UsageError
 from ...core.graph import CaseGraph
-from ...core.numerics import LIBRARY
+from ...core.numerics import LIBRARY, NumericModel, numeric_model
 from ...core.tensors import Array
 from ...models.onnx import microsoft
+from ...models.onnx.setups import CONSTANT, CONSTANT_WEIGHTS, OPSET, free_axes_in
+from ...models.source import IN_MODEL
 from ..base import Backend
 from ..capabilities import THREADED, THREADS
 from .graph_model import graph_model, graph_setups
 from .nodes import attribute, empty_model, input_ports, output_places
-from .opsets import OLDEST, OPSET, REGISTERED, at_opset, schema_at, schemas, usual_version, versions
+from .opsets import (
+    OLDEST,
+    REGISTERED,
+    at_opset,
+    exists_at,
+    schema_at,
+    schemas,
+    usual_version,
+    versions,
+)
 
-CONSTANT_WEIGHTS = "constant-weights"
 _KEPT_SESSIONS = 16
 
 # Inputs that say how an op works, not what it works on. Models hold them as initializers, and
@@ -76,6 +86,7 @@ def one_node_model(
     attrs: Mapping[str, Any],
     constant: Sequence[str] = (),
     opset: int | None = None,
+    setup: frozenset[str] = frozenset(),
 ) -> onnx.ModelProto:
     """The inputs named in `constant` become initializers. The outputs have no declared type."""
     schema, opset = schemas()[op], opset or usual_version(op, REGISTERED)
@@ -96,8 +107,9 @@ def one_node_model(
             tensor = graph.input.add(name=name).type.tensor_type
             tensor.elem_type = helper.np_dtype_to_tensor_dtype(x.dtype)
             tensor.shape.SetInParent()  # a scalar has a shape too
-            for size in x.shape:
-                tensor.shape.dim.add(dim_value=size)
+            free = free_axes_in(setup, name, x.ndim)
+            for axis, size in enumerate(x.shape):
+                tensor.shape.dim.add(dim_value=None if axis in free else size)
     for name in filter(None, outputs):
         graph.output.add(name=name)
     graph.initializer.extend(numpy_helper.from_array(inputs[name], name) for name in constant)
@@ -116,7 +128,9 @@ def _declared_attributes(op: str, opset: int) -> Mapping[str, defs.OpSchema.Attr
 
 def _takes_its_dtypes(model: onnx.ModelProto, schema: defs.OpSchema) -> bool:
     # Inference passes over the types of an op that is a function.
-    first = onnx.TensorProto.DataType.Name(model.graph.input[0].type.tensor_type.elem_type)
+    codes = {port.name: port.type.tensor_type.elem_type for port in model.graph.input}
+    codes |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    first = onnx.TensorProto.DataType.Name(codes[model.graph.node[0].input[0]])
     if f"tensor({first.lower()})" not in schema.inputs[0].types:
         return False
     try:
@@ -180,6 +194,9 @@ class OneNodeBackend(Backend):
         preferred = versions(op, self.preferred_opset)[-1:] if self.preferred_opset else ()
         return [*preferred, usual_version(op, self.newest_opset)]
 
+    def numerics_in_models(self) -> NumericModel:
+        return numeric_model(self.numeric_model)
+
     def set_up(self, words: frozenset[str]) -> None:
         self._setup = words
 
@@ -195,10 +212,7 @@ class OneNodeBackend(Backend):
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
-        later = list(inputs)[1:]
-        weighted = self.weights == "constant" or CONSTANT_WEIGHTS in self._setup
-        weighted |= op in self.needs_weights
-        constant = later if weighted else [n for n in later if n in _PARAMETERS]
+        constant = self._constants(op, list(inputs))
         tensors = ((n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items())
         key = (op, repr(attrs), self._setup, tuple(tensors))
         try:
@@ -217,6 +231,17 @@ class OneNodeBackend(Backend):
             if key not in self._sessions:
                 self._keep(key, Unsupported(reason))
             raise Unsupported(reason) from None
+
+    def _constants(self, op: str, names: list[str]) -> list[str]:
+        """Return the inputs that are to be initializers. A model's node has those of the model."""
+        held = {name for name in names if CONSTANT + name in self._setup}
+        is_node = IN_MODEL in self._setup
+        weighted = CONSTANT_WEIGHTS in self._setup or (self.weights == "constant" and not is_node)
+        if weighted or op in self.needs_weights:
+            held.update(names[1:])
+        elif not is_node:
+            held.update(_PARAMETERS.intersection(names[1:]))
+        return [name for name in names if name in held]
 
     def graph_setups(self) -> Sequence[Sequence[str]]:
         return graph_setups(min(self.newest_opset, REGISTERED))
@@ -240,12 +265,12 @@ class OneNodeBackend(Backend):
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any], constant: list[str]
     ) -> onnx.ModelProto:
         """Return the call at the opset that is set up, or at the usual one if that can't say it."""
-        offered = {f"{OPSET}{opset}": opset for opset in versions(op, self.newest_opset)}
-        asked = [offered[word] for word in self._setup if word in offered]
+        offered = range(self.newest_opset, OLDEST - 1, -1)
+        asked = [n for n in offered if f"{OPSET}{n}" in self._setup and exists_at(op, n)]
         for opset in (*asked, *self._usual_versions(op)):
             if call := at_opset(op, opset, inputs, attrs):
                 held = [name for name in call[0] if name in constant or name not in inputs]
-                model = one_node_model(op, *call, held, opset)
+                model = one_node_model(op, *call, held, opset, self._setup)
                 is_recent = opset >= schemas()[op].since_version
                 if is_recent or _takes_its_dtypes(model, schema_at(op, opset)):
                     return model

@@ -1,9 +1,11 @@
 """OpenVINO, on one of its devices and at a stated precision."""
 
+from dataclasses import replace
+
 from ...core.errors import HarnessError, Unavailable
-from ...core.numerics import BFLOAT16, LIBRARY
+from ...core.numerics import BFLOAT16, LIBRARY, NumericModel, in_half_floats
 from ...core.tensors import Array
-from ...models.source import ModelSource
+from ...models.source import IN_MODEL, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing
 from .refusals import OPENVINO
@@ -15,9 +17,16 @@ with importing("onnx", "openvino"):
     from .models import LoadedOnnx, file_or_bytes
     from .one_node import WIDENING, OneNodeBackend, Session, choice
 
+_PRECISION = "INFERENCE_PRECISION_HINT"
+_NUMERICS = {"f32": WIDENING, "f16": in_half_floats(LIBRARY), "bf16": BFLOAT16}
+
 
 class OpenVino(OneNodeBackend):
-    """Left alone, OpenVINO picks bf16 or f16 where the hardware has it; here f32 is the default."""
+    """Ops are tested at f32, unless `precision` names another.
+
+    A model gets the runtime's own defaults: the precision that it picks for the device, and dynamic
+    quantisation of whatever is multiplied by quantised weights.
+    """
 
     name = "openvino"
     default_examples = 60
@@ -26,9 +35,9 @@ class OpenVino(OneNodeBackend):
     needs_weights = ("com.microsoft.MatMulNBits",)
     model_formats = frozenset({"onnx"})
 
-    def __init__(self, device: str = "CPU", precision: str = "f32", weights: str = "both") -> None:
+    def __init__(self, device: str = "CPU", precision: str = "", weights: str = "both") -> None:
         super().__init__(weights)
-        self.precision = choice("precision", precision, "f32", "f16", "bf16")
+        self.precision = choice("precision", precision or "f32", *_NUMERICS)
         self.core = openvino.Core()
         found = self.core.available_devices
         if device not in {*found, *(name.partition(".")[0] for name in found)}:
@@ -37,14 +46,20 @@ class OpenVino(OneNodeBackend):
                 "or install that device's driver"
             )
         self.target = device
-        self._config = {"INFERENCE_PRECISION_HINT": self.precision}
-        if precision == "f32" and device == "CPU":
-            # Left alone, it rounds to 8 bits whatever it multiplies by quantised weights.
+        self._config = {_PRECISION: self.precision}
+        if self.precision == "f32" and device == "CPU":
             self._config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
-        self.numeric_model = {"f32": WIDENING, "bf16": BFLOAT16}.get(precision, LIBRARY)
+        self._app_config = {_PRECISION: precision} if precision else {}
+        self._app_precision = (
+            precision or self.core.get_property(device, _PRECISION).get_type_name()
+        )
+        self.numeric_model = _NUMERICS[self.precision]
+
+    def numerics_in_models(self) -> NumericModel:
+        return replace(_NUMERICS.get(self._app_precision, LIBRARY), dynamic_quantization="all")
 
     def prepare(self, model: onnx.ModelProto) -> Session:
-        config = dict(self._config)
+        config = dict(self._app_config if IN_MODEL in self._setup else self._config)
         if self.target == "CPU":
             config |= {"INFERENCE_NUM_THREADS": str(self.threads), "ENABLE_CPU_PINNING": "NO"}
         graph = self.core.read_model(model.SerializeToString())
@@ -60,7 +75,7 @@ class OpenVino(OneNodeBackend):
     def load_model(self, source: ModelSource) -> LoadedModel:
         def load() -> Session:
             graph = self.core.read_model(file_or_bytes(source))
-            compiled = self.core.compile_model(graph, self.target, self._config)
+            compiled = self.core.compile_model(graph, self.target, self._app_config)
             request = compiled.create_infer_request()
             return lambda inputs: list(request.infer(list(inputs.values())).to_tuple())
 
@@ -68,10 +83,13 @@ class OpenVino(OneNodeBackend):
 
     def device(self) -> Device:
         hardware = str(self.core.get_property(self.target, "FULL_DEVICE_NAME")).strip()
+        differs = self._app_precision != self.precision
+        in_models = f", and at {self._app_precision} in models" if differs else ""
+        precisions = {"precision": self.precision, "model_precision": self._app_precision}
         return Device(
-            f"{self.target} ({hardware}) at {self.precision}",
+            f"{self.target} ({hardware}) at {self.precision}{in_models}",
             {"openvino": openvino.__version__.partition("-")[0], "onnx": onnx.__version__},
-            details={"device": self.target, "precision": self.precision, **self.details},
+            details={"device": self.target, **precisions, **self.details},
         )
 
 

@@ -11,7 +11,6 @@ from ...core.tensors import Array
 from ...models.onnx import microsoft
 
 OLDEST, REGISTERED = 11, 23
-OPSET = "opset-"  # and a number make a word of a setup
 
 Inputs = dict[str, Array]
 Attrs = dict[str, Any]
@@ -50,6 +49,12 @@ def versions(op: str, newest: int) -> tuple[int, ...]:
     name = schemas()[op].name
     present = (schema_at(op, n) for n in range(OLDEST, newest + 1) if defs.has(name, n))
     return tuple(sorted({max(s.since_version, OLDEST) for s in present if not s.deprecated}))
+
+
+@cache
+def exists_at(op: str, opset: int) -> bool:
+    exists = op in microsoft.SCHEMAS or defs.has(schemas()[op].name, opset)
+    return exists and not schema_at(op, opset).deprecated
 
 
 def usual_version(op: str, newest: int) -> int:

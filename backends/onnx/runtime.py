@@ -6,12 +6,14 @@ import sys
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unavailable, Unsupported, UsageError
+from ...core.numerics import NumericModel
 from ...core.stderr import stderr_to_file
 from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
@@ -26,14 +28,16 @@ with importing("onnx", "onnxruntime"):
 
     from ...models.onnx.microsoft import op_name
     from .graph_model import OVERRIDDEN
-    from .models import LoadedOnnx, file_or_bytes
+    from .models import LoadedOnnx, file_or_bytes, proto_of
     from .one_node import Session, choice, smallest_model
     from .opsets import REGISTERED, schema_at, usual_version
     from .passes import WithPasses
+    from .placement import on_host
     from .providers import CPU, hardware_of, numerics_of
 
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
-_INFORMATION = 1
+_VERBOSE, _INFORMATION = 0, 1
+_FUSED_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
 _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
 _BFLOAT16 = "tensor(bfloat16)"
 
@@ -159,9 +163,23 @@ class OnnxRuntime(WithPasses):
 
         return LoadedOnnx(load, self.refusal)
 
-    def log_of_loading(self, model: str | bytes, disabled: Sequence[str]) -> tuple[str, bool]:
+    def numerics_in_models(self) -> NumericModel:
+        # It fuses DequantizeLinear and MatMul into MatMulNBits, by default at accuracy level 4.
+        exact = not self.optimize or self._entries.get(_FUSED_ACCURACY, "4") in ("0", "1")
+        own = super().numerics_in_models()
+        return own if exact else replace(own, dynamic_quantization="fused")
+
+    def host_nodes(self, source: ModelSource) -> Sequence[tuple[str, str]]:
+        if self.provider == CPU:
+            return ()
+        log, _ = self.log_of_loading(file_or_bytes(source), (), _VERBOSE)
+        return on_host(log.splitlines(), proto_of(source))
+
+    def log_of_loading(
+        self, model: str | bytes, disabled: Sequence[str], level: int = _INFORMATION
+    ) -> tuple[str, bool]:
         options, loaded = self.session_options(), False
-        options.log_severity_level, options.intra_op_num_threads = _INFORMATION, 1
+        options.log_severity_level, options.intra_op_num_threads = level, 1
         with stderr_to_file() as log:
             with suppress(Exception):  # the fault may be that it doesn't load
                 self._session(model, options, disabled)

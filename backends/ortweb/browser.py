@@ -1,6 +1,5 @@
 """The WebGPU provider of onnxruntime-web, in a tab of headless Chromium."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,14 +17,12 @@ with importing("onnx"):
 
     from ..onnx.models import proto_of
     from ..onnx.one_node import Session, choice
+    from ..onnx.placement import on_host
 
 _MODULE = "ortweb/js/in_tab.mjs"
 _NO_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 _MOST_SHADERS = 600  # it keeps each for good, which would outgrow the memory cap
 _LAUNCHES_PER_BROWSER = 16  # which never unloads a copy of the runtime
-_PLACED = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
-_NODE = re.compile(r"VerifyEachNode\w*\]  +(\w+) \((.*)\)$")
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 class OrtWebGpu(OrtWebBackend):
@@ -96,17 +93,8 @@ class OrtWebGpu(OrtWebBackend):
     def host_nodes(self, source: ModelSource) -> Sequence[tuple[str, str]]:
         model = proto_of(source)
         data, options = as_bytes(model.SerializeToString()), self.session_options(source)
-        nodes, on_host = [], False
-        for line in self.call(
-            "logOfLoading", model=data, options=options | {"logSeverityLevel": 0}
-        )["lines"]:
-            if placed := _PLACED.search(line):
-                on_host = placed[2] == "CPUExecutionProvider"
-                if on_host and placed[1] == "All nodes":
-                    return [(node.name, node.op_type) for node in model.graph.node]
-            elif on_host and (node := _NODE.search(_COLOURS.sub("", line).rstrip())):
-                nodes.append((node[2], node[1]))
-        return nodes
+        log = self.call("logOfLoading", model=data, options=options | {"logSeverityLevel": 0})
+        return on_host(log["lines"], model)
 
     def device(self) -> Device:
         device = self._browser.described(super().device())

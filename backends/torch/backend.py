@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import InputChanged, Unavailable, Unsupported
-from ...core.numerics import LIBRARY, TF32
 from ...core.tensors import Array, identical
 from ..base import Backend, Device
 from ..capabilities import THREADED, THREADS
 from ..onnx.packages import importing
+from .numerics import numerics_of
 
 with importing("torch"):
     import torch
@@ -44,9 +43,11 @@ class Torch(Backend):
         except (RuntimeError, AssertionError) as error:
             raise Unavailable(f"torch can't use the device {device}: {error}") from None
         self._setup: frozenset[str] = frozenset()
-        # cuDNN uses TF32 by default, and a GPU's library may choose Winograd's algorithm.
-        model = TF32 if self._device.type == "cuda" else LIBRARY
-        self.numeric_model = replace(model, fast_convolution=self._device.type != "cpu")
+        self.numeric_model = numerics_of(
+            self._device.type,
+            tf32_products=torch.backends.cuda.matmul.allow_tf32,
+            tf32_convolutions=torch.backends.cudnn.allow_tf32,
+        )
 
     def ops(self) -> AbstractSet[str]:
         return _EVERY_CALL.keys()

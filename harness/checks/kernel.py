@@ -2,31 +2,35 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from ...backends import oclgrind
+from ...core.arrays import as_results
 from ...core.case import Case
 from ...core.dtypes import EXTRA_DTYPES
 from ...core.errors import InputChanged, KernelproofError, Unsupported, UsageError, naming
 from ...core.numerics import NumericModel
+from ...core.results import Status
 from ...core.tensors import identical
 from ...core.text import one_line
 from ...reference.bounds.storage import uploaded
 from ...reference.cases.generation import generate
 from ...reference.cases.sampling import DTypeChoice
+from ...reference.cases.traits import is_model_sized
 from ...reference.op import Op
 from ..search.attempt import Outcome, conclude
 from ..search.shrink import Budget, Shrinker
 from ..search.subject import OpSubject, Subject
 from ..workers.junk import JUNK, junk_in_new_memory, soil_caches
 from ..workers.op_tasks import Answer, mismatch_of
-from .arrays import as_results
 from .evidence import Evidence
+from .follow_ups import FollowUps
 
 Kernel = Callable[..., Any]
 
@@ -35,7 +39,8 @@ Kernel = Callable[..., Any]
 class KernelVerdict:
     failure: Outcome | None = None  # shrunk
     raised: BaseException | None = None  # by the kernel, on that case
-    shortfall: str = ""  # why there is no verdict
+    shortfall: tuple[Status, str] | None = None  # why there is no verdict
+    summary: str = ""  # of what was judged
 
 
 class KernelCheck:
@@ -49,15 +54,33 @@ class KernelCheck:
         op = replace(self._op, dtypes=(dtype,))
         dtypes = DTypeChoice((dtype,), EXTRA_DTYPES.intersection(self._op.dtypes))
         evidence, declined = Evidence(op), ""
-        for case in generate(op, examples, seed, dtypes):
-            if not (subject := OpSubject.if_valid(op, case, self._numerics)):
-                continue
+        follow_ups = FollowUps(op, evidence, stretching=not op.large_calls)
+        generated = self._valid(op, generate(op, examples, seed, dtypes), evidence)
+        for subject in chain(generated, chain.from_iterable(follow_ups.rounds())):
             if (outcome := self.attempt(subject)).mismatch:
                 return self._shrunk(outcome)
             evidence.add(outcome)
+            follow_ups.note(outcome)
             declined = outcome.answer.declined or declined
         shortfall = evidence.shortfall(declined)
-        return KernelVerdict(shortfall=shortfall[1] if shortfall else "")
+        return KernelVerdict(shortfall=shortfall, summary=evidence.summary())
+
+    def _valid(self, op: Op, cases: Iterable[Case], evidence: Evidence) -> Iterator[Subject]:
+        """Yield the small cases first, since a failure among those is quick to shrink."""
+        large = []
+        for case in cases:
+            if is_model_sized(case):
+                large.append(case)
+            else:
+                yield from self._if_valid(op, case, evidence)
+        for case in sorted(large, key=lambda case: case.size):
+            yield from self._if_valid(op, case, evidence)
+
+    def _if_valid(self, op: Op, case: Case, evidence: Evidence) -> Iterator[Subject]:
+        if subject := OpSubject.if_valid(op, case, self._numerics):
+            yield subject
+        else:
+            evidence.add_invalid()
 
     def _shrunk(self, failure: Outcome) -> KernelVerdict:
         mismatch = failure.mismatch

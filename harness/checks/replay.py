@@ -92,7 +92,7 @@ def replay_case(
     result = Result("regressions", runner.name, saved.name, Status.MISSING)
     if not is_graph and op not in runner.description.ops:
         return replace(result, message=f"it has no kernel for {op}")
-    subject = saved.subject.under(runner.numerics)
+    subject = saved.subject.under(runner.numerics_for(saved.subject.case))
     before = [case for case in saved.before if case.graph or case.op in runner.description.ops]
     gate, name = session.gate(runner), fingerprint([*before, subject.case])
     (earlier,) = gate.before(result).block(name, 1)

@@ -47,7 +47,10 @@ class Outcome:
         """Whether it says anything about the backend."""
         if self.answer.outputs is None:
             return self.mismatch is not None
-        return not self.verdict.elements or self.verdict.unjudged < self.verdict.elements
+        verdict = self.verdict
+        if verdict.doubt and not verdict.mismatch:
+            return False
+        return not verdict.elements or verdict.unjudged < verdict.elements or any(verdict.evidence)
 
     @property
     def failure(self) -> Failure:

@@ -113,9 +113,11 @@ class OpSubject(Subject):
         return subject
 
     @classmethod
-    def if_valid(cls, op: Op, case: Case, numerics: NumericModel) -> "OpSubject | None":
+    def if_valid(
+        cls, op: Op, case: Case, numerics: NumericModel, limit: int = MAX_ELEMENTS
+    ) -> "OpSubject | None":
         with suppress(InvalidCall):
-            return cls.checked(op, case, numerics)
+            return cls.checked(op, case, numerics, limit)
         return None
 
     def variant(self, case: Case) -> "OpSubject | None":
@@ -146,7 +148,8 @@ class OpSubject(Subject):
         """What the answer depends on. Without arithmetic it is the same for every backend."""
         reduced = self.numerics.storage or self.numerics.precision
         depends = self.op.signature.takes_arithmetic or reduced
-        return self.numerics if depends else None
+        halves = any(x.dtype == np.float16 for x in self.case.inputs.values())  # may be flushed
+        return self.numerics if depends or halves else None
 
     @cached_property
     def expectation(self) -> Expectation:

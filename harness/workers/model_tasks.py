@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -72,6 +73,11 @@ def optimizers(instance: Instance, source: ModelSource) -> Iterator[Sequence[str
 def host_nodes(instance: Instance, source: ModelSource) -> Iterator[Sequence[tuple[str, str]]]:
     assert isinstance(instance.backend, FallsBack)
     yield instance.backend.host_nodes(source)
+
+
+def imported(instance: Instance, modules: Sequence[str]) -> Iterator[list[str]]:
+    """Yield those of these modules that the backend has imported."""
+    yield [name for name in modules if name in sys.modules]
 
 
 def run_once(

@@ -20,6 +20,7 @@ from ...backends.capabilities import (
     NamesPasses,
     OwnHeap,
     Restartable,
+    RunsNodes,
 )
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
@@ -65,6 +66,7 @@ class Description:
     project: str | None = None  # the folder in which it found its runtime
     rare_dtypes: frozenset[str] = frozenset()
     survives_fork: bool = False
+    model_numerics: NumericModel | None = None  # None: it takes no setup of a model's node
 
 
 @dataclass(frozen=True)
@@ -96,15 +98,17 @@ def describe(instance: Instance) -> Iterator[Description]:
         setups = {op: offering.setups(op) for op in ops} if offering else {}
         for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
-        if emulated and "half_float" in emulated.applied:
-            numerics = in_half_floats(numerics)
         # By its class: a wrapper that forwards unknown names has only what it declares.
         offers = partial(issubclass, type(backend))
+        in_models = cast(RunsNodes, backend).numerics_in_models() if offers(RunsNodes) else None
+        if emulated and "half_float" in emulated.applied:
+            numerics, in_models = in_half_floats(numerics), in_models and in_half_floats(in_models)
         described = Description(
             *(str(name), ops, numerics, device),
             default_examples=backend.default_examples,
             extra_dtypes=frozenset(backend.extra_dtypes),
             emulated=emulated,
+            model_numerics=in_models,
             restartable=offers(Restartable),
             hung_after_cpu_seconds=backend.hung_after_cpu_seconds,
             setups=setups,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from ...backends.base import Backend
-from ...backends.catalog import BackendSpec
+from ...backends.catalog import BackendSpec, parse_backend
 from ...core.case import Case
 from ...core.dtypes import EXTRA_DTYPES, dtype_name
 from ...core.errors import Unavailable
@@ -20,6 +20,7 @@ from ...core.numerics import NumericModel
 from ...core.profile import Point
 from ...core.results import BackendInfo
 from ...core.settings.options import Settings
+from ...models.source import IN_MODEL
 from ...reference.bounds.storage import uploaded
 from ...reference.cases.traits import is_model_sized
 from ...reference.op import family_of
@@ -65,6 +66,7 @@ class Runner:
         self._spare: Worker | None = None
         self._description: Description | None = None
         self._absence: str | None = None
+        self._companions: dict[str, Runner] = {}
 
     @property
     def description(self) -> Description:
@@ -86,6 +88,21 @@ class Runner:
         return self.description.numerics
 
     @property
+    def model_numerics(self) -> NumericModel:
+        """What its arithmetic promises in a model, under the defaults that an app gets."""
+        return self.description.model_numerics or self.numerics
+
+    def numerics_for(self, case: Case) -> NumericModel:
+        return self.model_numerics if IN_MODEL in case.setup else self.numerics
+
+    def companion(self, argument: str) -> "Runner":
+        """Return another backend to ask for a second opinion. It ends when this one does."""
+        if argument not in self._companions:
+            settings = Settings(timeout=self.timeout, memory_cap=self._settings.memory_cap)
+            self._companions[argument] = Runner(parse_backend(argument, settings), settings)
+        return self._companions[argument]
+
+    @property
     def injections(self) -> dict[str, Point]:
         """The profile's injected failures that reach this backend."""
         return emulated.injections if (emulated := self.description.emulated) else {}
@@ -100,7 +117,7 @@ class Runner:
 
     def as_sent(self, case: Case) -> Case:
         """Return the case as the backend gets it: rounded, if its device may do that either way."""
-        return uploaded(case, self.numerics)
+        return uploaded(case, self.numerics_for(case))
 
     @cached_property
     def inspection(self) -> Inspection:
@@ -306,6 +323,8 @@ class Runner:
         self._worker = None
 
     def close(self) -> None:
+        for companion in self._companions.values():
+            companion.close()
         if self._worker:
             self._worker.finish()
         if self._spare:

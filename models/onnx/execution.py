@@ -10,6 +10,7 @@ import numpy as np
 from ...core.errors import InvalidCall, UsageError
 from ...core.tensors import Array
 from ..model import MAX_STEPS, Machine, OpaqueCall
+from .definitions import DEFINITIONS, by_definition
 from .microsoft import PORTS
 from .opsets import NodeCall
 from .program import Program, Step
@@ -52,7 +53,8 @@ class Execution:
         return [values[name] for name in program.outputs]
 
     def apply(self, call: NodeCall, inputs: Mapping[str, Any]) -> list[Any]:
-        return list(self.machine.call(call.op, {**inputs, **call.constants}, call.attrs))
+        tensors = {**inputs, **call.constants}
+        return list(self.machine.call(call.op, tensors, call.attrs, call.setup))
 
     def tensor(self, value: Any) -> Any:
         """Return what the machine holds for one of the program's values."""
@@ -79,7 +81,7 @@ class Execution:
             try:
                 return self.apply(step.call, inputs)
             except InvalidCall as error:
-                if not step.alone or not _may_be_valid(step.call.op, error):
+                if not step.alone or not (step.is_newer or _may_be_valid(step.call.op, error)):
                     raise
                 reason, refusal = f"no reference takes this call ({error})", error
         assert step.alone
@@ -87,7 +89,8 @@ class Execution:
         held = {name: x if isinstance(x, list) else self.array(x) for name, x in held.items()}
         if refusal and not step.alone.is_valid(held):
             raise refusal
-        call = OpaqueCall(step.node, step.call.op, reason, *step.alone.loadable(held))
+        definition = by_definition if step.call.op in DEFINITIONS else None
+        call = OpaqueCall(step.node, step.call.op, reason, *step.alone.loadable(held), definition)
         made = dict(zip(call.source.outputs, self.machine.run_opaque(call), strict=True))
         return [made.get(name) for name in step.call.outputs]
 

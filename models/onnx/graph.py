@@ -14,8 +14,9 @@ from ...core.tensors import Array, as_tensor
 from .alone import Alone, header_of
 from .functions import every_graph, every_node
 from .microsoft import PORTS, op_name
-from .opsets import NodeCall, UnknownNode, calls_of
+from .opsets import NodeCall, UnknownNode, calls_of, is_newer_than_registered
 from .program import Program, Step
+from .setups import Setups
 from .weights import dense, is_foreign, values_of
 
 _STANDARD = ("", "ai.onnx")
@@ -50,6 +51,7 @@ class _Reader:
         self._domains = {each.domain for each in model.opset_import}
         self._stand_ins = stand_ins
         self._names: Counter[str] = Counter()
+        self._setups = Setups(model, self._opset)
 
     def program(self, graph: onnx.GraphProto, outer: _Scope) -> Program:
         weights = {tensor.name: tensor for tensor in graph.initializer}
@@ -65,9 +67,11 @@ class _Reader:
         def hold(name: str, value: onnx.TensorProto | Array) -> None:
             if isinstance(value, onnx.TensorProto) and is_foreign(value.data_type):
                 scope.foreign[name] = [helper.make_node("Constant", [], [name], value=value)]
+                self._setups.add_constant(name, value)
             else:
                 constants[name] = value if isinstance(value, np.ndarray) else values_of(value, name)
                 scope.constants.add(name)
+                self._setups.add_constant(name, constants[name])
 
         for name, tensor in weights.items():
             hold(name, tensor)
@@ -119,8 +123,16 @@ class _Reader:
             op = op_name(node.domain, node.op_type)
             self._require_known(node, op)
             call = NodeCall(op, {source: source for source in reads}, tuple(node.output))
+            self._setups.add_node(
+                call, {*reads, *(n for n in before if _is(before[n], "Constant"))}
+            )
             return [Step(name, call, alone=alone, opaque=str(reason))]
-        return [Step(name, call, alone=None if calls[1:] else alone) for call in calls]
+        steps, is_newer = [], is_newer_than_registered(node, self._opset)
+        for call in calls:
+            placed = replace(call, setup=self._setups.of(call))
+            self._setups.add_node(call, call.reads)
+            steps.append(Step(name, placed, alone=None if calls[1:] else alone, is_newer=is_newer))
+        return steps
 
     def _require_known(self, node: onnx.NodeProto, op: str) -> None:
         if node.domain not in (*_STANDARD, *self._domains):

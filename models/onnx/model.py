@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from tempfile import NamedTemporaryFile
+from types import MappingProxyType
 
 from ...core.tensors import Array
 from ..model import InputSpec, Machine, Model, Steps, Tensor, Tensors, Wire
@@ -20,6 +21,13 @@ from .program import Program
 class OnnxModel(Model):
     family = "onnx"
     usual_runtime = "onnxruntime"
+    second_opinions = MappingProxyType(
+        {
+            "onnx.reference": "kernelproof.backends.onnx.evaluator:Evaluator",
+            "onnxruntime": "onnxruntime",
+            "openvino": "openvino:precision=f32",
+        }
+    )
 
     def __init__(
         self, label: str, source: ModelSource, inputs: Sequence[InputSpec], program: Program

@@ -36,6 +36,7 @@ class NodeCall(Node):
     """A node as a file has it, with only the attributes that it sets."""
 
     constants: Mapping[str, Array] = field(default_factory=dict)  # inputs that were attributes
+    setup: frozenset[str] = frozenset()  # how it stands in its model
 
     def case(self, tensors: Mapping[str, Array]) -> Case:
         return Case(self.op, self.operands(tensors) | dict(self.constants), self.attrs)
@@ -71,6 +72,12 @@ def calls_of(node: onnx.NodeProto, opset: int, rank: int | None = None) -> list[
         call = upgrade(call, schema.since_version)
     _require_covered(op, call)
     return [call]
+
+
+def is_newer_than_registered(node: onnx.NodeProto, opset: int) -> bool:
+    """Say whether the node's op has changed since the version that its reference follows."""
+    is_standard = node.domain in ("", "ai.onnx") and defs.has(node.op_type, opset)
+    return is_standard and defs.get_schema(node.op_type, opset).since_version > REGISTERED
 
 
 def _require_covered(op: Op, call: NodeCall) -> None:

@@ -14,7 +14,8 @@ from ..source import ModelSource
 from .graph import read_graph
 from .model import OnnxModel
 from .ports import input_specs
-from .protos import BROKEN, prepared
+from .protos import BROKEN, prepared, tensors_in
+from .weights import narrow_weights
 
 _STRUCTURES = ("sequence_type", "map_type")
 
@@ -22,8 +23,8 @@ _STRUCTURES = ("sequence_type", "map_type")
 def parse(label: str, data: bytes, path: Path | None = None) -> OnnxModel:
     """`path` is the file that `data` came from, beside which any external data lies."""
     with _well_formed(label):
-        proto, stand_ins = prepared(data, path)
-        program = read_graph(proto, stand_ins)
+        proto, pinned = prepared(data, path)
+        program = read_graph(proto, pinned.stand_ins)
         kinds = {port.name: port.type.WhichOneof("value") for port in proto.graph.output}
         source = ModelSource(
             "onnx",
@@ -34,8 +35,9 @@ def parse(label: str, data: bytes, path: Path | None = None) -> OnnxModel:
             structured=frozenset(n for n, kind in kinds.items() if kind in _STRUCTURES),
         )
         model = OnnxModel(label, source, input_specs(proto.graph, program), program)
-        if stand_ins:
-            model.pinned, model.unpinned = frozenset(stand_ins.values()), source
+        model.narrow_weights = narrow_weights(tensors_in(proto))
+        if pinned.calls:
+            model.pinned, model.unpinned = pinned.calls, source
             model.source = replace(source, data=proto.SerializeToString(), path="")
         return model
 

@@ -19,6 +19,7 @@ class Step:
     branches: tuple["Program", ...] = ()  # an If's then and else, or a loop's body
     alone: Alone | None = None  # for a backend to run, should no reference take the call
     opaque: str = ""  # why none does, if that is known from the node alone
+    is_newer: bool = False  # than the reference's version of its op, so it may take more forms
 
     @cached_property
     def reads(self) -> set[str]:

@@ -12,13 +12,13 @@ from ...core.errors import UsageError
 from .functions import inlined
 from .graph import standard_opset
 from .opsets import OLDEST
-from .pinning import pin
+from .pinning import Pinned, pin
 from .weights import check_sizes, load_external
 
 BROKEN = "truncated, or not an ONNX model; download or export it again"
 
 
-def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, dict[str, str]]:
+def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, Pinned]:
     """Return the model, and the nodes that stand for its random ones.
 
     `path` is the file that `data` came from, beside which any external data lies.
@@ -28,7 +28,7 @@ def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, dict[str,
         raise UsageError(BROKEN)
     if not model.graph.output:
         raise UsageError("its graph has no outputs; export it again")
-    tensors = list(_tensors(model))
+    tensors = list(tensors_in(model))
     check_sizes(tensors)
     load_external(tensors, path)
     model = inlined(model)
@@ -37,10 +37,10 @@ def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, dict[str,
         with suppress(RuntimeError, version_converter.ConvertError):
             model = version_converter.convert_version(model, OLDEST)
     opset = standard_opset(model)
-    return model, pin(model, opset) if opset >= OLDEST else {}
+    return model, pin(model, opset) if opset >= OLDEST else Pinned()
 
 
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
     """Every one, used or not, since a runtime may open the external data of any."""
     if isinstance(message, onnx.TensorProto):
         yield message
@@ -49,7 +49,7 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
         several = hasattr(value, "extend")
         for item in value if several else [value]:
             if field.type == field.TYPE_MESSAGE:
-                yield from _tensors(item)
+                yield from tensors_in(item)
             elif field.type != field.TYPE_STRING or field.name == "doc_string":
                 break
             elif not isinstance(item, str):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -95,3 +96,13 @@ def dense(sparse: SparseTensorProto) -> TensorProto:
     array, places = np.zeros(tuple(sparse.dims), values.dtype), values_of(sparse.indices, name)
     array[tuple(places.T) if places.ndim > 1 else np.unravel_index(places, array.shape)] = values
     return numpy_helper.from_array(array, name)
+
+
+def narrow_weights(tensors: Sequence[TensorProto]) -> Counter[str]:
+    """Count the elements of the tensors that hold numbers in 16 bits or fewer, by their dtype."""
+    counts = Counter[str]()
+    for tensor in tensors:
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if dtype.itemsize <= 2 and dtype.kind != "b":
+            counts[dtype.name] += math.prod(tensor.dims)
+    return counts

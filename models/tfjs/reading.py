@@ -12,7 +12,7 @@ from ...core.text import one_line
 from ..model import Model
 from .graph import GraphModel
 from .layers import LayersModel
-from .weights import decode_weights, read_shards
+from .weights import decode_weights, narrow_weights, read_shards
 
 MAX_JSON_BYTES = 128 * 2**20
 _LOADED = ("modelTopology", "signature", "userDefinedMetadata")
@@ -37,7 +37,9 @@ def assemble(label: str, document: dict[str, Any], specs: list[Any], data: bytes
         weights = decode_weights(specs, data)
         description = json.dumps(artifacts | {"weightSpecs": specs})
         kind = GraphModel if "node" in document["modelTopology"] else LayersModel
-        return kind(label, document, weights, description, data)
+        model = kind(label, document, weights, description, data)
+        model.narrow_weights = narrow_weights(specs)
+        return model
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The weights manifest, its shards and their encodings."""
 
 import math
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,14 @@ def _check_spec(model: Path, spec: Any) -> None:
             raise UsageError(f"{where} is quantised to {stored!r}, not {', '.join(_QUANTISED)}")
         if stored != "float16" and not {"min", "scale"} <= quantization.keys():
             raise UsageError(f'{where} is quantised to {stored}, but lacks "min" or "scale"')
+
+
+def narrow_weights(specs: list[Any]) -> Counter[str]:
+    """Count the elements that are quantised, by the dtype in which they are stored."""
+    counts = Counter[str]()
+    for spec in (spec for spec in specs if spec.get("quantization")):
+        counts[_stored(spec).name] += math.prod(spec["shape"])
+    return counts
 
 
 def _stored(spec: Any) -> np.dtype[Any]:

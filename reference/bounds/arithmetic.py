@@ -21,12 +21,19 @@ Operand: TypeAlias = Bounded | Array | float
 _FLOAT32 = DTYPES["float32"]
 ULP = _FLOAT32.eps  # relative to the value
 _TF32_ROUNDOFF = 2.0**-10  # it has 10 bits of fraction, and a device may truncate
+# Along one axis, Winograd's algorithm computes Aᵀ[(G·w) ⊙ (Bᵀ·x)]: still a sum of products, so
+# the sum bound applies with |Aᵀ|[(|G|·|w|) ⊙ (|Bᵀ|·|x|)] as the sum of their magnitudes. That is
+# at most K·Σ|w|·max|x|, where K is the largest over i of Σj |Aᵀij|·max|Gj|·Σ|Bᵀj|. With the usual
+# points (0, ±1, ±2, ±1/2, ∞), K is 4 for tiles of 4, 29.4 for tiles of 6 and 40.1 for tiles of 8.
+_WINOGRAD_GROWTH = 41
+_WINOGRAD_ROUNDINGS = 3 * 9  # three transforms, each a sum of 8 terms with rounded constants
 
 
 class Arithmetic:
     """A reference receives one as its first parameter, `fp`."""
 
     tracks_error = True
+    is_worst_case = True  # False: its errors are no bounds, and nothing may be taken off them
 
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
         self.numerics = self.model = model  # the second is its released name
@@ -42,7 +49,14 @@ class Arithmetic:
         self.tiny, self.largest = limits.tiny, limits.largest
         self.accumulator = DTYPES[model.accumulator if model.accumulator and twice == 1 else dtype]
         self.accumulator_u = roundoff * self.accumulator.eps
+        self.sum_dtype = self.accumulator.name  # in which partial results are rounded
+        self.underflow = model.underflow(limits)
+        self.sum_underflow = model.underflow(self.accumulator)
         self._factor_u = _TF32_ROUNDOFF if reduced == "tf32" else 0.0
+
+    def similar(self, dtype: str, **changes: Any) -> "Arithmetic":
+        """Return this kind of arithmetic on a dtype, with any changes to the numeric model."""
+        return type(self)(replace(self.numerics, **changes) if changes else self.numerics, dtype)
 
     def of(self, operand: Operand) -> Bounded:
         """An operand as a bounded value. A Python number is a constant that gets rounded."""
@@ -69,8 +83,8 @@ class Arithmetic:
         value = np.asarray(value)
         relative = self.u if relative is None else relative
         magnitude = np.abs(value)
-        # Underflow, gradual or flushed, loses at most the smallest normal number. An inexact
-        # result may dip below that number, though one rounding alone never takes it there.
+        # An inexact result may dip below the smallest normal number, though one rounding alone
+        # never takes it there. Below it, a last place is that number's.
         lowest = magnitude
         if relative is not self.u:
             lowest = magnitude * (1 - np.maximum(relative - self.u, 0))
@@ -79,7 +93,8 @@ class Arithmetic:
         else:
             lowest, error = lowest - carried, carried + relative * (magnitude + carried)
         if (underflows := lowest < self.tiny).any():
-            error = error + np.where(underflows, self.tiny, 0.0)
+            lost = np.clip(relative * self.tiny, self.underflow, self.tiny)
+            error = error + np.where(underflows, lost, 0.0)
         if not np.isfinite(error).all():
             # Arithmetic on an infinity or NaN is exact, unless an operand's sign is in doubt.
             doubt: Any = np.isinf(carried) if not operands else False
@@ -134,6 +149,18 @@ class Arithmetic:
         total = np.asarray(roundings) * self.accumulator_u
         return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
 
+    def scattered(self, worst: Any, terms: Any) -> Any:
+        """Return the error of a sum whose terms each err by themselves, and at worst by `worst`."""
+        return worst
+
+    def fast_convolution_error(self, axes: int, terms: int, magnitude: Array) -> Array:
+        """Return what Winograd's algorithm along so many axes adds. `magnitude` is Σ|w|·max|x|."""
+        growth, roundings = _WINOGRAD_GROWTH**axes, terms + axes * _WINOGRAD_ROUNDINGS
+        reach, relative = growth * magnitude, self.gamma(roundings) + 2 * self._factor_u
+        error = relative * reach + growth * roundings * self.underflow
+        # A transform spreads an overflow or a NaN over its whole tile.
+        return np.where(reach <= self.largest, error, np.inf)
+
     def sum(self, terms: Operand, axis: Any = None, keepdims: bool = False) -> Bounded:
         terms = self.of(terms)
         shape = terms.value.shape
@@ -147,6 +174,7 @@ class Arithmetic:
         *factors: Operand,
         terms: int | Array,
         bias: Operand | None = None,
+        convolution: bool = False,
     ) -> Bounded:
         """Sums of products: a reduction, a scan, a matrix product, a convolution, a scatter.
 
@@ -171,10 +199,10 @@ class Arithmetic:
             reach = np.asarray(total(*(s + p.error for s, p in zip(sizes, parts, strict=True))))
             carried = reach - magnitude
         roundings = terms + max(len(factors) - 2, 0)
-        cuts = len(factors) if self._factor_u and len(factors) > 1 else 0
+        cuts = self._cuts(len(factors), convolution)
         cut = (1 + self._factor_u) ** cuts - 1
         relative = self.gamma(roundings) * (1 + cut) + cut
-        error = carried + relative * reach + terms * self.accumulator.tiny
+        error = carried + relative * reach + terms * self.sum_underflow
         if exact_parts and all(map(_is_whole, sizes)):
             # Every partial sum is then an integer that the accumulator holds, in any order.
             uncut = not cut or all(size.max(initial=0) * self._factor_u <= 2 for size in sizes)
@@ -193,13 +221,18 @@ class Arithmetic:
                 result = replace(result, slack=error - deviation)
         return _reached(result, total, parts)
 
+    def _cuts(self, factors: int, convolution: bool) -> int:
+        """Return how many factors of each term may be cut to TF32."""
+        applies = self._factor_u and (convolution or self.numerics.tf32_products)
+        return factors if applies and factors > 1 else 0
+
     def _storing(self, values: list[Array], error: Any) -> Any:
         """Return what a sum loses on its way from a wider accumulator to the tensor's dtype."""
         lost: Any = 0.0
         for size in map(finite_magnitude, values if self.accumulator_u < self.u else ()):
             off = error + lost
             underflows = (size - off < self.tiny) & (size + off > 0)
-            lost = lost + self.u * (size + off) + np.where(underflows, self.tiny, 0.0)
+            lost = lost + self.u * (size + off) + np.where(underflows, self.underflow, 0.0)
         return lost
 
     def _deviation(
@@ -213,7 +246,7 @@ class Arithmetic:
     ) -> Array:
         """Return the deviation of a sum's typical error. Those of its causes add up at worst."""
         u, nearest = self.accumulator_u, self.numerics.rounding == "nearest"
-        deviation = np.asarray(terms * self.accumulator.tiny)
+        deviation = np.asarray(terms * self.sum_underflow)
         if nearest:
             deviation = deviation + typical.deviation_to_nearest(u, terms, value, magnitude)
         if cuts or not nearest:  # tensor cores truncate their sums too

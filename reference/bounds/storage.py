@@ -27,6 +27,8 @@ _INPUT_OVERFLOW = f"an input {OVERFLOW}"
 OVERFLOW_REASONS = (OVERFLOW, _INPUT_OVERFLOW)
 _LARGE_INTEGER = "an integer above 2048, which a float16 texture rounds"
 
+ArithmeticOf = Callable[[NumericModel, str], Arithmetic]
+
 
 class HalfArithmetic(Arithmetic):
     def __init__(self, numerics: NumericModel, dtype: str) -> None:
@@ -34,6 +36,7 @@ class HalfArithmetic(Arithmetic):
         self._shader_u = self.u
         self.u = ROUNDOFF + self._shader_u * (1 + ROUNDOFF)
         self.tiny, self.largest = TINY, LARGEST
+        self.underflow = self.sum_underflow = TINY
         self.accumulator = DTYPES["float16"]  # partial sums are stored too
         self.accumulator_u = self.u
         self.eps = ULP  # its functions are float32's
@@ -53,6 +56,11 @@ class HalfArithmetic(Arithmetic):
         stores = np.minimum(count, np.ceil(np.log2(np.maximum(count, 1))) + 1)
         total = count * self._shader_u + stores * ROUNDOFF
         return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
+
+
+def arithmetic_of(numerics: NumericModel, dtype: str) -> Arithmetic:
+    """Return the arithmetic in which a numeric model computes tensors of this dtype."""
+    return (HalfArithmetic if numerics.storage else Arithmetic)(numerics, dtype)
 
 
 def uploaded(case: Case, numerics: NumericModel) -> Case:
@@ -111,13 +119,11 @@ def _stored(output: Bounded) -> Bounded:
 
 
 def in_reduced_precision(
-    case: Case, numerics: NumericModel, compute: Callable[[Case, type[Arithmetic]], list[Bounded]]
+    case: Case, numerics: NumericModel, compute: Callable[[Case, ArithmeticOf], list[Bounded]]
 ) -> list[Bounded]:
     """Return an op's outputs on a device that rounds its inputs. `compute` runs its reference."""
     try:
-        outputs = compute(
-            uploaded(case, numerics), HalfArithmetic if numerics.storage else Arithmetic
-        )
+        outputs = compute(uploaded(case, numerics), arithmetic_of)
     except ValueError:  # rounding has made the call invalid, if it was valid before
         reason = "a call that rounding on upload makes invalid"
         return [_all_open(output.unjudged(), reason) for output in compute(case, Arithmetic)]

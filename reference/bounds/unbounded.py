@@ -13,7 +13,7 @@ from .bounded import Bounded
 class Unbounded(Arithmetic):
     """Several times as quick. The errors that a reference returns under it mean nothing."""
 
-    tracks_error = False
+    tracks_error = is_worst_case = False
 
     def of(self, operand: Operand) -> Bounded:
         if isinstance(operand, Bounded):
@@ -37,6 +37,7 @@ class Unbounded(Arithmetic):
         *factors: Operand,
         terms: int | Array,
         bias: Operand | None = None,
+        convolution: bool = False,
     ) -> Bounded:
         total = formula(*(self.of(factor).value for factor in factors))
         return self.result(total if bias is None else total + self.of(bias).value, 0.0)

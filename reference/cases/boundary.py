@@ -42,6 +42,7 @@ def boundary_cases(op: Op, dtypes: DTypeChoice) -> Iterator[Case]:
         _timed(small_shapes(op, dtypes), start=0, step=1),
         _timed(special_values(op, dtypes), start=4, step=0.75),
         _timed(model_sizes(op, dtypes), start=6, step=1.5),
+        _timed(large_sizes(op, dtypes), start=2, step=0.5),
         _timed(lone_attributes(op, dtypes) if op.tries_attributes_alone else (), start=8, step=1),
     )
     for _, cases in heapq.merge(*series, key=lambda timed: timed[0]):
@@ -174,6 +175,17 @@ def model_sizes(op: Op, dtypes: DTypeChoice) -> Iterator[list[Case]]:
             for palette in islice(cycle(_AT_SIZE), wanted):
                 call = op.strategy(dtypes.draw(decks, dtype, Theme.MODEL))
                 yield fills_of(op, call, [Filler(rng, palette)])
+
+    return _in_turn(map(in_dtype, dtypes.leads))
+
+
+def large_sizes(op: Op, dtypes: DTypeChoice) -> Iterator[list[Case]]:
+    """Yield the op's own large calls in every dtype, with random values."""
+    rng = np.random.default_rng(seed_for(op, "large"))
+
+    def in_dtype(dtype: str) -> Iterator[list[Case]]:
+        for call in op.large_calls(dtype) if op.large_calls else ():
+            yield fills_of(op, call, [Filler(rng, Palette.NORMAL)])
 
     return _in_turn(map(in_dtype, dtypes.leads))
 

@@ -48,12 +48,12 @@ def slices(op: Op, case: Case) -> Iterator[Case]:
         half = (size + 1) // 2
         windows = [(0, 1), (size - 1, size), (0, 2), (0, half), (size - half, size)]
         windows += [(0, size - size // 4), (0, size - 1), (1, size), (0, size - 2)]
-        for places in _groups(case, size):
+        for places in groups_of(case, size):
             for start, stop in dict.fromkeys(windows):
                 if 0 < stop - start < size:
                     cut = _cut(case, places, slice(start, stop))
                     yield cut
-                    attrs = {n: _swap(v, size, stop - start) for n, v in case.attrs.items()}
+                    attrs = {n: swapped(v, size, stop - start) for n, v in case.attrs.items()}
                     if attrs != case.attrs:
                         yield cut.with_attrs(attrs)
 
@@ -68,7 +68,7 @@ def bold_slices(op: Op, case: Case) -> Iterator[Case]:
         yield from islice((c for c in slices(op, case) if extent(c) <= 0.8 * extent(case)), 400)
 
 
-def _groups(case: Case, size: int) -> list[tuple[Place, ...]]:
+def groups_of(case: Case, size: int) -> list[tuple[Place, ...]]:
     """Return the sets of axes of this size that may have to shrink together."""
     places = [(n, a) for n, x in case.inputs.items() for a in range(x.ndim) if x.shape[a] == size]
 
@@ -91,9 +91,9 @@ def _cut(case: Case, places: Sequence[Place], window: slice) -> Case:
     return replace(case, inputs=inputs)
 
 
-def _swap(value: Any, old: int, new: int) -> Any:
+def swapped(value: Any, old: int, new: int) -> Any:
     if isinstance(value, list):
-        return [_swap(item, old, new) for item in value]
+        return [swapped(item, old, new) for item in value]
     return new if type(value) is int and value == old else value
 
 
@@ -132,7 +132,7 @@ def plainer_shapes(op: Op, case: Case) -> Iterator[Case]:
     if filled:
         yield case.with_inputs(filled)
         yield case.with_inputs(filled).with_attrs(
-            {n: _swap(v, 0, 1) for n, v in case.attrs.items()}
+            {n: swapped(v, 0, 1) for n, v in case.attrs.items()}
         )
     if scalars := {name: x.reshape(1) for name, x in inputs.items() if not x.ndim}:
         yield case.with_inputs(scalars)

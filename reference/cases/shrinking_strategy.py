@@ -74,7 +74,6 @@ def strategy_of(op: Op) -> st.SearchStrategy[tuple[dict[str, Array], dict[str, A
             outputs = op.expect_unvetted(case)
         except InvalidCall:
             return False
-        expectation = Expectation(op, case, LIBRARY, outputs)
-        return expectation.says_enough(expectation.judge([x.rounded() for x in outputs]))
+        return Expectation(op, case, LIBRARY, outputs).says_enough
 
     return cases().filter(can_be_judged).map(lambda case: (dict(case.inputs), dict(case.attrs)))

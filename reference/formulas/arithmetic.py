@@ -120,7 +120,7 @@ def _scalable(fp: Arithmetic, x: Tracked, factor: Tracked) -> Bounded:
         return x.bounded
     magnitude = terms.magnitude()
     inexact = np.where(x.error > 0, x.error, fp.gamma(terms.count) * magnitude)
-    return replace(x.bounded, error=inexact + 2 * fp.u * magnitude)
+    return replace(x.bounded, error=inexact + fp.scattered(2 * fp.u * magnitude, terms.count))
 
 
 @covers("multiply")

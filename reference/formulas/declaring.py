@@ -16,6 +16,7 @@ from ..drawing.draw import Call, Draw
 from ..op import FLOAT, Op
 from ..registry import Reference, declare, get_op
 from ..signature import REQUIRED, Indices
+from .calls import with_shapes
 from .running import (
     DERIVED,
     Formula,
@@ -25,7 +26,7 @@ from .running import (
     reference_of,
     with_parameters,
 )
-from .shapes import NamedShapes, Shapes, with_shapes
+from .shapes import Choices, NamedShapes, Shapes
 from .tracked import NotCovered
 
 _MODEL_SIZED = 8
@@ -43,14 +44,19 @@ def op_of(given: str | Formula, inputs: Collection[str] = ()) -> Op:
     return Op(name_of(given), reference, lambda draw: Call({}), dtypes, DERIVED)
 
 
-def generating(given: str | Formula, shapes: Shapes | None, dtypes: tuple[str, ...] = ()) -> Op:
+def generating(
+    given: str | Formula,
+    shapes: Shapes | None,
+    dtypes: tuple[str, ...] = (),
+    sizes: Choices | None = None,
+) -> Op:
     """Return an op whose cases have these shapes and dtypes; by default its first dtype."""
     named = None if shapes is None else NamedShapes.parse(shapes)
     op = op_of(given, named.axes if named else ())
     for dtype in set(dtypes) - set(op.dtypes):
         raise UsageError(f"dtypes: {op.name} takes {', '.join(op.dtypes)}, and not {dtype}")
     op = replace(op, dtypes=dtypes or op.dtypes[:1])
-    if isinstance(given, str) and named is None:
+    if isinstance(given, str) and named is None and sizes is None:
         return op
     takes = {each.name: each.default for each in op.signature.inputs}
     needed = [name for name, default in takes.items() if default is REQUIRED]
@@ -63,11 +69,10 @@ def generating(given: str | Formula, shapes: Shapes | None, dtypes: tuple[str, .
     for name, attr in op.signature.attrs.items():
         if attr.default is REQUIRED:
             raise UsageError(f"{op.name}: with `shapes`, its attribute {name} needs a default")
-    if not isinstance(given, str):
-        if op.reference is not given:  # a mask or an index is never the input that has the dtype
-            op.reference.__annotations__ = dict.fromkeys(named.dtypes, Indices)
-        op = replace(op, model_sized=_MODEL_SIZED)
-    return with_shapes(op, named)
+    if callable(given) and op.reference is not given:
+        # A mask or an index is never the input that has the dtype.
+        op.reference.__annotations__ = dict.fromkeys(named.dtypes, Indices)
+    return with_shapes(replace(op, model_sized=_MODEL_SIZED), named.choosing(sizes or {}))
 
 
 def op(

@@ -1,35 +1,30 @@
-"""Shapes with named axes, such as {"x": "rows width"}: their calls, and how those shrink."""
+"""Shapes with named axes, such as {"x": "rows width"}: their sizes, and how those shrink."""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES
-from ...core.errors import InvalidCall, UsageError, unknown
-from ...core.tensors import MAX_RANK, Array, Shape
-from ..drawing.draw import CHANNELS, FEATURES, MODEL_ELEMENTS, Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Palette
-from ..op import Op, require
-from .tracked import NotCovered
+from ...core.errors import UsageError, unknown
+from ...core.tensors import MAX_RANK, Shape
+from ..drawing.draw import CHANNELS, FEATURES, MODEL_ELEMENTS, Draw, Theme
+from ..op import require
 
 Shapes = Mapping[str, str | int | Sequence[str | int]]
 Sizes = Mapping[str, int]  # by the axis's name
+Choices = Mapping[str, int | Sequence[int]]  # the only sizes that these axes may have
 
 MOST_FIXED = 2**24  # elements of one input, with each named axis at 1
 _AXIS = re.compile(r"(?P<fixed>[0-9]{1,9})|(?:(?P<factor>[1-9][0-9]{0,8})\*)?(?P<name>[^\W\d]\w*)")
+_MOST_CHOICES = 2**17
 _SMALL_ELEMENTS = 12_000
 _MOST_WORK = 2**23  # the product of all axes, as in a matrix product
-_MOST_BETWEEN = 2**20  # elements of a value inside the formula
-_HALVINGS = 6
-# Three such factors stay in float32's range, in whichever order a kernel multiplies them.
-_REACH = 2.0**40
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,7 @@ class _Axis:
 class NamedShapes:
     axes: Mapping[str, Sequence[_Axis]]  # by input
     dtypes: Mapping[str, str]  # of the inputs that have one of their own
+    choices: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by axis, the least first
 
     @classmethod
     def parse(cls, shapes: Shapes) -> Self:
@@ -59,6 +55,25 @@ class NamedShapes:
                 limit = f"{MAX_RANK} axes and {MOST_FIXED:,} elements"
                 raise UsageError(f"shapes[{name!r}]: past the limit of {limit}; make it smaller")
         return cls(axes, dtypes)
+
+    def choosing(self, choices: Choices) -> Self:
+        """Return the shapes with these axes limited to these sizes."""
+        if not isinstance(choices, Mapping):
+            raise UsageError('sizes: must name each axis, as in {"width": [64, 128]}')
+        chosen = {}
+        for name, given in choices.items():
+            if name not in self.names:
+                raise UsageError(f"sizes: {unknown('axis', str(name), self.names)}")
+            listed: Any = given if isinstance(given, list | tuple | range) else [given]
+            if not 0 < len(listed) <= _MOST_CHOICES or not all(
+                isinstance(size, int | np.integer) and size > 0 for size in listed
+            ):
+                wanted = f"1 to {_MOST_CHOICES:,} whole numbers above 0"
+                raise UsageError(f"sizes[{name!r}]: must be {wanted}, not {given!r:.60}")
+            chosen[name] = sorted(map(int, listed))
+        if self.largest({name: sizes[-1] for name, sizes in chosen.items()}) > MOST_FIXED:
+            raise UsageError(f"sizes: past the limit of {MOST_FIXED:,} elements; make them smaller")
+        return replace(self, choices=chosen)
 
     @cached_property
     def names(self) -> list[str]:
@@ -80,6 +95,8 @@ class NamedShapes:
             if axis.name
         }
         require(shapes == self.at(sizes), "inputs: must have the shapes that the op declares")
+        chosen = all(sizes[name] in choices for name, choices in self.choices.items())
+        require(chosen, "inputs: must have the sizes that were chosen")
         return sizes
 
     def cuts(self, case: Case) -> Iterator[Case]:
@@ -91,6 +108,7 @@ class NamedShapes:
                 (size // 2, size),
                 (0, size - 1),
                 (1, size),
+                *((0, choice) for choice in self.choices.get(name, ())[:8]),
             ):
                 if 0 < stop - start < size:
                     windows = {
@@ -110,21 +128,24 @@ class NamedShapes:
         return max(map(math.prod, self.at(sizes).values()), default=1)
 
     def drawn(self, draw: Draw) -> Sizes:
-        if draw.theme is not Theme.MODEL or not self.names:
-            sizes = dict(zip(self.names, draw.sizes(len(self.names)), strict=True))
-            while self.largest(sizes) > max(_SMALL_ELEMENTS, 5 * self.largest({})):
-                sizes = _halved(sizes)
-            return sizes
-        long = draw.pick(self.names[-1], *self.names)
-        picked = [draw.pick(*(FEATURES if name == long else CHANNELS)) for name in self.names]
-        sizes = dict(zip(self.names, picked, strict=True))
-        most = max(MODEL_ELEMENTS, 16 * self.largest({}))
-        while self.largest(sizes) > most or math.prod(sizes.values()) > _MOST_WORK:
+        """Return sizes in the draw's theme. Only the axes with no choices are cut to fit."""
+        chosen = {name: draw.pick(*sizes) for name, sizes in self.choices.items()}
+        names = [name for name in self.names if name not in chosen]
+        least = self.largest(chosen)
+        if draw.theme is not Theme.MODEL or not names:
+            sizes = dict(zip(names, draw.sizes(len(names)), strict=True))
+            while self.largest(sizes | chosen) > max(_SMALL_ELEMENTS, 5 * least):
+                sizes = halved(sizes)
+            return sizes | chosen
+        long = draw.pick(names[-1], *names)
+        sizes = {name: draw.pick(*(FEATURES if name == long else CHANNELS)) for name in names}
+        most = max(MODEL_ELEMENTS, 16 * least)
+        while self.largest(sizes | chosen) > most or math.prod(sizes.values()) > _MOST_WORK:
             # The widest of the others; once all are narrow, the first, which is likely a batch.
             others = [name for name in sizes if name != long and sizes[name] > 1]
             name = max(others, key=lambda name: max(sizes[name], min(CHANNELS)), default=long)
             sizes[name] = (sizes[name] + 1) // 2
-        return sizes
+        return sizes | chosen
 
 
 def _axis(name: str, word: str) -> _Axis:
@@ -135,68 +156,7 @@ def _axis(name: str, word: str) -> _Axis:
     return _Axis(int(found["fixed"] or found["factor"] or 1), found["name"] or "")
 
 
-def _halved(sizes: Sizes) -> dict[str, int]:
+def halved(sizes: Sizes) -> dict[str, int]:
+    """Return the sizes with the largest halved."""
     largest = max(sizes, key=sizes.__getitem__, default="")
     return {name: (size + 1) // 2 if name == largest else size for name, size in sizes.items()}
-
-
-def _values(filler: Filler, dtype: str, shape: Shape) -> Array:
-    values = filler.fill(dtype, shape)
-    if not DTYPES[dtype].is_float:
-        return values
-    wide = values.astype(np.float64)
-    if filler.palette in (Palette.NORMAL, Palette.ONE_SIGN):
-        wide = wide * filler.rng.choice([1, 1, 1, 2.0**-6, 2.0**-12])  # where an epsilon counts
-    ordinary = np.isfinite(wide) & (wide != 0)
-    return np.where(ordinary, np.sign(wide) * np.clip(np.abs(wide), 1 / _REACH, _REACH), wide)
-
-
-def with_shapes(op: Op, shapes: NamedShapes) -> Op:
-    """Return the op with calls of these shapes only. Raises UsageError if they don't fit it."""
-
-    def run(sizes: Sizes, **limit: Any) -> None:
-        inputs = {
-            name: np.ones(shape, DTYPES[shapes.dtypes.get(name, op.dtypes[0])].numpy)
-            for name, shape in shapes.at(sizes).items()
-        }
-        op.values_of(op.complete(Case(op.name, inputs)), **limit)
-
-    @cache
-    def takes(*sizes: tuple[str, int]) -> bool:
-        with suppress(InvalidCall):
-            run(dict(sizes), limit=max(_MOST_BETWEEN, 4 * shapes.largest(dict(sizes))))
-            return True
-        return False
-
-    def calls(draw: Draw) -> Call:
-        sizes = shapes.drawn(draw)
-        for _ in range(_HALVINGS):
-            if takes(*sizes.items()):
-                break
-            sizes = {name: size or 1 for name, size in _halved(sizes).items()}
-        else:
-            sizes = known
-        dtypes = dict.fromkeys(shapes.axes, draw.dtype) | dict(shapes.dtypes)
-        return Call({n: Tensor(dtypes[n], shape, _values) for n, shape in shapes.at(sizes).items()})
-
-    known = _sizes_that_fit(op, shapes, run)
-    return replace(op, strategy=calls, shrinks=shapes.cuts, rule=shapes.sizes_in)
-
-
-def _sizes_that_fit(op: Op, shapes: NamedShapes, run: Callable[[Sizes], None]) -> Sizes:
-    """Try sizes that all differ, so that axes which must share a name show: odd ones, then even."""
-    errors = []
-    for first in (3, 4):
-        sizes = {name: first + 2 * place for place, name in enumerate(shapes.names)}
-        try:
-            run(sizes)
-            return sizes
-        except NotCovered as error:
-            raise UsageError(f"{op.name}: {error}") from None
-        except InvalidCall as error:
-            at = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.at(sizes).items())
-            errors.append(f"with {at}: {error}")
-    raise UsageError(
-        f"shapes don't fit {op.name}, {errors[0]}. Give each input its axes in `shapes`, "
-        "and one name to those that must be equal"
-    )

@@ -55,7 +55,7 @@ class Trace:
         self.home = home  # the widest float among the inputs
         self.undecided = False  # an index or a branch depends on rounding
         self.refusal: NotCovered | None = None  # kept, since NumPy may raise another in its place
-        self._arithmetic = cache(partial(type(fp), fp.numerics))
+        self._arithmetic = cache(fp.similar)
 
     def arithmetic(self, dtype: str) -> Arithmetic:
         """Return that of a dtype. A cast to float64 is for the formula's sake, not the kernel's."""

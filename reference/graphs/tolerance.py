@@ -19,7 +19,7 @@ from ...core.dtypes import DTYPES, dtype_name, dtype_of
 from ...core.errors import InvalidCall
 from ...core.graph import Node
 from ...core.mismatch import Mismatch
-from ...core.numerics import NumericModel
+from ...core.numerics import LIBRARY, NumericModel
 from ...core.tensors import Array, distance, identical
 from ..bounds.bounded import Bounded, widen
 from ..oracle.expectation import Expectation
@@ -63,14 +63,16 @@ class GraphExpectation:
     def judge(self, got: Sequence[Array]) -> Verdict:
         want = self._evaluation.outputs
         if len(got) == len(want) and all(map(self._is_near, want, got)):
-            return Verdict(elements=sum(x.size for x in want))
+            return Verdict(elements=sum(x.size for x in want), evidence=[True] * len(want))
         for pairs in (_FIRST_PAIRS, self._most_pairs):
             self._run_until(pairs)
             verdict = (expectation := self._expectation()).judge(got)
             if not verdict.mismatch or self._is_plainly_wrong(expectation, verdict, got):
                 break
         if verdict.elements > 1 or self._steady:
-            verdict.unjudged = sum(map(_vague_elements, expectation.outputs))
+            vague = list(map(_vague_elements, expectation.outputs))
+            verdict.unjudged = sum(vague)
+            verdict.evidence = [2 * count <= x.size for count, x in zip(vague, want, strict=True)]
         return replace(verdict, notes=set(), worst=0.0)
 
     def excuse_for(self, failure: Mismatch) -> None:
@@ -92,7 +94,7 @@ class GraphExpectation:
         size = _finite_size(want)
         # Noise that is rounded to a coarser float on the way may vanish, and that rounding may too.
         eps = max(_LAST_PLACES * dtype_of(want).eps, self._noise.coarsest)
-        return eps * (size + _usual(size)) + dtype_of(want).tiny
+        return eps * (size + _usual(size)) + self._numerics.underflow(dtype_of(want))
 
     @cached_property
     def _noise(self) -> "_Noise":
@@ -145,7 +147,8 @@ def _usual(sizes: Array) -> float:
 def _vague_elements(output: Bounded) -> int:
     size = np.abs(output.value.astype(np.float64))
     scale = np.maximum(size, size[np.isfinite(size)].mean() if np.isfinite(size).any() else 0)
-    return int((output.errors > _VAGUE * scale + 4 * DTYPES[output.dtype].tiny).sum())
+    least = 4 * LIBRARY.underflow(DTYPES[output.dtype])
+    return int((output.errors > _VAGUE * scale + least).sum())
 
 
 class _Noise:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ...core.case import Case
+from ...core.numerics import DYNAMIC_GROUP
 from ...core.tensors import Array, Shape
 from ..bounds import typical
 from ..bounds.arithmetic import Arithmetic
@@ -145,7 +146,7 @@ def _through_int8(
     apart = reach @ spans
     overflows = np.maximum(apart, reach.sum(-1, keepdims=True)) > fp.accumulator.largest
     result = result.widened(fp.gamma(inner + 2) * apart).unjudged(overflows | np.isnan(apart))
-    if typical.looks_random(rounded.value):
+    if fp.is_worst_case and typical.looks_random(rounded.value):
         # Then each rounding errs uniformly and independently, with a variance of step²/12. Such a
         # sum passes t deviations with a chance below 2·exp(−t²/2), as a Gaussian does.
         steps = np.where(sizes > 0, step.value, 0.0)
@@ -197,6 +198,8 @@ def matmul_n_bits(
         for table in (_zero_points(zero_points, scales, bits), scales)
     )
     weights, spans = _weights(fp, _unpacked(B, bits)[:, :K].T, zero, scale)
+    if fp.numerics.dynamic_quantization == "all":
+        return _through_int8(fp, A, weights, spans, max(block_size, DYNAMIC_GROUP), bias)
     if accuracy_level == _INT8:
         return _through_int8(fp, A, weights, spans, block_size, bias)
     factors = [fp.of(A), weights]

@@ -100,7 +100,8 @@ def scaled_scores(fp: Arithmetic, q: Bounded, k: Bounded, scale: float | None) -
     relative = ((1 + half.error / half.value) * (1 + fp.u)) ** 2 - 1
     left, right, gain = _size(q), _size(columns), max(float(factor.value), 1)
     totals = left.sum(3, keepdims=True) + right.sum(2, keepdims=True)
-    early = relative * factor.value * (left @ right) + gain * fp.tiny * (totals + size)
+    early = fp.scattered(relative * factor.value * (left @ right), size)
+    early = early + gain * fp.underflow * (totals + size)
     largest = np.maximum(left.max(3, keepdims=True), right.max(2, keepdims=True))
     scores = late.widened(early).unjudged(~np.isfinite(early) | (gain * largest > fp.largest))
     return fp.of(scores)
@@ -116,7 +117,7 @@ def capped(fp: Arithmetic, scores: Bounded, softcap: float | None) -> Bounded:
 
 def _rescaling_error(fp: Arithmetic) -> float:
     """Return the relative error of the factor by which an online softmax rescales its sums."""
-    running = Arithmetic(replace(fp.numerics, precision=None), fp.accumulator.name)
+    running = Arithmetic(replace(fp.numerics, precision=None), fp.sum_dtype)
     return float(function(running, "exp", 0.0).error)
 
 

@@ -5,7 +5,6 @@ the length of a node's output list.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,7 +14,6 @@ from ...core.dtypes import DTYPES, dtype_name
 from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
-from ..bounds.unbounded import Unbounded
 from ..drawing.draw import Draw, Tensor
 from ..op import require
 
@@ -112,11 +110,7 @@ def axis_of(axis: int, rank: int) -> int:
 
 def in_dtype(fp: Arithmetic, dtype: str) -> Arithmetic:
     """Return the same numeric model's arithmetic on another dtype."""
-    return (
-        fp
-        if fp.dtype == dtype
-        else (Arithmetic if fp.tracks_error else Unbounded)(fp.numerics, dtype)
-    )
+    return fp if fp.dtype == dtype else fp.similar(dtype)
 
 
 def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
@@ -126,11 +120,7 @@ def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
 
 def stepwise(fp: Arithmetic) -> Arithmetic:
     """For an op that may store each partial result in the tensor's own dtype."""
-    return (
-        Arithmetic(replace(fp.numerics, accumulator=None), fp.dtype)
-        if fp.numerics.accumulator
-        else fp
-    )
+    return fp.similar(fp.dtype, accumulator=None) if fp.numerics.accumulator else fp
 
 
 def require_broadcasts(name: str, operand: Array | None, shape: Shape) -> None:

@@ -80,7 +80,7 @@ def filtered(
         shaped = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
         value = np.where(shaped == 0, 0, value.take(places, axis) * shaped).sum(axis + 1)
         size, error, special = (a.take(places, axis).max(axis + 1) for a in (size, error, special))
-        rounding = (weights.shape[1] + 1) * (fp.u * gain * size + fp.tiny)
+        rounding = (weights.shape[1] + 1) * (fp.u * gain * size + fp.underflow)
         error = gain * error + (size + error) * along(doubt, axis, x.ndim) + rounding
         size = size * gain
     result = Bounded(value, fp.dtype, np.where(special, 0.0, error))

@@ -59,7 +59,7 @@ def _error(fp: Arithmetic, sizes: Array, bins: int) -> Array:
         error = np.maximum(error, norm * np.expm1(3 * (stages + 2) * stage) + chirps)
     # Bluestein's intermediates are up to 8n² times as large, before the last FFT is scaled.
     overflows = total * (8 * n * n if n.bit_count() > 1 else 2) > fp.largest
-    return np.where(overflows, np.inf, error + 4 * n * fp.tiny)
+    return np.where(overflows, np.inf, error + 4 * n * fp.underflow)
 
 
 def _transform(fp: Arithmetic, x: Array, length: int, inverse: int, onesided: int) -> Bounded:

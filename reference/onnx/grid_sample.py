@@ -112,7 +112,7 @@ def _filtered(
         size, gain = np.maximum(size, np.abs(elements)), gain + most
         weighs_nan |= np.isnan(elements) & (np.abs(weight) > doubt)
     count, special = (2 * kernel.radius) ** len(axes), ~np.isfinite(size)
-    error += size * gain * (fp.gamma(count) + (7 * len(axes) + 1) * fp.u) + count * fp.tiny
+    error += size * gain * (fp.gamma(count) + (7 * len(axes) + 1) * fp.u) + count * fp.underflow
     result = Bounded(value, fp.dtype, np.where(special | (size == 0), 0.0, error))
     result = result.unjudged(~special & (2 * size * gain > fp.largest))
     return result.leave_open("interpolation beside an infinity or NaN", special & ~weighs_nan)

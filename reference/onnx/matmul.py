@@ -225,6 +225,6 @@ def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     reach = (
         math.prod(max(float(np.abs(x, dtype=np.float64).max(initial=0)), 1) for x in full) * count
     )
-    return total.widened(np.where(total.error > 0, fp.tiny * reach, 0)).unjudged(
+    return total.widened(np.where(total.error > 0, fp.underflow * reach, 0)).unjudged(
         not reach < fp.largest
     )

@@ -134,7 +134,7 @@ def _standardised(
     # Folded into x·a + b, the two products are rounded before they cancel.
     folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) * inverse.value
     result = fp.mul(centred, inverse).widened(np.nan_to_num(folding))
-    if epsilon >= fp.tiny:
+    if epsilon >= fp.underflow:
         # In two passes the variance is never negative, so the result is at least a number.
         most = (np.abs(centred.value) + centred.error + folding) * 2 / math.sqrt(epsilon)
         result = replace(result, error=np.where(in_range, np.fmin(result.error, most), np.inf))

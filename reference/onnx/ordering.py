@@ -10,7 +10,7 @@ from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
-from ..op import require, require_shape
+from ..op import may_be_flushed, require, require_shape
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
@@ -86,5 +86,4 @@ def non_zero(X: Array) -> Bounded:
     result = Bounded.exact(np.argwhere(X).T.astype(np.int64))
     if not dtype_of(X).is_float:
         return result
-    subnormal = (X != 0) & (np.abs(X) < dtype_of(X).tiny)
-    return replace(result, any_shape=bool(subnormal.any()))  # it may be read as zero
+    return replace(result, any_shape=bool(may_be_flushed(X).any()))  # it may be read as zero

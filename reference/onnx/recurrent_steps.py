@@ -129,7 +129,7 @@ class Terms:
         self._fp = fp
         # The relative error of such a sum, read off one product that is no integer.
         self._relative = float(fp.sums(np.multiply, 0.5, 255.0, terms=count).errors) / 127.5
-        self._underflow = count * fp.accumulator.tiny
+        self._underflow = count * fp.sum_underflow
 
     def of(self, term: Bounded) -> Bounded:
         return self._bounded(term.value, np.abs(term.value), term.errors)

@@ -67,7 +67,7 @@ def _largest_term(fp: Arithmetic, patch: Array, y: _Side, x: _Side) -> Bounded:
     )
     terms = [patch[:, row][..., column] * np.outer(v, h) for (row, v), (column, h) in corners]
     size = np.abs(patch).max(axis=(1, 2), keepdims=True)
-    error = size * (y.samples.slack[0] + x.samples.slack[0] + 4 * fp.u) + fp.tiny
+    error = size * (y.samples.slack[0] + x.samples.slack[0] + 4 * fp.u) + fp.underflow
     result = Bounded(np.max(terms, 0), fp.dtype, np.where(np.isfinite(size), error, 0))
     return result.leave_open("interpolation beside an infinity or NaN", ~np.isfinite(size))
 

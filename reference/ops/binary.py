@@ -178,14 +178,16 @@ def floor_mod(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     value = np.asarray(np.mod(a.astype(np.float64), b))
     size = np.abs(b.astype(np.float64))
     # The product b·floor(a/b), at most |a| + |b|, is rounded; then so is the difference.
-    error = np.where(np.isfinite(value), fp.u * (np.abs(a) + 2 * size) * (1 + fp.u) + fp.tiny, 0)
+    error = np.where(
+        np.isfinite(value), fp.u * (np.abs(a) + 2 * size) * (1 + fp.u) + fp.underflow, 0
+    )
     # Where the floor is in doubt by more than one, so is every digit of the remainder.
     lost = np.isfinite(value) & ~((greatest - least <= 1) & (np.abs(a) + size <= fp.largest))
     result = Bounded(value, fp.dtype, error, quotient.open).unjudged(lost)
     # Only a division that isn't exact can land on the wrong side of a whole quotient.
     on_edge = (least < greatest) & ((value != 0) | (not fp.numerics.full_range))
     # A remainder within a rounding or an underflow of b may be reduced once more.
-    on_edge |= size - np.abs(value) <= fp.u * size + fp.tiny
+    on_edge |= size - np.abs(value) <= fp.u * size + fp.underflow
     other_side = np.where(2 * np.abs(value) > size, value - b, value + b)
     result = result.leave_open("the remainder by an infinity", np.isinf(b))
     return result.accepting(lambda got: on_edge & (np.abs(got[0] - other_side) <= error))

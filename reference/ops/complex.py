@@ -102,7 +102,7 @@ def _fourier(fp: Arithmetic, x: Array, inverse: bool) -> Bounded:
     spoiled = ~finite.all(axis=-1, keepdims=True)
     value = np.where(spoiled, complex(np.nan, np.nan), value)
     # Algorithms for awkward lengths convolve, which makes intermediates n times as large.
-    result = Bounded(value, "complex64", error + 4 * length * fp.tiny)
+    result = Bounded(value, "complex64", error + 4 * length * fp.underflow)
     result = result.unjudged(2 * length * total > fp.largest)
     return result.leave_open("the transform of an infinity or NaN", spoiled)
 

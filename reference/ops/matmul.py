@@ -262,6 +262,8 @@ def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     finite = [np.where(np.isfinite(x), np.abs(x), 0).astype(np.float64) for x in tensors]
     total = total.unjudged(any(2 * x.sum() > fp.largest for x in finite))
     # An early sum that underflows is then scaled by the other operand.
-    total = total.widened(np.where(total.error > 0, fp.tiny * sum(x.sum() for x in finite), 0.0))
+    total = total.widened(
+        np.where(total.error > 0, fp.underflow * sum(x.sum() for x in finite), 0.0)
+    )
     special = not all(np.isfinite(x).all() for x in tensors)
     return total.leave_open("a sum factored out of products that aren't finite", special)

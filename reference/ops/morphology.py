@@ -84,7 +84,10 @@ def _gradient(
 ) -> Bounded:
     # Sums that round to the same number are tied, and so are infinities and all sums that overflow.
     def slack(best: Array) -> Array:
-        rounding, overflow = 2 * fp.u * np.abs(best) + 2 * fp.tiny, np.maximum(best - fp.largest, 0)
+        rounding, overflow = (
+            2 * fp.u * np.abs(best) + 2 * fp.underflow,
+            np.maximum(best - fp.largest, 0),
+        )
         return np.where(np.isfinite(best), rounding + overflow, 0.0)
 
     require_gradient(dy, x, windows)

@@ -26,7 +26,8 @@ from .window_shrinks import with_derived
 def either(first: Bounded, *others: Bounded) -> Bounded:
     """One value that a backend may compute by any of several formulas."""
     for other in others:
-        first = replace(first, error=np.maximum(first.error, other.error))
+        apart = np.nan_to_num(np.abs(first.value - other.value), posinf=0)  # by rounding alone
+        first = replace(first, error=np.maximum(np.maximum(first.error, other.error), apart))
     return first
 
 
@@ -56,7 +57,7 @@ def batch_normalized(
     spread = size(x) + size(mean)
     folding = 3 * fp.u / (1 - 3 * fp.u) * (spread * size(factor.value) + size(offset))
     # The product of any two of the three factors may come first, and underflow or overflow.
-    underflow = fp.tiny * (2 + size(scale) + size(inverse.value) + size(factor.value))
+    underflow = fp.underflow * (2 + size(scale) + size(inverse.value) + size(factor.value))
     reach = spread * np.maximum(size(scale), 1) * np.maximum(size(inverse.value), 1) + size(offset)
     result = result.widened(folding + underflow).unjudged(2 * reach > fp.largest)
     return result.leave_open("folding an infinite factor", np.isinf(factor.value))

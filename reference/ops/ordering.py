@@ -13,7 +13,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import Filler, Values, mapped
-from ..op import NUMERIC, require
+from ..op import NUMERIC, may_be_flushed, require
 from ..registry import op
 from ..signature import Axis
 from .reduction import normal_axes, shape_and_axis
@@ -24,8 +24,7 @@ def _doubts(x: Array) -> Iterator[tuple[str, Array]]:
     """The elements that backends may compare differently, and why."""
     if dtype_of(x).is_float:
         yield "the order of NaN", x != x
-        subnormal = (x != 0) & (np.abs(x) < dtype_of(x).tiny)
-        yield "subnormal compared as zero", subnormal
+        yield "subnormal compared as zero", may_be_flushed(x)
 
 
 def _top_k_calls(draw: Draw) -> Call:

@@ -92,7 +92,9 @@ def routed(
         sure = np.where(unclear, 0, shares)
         low, high = (sent(np.where(tied, f(sure, 0), sure)) for f in (np.minimum, np.maximum))
         reach = sent(np.abs(sure))
-        error = np.where(2 * reach < fp.largest, fp.gamma(terms) * reach + terms * fp.tiny, np.inf)
+        error = np.where(
+            2 * reach < fp.largest, fp.gamma(terms) * reach + terms * fp.underflow, np.inf
+        )
         within = ~((got[0] < low - error) | (got[0] > high + error) | np.isnan(got[0]))
         places = tuple(range(got[0].ndim - 1))
         drift = np.abs((got[0] - result.value).sum(places)) - error.sum(places)

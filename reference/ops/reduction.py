@@ -278,8 +278,8 @@ def shifted_exponentials(fp: Arithmetic, x: Array, axis: int) -> tuple[Bounded, 
     """x − max x and its exponential, the stable first steps of every softmax."""
     shifted = fp.sub(x, x.max(axis, keepdims=True, initial=-np.inf))
     # Far below zero the exponential underflows, whatever the subtraction lost or overflowed to.
-    vanishes = shifted.value < 2 * math.log(fp.tiny)
-    exponential = function(fp, "exp", choose(vanishes, fp.of(2 * math.log(fp.tiny)), shifted))
+    vanishes = shifted.value < 2 * math.log(fp.underflow)
+    exponential = function(fp, "exp", choose(vanishes, fp.of(2 * math.log(fp.underflow)), shifted))
     return shifted, choose(vanishes, fp.result(0.0, 0.0), exponential)
 
 

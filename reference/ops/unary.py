@@ -13,7 +13,7 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Values, between, mapped, mostly
-from ..op import ANY, BOOL, NUMERIC, require
+from ..op import ANY, BOOL, NUMERIC, may_be_flushed, require
 from ..registry import op
 
 
@@ -70,8 +70,7 @@ def _chosen_by_sign(x: Array, value: Any) -> Bounded:
     result = Bounded.exact(value)
     if not dtype_of(x).is_float:
         return result
-    subnormal = (x != 0) & (np.abs(x) < dtype_of(x).tiny)
-    return result.leave_open("subnormal flushed to zero", subnormal)
+    return result.leave_open("subnormal flushed to zero", may_be_flushed(x))
 
 
 _exact("Relu", lambda x: _chosen_by_sign(x, np.maximum(x, 0)), *NUMERIC)

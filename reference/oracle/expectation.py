@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,8 +14,12 @@ from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
 from ...core.tensors import Array, distance
 from ..bounds.bounded import Bounded
+from ..bounds.noisy import Noise
+from ..bounds.storage import arithmetic_of
+from ..bounds.typical import FEWEST_TERMS
 from ..op import Op
 from .judge import Verdict, atypical, excuses, lacking, says_nothing, symptom_of, within_bound
+from .own_error import Examination, examine
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +47,16 @@ class Expectation:
             if first := verdict.mismatch:
                 verdict.mismatch = replace(first, symptom=first.symptom.joined(symptom))
             else:
-                message = f"wrong value{self._place(index)}{_first_wrong(want, have, wrong)}"
+                told = _first_wrong(want, have, wrong, verdict.doubt)
+                message = f"wrong value{self._place(index)}{told}"
                 verdict.mismatch = Mismatch("value", message, symptom)
         return verdict
 
-    def judged(self, verdict: Verdict) -> int:
-        """Return how many elements had a bound that says something, and weren't left open."""
-        if any(fed for _, _, fed in lacking(self.case, self.numerics)):
-            return 0
-        if not any(output.open for output in self.outputs):
-            return verdict.elements - verdict.unjudged
-        return sum(int(np.count_nonzero(~says_nothing(output))) for output in self.outputs)
-
-    def says_enough(self, verdict: Verdict) -> bool:
-        """Say whether one case alone is evidence: at least half of it was judged."""
-        return 2 * self.judged(verdict) >= verdict.elements
+    @property
+    def says_enough(self) -> bool:
+        """Whether the bounds alone judge half of each output or more, whatever the answer."""
+        silent = map(says_nothing, self.outputs)
+        return not self._is_undefined and all(2 * x.sum() <= x.size for x in silent)
 
     def excuse_for(self, failure: Mismatch) -> str | None:
         """Return why the call may end in this error or malformed output, if it may.
@@ -86,7 +86,7 @@ class Expectation:
                 message = f"wrong dtype{self._place(index)}: {dtypes}"
                 return Verdict(Mismatch("dtype", message, _misfit_symptom(want, have)))
             if have.shape != want.value.shape and want.any_shape:
-                return Verdict(elements=1, unjudged=1)
+                return Verdict(elements=1, unjudged=1, evidence=[False] * len(got))
             if have.shape != want.value.shape:
                 shapes = f"{list(have.shape)}, expected {list(want.value.shape)}"
                 message = f"wrong shape{self._place(index)}: {shapes}"
@@ -108,7 +108,8 @@ class Expectation:
             outputs = self.op.expect_unvetted(self.case.with_inputs(inputs), self.numerics)
             return outputs[index].in_view_of(got)
 
-        wrong = np.asarray(~within_bound(want, got[index], got, verdict))
+        unjudged = verdict.unjudged
+        outside = wrong = np.asarray(~within_bound(want, got[index], got, verdict, self.numerics))
         if not wrong.any() and (found := atypical(want, got[index])):
             return found[1]
         reasons = excuses(want, got, index, self.case, self.numerics, recompute)
@@ -117,7 +118,40 @@ class Expectation:
             if (wrong & excused).any():
                 verdict.notes.add(reason)
                 wrong = wrong & ~np.asarray(excused)
-        return wrong
+        if wrong.any():
+            return wrong
+        silent = says_nothing(want) if want.open or verdict.unjudged > unjudged else np.False_
+        examined = self._examined(want, index, got[index], outside)
+        judged = examined.confirmed | ~(silent | outside | self._is_undefined)
+        verdict.evidence.append(not examined.error and 2 * judged.sum() >= judged.size)
+        if examined.error and (examined.wrong is not None or not verdict.doubt):
+            error = f"{examined.error:.2g}, where rounding explains {examined.explained:.2g}"
+            verdict.doubt = f"the relative error{self._place(index)} is {error}"
+        return wrong if examined.wrong is None else examined.wrong
+
+    def _examined(self, want: Bounded, index: int, have: Array, excused: Array) -> Examination:
+        """Return what the reference's own error says of an output that is within its bound."""
+        if want.is_exact or not dtype_of(have).is_float:
+            return Examination(distance(want.rounded(), have) == 0 if want.open else ~excused)
+        op, skipped = self.op, excused
+        for part in want.open:
+            skipped = skipped | part.where
+
+        def run(noise: Noise) -> Array:
+            assert op
+            output = op.with_noise(self.case, self.numerics, noise, index)
+            return output if output.shape == have.shape else np.array(np.nan)
+
+        # A tie or a recurrence is judged in view of the answer, which a noisy run knows nothing of.
+        apart = not op or want.accepts or self.outputs[index].following or self._is_undefined
+        is_short = max((x.size for x in self.case.inputs.values()), default=0) < FEWEST_TERMS
+        u = arithmetic_of(self.numerics, want.dtype).u
+        return examine(want, have, skipped, u, None if apart or is_short else run)
+
+    @cached_property
+    def _is_undefined(self) -> bool:
+        """Whether an input holds a value that the numeric model lacks."""
+        return any(fed for _, _, fed in lacking(self.case, self.numerics))
 
     @np.errstate(all="ignore")
     def _allowed(self, index: int, got: Sequence[Array] | None) -> Array:
@@ -157,7 +191,7 @@ def _misfit_symptom(want: Bounded, have: Array) -> Symptom:
     return symptom_of(expected, have, np.asarray(wrong))
 
 
-def _first_wrong(want: Bounded, have: Array, wrong: Array) -> str:
+def _first_wrong(want: Bounded, have: Array, wrong: Array, doubt: str) -> str:
     place = np.unravel_index(int(np.argmax(wrong)), have.shape)
     at = f" at {[int(index) for index in place]}" if have.size > 1 else ""
     expected, error = want.rounded()[place], float(want.errors[place])
@@ -172,5 +206,7 @@ def _first_wrong(want: Bounded, have: Array, wrong: Array) -> str:
             count = f"; over {have.size} elements the error is {found[0]:.2g} times rounding's"
         elif want.least is not None and abs(have[place]) < want.least[place]:
             bound = f", and at least {want.least[place]:.2g}"
+    if doubt and not distance(want.value, have)[place] > error:
+        bound, count = "", f"{count}; {doubt}"
     remark = want.remark and f"; {want.remark}"
     return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}{remark}"

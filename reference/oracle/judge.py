@@ -9,14 +9,14 @@ import numpy as np
 from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_of
 from ...core.mismatch import Mismatch
-from ...core.numerics import NumericModel
+from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
 from ...core.tensors import Array, distance, identical
 from ..bounds.bounded import Bounded
 from ..bounds.typical import limit_of_score
 
 FLUSHED = "subnormal flushed to zero"
-_UNDERFLOWS = 4  # a few steps may each lose the smallest normal number
+_UNDERFLOWS = 4  # a few steps may each underflow
 
 
 @dataclass
@@ -26,13 +26,17 @@ class Verdict:
     elements: int = 0
     unjudged: int = 0  # elements that have no bound, or one larger than themselves
     worst: float = 0.0  # the largest error that passed, as a share of its bound
+    evidence: list[bool] = field(default_factory=list)  # by output: half of it or more was judged
+    doubt: str = ""  # how the answer is further off than rounding explains, though within its bound
 
 
 # Given other inputs, it returns the output that they should give. Raises ValueError.
 Recompute = Callable[[Mapping[str, Array]], Bounded]
 
 
-def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict) -> Array:
+def within_bound(
+    want: Bounded, have: Array, got: Sequence[Array], verdict: Verdict, numerics: NumericModel
+) -> Array:
     """Return the elements of `have` that are right, and add to the counts of `verdict`."""
     verdict.elements += have.size
     if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
@@ -42,10 +46,10 @@ def within_bound(want: Bounded, have: Array, got: Sequence[Array], verdict: Verd
         np.count_nonzero(np.broadcast_to(unjudged | _is_vague(want), have.shape))
     )
     if dtype_of(have).is_complex:
-        right = _near(want.value.real, want.error, have.real, verdict)
-        right = right & _near(want.value.imag, want.error, have.imag, verdict)
+        right = _near(want.value.real, want.error, have.real, verdict, numerics)
+        right = right & _near(want.value.imag, want.error, have.imag, verdict, numerics)
     elif dtype_of(have).is_float:
-        right = _near(want.value, want.error, have, verdict)
+        right = _near(want.value, want.error, have, verdict, numerics)
     else:
         right = np.asarray(have == want.value)
         if np.any(want.error):
@@ -66,7 +70,8 @@ def _is_vague(want: Bounded) -> Any:
     if not DTYPES[want.dtype].is_inexact:
         return False
     error = want.error if want.slack is None else np.minimum(want.error, want.error - want.slack)
-    vague = error > np.maximum(np.abs(want.value), _UNDERFLOWS * DTYPES[want.dtype].tiny)
+    least = _UNDERFLOWS * LIBRARY.underflow(DTYPES[want.dtype])
+    vague = error > np.maximum(np.abs(want.value), least)
     return vague if want.least is None else vague & ~(want.least > 0)
 
 
@@ -93,7 +98,7 @@ def atypical(want: Bounded, have: Array) -> tuple[float, Array] | None:
     return (float(score), scores > limit) if score > limit else None
 
 
-def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
+def _near(value: Array, error: Any, have: Array, verdict: Verdict, numerics: NumericModel) -> Array:
     gap = np.abs(have - value)
     right = np.asarray(gap <= error)
     if not gap.any():
@@ -107,7 +112,7 @@ def _near(value: Array, error: Any, have: Array, verdict: Verdict) -> Array:
     size = np.abs(value)
     worst = np.fmax.reduce(shares, axis=None, where=right & (size >= tiny), initial=0.0)
     verdict.worst = max(verdict.worst, float(worst))
-    if not have.all():
+    if not have.all() and numerics.underflow(dtype_of(have)) == tiny:
         flushed = (have == 0) & (size - error < tiny) & (value.astype(have.dtype) != 0)
         if (flushed & (error <= 2 * tiny)).any():
             verdict.notes.add(FLUSHED)
@@ -155,11 +160,11 @@ def excuses(
         except ValueError:
             continue
         if other.value.shape == want.value.shape:
-            excused = within_bound(other, got[index], got, Verdict())
+            excused = within_bound(other, got[index], got, Verdict(), numerics)
             if reason == FLUSHED:
                 # A comparison may flush its operands, and still select one of them as it was.
-                seen = [_flushed(array) if dtype_of(array).is_float else array for array in got]
-                excused = excused | within_bound(other, seen[index], seen, Verdict())
+                seen = [_flushed(x, numerics) if dtype_of(x).is_float else x for x in got]
+                excused = excused | within_bound(other, seen[index], seen, Verdict(), numerics)
             for part in other.open:
                 excused = excused | part.where
             if is_float and not numerics.has_nan:
@@ -179,11 +184,11 @@ def lacking(case: Case, numerics: NumericModel) -> Iterator[tuple[str, np.ufunc,
             yield reason, test, any(test(values).any() for values in floats)
 
 
-def _flushed(array: Array) -> Array:
+def _flushed(array: Array, numerics: NumericModel) -> Array:
     if dtype_of(array).is_complex:
-        parts = np.stack([_flushed(array.real), _flushed(array.imag)], -1)
+        parts = np.stack([_flushed(array.real, numerics), _flushed(array.imag, numerics)], -1)
         return parts.view(array.dtype)[..., 0]
-    return np.where(np.abs(array) < dtype_of(array).tiny, array * 0, array)
+    return np.where(np.abs(array) < numerics.underflow(dtype_of(array)), array * 0, array)
 
 
 def _lookalikes(
@@ -192,7 +197,7 @@ def _lookalikes(
     """Yield the inputs that a backend may take these ones for."""
     flushed = {}
     for name, array in floats.items():
-        if not identical(without := _flushed(array), array):
+        if not identical(without := _flushed(array, numerics), array):
             flushed[name] = without
     if flushed:
         yield FLUSHED, flushed

@@ -98,7 +98,7 @@ def between_corners(
     low, high = low.astype(np.float64), high.astype(np.float64)
     size = np.maximum(high, -low)
     finite = np.isfinite(size)
-    error = slack * (high - low) + (7 * axes + 1) * (fp.u * size + fp.tiny)
+    error = slack * (high - low) + (7 * axes + 1) * (fp.u * size + fp.underflow)
     result = Bounded(value, fp.dtype, np.where(finite, error, 0.0))
     result = result.unjudged(finite & (2 * size > fp.largest))
     return result.leave_open("interpolation beside an infinity or NaN", ~finite)

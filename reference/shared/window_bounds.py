@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
+from ..op import may_be_flushed
 from .windows import (
     Patches,
     Piece,
@@ -25,13 +27,6 @@ from .windows import (
 PADDING_TIMES_INFINITY = "padding times a number that isn't finite"
 ONLY_PADDING = "a window that holds only padding"
 
-# Along one axis, Winograd's algorithm computes Aᵀ[(G·w) ⊙ (Bᵀ·x)]: still a sum of products, so
-# the sum bound applies with |Aᵀ|[(|G|·|w|) ⊙ (|Bᵀ|·|x|)] as the sum of their magnitudes. That is
-# at most K·Σ|w|·max|x|, where K is the largest over i of Σj |Aᵀij|·max|Gj|·Σ|Bᵀj|. With the usual
-# points (0, ±1, ±2, ±1/2, ∞), K is 4 for tiles of 4, 29.4 for tiles of 6 and 40.1 for tiles of 8.
-WINOGRAD_GROWTH = 41
-_WINOGRAD_ROUNDINGS = 3 * 9  # three transforms, each a sum of 8 terms with rounded constants
-
 
 def _winograd_error(
     fp: Arithmetic, windows: Windows, terms: int, magnitude: Callable[[], Array]
@@ -40,11 +35,7 @@ def _winograd_error(
     axes = sum(axis.taps > 1 for axis in windows)
     if not (fp.numerics.fast_convolution and axes):
         return 0.0
-    growth, roundings = WINOGRAD_GROWTH**axes, terms + axes * _WINOGRAD_ROUNDINGS
-    reach = growth * magnitude()
-    error = fp.gamma(roundings) * reach + growth * roundings * fp.tiny
-    # A transform spreads an overflow or a NaN over its whole tile.
-    return np.where(reach <= fp.largest, error, np.inf)
+    return fp.fast_convolution_error(axes, terms, magnitude())
 
 
 def _peaks(x: Array, windows: Windows) -> Array:
@@ -72,9 +63,8 @@ def convolution(
     bias: Operand | None = None,
 ) -> Bounded:
     terms = math.prod(weights.shape[:-1])
-    result = fp.sums(
-        lambda x, w: correlate(x, w, windows, groups), x, weights, terms=terms, bias=bias
-    )
+    formula = partial(correlate, windows=windows, groups=groups)
+    result = fp.sums(formula, x, weights, terms=terms, bias=bias, convolution=True)
     result = result.widened(
         _winograd_error(fp, windows, terms, lambda: _mixed(_peaks(x, windows), weights, groups))
     )
@@ -97,13 +87,8 @@ def transposed_convolution(
 ) -> Bounded:
     """Return the gradient for the input of the convolution that has these `windows`."""
     terms = math.prod(tap_counts(windows)) * (weights.shape[-1] // groups)
-    result = fp.sums(
-        lambda dy, w: correlate_transposed(dy, w, windows, groups),
-        dy,
-        weights,
-        terms=terms,
-        bias=bias,
-    )
+    formula = partial(correlate_transposed, windows=windows, groups=groups)
+    result = fp.sums(formula, dy, weights, terms=terms, bias=bias, convolution=True)
 
     def magnitude() -> Array:
         return _mixed(_peaks(dy, windows), weights, groups, transposed=True)
@@ -122,7 +107,8 @@ def filter_gradient(
     fp: Arithmetic, x: Array, dy: Array, windows: Windows, groups: int = 1
 ) -> Bounded:
     terms = math.prod(dy.shape[:-1])
-    result = fp.sums(lambda x, dy: correlate_for_filter(x, dy, windows, groups), x, dy, terms=terms)
+    formula = partial(correlate_for_filter, windows=windows, groups=groups)
+    result = fp.sums(formula, x, dy, terms=terms, convolution=True)
 
     def magnitude() -> Array:
         peaks = _peaks(x, windows).reshape(len(x), groups, x.shape[-1] // groups)
@@ -164,12 +150,9 @@ def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
 
 def open_subnormal_ties(result: Bounded, x: Array, maxima: Array, windows: Windows) -> Bounded:
     """Leave open a maximum among subnormals, which a processor may compare as zeros."""
-    if not dtype_of(x).is_float:
+    if not dtype_of(x).is_float or not (subnormal := may_be_flushed(x)).any():
         return result
-    tiny = dtype_of(x).tiny
-    if not (subnormal := (x != 0) & (np.abs(x) < tiny)).any():
-        return result
-    tied = reduce_windows(np.logical_or, subnormal, windows) & (np.abs(maxima) < tiny)
+    tied = reduce_windows(np.logical_or, subnormal, windows) & (np.abs(maxima) < dtype_of(x).tiny)
     return result.leave_open("the order of subnormals", tied)
 
 
@@ -224,7 +207,7 @@ def averaging_error(fp: Arithmetic, terms: int, magnitude: Array) -> Array:
         max(fp.numerics.functions["div"].ulps * fp.ulp, fp.u) + fp.u
     )  # or a rounded reciprocal
     relative = (1 + fp.gamma(terms)) * (1 + division) - 1
-    return np.asarray(relative * magnitude + 2 * terms * fp.accumulator.tiny + fp.tiny)
+    return np.asarray(relative * magnitude + 2 * terms * fp.sum_underflow + fp.underflow)
 
 
 def average_pool(

@@ -139,7 +139,9 @@ def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
         if tolerance := envelope.tolerances[name]:
             tolerance = Spread.widest([tolerance, last_places(want)])
             rule |= {"tolerance": tolerance.peak, "rmsTolerance": tolerance.rms}
-        rules.append(rule)
+        # Its own answer is no standard, if a node has neither a reference nor a second opinion.
+        is_blind = case.opinions and case.opinions.lacking
+        rules.append(rule | {"tolerance": None} if is_blind else rule)
     confirms = any(rule["blankFails"] and rule["tolerance"] is not None for rule in rules)
     return {"numericModel": numerics.name, "rules": rules, "blind": not confirms}
 

@@ -85,13 +85,20 @@ def _conclusion(row: Result) -> Iterator[str]:
     elif enters:
         yield f"The drift enters at {enters}."
     yield from (f"Failed: {finding.message}" for finding in row.findings)
-    if row.status is Status.PASS:
-        error = max(float(each["error"]) for each in row.details["outputs"])
-        if (limit := row.details.get("max_error")) is not None:
-            yield f"Passed: the largest relative error is {error:.2g}, within {limit:g}."
-        elif error:
-            yield f"The largest relative error is {error:.2g}. --max-error sets one that fails."
+    if row.status in (Status.PASS, Status.MEASURED):
+        outputs = row.details["outputs"]
+        error = max(float(each["worst"]) for each in outputs)
+        covered = f"{plural(len(outputs), 'output')} on {plural(row.cases, 'sample')}"
+        largest = f"the largest relative error of {covered} is {error:.2g}"
+        if row.status is Status.MEASURED:
+            yield f"Measured: the precisions differ, and {largest}. --max-error sets a limit."
+        elif (limit := row.details.get("max_error")) is not None:
+            yield f"Passed: {largest}, within {limit:g}."
         else:
-            yield "The outputs are identical."
+            yield (
+                f"Passed: {largest}, which is rounding."
+                if error
+                else f"Passed: identical in {covered}."
+            )
     elif not row.findings:
         yield f"No verdict: {row.status}"

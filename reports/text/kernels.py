@@ -1,10 +1,10 @@
 """What `assert_close` and `check_kernel` say when they fail."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_of
+from ...core.dtypes import dtype_of
 from ...core.mismatch import Mismatch
 from ...core.tensors import Array, distance
 from ...reference.oracle.expectation import Expectation
@@ -45,12 +45,11 @@ def _worst(expectation: Expectation, got: Sequence[Array]) -> Iterator[tuple[str
             yield "worst", f"{[int(i) for i in place]} is off by {gap[place]:.2g}, {against}"
 
 
-def too_little(name: str, count: str, inputs: Iterable[Array]) -> str:
+def too_little(name: str, cause: str, declines: bool = False) -> str:
     """Say that there is no verdict, and what would give one."""
-    fix = "use values that neither overflow nor cancel, inside the op's domain"
-    if any(dtype_of(x).eps > DTYPES["float32"].eps for x in inputs):
-        fix += (
-            "; if the kernel sums in float32, say so with numeric_model="
-            'dataclasses.replace(kernelproof.LIBRARY, accumulator="float32")'
-        )
-    return "\n".join([f"{name}: inconclusive: {count}", *as_rows([("fix", fix)])])
+    fix = (
+        'name what the kernel takes, with `dtypes` or as in sizes={"width": [64, 256]}'
+        if declines
+        else "keep long sums in float32, and use values that neither overflow nor cancel"
+    )
+    return "\n".join([f"{name}: inconclusive: {cause}", *as_rows([("fix", fix)])])

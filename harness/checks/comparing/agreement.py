@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ....core.dtypes import dtype_of
 from ....core.tensors import Array
+from ....models.model import Tensors
 from ..models.envelope import Spread, gaps_between
 
 TOP = (1, 5)
+_VAST = 1e4
 
 
 @dataclass
@@ -38,14 +41,29 @@ def _relative(gap: float, size: float) -> float:
     return gap / size if size else math.inf if gap else 0.0
 
 
+class Sample(NamedTuple):
+    """What the two models gave for one input."""
+
+    number: int  # from 1
+    feeds: Tensors  # of the first
+    first: Array
+    second: Array
+
+
 @dataclass
 class Agreement(Distance):
+    spread: float = 0.0  # the norm of the first's distance from its mean, in each sample
+    lost_specials: bool = False  # where the first is infinite, the second is no such number
+    furthest: Sample = field(init=False, repr=False)
     cosines: list[float] = field(default_factory=list)
     shared: dict[int, list[float]] = field(default_factory=dict)  # by k: in each sample's top k
 
     @np.errstate(all="ignore")
-    def add(self, first: Array, second: Array) -> None:
-        super().add(first, second)
+    def add_sample(self, sample: Sample) -> None:
+        first, second, worst = sample.first, sample.second, self.worst
+        self.add(first, second)
+        if self.worst > worst or not hasattr(self, "furthest"):
+            self.furthest = sample
         if not first.size:
             return
         if not dtype_of(first).is_float:  # labels, which either are the same or are not
@@ -53,6 +71,9 @@ class Agreement(Distance):
             return
         finite = np.isfinite(first)
         a, b = (x[finite].astype(np.float64) for x in (first, second))
+        self.spread = math.hypot(self.spread, float(np.linalg.norm(a - a.mean()) if a.size else 0))
+        ends = np.isinf(first)  # as a mask has, for which a narrower model may have its own largest
+        self.lost_specials |= not (second[ends] * np.sign(first[ends]) >= _VAST).all()
         lengths = np.linalg.norm(a) * np.linalg.norm(b)
         self.cosines.append(float(a @ b / lengths) if lengths else float(np.array_equal(a, b)))
         classes = next((size for size in first.shape[::-1] if size > 1), 1)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ....core.dtypes import dtype_of
 from ....core.errors import UsageError
+from ....core.numerics import LIBRARY, NumericModel
 from ....core.results import BackendInfo, Finding, Result, Run, Status, status_of
 from ....core.settings.options import Settings
 from ....core.tensors import Array
@@ -25,8 +27,9 @@ from ..models.phases import exercise
 from ..models.reference_run import ModelCase, Reference
 from ..models.runs import ModelRuns
 from . import drift
-from .agreement import Agreement
-from .samples import DEFAULT_SAMPLES, Samples, in_shape, paired
+from .agreement import Agreement, Sample
+from .samples import DEFAULT_SAMPLES, Samples, paired
+from .verdicts import Ruling, differ_in_precision, same_function, to_rounding, within_limit
 
 SUITE = "compare"
 REFERENCE = "reference"  # in place of a backend's name
@@ -124,17 +127,21 @@ class _Comparison:
                 _answers(runner, *each)
                 for each in zip(cases, zip(*batch, strict=True), strict=True)
             )
-            for ours, theirs in zip(*answers, strict=True):
+            for (feeds, _), ours, theirs in zip(batch, *answers, strict=True):
+                count += 1
                 for name, other in self._outputs.items():
-                    if (aligned := _aligned(theirs[other], ours[name])) is None:
-                        findings.setdefault(name, _other_shape(other, theirs[other], ours[name]))
+                    if misfit := _misfit(other, theirs[other], ours[name]):
+                        findings.setdefault(name, misfit)
                     else:
-                        agreements[name].add(ours[name], aligned)
-            count += len(batch)
+                        agreements[name].add_sample(Sample(count, feeds, ours[name], theirs[other]))
         judged = {name: each for name, each in agreements.items() if each.elements}
         points = along.points({self._outputs[name]: each.error for name, each in judged.items()})
         enters = drift.entry(points)
-        found = (*findings.values(), *self._too_far(judged, enters))
+        numerics = runner.model_numerics if runner else LIBRARY
+        rulings = list(self._rulings(cases, judged, numerics))
+        faults = [ruling.fault for ruling in rulings if ruling.fault]
+        wrong = [Finding("value", None, fault, enters.node if enters else None) for fault in faults[:1]]
+        found = (*self._lost(), *findings.values(), *wrong)
         details = {
             "inputs": {name: list(x.shape) for name, x in cases[0].feeds.items()},
             "outputs": [{"name": name, **each.figures()} for name, each in judged.items()],
@@ -142,32 +149,58 @@ class _Comparison:
             "enters": enters and enters.node,
             "max_error": self._request.max_error,
         }
-        status = status_of(found) if found or judged else Status.INCONCLUSIVE
-        message = joined(*self._remarks([name for name in agreements if name not in judged]))
+        unjudged = [ruling.unjudged for ruling in rulings if ruling.unjudged][:1]
+        blank = [n for n, x in agreements.items() if n not in (*judged, *findings)]
+        if blank := [name for name in blank if agreements[name].furthest.first.size or not judged]:
+            unjudged.append(f"outputs with no finite values to compare: {first_few(blank, 5)}")
+        status = status_of(found)
+        if not found and (unjudged or any(ruling.is_measured for ruling in rulings)):
+            status = Status.INCONCLUSIVE if unjudged else Status.MEASURED
+        message = joined(*unjudged, *self._remarks())
         return replace(
             row, status=status, cases=count, findings=found, message=message, details=details
         )
 
-    def _too_far(
-        self, agreements: Mapping[str, Agreement], enters: drift.Point | None
-    ) -> Iterator[Finding]:
-        limit = self._request.max_error
-        if lost := [name for name, each in agreements.items() if each.gap == np.inf]:
-            message = f"the output {lost[0]} has NaN or infinity where the original is finite"
-            yield Finding("value", None, message, enters.node if enters else None)
-            return
-        name = max(agreements, key=lambda name: agreements[name].error, default=None)
-        if name and limit is not None and (error := agreements[name].error) > limit:
-            message = f"the output {name} has the relative error {error:.2g}, past {limit:g}"
-            yield Finding("value", None, message, enters.node if enters else None)
+    def _rulings(
+        self,
+        cases: Sequence[ModelCase],
+        agreements: Mapping[str, Agreement],
+        numerics: NumericModel,
+    ) -> Iterator[Ruling]:
+        """Yield one for each output, the furthest first, until one is at fault."""
+        limit, other_precision = self._request.max_error, differ_in_precision(*cases)
+        on_samples = {1: cases[0]}
+        for name, each in sorted(agreements.items(), key=lambda item: -item[1].worst):
+            if each.gap == np.inf:
+                ruling = Ruling(
+                    f"the output {name} has NaN or infinity where the original is finite"
+                )
+            elif each.lost_specials:
+                ruling = Ruling(f"the output {name} lacks an infinity that the original has")
+            elif limit is not None:
+                ruling = within_limit(name, each, limit)
+            elif other_precision:
+                ruling = same_function(name, each)
+            else:
+                number, feeds = each.furthest[:2]
+                case = on_samples.setdefault(number, replace(cases[0], feeds=feeds))
+                ruling = to_rounding(name, each, case, numerics)
+            yield ruling
+            if ruling.fault:
+                return
 
-    def _remarks(self, unjudged: Sequence[str]) -> Iterator[str]:
-        shared = {*self._outputs, *self._outputs.values()}
-        outputs = [name for model in self._models for name in model.source.outputs]
+    def _lost(self) -> Iterator[Finding]:
+        first, second = self._models
+        if lost := [name for name in first.source.outputs if name not in self._outputs]:
+            yield Finding("shape", None, f"{second.label} lacks the output {first_few(lost, 5)}")
+
+    def _remarks(self) -> Iterator[str]:
+        added = [
+            name for name in self._models[1].source.outputs if name not in self._outputs.values()
+        ]
         for what, names in (
             ("zeros went to the inputs that only one model has", self._samples.unshared),
-            ("outputs that only one model has", [name for name in outputs if name not in shared]),
-            ("outputs with no finite values to compare", unjudged),
+            ("outputs that only the second model has", added),
         ):
             if names:
                 yield f"{what}: {first_few(names, 5)}"
@@ -196,14 +229,9 @@ def _answers(runner: Runner | None, case: ModelCase, samples: Sequence[Tensors])
     raise UsageError(f"{case.subject}: {runner.name} can't run its nodes that have no reference")
 
 
-def _aligned(tensor: Array, like: Array) -> Array | None:
-    if (tensor.dtype == object) != (like.dtype == object):
+def _misfit(name: str, have: Array, want: Array) -> Finding | None:
+    """Return the fault of an output that can't be compared element by element."""
+    if have.shape == want.shape and dtype_of(have).is_string == dtype_of(want).is_string:
         return None
-    if np.squeeze(tensor).shape == np.squeeze(like).shape:
-        return tensor.reshape(like.shape)
-    return in_shape(tensor, like.shape.__eq__)
-
-
-def _other_shape(name: str, have: Array, want: Array) -> Finding:
     told = (f"{x.dtype} {list(x.shape)}" for x in (have, want))
     return Finding("shape", None, "the output {} is {}, and the original's {}".format(name, *told))

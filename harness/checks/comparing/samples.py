@@ -1,6 +1,6 @@
 """The inputs that two models are compared on."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,6 @@ def paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
     left, right = ([name for name in names if name not in pairs] for names in (first, second))
     pairs |= dict(zip(left, right, strict=True)) if len(left) == len(right) else {}
     return {name: pairs[name] for name in first if name in pairs}
-
-
-def in_shape(tensor: Array, accepts: Callable[[Shape], object]) -> Array | None:
-    """Return the tensor, or the picture in its other layout, whichever's shape `accepts` takes."""
-    forms = [tensor, *(tensor.transpose(order) for order in _LAYOUTS if tensor.ndim == 4)]
-    return next((form for form in forms if accepts(form.shape)), None)
 
 
 class Samples:
@@ -98,8 +92,9 @@ class Samples:
 
 
 def _fitted(tensor: Array, spec: InputSpec) -> Array:
-    form = in_shape(tensor, lambda shape: fits(spec, shape))
-    return tensor if form is None else form  # the plan says how it doesn't fit
+    """Return the tensor, or the picture in its other layout, whichever the input takes."""
+    forms = [tensor, *(tensor.transpose(order) for order in _LAYOUTS if tensor.ndim == 4)]
+    return next((form for form in forms if fits(spec, form.shape)), tensor)  # or the plan objects
 
 
 def _by_sample(given: Mapping[str, Any]) -> list[dict[str, Any]]:

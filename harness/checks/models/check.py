@@ -18,7 +18,7 @@ from ..sweep import sweep
 from . import half, reference_run, warmup, yardstick
 from .envelope import Comparison, Envelope, Spread
 from .feeding import on_backend
-from .judgement import Evidence, Judgement, end_to_end
+from .judgement import Evidence, Judgement, end_to_end, unjudged_outputs
 from .needs import needs_of
 from .opaque import OpaqueFailed, OpaqueMissing
 from .phases import Exercise
@@ -69,9 +69,11 @@ class ModelCheck:
             return refused, None
         seen = self._warm_evidence(self._runs.warm_up(reloads=0, reshaping=False), None)
         if got := seen.ran.outputs(REAL):
-            seen.comparison = self._case.envelope(self._runner.numerics).compare(got)
+            seen.comparison = self._case.envelope(self._runner.model_numerics).compare(got)
         comparison, overflow = seen.comparison, self._judgement.overflow
-        seen.judged = bool(comparison and comparison.judged)
+        if comparison and (self._case.opinions and self._case.opinions.lacking):
+            comparison.inconclusive[:] = self._case.trace.outputs  # it is compared with itself
+        seen.unjudged = unjudged_outputs(comparison) if comparison else ""
         if comparison and comparison.mismatch and not overflow:
             seen.findings.append(end_to_end(comparison.mismatch))
         seen.add_overflow(overflow)
@@ -84,7 +86,7 @@ class ModelCheck:
         seen = self._warm_evidence(warm, None if warm.failure else self._runs.cold)
         for phase, case in self._runs.reshaped.items():
             if got := warm.outputs(phase):
-                seen.findings += self._faults_at(case, got, seen.remarks)
+                seen.findings += self._faults_at(case, got, seen)
         if not warm.failure and (unpinned := self._runs.unpinned()) and unpinned.failure:
             seen.findings.append(unpinned.failure)
         seen.findings = [f.known_as(self._known_nodes.get(f.kind)) for f in seen.findings]
@@ -109,7 +111,7 @@ class ModelCheck:
         row = self._row("models", self._judgement.evidence, by_nodes=bool(nodes.stepwise))
         if row.status is Status.KNOWN:
             self._known_nodes = {finding.kind: finding for finding in row.findings if finding.node}
-        if on_host := self._runs.host_nodes():
+        if on_host := self._runs.host_nodes:
             listed = [{"name": name, "op": op} for name, op in on_host]
             row = replace(row, details={**row.details, "host_nodes": listed})
         failed = row.status is not Status.PASS
@@ -125,11 +127,13 @@ class ModelCheck:
 
         leaks, notes = warmup.leaks(warm)
         findings = [warm.failure] if warm.failure and not self._runs.may_decline(warm) else []
-        findings += warmup.state_findings(self._case, self._runner.numerics, warm, cold, compare)
+        findings += warmup.state_findings(
+            self._case, self._runner.model_numerics, warm, cold, compare
+        )
         findings += warmup.slowness(warm, self._session.settings.warmup_budget)
         return Evidence(warm, None, findings + leaks, notes)
 
-    def _faults_at(self, case: ModelCase, got: Tensors, remarks: list[str]) -> Iterator[Finding]:
+    def _faults_at(self, case: ModelCase, got: Tensors, seen: Evidence) -> Iterator[Finding]:
         """Yield what is wrong with the answer that a warm session gave at another shape."""
         first, at = self._judgement.evidence, f"at {describe_shapes(case.feeds)}"
         if not first.comparison or not all(finding.harmless for finding in first.findings):
@@ -141,8 +145,8 @@ class ModelCheck:
             yield from (replace(each, message=f"{at}: {each.message}") for each in found)
         elif mismatch := (comparison := judgement.compare(got)).mismatch:
             yield Finding("state", None, f"{at}, only after another shape: {mismatch.message}")
-        elif not comparison.judged:
-            remarks.append(f"no output could be judged {at}")
+        elif unjudged := judgement.evidence.unjudged or unjudged_outputs(comparison):
+            seen.unjudged = f"{at}: {unjudged}"
 
     def _obstacle(self, suite: str, *, reported: bool = False) -> Result | None:
         """Return the row if the backend cannot even try. `reported` gives it the findings."""
@@ -183,15 +187,12 @@ class ModelCheck:
         excused = ran.failure.message if ran.failure and not findings else ""
         remarks = [excused, *seen.remarks, self._runs.support.remark]
         if comparison := seen.comparison:
-            narrow = f", {half.DESCRIPTION}" if self._runner.numerics.storage else ""
+            narrow = f", {half.DESCRIPTION}" if self._runner.model_numerics.storage else ""
             basis = yardstick.DESCRIPTION if by_nodes else reference_run.DESCRIPTION + narrow
             details["end_to_end"] = {"tolerance": basis, **comparison.figures()}
-            if unsure := comparison.inconclusive:
-                names = first_few(unsure, _NAMED)
-                remarks.append(f"inconclusive end to end, as rounding changes them: {names}")
-        status = status_of(findings, judged=seen.judged and not ran.failure)
-        if status is Status.UNCOVERED and seen.comparison and not ran.failure:
-            status = Status.INCONCLUSIVE
+        status = status_of(findings, judged=not ran.failure)
+        if status is Status.PASS and seen.unjudged:
+            status, remarks = Status.INCONCLUSIVE, [seen.unjudged, *remarks]
         runs = sum(event.outputs is not None for event in ran.finished)
         row = Result(suite, self._runner.name, self._case.subject, status, runs, findings)
         row = replace(row, notes=tuple(seen.notes), message=joined(*remarks), details=details)

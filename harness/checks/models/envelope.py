@@ -121,15 +121,19 @@ class Envelope:
     ) -> Self:
         """Return a multiple of how far the outputs move. A run that didn't finish is None."""
         tolerances = {
-            name: _steady_spread(value, [other and other[name] for other in others], multiple)
+            name: _steady_spread(value, [other and other.get(name) for other in others], multiple)
             for name, value in outputs.items()
         }
         return cls(outputs, tolerances, basis, others)
 
-    def compare(self, got: Tensors, against: Tensors | None = None) -> Comparison:
-        """Compare with the reference's outputs, unless others are given."""
+    def compare(
+        self, got: Tensors, against: Tensors | None = None, only: str | None = None
+    ) -> Comparison:
+        """Compare with the reference's outputs, unless others are given; all, or `only` one."""
         comparison = Comparison()
         for name, want in (against or self.outputs).items():
+            if only not in (None, name):
+                continue
             have = got[name]
             measured, problem = self._judge(name, have, want)
             if (problem or not measured) and self.verified and not against:
@@ -186,7 +190,9 @@ class Envelope:
 
     def _is_dense(self, name: str) -> bool:
         """Say whether no flipped decision blanks this output, as a lost context does."""
-        return all(run and _is_dense(run[name]) for run in (self.outputs, *self.others))
+        return all(
+            run and name in run and _is_dense(run[name]) for run in (self.outputs, *self.others)
+        )
 
     def tells_apart(self, first: Tensors, second: Tensors) -> bool:
         """Say whether no correct backend could give one and the same answer for both."""

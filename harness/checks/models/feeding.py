@@ -13,14 +13,14 @@ from ....models.inputs import InputPlan, describe_shapes
 from ....models.model import NeedsBackend
 from ....models.sizes import Recipe
 from ...workers.runner import Runner
-from .opaque import BackendOracle, OpaqueFailed
+from .opaque import OpaqueFailed, SecondOpinions
 from .reference_run import ModelCase
 
 
 def settled(case: ModelCase) -> ModelCase:
     """Return the case with the first default inputs that the model takes, traced.
 
-    Raises the first attempt's UsageError or OpaqueFailed; with no oracle, NeedsBackend.
+    Raises the first attempt's UsageError or OpaqueFailed; with no opinions, NeedsBackend.
     """
     try:
         _ = case.trace
@@ -38,7 +38,7 @@ def on_backend(case: ModelCase, runner: Runner) -> ModelCase:
     """Return the case, settled. If that takes a backend, the result holds for this one alone."""
     with suppress(NeedsBackend):
         return settled(case)
-    return settled(replace(case, oracle=BackendOracle(runner, case.model.source)))
+    return settled(replace(case, opinions=SecondOpinions(runner, case.model)))
 
 
 def other_shapes(case: ModelCase) -> list[ModelCase]:

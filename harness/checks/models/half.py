@@ -12,7 +12,8 @@ from ....core.tensors import Array
 from ....models.model import Model, Tensor, Tensors
 from ....reference.bounds.storage import OVERFLOW, TINY, exceeds_range
 from ....reference.registry import get_op
-from .observing import Observer, Oracle
+from .observing import Observer
+from .opaque import SecondOpinions
 from .perturbing import Perturbed
 
 DESCRIPTION = "and with every tensor rounded to float16: down, up and at random"
@@ -68,8 +69,8 @@ class _Watcher(Observer):
         return outputs
 
 
-def first_overflow(model: Model, feeds: Tensors, oracle: Oracle | None) -> Finding | None:
+def first_overflow(model: Model, feeds: Tensors, opinions: SecondOpinions | None) -> Finding | None:
     """Return the first node whose values in the reference are past float16's range, if any."""
     watcher = _Watcher()
-    watcher.follow(model, feeds, oracle)
+    watcher.follow(model, feeds, opinions)
     return watcher.found

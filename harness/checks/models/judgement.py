@@ -9,6 +9,7 @@ from ....core.baseline.entries import Known
 from ....core.mismatch import Mismatch
 from ....core.record import Failure
 from ....core.results import Finding
+from ....core.text import first_few
 from ....models.model import Tensors
 from ....models.source import UNOPTIMIZED
 from ....reference.bounds.storage import OVERFLOW_REASONS
@@ -18,12 +19,14 @@ from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 from . import half
 from .envelope import Comparison, Envelope
+from .in_place import judge_in_place
 from .nodes import NodeJudge
 from .observing import Observed
 from .phases import Exercise
 from .probing import Prober
 from .reference_run import ModelCase
 from .runs import ModelRuns
+from .unrepaired import Unrepaired, explains
 from .warmup import COLD
 from .yardstick import Floors, Yardstick
 
@@ -40,7 +43,7 @@ class Evidence:
     findings: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    judged: bool = True
+    unjudged: str = ""  # why it is no pass, even with no findings
 
     def add_overflow(self, overflow: Finding | None) -> None:
         """Add an overflow as a note, or as a finding if it changes the model's answer."""
@@ -71,19 +74,23 @@ class Judgement:
         )
         if support.node_by_node:
             judge.walk(case)
+        if not judge.stepwise:
+            judge.add_unreached(
+                case, "it was not reached" if support.node_by_node else support.remark
+            )
         return judge
 
     @cached_property
     def tolerance(self) -> Yardstick | Envelope:
         if not (stepwise := self.nodes.stepwise):
-            return self._case.envelope(self._runner.numerics)
+            return self._case.envelope(self._runner.model_numerics)
         return Yardstick(self._case.trace.outputs, stepwise.outputs, self._floors)
 
     def _floors(self) -> Floors:
-        case, numerics = self._case, self._runner.numerics
+        case, numerics = self._case, self._runner.model_numerics
         if numerics.storage or numerics.precision:  # its roundings aren't those of the dtypes
             return case.envelope(numerics).tolerances
-        return case.floors()
+        return case.floors(numerics)
 
     def compare(self, got: Tensors) -> Comparison:
         """Hold outputs to the yardstick; if that is loose, more tightly by looking inside."""
@@ -102,8 +109,8 @@ class Judgement:
     @cached_property
     def overflow(self) -> Finding | None:
         """The first node to leave the range of the device's storage, if that is narrow."""
-        case, narrow = self._case, self._runner.numerics.storage
-        return half.first_overflow(case.model, case.feeds, case.oracle) if narrow else None
+        case, narrow = self._case, self._runner.model_numerics.storage
+        return half.first_overflow(case.model, case.feeds, case.opinions) if narrow else None
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -119,26 +126,52 @@ class Judgement:
         elif cold.failure and not _follows_from(cold.failure, seen.findings):
             seen.findings += [] if self._runs.may_decline(cold) else [self._failure(cold)]
         if comparison and comparison.mismatch and by_node:
-            seen.remarks.append(f"end to end: {comparison.mismatch.message}")
+            if got and (beyond := self._beyond_its_nodes(got, comparison)):
+                seen.findings.append(end_to_end(beyond))
+            else:
+                seen.remarks.append(f"end to end: {comparison.mismatch.message}")
         elif comparison and not by_node and not self.overflow:
             seen.findings += self._wrong_answers(comparison)
         if any(finding.message.startswith(OPTIMIZED) for finding in seen.findings):
             seen.remarks.append("it passes with graph optimisation off")
         if self._runs.support.node_by_node and not nodes.stepwise:
             seen.remarks.append("some nodes were not reached")
-        seen.judged = bool(comparison and comparison.judged)
-        if nodes.opaque and not nodes.judged:
-            seen.judged = False  # the backend has been compared only with itself
-            seen.remarks.append("none of its nodes has a reference")
         seen.add_overflow(self.overflow)
+        if comparison and not any(not finding.harmless for finding in seen.findings):
+            seen.findings += judge_in_place(self._runs, nodes, self._runner.model_numerics)
+            seen.unjudged = self._shortfall(comparison)
         return seen
+
+    def _shortfall(self, comparison: Comparison) -> str:
+        """Return the first part that stands in the way of a pass."""
+        nodes, on_host = self.nodes, self._runs.host_nodes
+        host_ops = {op for _, op in on_host}  # a node with no reference may fall back even alone
+        opaque_ops = {nodes.opaque[node][0].rpartition(".")[2] for node in nodes.opinions}
+        if (nodes.declined or on_host) and not nodes.on_device and opaque_ops <= host_ops:
+            return "the device ran none of its nodes, and left them all to the CPU"
+        if unjudged := nodes.parts.unjudged:
+            (call, reason), count = next(iter(unjudged.items())), len({c.node for c in unjudged})
+            more = f" and {count - 1} more" if count > 1 else ""
+            return f"the node {call.node}{more} could not be judged: {reason}"
+        return unjudged_outputs(comparison)
+
+    def _beyond_its_nodes(self, got: Tensors, comparison: Comparison) -> Mismatch | None:
+        """Return how the outputs are wrong in a way that the faulty nodes don't explain."""
+        faulty = self._case.observed(Unrepaired(self._runner, self.nodes), self._case.feeds)
+        for name, want in self._case.trace.outputs.items():
+            if not (found := self.tolerance.compare(got, only=name).mismatch):
+                continue
+            rounding = comparison.measured[name].allowed if name in comparison.measured else 0
+            if not faulty or not explains(want, faulty.outputs[name], got[name], rounding):
+                return replace(found, message=f"beyond what its nodes explain, {found.message}")
+        return None
 
     @cached_property
     def _prober(self) -> Prober | None:
         stepwise: Observed | None = self.nodes.stepwise
-        numerics = self._runner.numerics
+        numerics = self._runner.model_numerics
         rounds_as_dtypes = not numerics.storage and not numerics.precision
-        return Prober(self._runs, stepwise) if stepwise and rounds_as_dtypes else None
+        return Prober(self._runs, stepwise, numerics) if stepwise and rounds_as_dtypes else None
 
     def _wrong_answers(self, comparison: Comparison) -> Iterator[Finding]:
         """Yield the fault of a whole run whose nodes are right, with its place and its passes."""
@@ -190,6 +223,11 @@ class Judgement:
 
 def end_to_end(mismatch: Mismatch) -> Finding:
     return Finding(mismatch.kind, None, f"end to end: {mismatch.message}", symptom=mismatch.symptom)
+
+
+def unjudged_outputs(comparison: Comparison) -> str:
+    names = first_few(comparison.inconclusive, 5)
+    return names and f"inconclusive end to end, as rounding changes them: {names}"
 
 
 def _is_loose(comparison: Comparison, most: float = _TIGHT) -> bool:

@@ -1,11 +1,10 @@
 """Judging a model node by node, each on the inputs that the backend itself produced."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from ....core.mismatch import Mismatch
 from ....core.record import Failure
 from ....core.results import Finding, Result
 from ....core.tensors import Array
-from ....models.model import NeedsBackend, Tensor
+from ....models.model import NeedsBackend, OpaqueCall, RandomCall, Tensor
+from ....models.source import FOLDED
 from ....reference.bounds.bounded import Bounded
 from ....reference.bounds.storage import OVERFLOW_REASONS
 from ....reference.registry import get_op
@@ -23,10 +23,13 @@ from ...search.attempt import Attempt, Outcome, attempt
 from ...search.investigate import Diagnosis, explain_note, investigate
 from ...search.shrink import Budget, Shrinker, cut_down
 from ...search.subject import OpSubject
+from ...workers.model_tasks import Failed
 from ...workers.runner import Runner
+from ..evidence import Parts
 from .near_misses import AT_A_TIE, near_miss
 from .observing import Observed, Observer
-from .opaque import OpaqueFailed
+from .opaque import OpaqueFailed, SecondOpinions, ask
+from .randomness import mismatch_of_draw
 from .reference_run import NONSENSE, ModelCase
 
 _TOO_LARGE_TO_SHRINK = 2**18
@@ -34,6 +37,13 @@ _SHRINKS_PER_OP = 3
 _MAX_NOTES = 6
 _HISTORY_ELEMENTS = 2**22
 _MAX_TIMEOUTS = 2
+
+
+class Call(NamedTuple):
+    """A part of a model. A node may call several ops, and one can't vouch for another."""
+
+    node: str
+    op: str
 
 
 class NodeJudge(Observer):
@@ -54,8 +64,9 @@ class NodeJudge(Observer):
         self.stepwise: Observed | None = None  # once `walk` has reached the end
         self.findings: dict[str, Finding] = {}  # by node
         self.near_misses: dict[str, str] = {}  # by node: how it misses, if that is all
-        self.judged: set[str] = set()
-        self._passed_over: dict[str, tuple[str, str]] = {}  # by node: its op, and why
+        self.parts = Parts[Call]()
+        self.opinions: dict[str, str] = {}  # by node: the second opinion that judged it
+        self.on_device: set[str] = set()  # those that it ran alone, on values from the inputs
         self.declined: dict[str, Finding] = {}
         self.notes: dict[tuple[str, str], Finding] = {}
         self.rows: dict[str, dict[str, Any]] = {}
@@ -69,7 +80,8 @@ class NodeJudge(Observer):
         self._hanging: set[str] = set()  # ops
         self._ran_natively = ran_natively
         self._faults: dict[str, list[tuple[Mismatch, Diagnosis]]] = {}
-        self._pinned: AbstractSet[str] = frozenset()
+        self._pinned: Mapping[str, RandomCall] = {}
+        self._drawn: set[str] = set()
         self._refused: dict[tuple[str | None, str], Outcome] = {}
 
     @property
@@ -81,7 +93,7 @@ class NodeJudge(Observer):
         self._pinned = case.model.pinned
         self.go_on_from(case.taken, case.model)
         try:
-            self.stepwise = self.follow(case.model, case.feeds, case.oracle)
+            self.stepwise = self.follow(case.model, case.feeds, case.opinions)
         except (OpaqueFailed, NeedsBackend):
             pass
         except NONSENSE:
@@ -99,47 +111,82 @@ class NodeJudge(Observer):
         """Return the model's row with what was counted node by node."""
         counts: dict[str, Any] = {**self._counts, "cases": row.cases + self._counts["cases"]}
         declined = dict(Counter(f.message for f in self.declined.values()).most_common(8))
-        rows = [each for node, each in self.rows.items() if node in self.judged]
-        details = {**row.details, "nodes": rows, **self._coverage(case), **details}
+        details = {**row.details, **self._coverage(case), **details}
         return replace(row, **counts, declined=declined, worst=self._worst, details=details)
 
+    def add_unreached(self, case: ModelCase, reason: str) -> None:
+        """Count as unjudged the calls that the reference made, and no walk came to."""
+        trace = case.trace
+        calls = [Call(node, op) for op, nodes in trace.nodes_by_op.items() for node in nodes]
+        for call in (*calls, *(Call(node, op) for node, (op, _) in trace.opaque.items())):
+            if call.node in trace.reached and call.op not in self._outside_kernels:
+                self.parts.miss(call, reason)
+
     def _coverage(self, case: ModelCase) -> dict[str, Any]:
-        """Return what became of the nodes that were not judged."""
-        trace, taken = case.trace, self.reached if self.stepwise else case.trace.reached
-        calling = {node: op for op, nodes in trace.nodes_by_op.items() for node in nodes}
-        unreached = {n: (op, "it was not reached") for n, op in calling.items() if n in taken}
-        causes = (
-            ({} if self.stepwise else unreached | trace.opaque) | self._passed_over | self.opaque
-        )
-        unjudged = [
-            {"name": node, "op": op, "reason": reason}
-            for node, (op, reason) in causes.items()
-            if node not in self.judged
-        ]
+        """Return what became of each node."""
+        taken = self.reached if self.stepwise else case.trace.reached
+        unjudged = {
+            call.node: {"name": call.node, "op": call.op, "reason": reason}
+            for call, reason in self.parts.unjudged.items()
+        }
+        rows = [row for node, row in self.rows.items() if node not in unjudged or not row["ok"]]
         counts = {
-            "judged": len(self.judged),
+            "judged": len(rows),
             "unjudged": len(unjudged),
             "not_taken": len(set(case.model.node_names()) - taken),
-            "no_kernel": len(taken - self.judged - causes.keys()),
+            "no_kernel": len(taken - self.rows.keys() - unjudged.keys()),
         }
-        return {"node_counts": counts, "unjudged_nodes": unjudged}
+        details = {"nodes": rows, "node_counts": counts, "unjudged_nodes": list(unjudged.values())}
+        return details | {"second_opinions": self.opinions} if self.opinions else details
 
     def compute(self, case: Case) -> Sequence[Tensor]:
         if self.node in self._pinned:
-            self._passed_over[self.node] = "random", "its numbers were replaced by fixed ones"
+            self._judge_draw(self._pinned[self.node])
             return [output.rounded() for output in get_op(case.op).values_of(case)]
-        subject = OpSubject.checked(get_op(case.op), case, self._runner.numerics)
-        if case.op in self._outside_kernels:
-            self._pass_over(case, "the runtime computes it outside its kernels")
-        elif case.op in self._hanging:
+        case = as_offered(self._runner, case)
+        subject = OpSubject.checked(get_op(case.op), case, self._runner.model_numerics)
+        if case.op in self._hanging:
             self._counts["skipped"] += 1
             self._pass_over(case, "another node of its op hung")
-        elif (outputs := self._right_outputs(subject)) is not None:
+        elif case.op not in self._outside_kernels and (outputs := self._right_outputs(subject)):
             return outputs
         return [output.rounded() for output in subject.expectation.outputs]
 
+    def by_opinion(self, call: OpaqueCall, opinions: SecondOpinions) -> Sequence[Any]:
+        review, part = opinions.review(call), Call(call.node, call.op)
+        if review.mismatch:
+            self._add_fault(part, review.mismatch)
+        elif review.agrees:
+            self.add_judged(part, ok=True)
+            self.opinions[call.node] = review.opinion
+        elif review.opinion:
+            self.parts.miss(part, f"{call.reason}, and rounding changes it past recognition")
+        else:
+            self.parts.doubt(part, f"{call.reason}, and no other runtime here can run it")
+        return review.answer if review.agrees else review.outputs
+
+    def _judge_draw(self, call: RandomCall) -> None:
+        if self.node in self._drawn:
+            return
+        self._drawn.add(self.node)
+        part = Call(self.node, call.op)
+        if isinstance(answer := ask(self._runner, call.source, call.inputs), Failed):
+            self.parts.doubt(part, f"it draws nothing alone: {answer.mismatch.message}")
+        elif mismatch := mismatch_of_draw(call, answer[0]):
+            self._add_fault(part, mismatch)
+        else:
+            self.add_judged(part, ok=True)
+
+    def _add_fault(self, call: Call, mismatch: Mismatch) -> None:
+        """Add the fault of a node that is no case of a registered op."""
+        self.add_judged(call, ok=False)
+        finding = Finding(
+            mismatch.kind, call.op, mismatch.message, call.node, symptom=mismatch.symptom
+        )
+        self.findings.setdefault(call.node, finding)
+
     def _pass_over(self, case: Case, reason: str) -> None:
-        self._passed_over.setdefault(self.node, (case.op, reason))
+        self.parts.miss(Call(self.node, case.op), reason)
 
     def _right_outputs(self, subject: OpSubject) -> Sequence[Tensor] | None:
         """Run one call and record what became of it. Return its outputs if they are right."""
@@ -184,22 +231,24 @@ class NodeJudge(Observer):
         return [replace(f, witness=cases[f.op, f.message]) for f in self.declined.values()]
 
     def _record(self, outcome: Outcome) -> None:
-        """Write the node's row: that of its last call, or of a bad one."""
-        if outcome.judged or outcome.mismatch:
-            self.judged.add(self.node)
+        call, verdict = Call(self.node, outcome.case.op), outcome.verdict
+        if outcome.mismatch or all(verdict.evidence or [False]):
+            self.add_judged(call, ok=not outcome.mismatch, worst=round(verdict.worst, 4))
+        elif verdict.doubt:
+            self.parts.doubt(call, verdict.doubt)
         else:
             self._pass_over(outcome.case, "its bound says nothing on these values")
-        row, worst = self.rows.get(self.node, {"ok": True}), round(outcome.verdict.worst, 4)
-        if not row["ok"]:
-            return
-        self.rows[self.node] = {
-            "name": self.node,
-            "op": outcome.case.op,
-            "ok": not outcome.mismatch,
-        }
-        if not outcome.mismatch:
-            self.rows[self.node]["worst"] = max(worst, row.get("worst", 0.0))
-            self._worst = max(self._worst, worst)
+        if FOLDED not in outcome.case.setup:
+            self.on_device.add(self.node)
+
+    def add_judged(self, call: Call, *, ok: bool, worst: float = 0.0) -> None:
+        """Write the node's row: that of its last call, or of a bad one."""
+        self.parts.add(call)
+        if (row := self.rows.get(call.node, {"ok": True}))["ok"]:
+            self.rows[call.node] = {"name": call.node, "op": call.op, "ok": ok}
+            if ok:
+                self.rows[call.node]["worst"] = max(worst, row.get("worst", 0.0))
+                self._worst = max(self._worst, worst)
 
     def _finding(self, outcome: Outcome, mismatch: Mismatch, earlier: Sequence[Case]) -> Finding:
         op = outcome.case.op
@@ -232,6 +281,11 @@ class NodeJudge(Observer):
             if small.case.size <= _TOO_LARGE_TO_SHRINK:
                 note = explain_note(self._attempt, small, reason, 1)
             self.notes[key] = replace(note, node=self.node)
+
+
+def as_offered(runner: Runner, case: Case) -> Case:
+    """Return a node's case, with its setup only if the backend heeds one."""
+    return case if runner.description.model_numerics else replace(case, setup=frozenset())
 
 
 def _verified(want: Bounded, have: Array) -> Array:

@@ -1,17 +1,16 @@
 """A run of a model in the harness, with a sketch of each tensor along the way."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 from ....core.case import Case
 from ....core.tensors import Array
 from ....models.model import Machine, Model, OpaqueCall, Tensor, Tensors
+from .opaque import SecondOpinions
 from .sketches import BUCKETS, Sketch
-
-Oracle: TypeAlias = Callable[[OpaqueCall], Sequence[Any]]  # a backend, for nodes with no reference
 
 
 @dataclass(frozen=True)
@@ -32,20 +31,22 @@ class Observer(Machine):
         self.opaque: dict[str, tuple[str, str]] = {}  # by node: its op, and why it has no reference
         self._taken: dict[str, list[tuple[int, str, Array]]] = {}  # by node: place, wire, values
         self._sketches: dict[str, Sketch] = {}
-        self._oracle: Oracle | None = None
+        self._opinions: SecondOpinions | None = None
 
     @property
     def gives_up(self) -> bool:
         return False
 
-    def follow(self, model: Model, feeds: Tensors, oracle: Oracle | None) -> Observed | None:
+    def follow(
+        self, model: Model, feeds: Tensors, opinions: SecondOpinions | None
+    ) -> Observed | None:
         """Run the model. Return None if this machine gives up."""
 
         def stop() -> bool:
             self.reached.add(self.node)
             return self.gives_up
 
-        self._oracle = oracle
+        self._opinions = opinions
         outputs = model.evaluate(self, feeds, stop)
         self.reached.discard("")
         return None if outputs is None else Observed(outputs, self._sketches)
@@ -73,7 +74,10 @@ class Observer(Machine):
 
     def run_opaque(self, call: OpaqueCall) -> Sequence[Any]:
         self.opaque[call.node] = call.op, call.reason
-        return (self._oracle or super().run_opaque)(call)
+        return self.by_opinion(call, self._opinions) if self._opinions else super().run_opaque(call)
+
+    def by_opinion(self, call: OpaqueCall, opinions: SecondOpinions) -> Sequence[Any]:
+        return opinions.outputs(call)
 
     def observe(self, name: str, value: object) -> None:
         if sketch := Sketch.of(value, self.buckets):

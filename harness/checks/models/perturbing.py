@@ -6,9 +6,10 @@ import numpy as np
 
 from ....core.case import Case
 from ....core.dtypes import DTYPES, dtype_of
-from ....core.numerics import NumericModel
+from ....core.numerics import DYNAMIC_GROUP, NumericModel
 from ....core.tensors import Array
 from ....models.model import Tensor
+from ....models.source import DEQUANTIZED_WEIGHTS
 from ....reference.bounds.bounded import Bounded
 from ....reference.registry import get_op
 from .observing import Observer
@@ -32,6 +33,7 @@ class Perturbed(Observer):
 
     def compute(self, case: Case) -> Sequence[Tensor]:
         op = get_op(case.op)
+        case = _quantized(case) if self._numerics.dynamic_quantization else case
         outputs = op.expect_unvetted(case, self._numerics)
         with np.errstate(all="ignore"):
             return [self._with_noise(output, op.summed) for output in outputs]
@@ -67,8 +69,9 @@ class Jittered(Observer):
     tie that either has flipped, and roundings.
     """
 
-    def __init__(self, rng: np.random.Generator, sign: int) -> None:
+    def __init__(self, rng: np.random.Generator, sign: int, quantizes: bool) -> None:
         super().__init__()
+        self._quantizes = quantizes
         self._seed, self._sign = int(rng.integers(2**62)), sign
         self._calls = 0
 
@@ -76,7 +79,7 @@ class Jittered(Observer):
     def compute(self, case: Case) -> Sequence[Tensor]:
         self._calls += 1
         op, rng = get_op(case.op), np.random.default_rng([self._seed, self._calls])
-        outputs = op.values_of(case)
+        outputs = op.values_of(_quantized(case) if self._quantizes else case)
         if any(output.accepts and DTYPES[output.dtype].is_integer for output in outputs):
             outputs = op.values_of(nudged(case, rng, self._sign))  # it rounds to levels, or ranks
         if not op.signature.takes_arithmetic:  # it only moves values
@@ -97,6 +100,19 @@ class Jittered(Observer):
             size = size + rounds * _SUM_ROUNDINGS * np.mean(size, where=rounds)
         noisy = value + _noise(result, rng) * self._sign * size
         return np.where(np.abs(noisy) < row.largest, noisy, value).astype(result.dtype)
+
+
+def _quantized(case: Case) -> Case:
+    """Return a product with its first factor on 8-bit levels, if its weights were quantised."""
+    if DEQUANTIZED_WEIGHTS not in case.setup:
+        return case
+    name, x = next(iter(case.inputs.items()))
+    if not x.size or not dtype_of(x).is_float:
+        return case
+    wide, width = x.astype(np.float64), x.shape[-1]
+    peaks = np.maximum.reduceat(np.abs(wide), np.arange(0, width, DYNAMIC_GROUP), -1)
+    step = np.where(peaks > 0, peaks / 127, 1)[..., np.arange(width) // DYNAMIC_GROUP]
+    return case.with_inputs({name: (np.rint(wide / step) * step).astype(x.dtype)})
 
 
 def _noise(like: Array, rng: np.random.Generator) -> Array:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 from ....core.dtypes import describe_dtype
 from ....core.errors import UsageError
 from ....core.mismatch import Mismatch
+from ....core.numerics import NumericModel
 from ....core.tensors import all_identical
 from ....models.model import NeedsBackend, Tensors
 from .envelope import Comparison, Envelope
@@ -30,7 +31,6 @@ _PASSING = frozenset(
     {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Transpose", "Cast"}
     | {"Concat", "ConcatV2", "Slice", "StridedSlice", "ReduceMean"}
 )
-_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")
 _UNMEASURED = 2  # times the floor, in place of a run node by node on the same levels
 _STRAY_LEVELS = 0.01  # the share of a tensor that may be on another level with no tie to excuse it
 
@@ -48,8 +48,8 @@ class Prober:
     would. So there every run exposes the levels, and the reference goes on from those.
     """
 
-    def __init__(self, runs: ModelRuns, stepwise: Observed) -> None:
-        self._runs, self._case = runs, runs.case
+    def __init__(self, runs: ModelRuns, stepwise: Observed, numerics: NumericModel) -> None:
+        self._runs, self._case, self._numerics = runs, runs.case, numerics
         self._wires = {wire.name: wire for wire in self._case.model.wiring()}
         self._walked, self._stepwise = stepwise, stepwise.wires
         traced = self._case.trace.sketches
@@ -57,7 +57,7 @@ class Prober:
         self._levels = [
             name
             for name, wire in self._wires.items()
-            if wire.op_type.startswith(_QUANTISING) and name in self._carrying
+            if wire.quantizes and name in self._carrying
             if name in self._sketches and not self._is_float(name)
         ]
         self._hidden = {w: name for name in self._case.trace.outputs for w in self._behind(name)}
@@ -72,7 +72,8 @@ class Prober:
         if not self._levels or not look or not all_identical(got, look.got):
             return None
         basis = "an empirical tolerance, on its own quantisation levels"
-        return Envelope(look.case.trace.outputs, look.case.floors(_UNMEASURED), basis).compare(got)
+        floors = look.case.floors(self._numerics, _UNMEASURED)
+        return Envelope(look.case.trace.outputs, floors, basis).compare(got)
 
     def past_fragile_nodes(
         self, got: Tensors, walk: Callable[[ModelCase], Observed | None]
@@ -81,7 +82,7 @@ class Prober:
 
         `walk` runs a case node by node.
         """
-        cuts = self._cuts([self._walked]) or self._cuts(chain(*self._case.jittered))
+        cuts = self._cuts([self._walked]) or self._cuts(chain(*self._case.jittered(self._numerics)))
         look = self._look(cuts) if cuts else None
         if not look or not all_identical(got, look.got):
             return None
@@ -91,7 +92,8 @@ class Prober:
         case = replace(look.case, taken={**look.case.taken, **{w: look.got[w] for w in cuts}})
         if not _is_traced(case) or not (stepwise := walk(case)):
             return None
-        comparison = Yardstick(case.trace.outputs, stepwise.outputs, case.floors).compare(got)
+        floors = partial(case.floors, self._numerics)
+        comparison = Yardstick(case.trace.outputs, stepwise.outputs, floors).compare(got)
         return replace(comparison, wrong="")  # no wire after the cuts can be asked about
 
     def _cuts(self, runs: Iterable[Observed]) -> list[str]:
@@ -159,13 +161,23 @@ class Prober:
             return first_wrong(list(self._wires.values()), wrong, set(self._sketches), fails).node
         return None
 
-    def _behind(self, name: str, *, hidden: bool = False) -> Iterator[str]:
-        op = wire.op_type if (wire := self._wires.get(name)) else ""
-        if wire and (op in _HIDING or (op in _PASSING and not hidden)):
-            for source in filter(self._is_float, wire.sources) if op in _HIDING else wire.sources:
-                yield from self._behind(source, hidden=op in _HIDING)
-        elif hidden:
-            yield name
+    def _behind(self, output: str) -> Iterator[str]:
+        """Yield the tensors whose faults an op before this output may hide."""
+        waiting, seen = [(output, False)], set[tuple[str, bool]]()
+        while waiting:
+            if (place := waiting.pop()) in seen:
+                continue
+            seen.add(place)
+            name, is_hidden = place
+            op = wire.op_type if (wire := self._wires.get(name)) else ""
+            if wire and op in _HIDING:
+                waiting += [
+                    (source, True) for source in wire.sources[::-1] if self._is_float(source)
+                ]
+            elif wire and op in _PASSING and not is_hidden:
+                waiting += [(source, False) for source in wire.sources[::-1]]
+            elif is_hidden:
+                yield name
 
     def _is_float(self, name: str) -> bool:
         return name in self._sketches and describe_dtype(self._sketches[name].dtype).is_float
@@ -211,7 +223,7 @@ class Prober:
     @cached_property
     def _floors(self) -> Floors:
         case = self._first_look.case if self._first_look else self._case
-        pairs = [(up.wires, down.wires) for up, down in case.jittered]
+        pairs = [(up.wires, down.wires) for up, down in case.jittered(self._numerics)]
         return floors_of(case.trace.wires, pairs, _UNMEASURED if case.taken else 1)
 
 

@@ -1,10 +1,11 @@
 """A model with its inputs, and what the reference makes of them. Backends share one."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,15 @@ from ....core.numerics import NumericModel
 from ....core.tensors import Array
 from ....core.text import one_line
 from ....models.inputs import InputPlan, describe_shapes
-from ....models.model import Model, NeedsBackend, Tensor, Tensors
+from ....models.model import Model, NeedsBackend, OpaqueCall, Tensor, Tensors
 from ....models.sizes import Recipe
+from ....models.source import DEQUANTIZED_WEIGHTS
 from ....reference.registry import get_op
 from .envelope import Envelope
 from .half import StoredAsHalf
 from .near_misses import away_from_ties
-from .observing import Observed, Observer, Oracle
-from .opaque import OpaqueFailed
+from .observing import Observed, Observer
+from .opaque import OpaqueFailed, SecondOpinions
 from .perturbing import BOUND_GAIN, Jittered, Perturbed
 from .yardstick import Floors, floors_of
 
@@ -31,6 +33,7 @@ NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError,
 MAX_TENSOR_ELEMENTS = 2**26
 RUNS = 3
 MULTIPLE = 4
+_BASIS = "an empirical tolerance"
 DESCRIPTION = (
     f"empirical: {MULTIPLE} times the spread of {RUNS} reference runs, "
     f"perturbed at {BOUND_GAIN} times the backend's precision"
@@ -46,6 +49,7 @@ class Trace(Observed):
     opaque: dict[str, tuple[str, str]]  # by node: its op, and why it has no reference
     stray_levels: dict[str, float]  # by wire: the share of a backend's levels that no tie excuses
     calls: int
+    dequantizes: bool  # some product has weights that the graph dequantises
     peak_bytes: int  # of the weights and the tensors that are live together
     largest_bytes: int
 
@@ -58,6 +62,7 @@ class Reference(Observer):
         super().__init__()
         self.needs: dict[str, dict[str, None]] = {}
         self.stray_levels: dict[str, float] = {}
+        self.dequantizes = False
         self.calls = self.live_bytes = self.peak_bytes = self.largest_bytes = 0
 
     def hold(self, array: Array) -> Array:
@@ -74,7 +79,11 @@ class Reference(Observer):
         outputs = get_op(case.op).values_of(case, limit=MAX_TENSOR_ELEMENTS)
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
+        self.dequantizes |= DEQUANTIZED_WEIGHTS in case.setup
         return [self.hold(output.rounded()) for output in outputs]
+
+    def by_opinion(self, call: OpaqueCall, opinions: SecondOpinions) -> Sequence[Any]:
+        return opinions.review(call).outputs  # which tells if the backend refuses these inputs
 
     def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
         if not dtype_of(own).is_integer:
@@ -105,12 +114,13 @@ class ModelCase:
     strict: bool = True  # a clear error under a profile fails it, as in `check` but not in `run`
     plan: InputPlan | None = None  # makes other inputs; `feeds` came from it, by `recipe`
     recipe: Recipe = field(default_factory=Recipe)
-    oracle: Oracle | None = None  # it then holds for that backend alone
+    opinions: SecondOpinions | None = None  # it then holds for that backend alone
     taken: Tensors = field(default_factory=dict)  # a backend's wires, from which a run goes on
     digest: str = ""  # of a user's model, by which `merge` knows it under another path
 
     def __post_init__(self) -> None:
-        self._envelopes: dict[NumericModel, Envelope] = {}
+        self._perturbed: dict[NumericModel, list[Observed | None]] = {}
+        self._jittered: dict[bool, list[tuple[Observed, Observed]]] = {}
         self._forms: dict[frozenset[str], ModelCase | None] = {}
 
     def for_families(self, families: AbstractSet[str]) -> "ModelCase | None":
@@ -144,7 +154,9 @@ class ModelCase:
             (machine.reached, machine.opaque, machine.stray_levels),
             (machine.peak_bytes, machine.largest_bytes),
         )
-        return Trace(seen.outputs, seen.sketches, needs, *nodes, machine.calls, *sizes)
+        return Trace(
+            seen.outputs, seen.sketches, needs, *nodes, machine.calls, machine.dequantizes, *sizes
+        )
 
     def reference(self, feeds: Tensors) -> Tensors | None:
         """Return the outputs for other inputs; None if the model doesn't take them."""
@@ -154,32 +166,42 @@ class ModelCase:
         return feeds is self.feeds or self.reference(feeds) is not None
 
     def envelope(self, numerics: NumericModel) -> Envelope:
-        """Return the tolerance for a backend whose own nodes have not been measured."""
-        if numerics not in self._envelopes:
+        """Return the outputs' tolerance for a backend whose own nodes have not been measured."""
+        others = [seen.outputs if seen else None for seen in self._perturbed_runs(numerics)]
+        return Envelope.of_runs(self.trace.outputs, others, MULTIPLE, _BASIS)
+
+    def wire_envelope(self, numerics: NumericModel, names: Collection[str]) -> Envelope:
+        """Return the same for the sketches of inner tensors."""
+        want = {name: x for name, x in self.trace.wires.items() if name in names}
+        others = [seen.wires if seen else None for seen in self._perturbed_runs(numerics)]
+        return replace(Envelope.of_runs(want, others, MULTIPLE, _BASIS), verified=want)
+
+    def _perturbed_runs(self, numerics: NumericModel) -> list[Observed | None]:
+        if numerics not in self._perturbed:
             machines = (
                 StoredAsHalf(numerics, rng, run) if numerics.storage else Perturbed(numerics, rng)
                 for run, rng in enumerate(map(self._noise, range(RUNS)))
             )
-            runs = (self.observed(machine, self.feeds) for machine in machines)
-            others = [seen.outputs if seen else None for seen in runs]
-            basis = "an empirical tolerance"
-            self._envelopes[numerics] = Envelope.of_runs(
-                self.trace.outputs, others, MULTIPLE, basis
+            self._perturbed[numerics] = [self.observed(each, self.feeds) for each in machines]
+        return self._perturbed[numerics]
+
+    def jittered(self, numerics: NumericModel) -> list[tuple[Observed, Observed]]:
+        """Return pairs of runs with opposite noise, less any in which that made a call invalid."""
+        quantizes = bool(numerics.dynamic_quantization) and self.trace.dequantizes
+        if quantizes not in self._jittered:
+            pairs = (
+                [
+                    self.observed(Jittered(self._noise(run), sign, quantizes), self.feeds)
+                    for sign in (1, -1)
+                ]
+                for run in range(RUNS)
             )
-        return self._envelopes[numerics]
+            self._jittered[quantizes] = [(up, down) for up, down in pairs if up and down]
+        return self._jittered[quantizes]
 
-    @cached_property
-    def jittered(self) -> list[tuple[Observed, Observed]]:
-        """Pairs of runs with opposite noise, less any in which that made a call invalid."""
-        pairs = (
-            [self.observed(Jittered(self._noise(run), sign), self.feeds) for sign in (1, -1)]
-            for run in range(RUNS)
-        )
-        return [(up, down) for up, down in pairs if up and down]
-
-    def floors(self, factor: float = 1) -> Floors:
+    def floors(self, numerics: NumericModel, factor: float = 1) -> Floors:
         """Return the least tolerance of each output."""
-        pairs = [(up.outputs, down.outputs) for up, down in self.jittered]
+        pairs = [(up.outputs, down.outputs) for up, down in self.jittered(numerics)]
         return floors_of(self.trace.outputs, pairs, factor)
 
     def _noise(self, run: int) -> np.random.Generator:
@@ -193,4 +215,4 @@ class ModelCase:
 
     def _follow(self, machine: Observer, feeds: Tensors) -> Observed | None:
         machine.go_on_from(self.taken, self.model)
-        return machine.follow(self.model, feeds, self.oracle)
+        return machine.follow(self.model, feeds, self.opinions)

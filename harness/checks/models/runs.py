@@ -52,8 +52,9 @@ class ModelRuns:
     def loads(self, model_format: str) -> bool:
         return not isinstance(asked := self._ask(model_format), Failed) and asked.native
 
+    @cached_property
     def host_nodes(self) -> Sequence[tuple[str, str]]:
-        """Return the name and op of each node that the runtime's own loader leaves to the CPU."""
+        """The name and op of each node that the runtime's own loader leaves to the CPU."""
         if self.source and self._runner.description.falls_back and not self.cold.failure:
             with suppress(WorkerLost):
                 (nodes,) = self._runner.stream(
@@ -91,7 +92,7 @@ class ModelRuns:
         return self._exercise({COLD: self.case.feeds})
 
     def _exercise(self, runs: dict[str, Tensors], reloads: int = 0) -> Exercise:
-        is_used = self.warm or self._runner.history or self.case.oracle or not self._first
+        is_used = self.warm or self._runner.history or self.case.opinions or not self._first
         if self.case.shipped and is_used:
             self._runner.reset()
         return exercise(self._runner, self.case, self.source, runs, reloads)

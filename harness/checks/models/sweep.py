@@ -66,7 +66,11 @@ class ModelTarget:
             if (got := ran.outputs(phase)) and (want := self._healthy.outputs(phase)):
                 if _is_zero(got) and not _is_zero(want):
                     return Mismatch("value", "no error, but the outputs are all zeros")
-                if wrong := self.case.envelope(self.runner.numerics).compare(got, want).mismatch:
+                if (
+                    wrong := self.case.envelope(self.runner.model_numerics)
+                    .compare(got, want)
+                    .mismatch
+                ):
                     return Mismatch(wrong.kind, f"no error, but a {wrong.message}")
         return None
 

@@ -37,9 +37,11 @@ class Yardstick:
         self._measured = Envelope(want, tolerances, BASIS, [stepwise], stepwise)
         self._floors = floors
 
-    def compare(self, got: Tensors, against: Tensors | None = None) -> Comparison:
-        comparison = self._measured.compare(got, against)
-        return self._floored.compare(got, against) if comparison.mismatch else comparison
+    def compare(
+        self, got: Tensors, against: Tensors | None = None, only: str | None = None
+    ) -> Comparison:
+        comparison = self._measured.compare(got, against, only)
+        return self._floored.compare(got, against, only) if comparison.mismatch else comparison
 
     @cached_property
     def _floored(self) -> Envelope:

@@ -1,12 +1,13 @@
 """Arrays that a user already has, from NumPy, PyTorch, JAX or anything with DLPack."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_of
-from ...core.errors import UsageError
-from ...core.tensors import Array, as_tensor
+from .dtypes import DTYPES, dtype_of
+from .errors import UsageError, naming
+from .tensors import Array, as_tensor
 
 
 def as_array(value: Any) -> Array:
@@ -25,6 +26,15 @@ def as_array(value: Any) -> Array:
     if not dtype_of(array).is_numeric and not texts:
         raise UsageError(f"must be an array, or a tuple of them, not {kind}; return it as one")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def as_inputs(given: Mapping[str, Any]) -> dict[str, Array]:
+    """Return arrays by name. An error names the input."""
+    arrays = {}
+    for name, value in given.items():
+        with naming(f"inputs.{name}"):
+            arrays[name] = as_array(value)
+    return arrays
 
 
 def as_results(returned: Any) -> tuple[Array, ...]:

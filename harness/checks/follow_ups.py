@@ -1,0 +1,64 @@
+"""The cases that follow an op's generated ones, so that no class of size goes unjudged."""
+
+from collections.abc import Iterable, Iterator
+
+from ...core.case import Case
+from ...core.dtypes import DTYPES, dtype_name
+from ...reference.cases.refilling import TWO_TILES, VERY_LONG, stretched, with_ordinary_values
+from ...reference.op import Op
+from ..search.attempt import Outcome
+from ..search.subject import OpSubject, Subject
+from .evidence import Evidence
+
+_MOST_TO_STRETCH = 64  # elements of the lead input
+_MOST_OUTPUT = 2**20
+
+
+class FollowUps:
+    """Stretches one small case in each dtype to long axes, and refills those left unjudged."""
+
+    def __init__(self, op: Op, evidence: Evidence, *, stretching: bool) -> None:
+        self._op, self._evidence = op, evidence
+        self._stretching = stretching and bool(op.model_sized)
+        self._small: dict[str, Subject] = {}  # by dtype
+
+    def note(self, outcome: Outcome) -> None:
+        """Keep a case that passed, if it is the best yet to stretch."""
+        passed = all(outcome.verdict.evidence or [False]) and not outcome.mismatch
+        if not self._stretching or not passed or (lead := self._op.lead(outcome.case)) is None:
+            return
+        dtype = dtype_name(lead)
+        if 1 < lead.size <= _MOST_TO_STRETCH and (
+            dtype == self._op.dtypes[0] or DTYPES[dtype].eps > DTYPES["float32"].eps
+        ):
+            best = self._small.get(dtype, outcome.subject)
+            self._small[dtype] = min(best, outcome.subject, key=self._awkwardness)
+
+    def _awkwardness(self, subject: Subject) -> tuple[bool, int, int]:
+        """Prefer two axes or a few more, with none of size 1, which would broadcast."""
+        shape = self._lead_shape(subject.case)
+        return len(shape) < 2, shape.count(1), subject.case.size
+
+    def _lead_shape(self, case: Case) -> tuple[int, ...]:
+        lead = self._op.lead(case)
+        return () if lead is None else lead.shape
+
+    def rounds(self) -> Iterator[list[Subject]]:
+        """Yield lists of cases. Each must be added to the evidence before the next is asked for."""
+        yield [longer for small in self._small.values() for longer in self._long_forms(small)]
+        refills = {o: with_ordinary_values(self._op, o.case) for o in self._evidence.lacking()}
+        while refills := {o: refills[o] for o in self._evidence.lacking() if o in refills}:
+            if not (cases := {o: case for o in refills if (case := next(refills[o], None))}):
+                return
+            yield list(filter(None, (o.subject.variant(case) for o, case in cases.items())))
+
+    def _long_forms(self, small: Subject) -> Iterator[Subject]:
+        axes = range(len(self._lead_shape(small.case)))[-3:]
+        forms = [stretched(self._op, small.case, axis, VERY_LONG) for axis in axes]
+        wide = axes[1:] and self._valid(small, stretched(self._op, small.case, axes[-1], TWO_TILES))
+        forms += [stretched(self._op, wide.case, axes[-2], TWO_TILES)] if wide else []
+        return filter(None, (self._valid(small, cases) for cases in forms))
+
+    def _valid(self, like: Subject, cases: Iterable[Case]) -> Subject | None:
+        subjects = (OpSubject.if_valid(self._op, c, like.numerics, _MOST_OUTPUT) for c in cases)
+        return next(filter(None, subjects), None)

@@ -1,0 +1,169 @@
+"""The calls of an op whose inputs have named axes: their sizes, values and indices."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from ...core.case import Case
+from ...core.dtypes import DTYPES
+from ...core.errors import InvalidCall, UsageError
+from ...core.tensors import MAX_ELEMENTS, Array, Shape
+from ..drawing.draw import Call, Draw, Tensor
+from ..drawing.values import Filler, Palette, Values
+from ..op import Op
+from .shapes import NamedShapes, Sizes, halved
+from .tracked import NotCovered
+
+_MOST_BETWEEN = 2**20  # elements of a value inside the formula
+_HALVINGS = 6
+# Three such factors stay in float32's range, in whichever order a kernel multiplies them.
+_REACH = 2.0**40
+# Each is odd and just past a power of two, so that it needs one more tile. The first that fits is
+# taken: for one axis alone, for two together, and for all.
+_ONE_AXIS = (66_001, 33_001, 16_411, 8_209, 4_099, 2_053, 1_031)
+_TWO_AXES = (521, 261, 133)
+_ALL_AXES = (133, 67)
+_MOST_LARGE = 2**19  # elements of one input
+_MOST_LARGE_WORK = 2**25  # the product of all axes
+_MOST_PAIRS = 10
+
+
+def with_shapes(op: Op, shapes: NamedShapes) -> Op:
+    """Return the op with calls of these shapes only. Raises UsageError if they don't fit it."""
+    calls = _Calls(op, shapes)
+    return replace(
+        op, strategy=calls.drawn, large_calls=calls.large, shrinks=shapes.cuts, rule=shapes.sizes_in
+    )
+
+
+class _Calls:
+    def __init__(self, op: Op, shapes: NamedShapes) -> None:
+        self._op, self._shapes = op, shapes
+        self._taken: dict[object, bool] = {}
+        self._integers = [name for name, dtype in shapes.dtypes.items() if DTYPES[dtype].is_integer]
+        self._known = self._sizes_that_fit()
+        # An integer input is an index if the formula refuses the largest value in it.
+        self._indices = [
+            name
+            for name in self._integers
+            if not self._takes(self._known, name, int(DTYPES[shapes.dtypes[name]].largest))
+        ]
+
+    def drawn(self, draw: Draw) -> Call:
+        sizes = self._shapes.drawn(draw)
+        chosen = {name: sizes[name] for name in self._shapes.choices}
+        for _ in range(_HALVINGS):
+            if self._takes(sizes):
+                return self._call(draw.dtype, sizes, _values)
+            free = {name: size for name, size in sizes.items() if name not in chosen}
+            sizes = {name: size or 1 for name, size in halved(free).items()} | chosen
+        return self._call(draw.dtype, self._known, _values)
+
+    def large(self, dtype: str) -> Iterator[Call]:
+        """Yield calls with each axis very long, with each two long together, and with all long."""
+        choices = self._shapes.choices
+        names = [name for name in reversed(self._shapes.names) if name not in choices]
+        groups: list[tuple[tuple[str, ...], tuple[int, ...]]] = [((n,), _ONE_AXIS) for n in names]
+        groups += [(pair, _TWO_AXES) for pair in list(combinations(names, 2))[:_MOST_PAIRS]]
+        groups += [(tuple(names[:3]), _ALL_AXES)] if names[2:] else []
+        for group, lengths in groups:
+            candidates = (
+                dict.fromkeys(names, rest) | dict.fromkeys(group, length) | chosen
+                for length in lengths
+                for chosen in (
+                    {name: sizes[end] for name, sizes in choices.items()} for end in (-1, 0)
+                )
+                for rest in (2, 1)
+            )
+            if sizes := next(filter(self._is_affordable, candidates), None):
+                yield self._call(dtype, sizes, _unit_normal)
+
+    def _is_affordable(self, sizes: Sizes) -> bool:
+        fits = self._shapes.largest(sizes) <= _MOST_LARGE
+        return fits and math.prod(sizes.values()) <= _MOST_LARGE_WORK and self._takes(sizes)
+
+    def _call(self, dtype: str, sizes: Sizes, data: Values) -> Call:
+        values = {name: _indices(self._limit(sizes, name)) for name in self._indices}
+        return Call(
+            {
+                name: Tensor(self._shapes.dtypes.get(name, dtype), shape, values.get(name, data))
+                for name, shape in self._shapes.at(sizes).items()
+            }
+        )
+
+    def _limit(self, sizes: Sizes, index: str) -> int:
+        """Return the size of the axis that an input indexes: the largest that the formula takes."""
+        shapes = self._shapes.at(sizes).values()
+        lengths = {math.prod(s[a:b]) for s in shapes for a, b in combinations(range(len(s) + 1), 2)}
+        most = int(DTYPES[self._shapes.dtypes[index]].largest) + 1
+        fitting = sorted({min(length, most) for length in lengths if length}, reverse=True)
+        return next((length for length in fitting if self._takes(sizes, index, length - 1)), 1)
+
+    def _takes(self, sizes: Sizes, name: str = "", value: int = 0) -> bool:
+        """Say whether the formula runs at these sizes, with one input filled with `value`."""
+        if (key := (*sizes.items(), name, value)) not in self._taken:
+            self._taken[key] = False
+            with suppress(InvalidCall):
+                self._run(sizes, {name: value}, max(_MOST_BETWEEN, 4 * self._shapes.largest(sizes)))
+                self._taken[key] = True
+        return self._taken[key]
+
+    def _run(self, sizes: Sizes, fills: Mapping[str, int], limit: int = MAX_ELEMENTS) -> None:
+        op, shapes = self._op, self._shapes
+        fills = dict.fromkeys(self._integers, 0) | dict(fills)  # 0 is an index of any axis
+        inputs = {
+            name: np.full(
+                shape, fills.get(name, 1), DTYPES[shapes.dtypes.get(name, op.dtypes[0])].numpy
+            )
+            for name, shape in shapes.at(sizes).items()
+        }
+        op.values_of(op.complete(Case(op.name, inputs)), limit)
+
+    def _sizes_that_fit(self) -> Sizes:
+        """Try sizes that all differ, so that axes which must share a name show: odd, then even."""
+        errors, shapes = [], self._shapes
+        for first in (3, 4):
+            sizes = {name: first + 2 * place for place, name in enumerate(shapes.names)}
+            sizes |= {name: choices[0] for name, choices in shapes.choices.items()}
+            try:
+                self._run(sizes, {})
+                return sizes
+            except NotCovered as error:
+                raise UsageError(f"{self._op.name}: {error}") from None
+            except InvalidCall as error:
+                at = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.at(sizes).items())
+                errors.append(f"with {at}: {error}")
+        raise UsageError(
+            f"shapes don't fit {self._op.name}, {errors[0]}. Give each input its axes in `shapes`, "
+            "and one name to those that must be equal"
+        )
+
+
+def _indices(limit: int) -> Values:
+    """Return a filler of indices below `limit`, with both ends among them."""
+
+    def fill(filler: Filler, dtype: str, shape: Shape) -> Array:
+        anywhere, ends = (filler.rng.integers(0, top, shape) for top in (limit, 2))
+        return np.where(filler.rng.random(shape) < 0.25, ends * (limit - 1), anywhere)
+
+    return fill
+
+
+def _unit_normal(filler: Filler, dtype: str, shape: Shape) -> Array:
+    """Return values that neither vanish nor overflow, since a large size has only one case."""
+    return filler.rng.normal(size=shape) if DTYPES[dtype].is_float else filler.fill(dtype, shape)
+
+
+def _values(filler: Filler, dtype: str, shape: Shape) -> Array:
+    values = filler.fill(dtype, shape)
+    if not DTYPES[dtype].is_float:
+        return values
+    wide = values.astype(np.float64)
+    if filler.palette in (Palette.NORMAL, Palette.ONE_SIGN):
+        wide = wide * filler.rng.choice([1, 1, 1, 2.0**-6, 2.0**-12])  # where an epsilon counts
+    ordinary = np.isfinite(wide) & (wide != 0)
+    return np.where(ordinary, np.sign(wide) * np.clip(np.abs(wide), 1 / _REACH, _REACH), wide)

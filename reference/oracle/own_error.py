@@ -1,0 +1,121 @@
+"""Judging an output by the reference's own error, where its worst-case bound says little.
+
+The reference runs again with the errors that a correct kernel has, and the answer may lie twice as
+far from the true value as the furthest of those runs. An answer that lies further is no evidence
+of a pass. It is wrong only if not even the narrowest sums that its numeric model allows explain it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+
+import numpy as np
+
+from ...core.tensors import Array
+from ..bounds.bounded import Bounded
+from ..bounds.noisy import Noise
+
+_NEAR = 2.0**-15  # an error of this share needs no explaining, in any dtype
+_LOOSE = 8  # times what is near: a worst-case bound within this is sharp enough
+_FIRST_RUNS, _RUNS = 3, 16
+# Scores are errors in units of the runs' deviation. Their root mean square is near 1 if errors are
+# independent, and varies from run to run if they aren't, so the limit follows the runs' own.
+MULTIPLE = 2
+# A Gaussian error passes this many deviations, estimated from 16 runs, with a chance of 3e-8. Real
+# ones are bounded, and smaller than the bounds that the noise comes from.
+_PEAK = 10
+_TELLING = 1 / 8  # a deviation within this share of an element's size says something of it
+_BLANK_SHARE, _BLANK_COUNT = 1 / 16, 8  # rounding a 16-bit sum gives about 1 zero in 200
+_SAMPLE = 1024
+
+Run = Callable[[Noise], Array]  # gives the output, with NaN where it has none
+
+
+@dataclass(frozen=True)
+class Examination:
+    confirmed: Array  # the elements that are as near as a correct kernel's
+    error: float = 0.0  # if it is too large: relative RMS, as is `explained`
+    explained: float = 0.0
+    wrong: Array | None = None
+
+
+@np.errstate(all="ignore")
+def examine(want: Bounded, have: Array, skipped: Array, u: float, run: Run | None) -> Examination:
+    """Examine a float output that lies within its bound. `u` is the roundoff of its dtype."""
+    size, gap = np.abs(want.value), np.abs(have - want.value)
+    scale, share = size + _usual(size), max(u, _NEAR)
+    near = np.asarray((gap <= share * scale) | (have == want.rounded()))
+    if near.all():
+        return Examination(near)
+    near |= np.isnan(have) & np.isnan(want.value)
+    loose = (want.error > _LOOSE * share * scale) & np.isfinite(size) & ~skipped
+    if run is None or not (loose & ~near).any():
+        return Examination(near)
+    scale = np.where(scale > 0, scale, 1.0)
+    gap = np.where(np.isnan(gap), np.inf, gap) / scale
+
+    def moves(*, lenient: bool) -> Iterator[Array]:
+        for seed in count():
+            yield (np.abs(run(Noise(seed, lenient)) - want.value) / scale).astype(np.float32)
+
+    usual = _Scores.settled(gap, loose, share / 2, moves(lenient=False))
+    if usual.excess <= 1:
+        return Examination(near | usual.telling)
+    lost = _lost(want.value, have, usual.telling & (usual.deviation < _TELLING * size / scale))
+    if not lost.any():
+        lenient = _Scores.settled(gap, loose, share / 2, moves(lenient=True))
+        lost = lenient.counted & (gap > lenient.deviation) & (lenient.excess > MULTIPLE)
+    norm = _rms(size[usual.counted]) or 1.0
+    error, explained = (_rms((x * scale)[usual.counted]) / norm for x in (gap, usual.deviation))
+    return Examination(near, error, explained, lost if lost.any() else None)
+
+
+@dataclass(frozen=True)
+class _Scores:
+    counted: Array  # the elements for which every run has a value
+    deviation: Array
+    excess: float  # above 1, the answer is further off than the runs explain
+
+    @classmethod
+    def settled(cls, gap: Array, loose: Array, least: float, moves: Iterator[Array]) -> "_Scores":
+        """Score the answer against a few runs, or against more if those leave it in doubt."""
+        runs = list(islice(moves, _FIRST_RUNS))
+        if not 1 < (scores := cls.of(gap, loose, least, runs)).excess < _PEAK**2:
+            return scores
+        return cls.of(gap, loose, least, [*runs, *islice(moves, _RUNS - _FIRST_RUNS)])
+
+    @classmethod
+    def of(cls, gap: Array, loose: Array, least: float, runs: list[Array]) -> "_Scores":
+        own = np.sqrt(sum(np.square(run) for run in runs) / len(runs))
+        if not (counted := np.asarray(loose & np.isfinite(own))).any():
+            return cls(counted, own, 0.0)
+        # A few runs are a poor sample of one element, so none gets less than its row's median.
+        row = np.median(np.atleast_1d(np.where(counted, own, 0)), -1, keepdims=True)
+        deviation = np.maximum(own, np.maximum(row, least)).reshape(own.shape)
+        scores, unit = (gap / deviation)[counted], deviation[counted]
+        furthest = max(1.0, *(_rms(run[counted] / unit) for run in runs))
+        # A few elements are a poor sample too.
+        limit = MULTIPLE * furthest * (1 + 2 / scores.size)
+        return cls(counted, deviation, max(_rms(scores) / limit, float(scores.max()) / _PEAK))
+
+    @property
+    def telling(self) -> Array:
+        return np.asarray(self.counted & (self.deviation < _TELLING))
+
+
+def _lost(value: Array, have: Array, certain: Array) -> Array:
+    """Return the elements that are NaN, infinite or blank, where no rounding could make them so."""
+    blank = certain & (have == 0) & (value != 0)
+    many = blank.sum() >= max(_BLANK_COUNT, _BLANK_SHARE * certain.sum())
+    return np.asarray((certain & ~np.isfinite(have)) | (blank & many))
+
+
+def _usual(sizes: Array) -> float:
+    """Return the median of the finite sizes, beside which a small element's error is small."""
+    sample = sizes.flat[:: sizes.size // _SAMPLE | 1]
+    sample = np.sort(sample[sample < np.inf])
+    return float(sample[(sample.size - 1) // 2]) if sample.size else 0.0
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).mean()))
