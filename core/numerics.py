@@ -51,8 +51,8 @@ class NumericModel:
     precision: Literal["tf32", "bfloat16"] | None = None
     tf32_products: bool = True  # False: "tf32" applies to convolutions alone
     flushes_float16: bool = False  # its subnormals may become zero, as those of wider floats may
-    # A matrix product with quantised weights may round its other factor to 8 bits: where a model's
-    # graph dequantises them and the two are "fused", or in "all", an op that takes levels too.
+    # A product with one quantised factor may round the other to 8 bits: where a graph dequantises
+    # that factor and the nodes are "fused", or in "all", also in an op that takes the levels.
     dynamic_quantization: Literal["fused", "all"] | None = None
 
     def underflow(self, dtype: DType) -> float:

@@ -14,7 +14,7 @@ UNOPTIMIZED = "-unoptimized"
 # Words of a setup, in any format. The first marks a node of a model, which runs as in an app.
 IN_MODEL = "in-model"
 FOLDED = "folded"  # all its inputs are constant, so a runtime may compute it while loading
-DEQUANTIZED_WEIGHTS = "dequantized-weights"  # a product's weights were 8 bits or fewer
+QUANTIZABLE = "quantizable:"  # and a product's float factor, whose other factor is quantised
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class Op:
     rule: Callable[[Case], object] | None = None  # raises InvalidCall, beyond its reference's rules
     # Given a dtype, calls with two long axes or a very long one, for its boundary set.
     large_calls: Callable[[str], Iterable[Call]] | None = None
+    # Whether a case has a form that runtimes take and its format forbids. Shrinking never adds one.
+    nonstandard: Callable[[Case], bool] = lambda case: False
     tries_attributes_alone: bool = False  # for one with so many that few draws leave the rest plain
 
     def __post_init__(self) -> None:
@@ -136,8 +138,9 @@ class Op:
     def with_noise(self, case: Case, numerics: NumericModel, noise: Noise, index: int) -> Array:
         """Return an output as a correct kernel might compute it; NaN if the noise breaks a rule."""
         kind = partial(Noisy, noise=noise)
+        compute = partial(self._compute, numerics, uploaded(case, numerics), kind)
         try:
-            output = self._compute(numerics, uploaded(case, numerics), kind)[index]
+            output = self._unvetted(compute, MAX_ELEMENTS)[index]
         except InvalidCall:
             return np.array(np.nan)
         fp = kind(numerics, output.dtype)

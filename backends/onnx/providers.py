@@ -23,6 +23,15 @@ def numerics_of(provider: str, options: Mapping[str, str]) -> NumericModel:
     return replace(model, name=f"{model.name}, fast convolution", fast_convolution=True)
 
 
+def optimized(numerics: NumericModel) -> NumericModel:
+    """Return it with what the optimiser does by design.
+
+    It fuses dequantised weights and a MatMul into MatMulNBits at accuracy level 4, and quantises
+    the float weights of a product that lies between quantised tensors.
+    """
+    return replace(numerics, dynamic_quantization="fused")
+
+
 def hardware_of(provider: str, options: Mapping[str, str]) -> str:
     if provider in _ON_NVIDIA:
         query = ["--query-gpu=name", "--format=csv,noheader", f"--id={options.get('device_id', 0)}"]

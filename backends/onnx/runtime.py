@@ -6,14 +6,12 @@ import sys
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unavailable, Unsupported, UsageError
-from ...core.numerics import NumericModel
 from ...core.stderr import stderr_to_file
 from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
@@ -33,11 +31,10 @@ with importing("onnx", "onnxruntime"):
     from .opsets import REGISTERED, schema_at, usual_version
     from .passes import WithPasses
     from .placement import on_host
-    from .providers import CPU, hardware_of, numerics_of
+    from .providers import CPU, hardware_of, numerics_of, optimized
 
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
 _VERBOSE, _INFORMATION = 0, 1
-_FUSED_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
 _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
 _BFLOAT16 = "tensor(bfloat16)"
 
@@ -75,7 +72,8 @@ class OnnxRuntime(WithPasses):
             for name, value in entries.items()
             if name.startswith("provider.")
         }
-        self.numeric_model = numerics_of(provider, self._provider_options)
+        numerics = numerics_of(provider, self._provider_options)
+        self.numeric_model = optimized(numerics) if self.optimize else numerics
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         if provider != CPU:
@@ -162,12 +160,6 @@ class OnnxRuntime(WithPasses):
             return partial(session.run, list(source.outputs))
 
         return LoadedOnnx(load, self.refusal)
-
-    def numerics_in_models(self) -> NumericModel:
-        # It fuses DequantizeLinear and MatMul into MatMulNBits, by default at accuracy level 4.
-        exact = not self.optimize or self._entries.get(_FUSED_ACCURACY, "4") in ("0", "1")
-        own = super().numerics_in_models()
-        return own if exact else replace(own, dynamic_quantization="fused")
 
     def host_nodes(self, source: ModelSource) -> Sequence[tuple[str, str]]:
         if self.provider == CPU:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Crashed, Malformed, MalformedShape, Unavailable, Unsupported
+from ...core.numerics import numeric_model
 from ...core.tensors import Array
 from ...models.source import UNOPTIMIZED, ModelSource
 from ..base import Device, LoadedModel, ModelSupport, Usage
@@ -27,6 +28,7 @@ with importing("onnx"):
     from ..onnx.models import LoadedOnnx, proto_of
     from ..onnx.one_node import OneNodeBackend, Session, choice, smallest_model
     from ..onnx.opsets import OLDEST, REGISTERED
+    from ..onnx.providers import optimized
 
 _BUILD_FOLDER = re.compile(r"/\S+/(?=\w+\.(cc|h):\d)")  # of its makers, before a source file
 SCRIPTS = Path(__file__).parent / "js"
@@ -53,6 +55,8 @@ class OrtWebBackend(OneNodeBackend):
     ) -> None:
         super().__init__(weights)
         self.optimize = choice("optimize", optimize, "on", "off") == "on"
+        if self.optimize:
+            self.numeric_model = optimized(numeric_model(self.numeric_model))
         self.folder = RUNTIME.find(ortweb)
         self.parts = Parts.find(self.folder, build, wasm_paths)
         self.description: dict[str, Any] = {"device": "nothing"}

@@ -163,7 +163,8 @@ class OpSubject(Subject):
 
     @property
     def complications(self) -> set[str]:
-        return {trait for trait in self.traits if not is_choice(trait)}
+        own = {trait for trait in self.traits if not is_choice(trait)}
+        return own | {"nonstandard"} if self.op.nonstandard(self.case) else own
 
     @cached_property
     def weight(self) -> tuple[float, ...]:

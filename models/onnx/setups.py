@@ -10,7 +10,7 @@ import onnx
 from onnx import defs, helper, shape_inference
 
 from ...core.tensors import Array
-from ..source import DEQUANTIZED_WEIGHTS, FOLDED, IN_MODEL
+from ..source import FOLDED, IN_MODEL, QUANTIZABLE
 from .functions import every_graph
 from .opsets import OLDEST, NodeCall
 
@@ -22,7 +22,7 @@ ALL_BUT_LAST = "leading"
 
 _SHAPE_SIZED = 64  # elements of a constant that shape inference may need
 _MEASURING = ("onnx.Shape", "onnx.Size")
-_PRODUCTS = ("onnx.MatMul", "onnx.Gemm")
+_MATRIX_PRODUCTS, _CONVOLUTIONS = ("onnx.MatMul", "onnx.Gemm"), ("onnx.Conv", "onnx.ConvTranspose")
 _DEQUANTIZE = "onnx.DequantizeLinear"
 
 
@@ -72,8 +72,13 @@ class Setups:
             yield CONSTANT_WEIGHTS
         for port, source in call.inputs.items():
             yield from (f"{FREE}{port}:{axis}" for axis in self._free_axes(source))
-        if call.op in _PRODUCTS and call.inputs.get("B") in self._quantized:
-            yield from () if call.inputs.get("A") in self._dequantized else [DEQUANTIZED_WEIGHTS]
+        if call.op in (*_MATRIX_PRODUCTS, *_CONVOLUTIONS) and len(call.inputs) > 1:
+            (first, data), (second, weights) = list(call.inputs.items())[:2]
+            if data in self._dequantized:
+                if weights in self._constant and weights not in self._quantized:
+                    yield QUANTIZABLE + second
+            elif weights in self._quantized and call.op in _MATRIX_PRODUCTS:
+                yield QUANTIZABLE + first
 
     def _free_axes(self, name: str) -> list[int] | list[str]:
         if self._is_static or name in self._constant:

@@ -139,7 +139,8 @@ def _through_int8(
     ]
     step = fp.div(Bounded(peaks, fp.dtype), 127.0)
     restored = fp.mul(fp.mul(sizes, fp.div(1.0, step)).widened(0.5), step)
-    rounded = Bounded(a.astype(np.float64), fp.dtype, np.where(sizes > 0, restored.error, 0.0))
+    moved = np.where(sizes > 0, np.maximum(restored.error, step.value / 2), 0.0)
+    rounded = Bounded(a.astype(np.float64), fp.dtype, moved)
     result = fp.sums(np.matmul, rounded, weights, terms=inner, bias=bias)
     # Integer kernels sum the levels' terms apart from the zero points', and then subtract.
     reach = sizes + rounded.error

@@ -16,7 +16,7 @@ from ..op import FLOAT, require
 from ..ops import binary, unary
 from ..ops.normalization import either
 from ..registry import get_op, op
-from .common import FLOATS, NUMBERS, SIGNED, WIDE, require_like, single, without
+from .common import FLOATS, NUMBERS, SIGNED, WIDE, not_scalar, require_like, single, without
 from .unary import one_tensor
 
 AT_INFINITY = "a formula that gives NaN at an infinity"
@@ -176,7 +176,7 @@ def _clip_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(draw.shape()), **limits})
 
 
-@op("onnx.Clip", _clip_calls, NUMBERS, model_sized=1)
+@op("onnx.Clip", _clip_calls, NUMBERS, model_sized=1, nonstandard=not_scalar("min", "max"))
 def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Bounded:
     require_like(input, min=min, max=max)
     raised = input if min is None else np.maximum(input, single("min", min))

@@ -4,7 +4,7 @@ Names and meanings are those of opset 23. The attribute `outputs`, where an op h
 the length of a node's output list.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -94,6 +94,11 @@ def single(name: str, tensor: Array) -> Array:
     """A scalar. Exporters also write one as a vector of one element, and runtimes take that."""
     require(tensor.shape in ((), (1,)), f"inputs.{name}: must be a scalar")
     return tensor.reshape(())
+
+
+def not_scalar(*names: str) -> Callable[[Case], bool]:
+    """Return a test of whether any of these inputs, which ONNX wants as scalars, is a vector."""
+    return lambda case: any(case.inputs[name].ndim for name in names if name in case.inputs)
 
 
 def counted(field: str, axes: Sequence[int], rank: int) -> list[int]:

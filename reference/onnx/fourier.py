@@ -24,6 +24,7 @@ from .common import (
     draw_index_dtype,
     fixed,
     in_dtype,
+    not_scalar,
     require_dtype,
     require_like,
     single,
@@ -143,7 +144,14 @@ _DETAILS: dict[str, Any] = {
 }
 
 
-@op("onnx.DFT", _dft_calls, FLOATS, traits=_dft_traits, **_DETAILS)
+@op(
+    "onnx.DFT",
+    _dft_calls,
+    FLOATS,
+    traits=_dft_traits,
+    nonstandard=not_scalar("dft_length", "axis"),
+    **_DETAILS,
+)
 def dft(
     fp: Arithmetic,
     input: Array,
@@ -193,7 +201,11 @@ def _stft_traits(case: Case) -> Iterator[str]:
     return _length_traits(signal, _frame_length(signal, window, case.inputs.get("frame_length")))
 
 
-@op("onnx.STFT", _stft_calls, FLOATS, traits=_stft_traits, **_DETAILS)
+def _is_nonstandard(case: Case) -> bool:
+    return case.inputs["signal"].ndim != 3 or not_scalar("frame_step", "frame_length")(case)
+
+
+@op("onnx.STFT", _stft_calls, FLOATS, traits=_stft_traits, nonstandard=_is_nonstandard, **_DETAILS)
 def stft(
     fp: Arithmetic,
     signal: Array,

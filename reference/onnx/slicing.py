@@ -24,6 +24,7 @@ from .common import (
     draw_index_dtype,
     fixed,
     listed,
+    not_scalar,
     require_dtype,
     require_like,
     single,
@@ -161,7 +162,14 @@ def _cropped(x: Array, cut: Array) -> Array:
     return x[tuple(slice(a, max(size - b, 0)) for (a, b), size in zip(cut, x.shape, strict=True))]
 
 
-@op("onnx.Pad", _pad_calls, EVERY, fills=2, shrinks=without_unit_axes("pads"))
+@op(
+    "onnx.Pad",
+    _pad_calls,
+    EVERY,
+    fills=2,
+    shrinks=without_unit_axes("pads"),
+    nonstandard=not_scalar("constant_value"),
+)
 def pad(
     data: Array,
     pads: Indices,
@@ -201,7 +209,7 @@ def _trilu_calls(draw: Draw) -> Call:
     return Call(inputs, {"upper": draw_flag(draw)})
 
 
-@op("onnx.Trilu", _trilu_calls, EVERY, fills=2)
+@op("onnx.Trilu", _trilu_calls, EVERY, fills=2, nonstandard=not_scalar("k"))
 def trilu(input: Array, k: Indices | None = None, *, upper: Flag = 1) -> Array:
     require(input.ndim >= 2, "inputs.input: must have rank 2 or more")
     shift = np.array(0, np.int64) if k is None else single("k", k)

@@ -30,6 +30,7 @@ from .common import (
     draw_data_type,
     fixed,
     named_data_types,
+    not_scalar,
     require_dtype,
     single,
 )
@@ -168,7 +169,13 @@ def _dropout_calls(draw: Draw) -> Call:
     return Call(inputs, {"outputs": draw.pick(1, 1, 2)})
 
 
-@op("onnx.Dropout", _dropout_calls, FLOATS, differs=f"Only calls that drop nothing. {OUTPUTS}")
+@op(
+    "onnx.Dropout",
+    _dropout_calls,
+    FLOATS,
+    differs=f"Only calls that drop nothing. {OUTPUTS}",
+    nonstandard=not_scalar("ratio", "training_mode"),
+)
 def dropout(
     data: Array,
     ratio: Indices | None = None,

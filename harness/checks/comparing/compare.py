@@ -140,7 +140,9 @@ class _Comparison:
         numerics = runner.model_numerics if runner else LIBRARY
         rulings = list(self._rulings(cases, judged, numerics))
         faults = [ruling.fault for ruling in rulings if ruling.fault]
-        wrong = [Finding("value", None, fault, enters.node if enters else None) for fault in faults[:1]]
+        wrong = [
+            Finding("value", None, fault, enters.node if enters else None) for fault in faults[:1]
+        ]
         found = (*self._lost(), *findings.values(), *wrong)
         details = {
             "inputs": {name: list(x.shape) for name, x in cases[0].feeds.items()},

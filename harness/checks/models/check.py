@@ -84,6 +84,7 @@ class ModelCheck:
             return refused
         warm = self._runs.warm_up()
         seen = self._warm_evidence(warm, None if warm.failure else self._runs.cold)
+        seen.remarks += self._runs.declined_shapes
         for phase, case in self._runs.reshaped.items():
             if got := warm.outputs(phase):
                 seen.findings += self._faults_at(case, got, seen)

@@ -6,10 +6,10 @@ import numpy as np
 
 from ....core.case import Case
 from ....core.dtypes import DTYPES, dtype_of
-from ....core.numerics import DYNAMIC_GROUP, NumericModel
+from ....core.numerics import NumericModel
 from ....core.tensors import Array
 from ....models.model import Tensor
-from ....models.source import DEQUANTIZED_WEIGHTS
+from ....models.source import QUANTIZABLE
 from ....reference.bounds.bounded import Bounded
 from ....reference.registry import get_op
 from .observing import Observer
@@ -102,16 +102,19 @@ class Jittered(Observer):
         return np.where(np.abs(noisy) < row.largest, noisy, value).astype(result.dtype)
 
 
+def quantizable(case: Case) -> str:
+    """Return the factor of a product that a runtime may round to 8 bits, if it has one."""
+    return next((name for name in case.inputs if QUANTIZABLE + name in case.setup), "")
+
+
 def _quantized(case: Case) -> Case:
-    """Return a product with its first factor on 8-bit levels, if its weights were quantised."""
-    if DEQUANTIZED_WEIGHTS not in case.setup:
+    """Return the case with that factor on levels, whose step follows the largest of each row."""
+    if not (name := quantizable(case)) or not dtype_of(x := case.inputs[name]).is_float:
         return case
-    name, x = next(iter(case.inputs.items()))
-    if not x.size or not dtype_of(x).is_float:
-        return case
-    wide, width = x.astype(np.float64), x.shape[-1]
-    peaks = np.maximum.reduceat(np.abs(wide), np.arange(0, width, DYNAMIC_GROUP), -1)
-    step = np.where(peaks > 0, peaks / 127, 1)[..., np.arange(width) // DYNAMIC_GROUP]
+    wide = x.astype(np.float64)
+    is_weight = name != next(iter(case.inputs))  # which has one scale
+    peaks = np.abs(wide).max(None if is_weight else -1, keepdims=True, initial=0)
+    step = np.where(peaks > 0, peaks / 127, 1)
     return case.with_inputs({name: (np.rint(wide / step) * step).astype(x.dtype)})
 
 

@@ -11,7 +11,7 @@ from ....core.mismatch import Mismatch
 from ....core.numerics import NumericModel
 from ....core.tensors import all_identical
 from ....models.model import NeedsBackend, Tensors
-from .envelope import Comparison, Envelope
+from .envelope import Comparison, Envelope, Spread
 from .fragile import before_fragile_nodes
 from .locating import first_wrong
 from .observing import Observed
@@ -32,6 +32,7 @@ _PASSING = frozenset(
     | {"Concat", "ConcatV2", "Slice", "StridedSlice", "ReduceMean"}
 )
 _UNMEASURED = 2  # times the floor, in place of a run node by node on the same levels
+_STEPS = 255
 _STRAY_LEVELS = 0.01  # the share of a tensor that may be on another level with no tie to excuse it
 
 
@@ -209,7 +210,10 @@ class Prober:
         if wire in look.case.taken:
             share = look.case.trace.stray_levels.get(wire, 0)
             message = f"{share:.1%} of the tensor {wire} is on wrong levels, away from any tie"
-            return Mismatch("value", message) if share > _STRAY_LEVELS else None
+            is_stray = share > _STRAY_LEVELS and share > _STRAY_LEVELS + self._moved_by_rounding(
+                wire
+            )
+            return Mismatch("value", message) if is_stray else None
         wanted = {wire: want.values}
         stepwise = wanted if look.case.taken else self._stepwise
         found = Yardstick(wanted, stepwise, lambda: self._floors).compare({wire: have.values})
@@ -219,6 +223,18 @@ class Prober:
             f"relative error {found.worst.error:.2g}, where {found.worst.allowed:.2g} is allowed"
         )
         return Mismatch("value", f"the tensor {wire} has the {error}", found.mismatch.symptom)
+
+    def _moved_by_rounding(self, wire: str) -> float:
+        """Return the share of its levels that the honest error of the floats before it can move.
+
+        That is large after a node that blows up rounding. A tensor spans at most 255 steps, so an
+        error of r times its size moves at most 255·r of its levels.
+        """
+        shares = [0.0]
+        for source in filter(self._is_float, self._wires[wire].sources):
+            floor, size = self._floors.get(source), Spread.size_of(self._sketches[source].values)
+            shares.append(_STEPS * floor.rms / (size.rms or 1) if floor else 1.0)
+        return max(shares)
 
     @cached_property
     def _floors(self) -> Floors:

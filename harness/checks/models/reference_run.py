@@ -18,14 +18,13 @@ from ....core.text import one_line
 from ....models.inputs import InputPlan, describe_shapes
 from ....models.model import Model, NeedsBackend, OpaqueCall, Tensor, Tensors
 from ....models.sizes import Recipe
-from ....models.source import DEQUANTIZED_WEIGHTS
 from ....reference.registry import get_op
 from .envelope import Envelope
 from .half import StoredAsHalf
 from .near_misses import away_from_ties
 from .observing import Observed, Observer
 from .opaque import OpaqueFailed, SecondOpinions
-from .perturbing import BOUND_GAIN, Jittered, Perturbed
+from .perturbing import BOUND_GAIN, Jittered, Perturbed, quantizable
 from .yardstick import Floors, floors_of
 
 # What a graph that makes no sense raises, in a lowering or in the reference.
@@ -49,7 +48,7 @@ class Trace(Observed):
     opaque: dict[str, tuple[str, str]]  # by node: its op, and why it has no reference
     stray_levels: dict[str, float]  # by wire: the share of a backend's levels that no tie excuses
     calls: int
-    dequantizes: bool  # some product has weights that the graph dequantises
+    dequantizes: bool  # some product has one quantised factor and one float
     peak_bytes: int  # of the weights and the tensors that are live together
     largest_bytes: int
 
@@ -79,7 +78,7 @@ class Reference(Observer):
         outputs = get_op(case.op).values_of(case, limit=MAX_TENSOR_ELEMENTS)
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
-        self.dequantizes |= DEQUANTIZED_WEIGHTS in case.setup
+        self.dequantizes |= bool(quantizable(case))
         return [self.hold(output.rounded()) for output in outputs]
 
     def by_opinion(self, call: OpaqueCall, opinions: SecondOpinions) -> Sequence[Any]:

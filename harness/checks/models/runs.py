@@ -1,6 +1,6 @@
 """The runs of one model on one backend that its checks share: warm, cold and altered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +22,8 @@ from .warmup import COLD, REAL, RELOADS, SECOND, UNPINNED, ZEROS
 class ModelRuns:
     def __init__(self, runner: Runner, case: ModelCase) -> None:
         self.warm: Exercise | None = None  # once `warm_up` has run
-        self.reshaped: Mapping[str, ModelCase] = {}  # its runs at other shapes, by phase
+        self.reshaped: dict[str, ModelCase] = {}  # its runs at other shapes, by phase
+        self.declined_shapes: list[str] = []  # why each of the others was left out
         self._runner = runner
         self.case = case
         self._first, runner.has_run_model = not runner.has_run_model, True
@@ -78,9 +79,13 @@ class ModelRuns:
             runs |= {phase: case.feeds for phase, case in self.reshaped.items()}
             self.warm = self._exercise(runs, reloads)
             while self.warm.failure and (phase := self.warm.place.phase) in runs:
-                if phase in self.reshaped or self.case.takes(runs[phase]):
+                if phase in self.reshaped and self.warm.declined:  # we invented that shape
+                    self.declined_shapes.append(self.warm.failure.message)
+                    del runs[phase], self.reshaped[phase]
+                elif phase in self.reshaped or self.case.takes(runs[phase]):
                     break
-                runs[phase] = feeds  # the model itself refuses those inputs
+                else:
+                    runs[phase] = feeds  # the model itself refuses those inputs
                 self.warm = self._exercise(runs, reloads)
         return self.warm
 
