@@ -16,10 +16,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    from ..reports.folder import read_report, write_report
+    from ..reports.folder import check_replaceable, read_report, write_report
     from ..reports.merge import merge
     from ..reports.text.terminal import render_run
 
+    check_replaceable(arguments.out)
     files: dict[str, bytes] = {}
     runs = {str(path): read_report(path, files) for path in arguments.reports}
     run = write_report(merge(runs), arguments.out, files)

@@ -208,6 +208,21 @@ def scratch_folder(purpose: str, *, short: bool = False) -> Iterator[Path]:
         yield claim.parent
 
 
+@contextmanager
+def taking_turns(lock: Path) -> Iterator[None]:
+    """Wait until no other process holds the file `lock`, and hold it meanwhile."""
+    from filelock import FileLock
+
+    with ExitStack() as held:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(lock))
+        except OSError as error:
+            cause = f"cannot write there ({error.strerror})"
+            raise UsageError(f"{lock.parent}: {cause}; choose another place") from None
+        yield
+
+
 def keep_a_writable_cache() -> None:
     """Give drivers a temporary cache if the user's can't be written, as some then fail to run."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))

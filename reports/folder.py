@@ -1,24 +1,26 @@
 """The report folder: results.json, the case files and their scripts, and the reports."""
 
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from ..core.case import CaseFile
 from ..core.errors import UsageError
 from ..core.formats.files import (
+    encoded,
     file_name,
     json_lines,
     read_bytes,
     read_text,
-    remove,
     require_writable,
-    write_bytes,
-    write_text,
 )
+from ..core.processes import taking_turns
 from ..core.results import BackendInfo, Finding, Result, Run
 from .html.render import render_html
+from .ledger import LEDGER, Ledger, Writer
 from .scripts.graph_source import model_bytes
 from .scripts.render import standalone_script
 from .text.junit import render_junit
@@ -30,20 +32,55 @@ _VIEWS: dict[str, Callable[[Run, Path], str]] = {
     "summary.md": lambda run, out: render_markdown(run),
     "index.html": render_html,
 }
+_MARKS = {
+    RESULTS: rb'\n "settings": ',  # which the results of a device page lack
+    "junit.xml": rb'\A<\?xml[^>]*>\s*<testsuites name="kernelproof"',
+    "summary.md": rb"\A## kernelproof: ",
+    "index.html": rb'<p class="brand">kernelproof report</p>',
+}
+_CASES, _LOCK = "cases", ".kernelproof.lock"
+_FILE = r"[\w./-]{1,240}"
+
+_Files = dict[str, tuple[str, bytes]]  # a name and its content, by the field of Finding
 
 
 def results_file(report: Path) -> Path:
     return report / RESULTS if report.is_dir() else report
 
 
+def check_replaceable(out: Path) -> None:
+    """Refuse a folder in which a report would replace files that no report wrote."""
+    _ledger_of(out)
+
+
 def check_writable(out: Path) -> None:
     """Refuse, before any work is done, a folder where the report can't or mustn't go."""
-    if (out / RESULTS).exists():
+    check_replaceable(out)
+    require_writable(out / f".kernelproof-{os.getpid()}")
+
+
+def _ledger_of(out: Path) -> Ledger:
+    earlier = Run()
+    if os.path.exists(out / RESULTS):
         try:
-            Run.read(out / RESULTS)
+            earlier = Run.read(out / RESULTS)
         except UsageError as error:
             raise UsageError(f"{error} (it is left as it is: pass another --out)") from None
-    require_writable(out / ".writable")
+    ledger = Ledger(out, Writer.REPORT, lambda: _recognised(out, earlier))
+    # No file has the last name: it shows whether `cases` is a folder.
+    ledger.require_free(dict.fromkeys([*_VIEWS, RESULTS, f"{_CASES}/{LEDGER}"]))
+    return ledger
+
+
+def _recognised(out: Path, earlier: Run) -> Iterator[str]:
+    """Yield the files of a report that has no ledger, by their marks and by its results."""
+    for name, mark in _MARKS.items():
+        if (out / name).is_file() and re.search(mark, read_bytes(out / name)):
+            yield name
+    for result in earlier.results:
+        for finding in (*result.findings, *result.notes):
+            named = filter(None, (finding.case, finding.script, finding.model))
+            yield from (name for name in named if re.fullmatch(_FILE, name))
 
 
 def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
@@ -51,33 +88,50 @@ def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
 
     `files` is what `read_report` gathered, for a run that was made elsewhere.
     """
-    check_writable(out)
-    for name in _VIEWS:  # if a write fails, no old verdict may stand beside new results
-        remove(out / name)
+    with taking_turns(out / _LOCK):  # or two runs would each list only their own files
+        ledger = _ledger_of(out)
+        ledger.remove(_VIEWS)  # if a write fails, no old verdict may stand beside new results
+        saved: dict[str, bytes] = {}
 
-    def save(result: Result, finding: Finding, is_note: bool) -> Finding:
-        if not finding.witness:
-            return finding
-        stem = _stem(result.backend, finding.witness)
-        write_text(out / f"{stem}.json", json_lines(finding.witness.to_json()))
-        info, model = run.backends.get(result.backend, BackendInfo(True)), None
-        if data := files.get(finding.model or "") or model_bytes(finding.witness.case, info):
-            write_bytes(out / (model := f"{stem}.onnx"), data)
-        finding = replace(finding, case=f"{stem}.json", model=model)
-        if finding.script and finding.script in files:
-            suffix, text = Path(finding.script).suffix, files[finding.script].decode()
-        elif is_note or not (made := standalone_script(run, result, finding)):
-            return replace(finding, script=None)
-        else:
-            suffix, text = made
-        write_text(out / f"{stem}{suffix}", text)
-        return replace(finding, script=f"{stem}{suffix}")
+        def save(result: Result, finding: Finding, is_note: bool) -> Finding:
+            if not finding.witness:
+                return finding
+            own = _files_of(run, result, finding, is_note, files)
+            paths = _free_paths(ledger, file_name(result.backend), own)
+            saved.update({paths[role]: content for role, (_, content) in own.items()})
+            return replace(
+                finding, case=paths["case"], script=paths.get("script"), model=paths.get("model")
+            )
 
-    run = _map_findings(run, save)
-    write_text(out / RESULTS, json_lines(run.to_json(), "results"))
-    for name, render in _VIEWS.items():
-        write_text(out / name, render(run, out))
+        run = _map_findings(run, save)
+        ledger.write(saved | {RESULTS: encoded(json_lines(run.to_json(), "results"))})
+        for name, render in _VIEWS.items():
+            ledger.write({name: encoded(render(run, out))})
     return run
+
+
+def _files_of(
+    run: Run, result: Result, finding: Finding, is_note: bool, files: Mapping[str, bytes]
+) -> _Files:
+    assert finding.witness
+    case, info = finding.witness.case, run.backends.get(result.backend, BackendInfo(True))
+    own = {"case": (".json", encoded(json_lines(finding.witness.to_json())))}
+    if data := files.get(finding.model or "") or model_bytes(case, info):
+        own["model"] = ".onnx", data
+    if finding.script and finding.script in files:
+        own["script"] = Path(finding.script).suffix, files[finding.script]
+    elif not is_note and (made := standalone_script(run, result, finding)):
+        own["script"] = made[0], encoded(made[1])
+    return {role: (case.file_stem + suffix, content) for role, (suffix, content) in own.items()}
+
+
+def _free_paths(ledger: Ledger, folder: str, own: _Files) -> dict[str, str]:
+    """Return where a finding's files go: in a second folder, if the user has edited one."""
+    for number in count(1):
+        place = f"{_CASES}/{folder}" + (f".{number}" if number > 1 else "")
+        if not any(ledger.obstacle(f"{place}/{name}", content) for name, content in own.values()):
+            break
+    return {role: f"{place}/{name}" for role, (name, _) in own.items()}
 
 
 def read_report(report: Path, files: dict[str, bytes]) -> Run:
@@ -87,7 +141,7 @@ def read_report(report: Path, files: dict[str, bytes]) -> Run:
 
     def inside(name: str | None) -> Path | None:
         """Return a file within the folder only, since the report may come from anyone."""
-        if not name or not re.fullmatch(r"[\w./-]{1,240}", name):
+        if not name or not re.fullmatch(_FILE, name):
             return None
         file = (folder / name).resolve()
         return file if file.is_relative_to(folder) and file.is_file() else None
@@ -116,7 +170,3 @@ def _map_findings(run: Run, change: Callable[[Result, Finding, bool], Finding]) 
         for result in run.results
     )
     return replace(run, results=tuple(results))
-
-
-def _stem(backend: str, witness: CaseFile) -> str:
-    return f"cases/{file_name(backend)}/{witness.case.file_stem}"

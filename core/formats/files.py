@@ -78,8 +78,12 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise UsageError(f"not valid TOML: {error}") from None
 
 
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "backslashreplace"))
+    write_bytes(path, encoded(text))
 
 
 def write_bytes(path: Path, content: bytes) -> None:

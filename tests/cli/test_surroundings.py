@@ -89,8 +89,7 @@ def test_a_folder_with_no_cases_is_refused(tmp_path):
 def test_a_failed_write_leaves_no_old_verdict(tmp_path, capsys):
     write_report(run_of(row("Add")), out := tmp_path / "out")
     write_report(run_of(row("Add", wrong_add())), tmp_path / "new")
-    (out / "junit.xml").unlink()
-    (out / "junit.xml").mkdir()
+    (out / f".junit.xml.{os.getpid()}.tmp").mkdir()  # where its draft goes
     status, _, error = command(capsys, "merge", tmp_path / "new", "--out", out)
     assert status == 2 and "junit.xml: cannot write it" in error
     assert "fail" in (out / folder.RESULTS).read_text() and not (out / "index.html").exists()

@@ -8,7 +8,8 @@ from hosting import write_page
 from tfjs_projects import CORE, CPU, UNION
 
 from kernelproof.core.errors import UsageError
-from kernelproof.reports.device_page.folder import LEDGER, digest, write_folder
+from kernelproof.reports.device_page.folder import write_folder
+from kernelproof.reports.ledger import LEDGER, digest
 
 
 def contents(folder):
