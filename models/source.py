@@ -25,8 +25,15 @@ class ModelSource:
     structured: frozenset[str] = frozenset()  # outputs that are sequences or maps, not tensors
 
     def digest(self) -> str:
+        """Return a checksum of the model, with any external data."""
         content = Path(self.path).read_bytes() if self.path else self.data
-        return f"{zlib.crc32(content, zlib.crc32(self.description.encode())):08x}-{len(content)}"
+        checksum, size = zlib.crc32(content, zlib.crc32(self.description.encode())), len(content)
+        if self.path:
+            from .onnx.external import external_chunks  # onnx is optional
+
+            for chunk in external_chunks(content, Path(self.path)):
+                checksum, size = zlib.crc32(chunk, checksum), size + len(chunk)
+        return f"{checksum:08x}-{size}"
 
 
 def flattened(value: Any) -> Array:

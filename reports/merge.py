@@ -10,16 +10,19 @@ from ..core.results import BackendInfo, Run, in_order
 from ..core.settings.options import parse_shard
 from ..harness.severity import rated
 from .replaying import with_replay_flags
-from .side_by_side import columns_of, with_one_name_each
+from .side_by_side import columns_of, digests_of, with_one_name_each
 
 _LOCAL = ("shard", "tfjs", "ortweb")  # settings in which the shards of one run may differ
 
 
 def merge(runs: Mapping[str, Run]) -> Run:
-    """Join runs, keyed by where each was read. Raises UsageError unless all shards are here."""
+    """Join runs, keyed by where each was read. Raises UsageError unless each is whole."""
     wholes: dict[str, Run] = {}
     sharded: dict[str, dict[str, Run]] = {}
     for source, run in runs.items():
+        if not run.complete:
+            what = f"shard {shard}" if (shard := run.settings.get("shard")) else "the run"
+            raise UsageError(f"{source}: {what} did not finish; run it again")
         if run.settings.get("shard"):
             shared = sorted((k, v) for k, v in run.settings.items() if k not in _LOCAL)
             key = repr((run.seed, _shard(source, run)[1], shared))
@@ -52,12 +55,11 @@ def _shard(source: str, run: Run) -> tuple[int, int]:
 def _whole(shards: Mapping[str, Run], others_differ: bool) -> Run:
     sources: dict[int, str] = {}
     backends: dict[str, BackendInfo] = {}
+    digests: dict[str, str] = {}
     for source, run in shards.items():
         index, total = _shard(source, run)
         if index in sources:
             raise UsageError(f"{sources[index]} and {source} are both shard {index}/{total}")
-        if not run.complete:
-            raise UsageError(f"{source}: shard {index}/{total} did not finish; run it again")
         sources[index] = source
         for name, info in run.backends.items():
             earlier = backends.setdefault(name, info)
@@ -65,6 +67,12 @@ def _whole(shards: Mapping[str, Run], others_differ: bool) -> Run:
                 raise UsageError(
                     f"{source}: its {name} differs from another shard's, in its versions or in "
                     "being available; run all shards with the same install"
+                )
+        for path, digest in digests_of(run).items():
+            if digest and digests.setdefault(path, digest) != digest:
+                raise UsageError(
+                    f"{source}: its {path} differs from another shard's; "
+                    "run all shards with the same model"
                 )
     if absent := [f"{i}/{total}" for i in range(1, total + 1) if i not in sources]:
         hint = " (shards must share their seed and selection)" if others_differ else ""
@@ -85,7 +93,7 @@ def _union(by_source: Mapping[str, Run]) -> Run:
     runs, (backends, rows) = list(by_source.values()), columns_of(by_source)
     return Run(
         runs[0].seed,
-        all(run.complete for run in runs),
+        True,
         dict(sorted(backends.items())),
         in_order(rows),
         _agreed([run.versions for run in runs]),

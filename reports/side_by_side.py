@@ -57,24 +57,49 @@ def _labels(columns: Sequence[_Column]) -> list[str]:
     return next((own for own in ends if len(set(own)) == len(own)), [c.source for c in columns])
 
 
+def digests_of(run: Run) -> dict[str, str]:
+    """Return the digest of each model, by its path. It is empty if no row records one."""
+    digests: dict[str, str] = {}
+    for row in filter(_is_of_a_model, run.results):
+        digests[row.subject] = digests.get(row.subject) or str(row.details.get("digest", ""))
+    return digests
+
+
+def _is_of_a_model(row: Result) -> bool:
+    return row.suite in ("models", "warmup", "compare")
+
+
 def with_one_name_each(runs: Mapping[str, Run]) -> dict[str, Run]:
-    """Return the runs with each model under the first path that any of them gives it."""
-    named: dict[str, str] = {}  # the digest of each, which earlier releases didn't record
+    """Return the runs with each model under the first path that it had, and no two under one."""
+    named: dict[str, str] = {}  # the digest of each
     renamed = {}
     for source, run in runs.items():
-        rows = (row for row in run.results if row.suite in ("models", "warmup"))
-        own: dict[str, str] = {}
-        for row in rows:
-            own[row.subject] = own.get(row.subject) or str(row.details.get("digest", ""))
-        names: dict[str, str] = {}
-        for path, digest in own.items():
-            twins = [other for other, its in named.items() if _is_same(path, digest, other, its)]
-            if len(twins) == 1 and twins[0] not in (*own, *names.values()):
-                names[path] = twins[0]
-        named |= {path: digest for path, digest in own.items() if path not in names}
-        results = (replace(row, subject=names.get(row.subject, row.subject)) for row in run.results)
+        names = _names_among(named, own := digests_of(run))
+        named |= {name: named.get(name) or own[path] for path, name in names.items()}
+        results = (
+            replace(row, subject=names[row.subject]) if _is_of_a_model(row) else row
+            for row in run.results
+        )
         renamed[source] = replace(run, results=tuple(results))
     return renamed
+
+
+def _names_among(named: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """Return a name for each of one run's models: that of its twin in `named`, or a free one."""
+    twins = {
+        path: [other for other, its in named.items() if _is_same(path, digest, other, its)]
+        for path, digest in own.items()
+    }
+    names = {path: path for path in own if path in twins[path]}
+    for path in (path for path in own if path not in names):
+        if len(twins[path]) == 1 and twins[path][0] not in names.values():
+            names[path] = twins[path][0]
+        else:
+            names[path] = path
+            others = {*named, *(name for other, name in names.items() if other != path)}
+            while names[path] in others:
+                names[path] += f" ({own[path]})"
+    return names
 
 
 def _is_same(path: str, digest: str, other_path: str, other_digest: str) -> bool:

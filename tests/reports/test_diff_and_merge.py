@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 from runs import command, row, run_of, wrong_add
@@ -7,6 +8,7 @@ from runs import command, row, run_of, wrong_add
 from kernelproof.core.results import Finding
 from kernelproof.reports.diff import changes_between
 from kernelproof.reports.folder import write_report
+from kernelproof.reports.merge import merge
 
 NAN, EMPTY = wrong_add(traits=("nan",)), wrong_add(traits=("empty",))
 LOST = Finding("missing", "Add", "the baseline has this op")
@@ -96,6 +98,19 @@ def test_shards_that_make_no_whole_run_are_refused(tmp_path, capsys, second, cau
     assert not (tmp_path / "out").exists()
 
 
+def test_an_unfinished_run_is_refused(tmp_path, capsys):
+    whole, part = run_of(row("Add")), run_of(row("Abs"), complete=False)
+    assert merged(tmp_path, capsys, whole)[0] == 0
+    for runs in ([part], [whole, part]):
+        status, _, error = merged(tmp_path, capsys, *runs)
+        assert status == 2 and error.endswith("the run did not finish; run it again\n")
+
+
+def of_models(backend, *models, suite="warmup", **fields):
+    rows = (row(path, suite=suite, backend=backend, details={"digest": d}) for path, d in models)
+    return run_of(*rows, **fields)
+
+
 def test_a_matrix_of_backends_and_shards(tmp_path, capsys):
     runs = [shard(f"{i}/2", f"Op{i}", backend) for i in (1, 2) for backend in "ab"]
     assert merged(tmp_path, capsys, *runs)[0] == 0
@@ -122,15 +137,36 @@ def test_a_results_file_from_a_device(tmp_path, capsys):
     [
         (("models/a/model.json", "1"), ("web.json", "1"), 1),
         (("a/model.json", "1"), ("model.json", "2"), 2),
+        (("model.json", "1"), ("model.json", "2"), 2),
+        (("model.json", "1"), ("model.json", "1"), 1),
         (("a/model.json", ""), ("model.json", "2"), 1),  # from a release with no digests
         (("a/model.json", ""), ("b/model.json", ""), 2),
     ],
 )
 def test_one_model_under_two_paths_is_one_row(tmp_path, capsys, first, second, rows):
-    runs = (
-        run_of(replace(row(path, suite="warmup"), backend=name, details={"digest": digest}))
-        for name, (path, digest) in (("a", first), ("b", second))
-    )
-    merged(tmp_path, capsys, *runs)
+    merged(tmp_path, capsys, of_models("a", first), of_models("b", second))
     results = json.loads((tmp_path / "out/results.json").read_text())["results"]
     assert len(results) == 2 and len({result["subject"] for result in results}) == rows
+
+
+def test_however_runs_are_merged_a_name_stands_for_one_model():
+    runs = {
+        "no digest": of_models("a", ("m", "")),
+        "first": of_models("b", ("m", "1")),
+        "second": of_models("c", ("m", "2")),
+        "swapped": of_models("d", ("m", "2"), ("n", "1")),
+        "third": of_models("e", ("m", "3"), ("m (2)", "4")),
+    }
+    for order in permutations(runs):
+        early = merge({source: runs[source] for source in order[:3]})
+        rows = merge({"early": early} | {source: runs[source] for source in order[3:]}).results
+        pairs = {(row.subject, row.details["digest"]) for row in rows if row.details["digest"]}
+        assert len(rows) == 7 and len(pairs) == len(dict(pairs)) == 4, order
+
+
+def test_shards_of_different_models_are_refused(tmp_path, capsys):
+    first = of_models("a", ("m", "1"), suite="models", settings={"shard": "1/2"})
+    same, other = (of_models("a", ("m", d), settings={"shard": "2/2"}) for d in "12")
+    assert merged(tmp_path, capsys, first, same)[0] == 0
+    status, _, error = merged(tmp_path, capsys, first, other)
+    assert status == 2 and "its m differs from another shard's" in error
