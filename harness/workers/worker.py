@@ -16,6 +16,7 @@ from . import main
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
+_LONGEST_POLL = 4 * _POLL_SECONDS  # past this, the machine stood still, and the backend with it
 _GATHER_SECONDS = 0.002  # waking for each item of a long task costs more than most items
 
 
@@ -86,14 +87,16 @@ class Worker:
             main.send(self._tree.connection, message)
 
     def _receive(self, timeout: float, cpu_limit: float, *, gather: bool) -> Any:
-        deadline, tree = time.monotonic() + timeout, self._tree
+        waited, polled, tree = 0.0, time.monotonic(), self._tree
         cpu_before: dict[int, float] = {}
         if not (ready := tree.has_message(0)) and gather:
             time.sleep(_GATHER_SECONDS)
         while not (ready or tree.has_message(_POLL_SECONDS)):
             if tree.exit_status() is not None and not tree.has_message(0):
                 raise self._lost("crash")  # a child of its own still holds the connection
-            if time.monotonic() > deadline:
+            previous, polled = polled, time.monotonic()
+            waited += min(polled - previous, _LONGEST_POLL)
+            if waited > timeout:
                 raise self._lost("timeout", f"no answer within {timeout:g} s")
             self._enforce_limits(cpu_limit, cpu_before)
         self._enforce_limits(0, cpu_before)

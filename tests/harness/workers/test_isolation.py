@@ -10,6 +10,7 @@ import uuid
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -21,6 +22,7 @@ from kernelproof.core import processes
 from kernelproof.core.case import Case
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.session import Session
+from kernelproof.harness.workers import worker as supervising
 from kernelproof.harness.workers.op_tasks import answer_all
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.harness.workers.worker import Worker, WorkerLost
@@ -94,6 +96,31 @@ def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
             answers("Loop", cpu_limits=[0.3])
     finally:
         worker.close()
+
+
+def test_a_frozen_machine_is_no_hang_and_hides_none(tmp_path, monkeypatch):
+    """While the backend works, the clock leaps an hour, as it does over `docker pause`."""
+    began, thawed = tmp_path / "began", tmp_path / "thawed"
+    body = f"""
+        open({str(began)!r}, "w").close()
+        while op == "Hang" or not os.path.exists({str(thawed)!r}): __import__("time").sleep(0.01)
+        return []"""
+    worker = Worker(parse_backend(write_backend(tmp_path, body), Settings()), Settings.memory_cap)
+    readings = []
+
+    def clock():
+        readings.append(began.exists())
+        if sum(readings) == 10:
+            thawed.touch()
+        return time.monotonic() + 3600 * readings[-1]
+
+    monkeypatch.setattr(supervising, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
+    with closing(worker):
+        (answer,) = worker.stream(answer_all, [Case("Wait", {})], timeout=600)
+        assert answer.outputs == ()
+        began.unlink()
+        with pytest.raises(WorkerLost, match=r"no answer within 0\.5 s"):
+            list(worker.stream(answer_all, [Case("Hang", {})], timeout=0.5))
 
 
 def test_a_case_of_a_models_size_is_spared_the_limit_on_cpu_time(tmp_path):
