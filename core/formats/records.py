@@ -88,8 +88,10 @@ def read_value(kind: Any, value: Any, path: str) -> Any:
 
 def require_format(data: Any, newest: int, not_ours: str) -> None:
     """Refuse a file that has no `format`, with the message `not_ours`, or that has a newer one."""
-    if not isinstance(data, dict) or type(version := data.get("format")) is not int:
+    if not isinstance(data, dict) or (version := data.get("format")) is None:
         raise UsageError(not_ours)
+    if type(version) is not int:
+        refuse("format", f"a whole number such as {newest}", version)
     if version > newest:
         raise NewerFormat(
             f"format {version} is newer than this release reads ({newest}); upgrade kernelproof"

@@ -112,6 +112,7 @@ def test_results_are_strict_json(tmp_path):
     ("old", "new", "cause"),
     [
         ('"format": 1', '"format": 2', "upgrade kernelproof"),
+        ('"format": 1', '"format": 1.0', r"format: must be a whole number such as 1, not 1\.0"),
         ('"results": [', '"results": [[', "not valid JSON at line"),
         ('"results"', '"other"', "results: must be a list"),
         ('"cases":10', '"cases":"ten"', r"results\[0\]\.cases: must be a whole number"),
