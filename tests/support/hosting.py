@@ -48,7 +48,7 @@ def webgl_fault(**faults):
     return f"globalThis.WEBGL_PROFILE = {json.dumps(faults)};\n{wrappers}"
 
 
-def run_first_in_workers(page, script):
+def run_first_in_workers(page, script, headers=None):
     worker = (ROOT / "reports" / "device_page" / "static" / "worker.js").read_text()
     body = f"{script};\n{worker}"
     page.unroute("**/worker.js")
@@ -57,7 +57,7 @@ def run_first_in_workers(page, script):
         if route.request.resource_type == "fetch":  # for its digest
             route.continue_()
         else:
-            route.fulfill(body=body, content_type="text/javascript")
+            route.fulfill(body=body, content_type="text/javascript", headers=headers)
 
     page.route("**/worker.js", serve)
 

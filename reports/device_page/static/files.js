@@ -4,10 +4,17 @@ import {sha256} from './sha256.js';
 
 /** The host lacks a file, or has another in its place. That says nothing of the visitor's device. */
 export class DamagedFile extends Error {
-  constructor(path, how = 'is not the file that kernelproof wrote') {
-    super(`For whoever hosts this page: ${path} ${how}. Upload it again, ` +
-        'with nothing minified and no line endings changed.');
+  constructor(path, how = 'is not the file that kernelproof wrote',
+      fix = 'Upload it again, with nothing minified and no line endings changed') {
+    super(`For whoever hosts this page: ${path} ${how}. ${fix}.`);
     Object.assign(this, {name: 'DamagedFile', path});
+  }
+}
+
+/** A file that didn't arrive, which says nothing of the device either. */
+export class LostConnection extends Error {
+  constructor(path, cause) {
+    super(`Check your connection and reload the page: ${path} could not be downloaded (${cause}).`);
   }
 }
 
@@ -41,7 +48,7 @@ async function download(base, path, cache, onBytes = () => {}) {
     return new Blob(chunks);
   } catch (error) {
     if (error instanceof DamagedFile) throw error;
-    throw new Error(`Check your connection and reload the page: ${path} could not be downloaded (${error.message}).`);
+    throw new LostConnection(path, error.message);
   } finally {
     dog.stop();
   }
@@ -55,19 +62,21 @@ async function readManifest(base) {
   return JSON.parse(text);
 }
 
-/** Resolves to `{url, manifest, get, data}`. `onProgress` gets 0 to 1 as the model's data arrives. */
+/** Resolves to `{url, manifest, get, recheck, data}`. `onProgress` gets 0 to 1 as the model's data arrives. */
 export async function openFolder(base, onProgress = () => {}) {
   const url = new URL(MANIFEST, base), manifest = await readManifest(url), blobs = new Map();
-  const fetchVerified = async (path, onBytes) => {
+  // A worker will take it from the cache, where a damaged copy may outlast the host's.
+  const fetchVerified = async (path, onBytes, caches = ['no-cache', 'reload']) => {
     const {bytes, digest} = manifest.files[path];
-    // A worker will take it from the cache, where a damaged copy may outlast the host's.
-    for (const cache of ['no-cache', 'reload']) {
+    for (const cache of caches) {
       const blob = await download(url, path, cache, onBytes);
       if (blob.size === bytes && await sha256(blob) === digest) return blob;
     }
     throw new DamagedFile(path);
   };
   const get = async (path, onBytes) => blobs.get(path) ?? blobs.set(path, await fetchVerified(path, onBytes)).get(path);
+  /** Rejects unless the copy that a worker was last given is whole too. */
+  const recheck = path => fetchVerified(path, undefined, ['force-cache']);
   await Promise.all(manifest.workerCode.map(path => get(path)));
 
   const total = Object.values(manifest.data).flat().reduce((sum, path) => sum + manifest.files[path].bytes, 0);
@@ -78,5 +87,5 @@ export async function openFolder(base, onProgress = () => {}) {
     for (const path of paths) parts.push(await get(path, count => onProgress((received += count) / total)));
     data[key] = new Blob(parts);
   }
-  return {url, manifest, get, data};
+  return {url, manifest, get, recheck, data};
 }

@@ -51,7 +51,7 @@ function folderUrl(base) {
 /**
  * Tries each backend in a worker, and resolves to the first that loads, warms up and answers
  * rightly: `{backend, passedOver: [{backend, status, kind, reason}], warnings}`.
- * Rejects with NoWorkingBackend if there is none, and with DamagedFile if no trial can be trusted.
+ * Rejects with NoWorkingBackend if there is none, and with DamagedFile if the host may be the cause.
  *
  * @param {object} [options]
  * @param {object} [options.tf] The app's own. The choice must pass `checkContract` on it, and
@@ -71,12 +71,14 @@ export async function selectBackend({prefer, base, ort, ...options} = {}) {
     warnings.push(`the app has ${title} ${used}, but the trials ran on ${tested}; ` +
         'run `kernelproof page` again');
   }
+  let hindrance;
   for (const name of [prefer ?? Object.keys(folder.manifest.backends)].flat()) {
     const backend = name.replace(/^(tfjs|ortweb)-/, '');
-    const {status, kind = null, reason} = await consider(folder, backend, options);
+    const {status, kind = null, reason, undelivered} = await consider(folder, backend, options);
+    hindrance = hindrance ?? undelivered;
     if (status === 'uncovered') warnings.push(reason);
     if (works({status})) return {backend, passedOver, warnings};
     passedOver.push({backend, status, kind, reason});
   }
-  throw new NoWorkingBackend(passedOver);
+  throw hindrance ?? new NoWorkingBackend(passedOver);
 }

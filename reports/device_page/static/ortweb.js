@@ -1,6 +1,6 @@
 // In the worker: onnxruntime-web, as worker.js drives a runtime.
 
-/* global storedValues */
+/* global loadScript, storedValues */
 
 function fromHalf(bits) {
   const exponent = bits >> 10 & 31, fraction = (bits & 1023) / 1024, sign = bits >> 15 ? -1 : 1;
@@ -14,11 +14,12 @@ function asNumbers({type, dims, data}) {
   return {dtype: type, shape: dims, values};
 }
 
-async function openRuntime({backend, scripts: [bundle, loader], binary, model, data}, store) {
-  const address = path => new URL(path, location.href).href;
-  const [ort, {WatchedGpu}] = await Promise.all([bundle, 'gpu.js'].map(path => import(address(path))));
+async function openRuntime({backend, scripts: [bundle, loader], wasm: [binary], model, data}, store) {
+  const module = path => loadScript(path, address => import(address));
+  const ort = await module(bundle), {WatchedGpu} = await module('gpu.js');
+  await module(loader);  // now, or the runtime would fetch it as it starts
   const wasmBinary = await binary.arrayBuffer();
-  Object.assign(ort.env.wasm, {numThreads: 1, wasmPaths: {mjs: address(loader)}, wasmBinary});
+  Object.assign(ort.env.wasm, {numThreads: 1, wasmPaths: {mjs: new URL(loader, location.href).href}, wasmBinary});
   const [doubling, weights] = await Promise.all([data.doubling, data.weights].map(blob => blob.arrayBuffer()));
   const open = bytes => ort.InferenceSession.create(new Uint8Array(bytes), {executionProviders: [backend]});
   let gpu, doubler, session;

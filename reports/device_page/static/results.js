@@ -1,5 +1,7 @@
 // Trials as a results.json, for `kernelproof merge` and `--profile`.
 
+const NOT_THE_DEVICE = 'not tested, through no fault of the device.';
+
 const nameOf = ({runtime}, backend) => `${runtime.key}-${backend}`;
 
 function backendInfo(manifest, trial) {
@@ -39,7 +41,13 @@ function row(manifest, {backend, status, kind, reason = '', times, worst, inconc
   };
 }
 
-export function toResults(manifest, trials) {
+/** What the host didn't deliver was asked for and couldn't start. */
+function asRecorded(trial) {
+  return trial.undelivered ? {...trial, status: 'unavailable', reason: `${NOT_THE_DEVICE} ${trial.reason}`} : trial;
+}
+
+export function toResults(manifest, tried) {
+  const trials = tried.map(asRecorded);
   return {
     format: manifest.format,
     seed: manifest.seed,
@@ -47,6 +55,6 @@ export function toResults(manifest, trials) {
     versions: manifest.versions,
     backends: Object.fromEntries(trials.map(t => [nameOf(manifest, t.backend), backendInfo(manifest, t)])),
     // As in a run with no --backend, one that the device doesn't have is no failure.
-    results: trials.filter(t => t.status !== 'unavailable').map(t => row(manifest, t)),
+    results: trials.filter(t => t.status !== 'unavailable' || t.undelivered).map(t => row(manifest, t)),
   };
 }

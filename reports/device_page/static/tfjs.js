@@ -1,6 +1,6 @@
 // In the worker: TensorFlow.js, as worker.js drives a runtime.
 
-/* global tf, storedValues */
+/* global tf, loadScript, storedValues */
 
 /** `tf.ENV.features`. It holds only the flags that have been asked for, so this asks first. */
 function flagDump(backend) {
@@ -46,7 +46,10 @@ function watchForLoss(backend) {
   return () => gpgpu?.gl.isContextLost() ? lostContext : loss;
 }
 
-function locateWasm(binaries) {
+/** TensorFlow.js fetches its binary as it starts, and gets the copy that the page has verified. */
+function locateWasm(binaries, wasm) {
+  const verified = new Map(binaries.map((path, i) => [new URL(path, location.href).href, wasm[i]]));
+  self.fetch = async address => new Response(verified.get(String(address)), {headers: {'Content-Type': 'application/wasm'}});
   const url = new URL(binaries[0], location.href);
   if (tf.wasm.setWasmPaths) tf.wasm.setWasmPaths(new URL('.', url).href);
   else tf.wasm.setWasmPath(url.href);  // 1.x has one binary
@@ -76,12 +79,12 @@ async function run(loaded, model, store, warmingUp) {
   return outputs;
 }
 
-async function openRuntime({backend, scripts, binaries, model, data, flags}, store) {
-  importScripts(...scripts);
+async function openRuntime({backend, scripts, binaries, wasm, model, data, flags}, store) {
+  for (const path of scripts) await loadScript(path);
   for (const [name, value] of Object.entries(flags)) {
     if (name in tf.env().flagRegistry) tf.env().set(name, value);
   }
-  if (binaries.length) locateWasm(binaries);
+  if (binaries.length) locateWasm(binaries, wasm);
   const artifacts = {...JSON.parse(await data.topology.text()), weightData: await data.weights.arrayBuffer()};
   let loaded, lossOfDevice;
   return {

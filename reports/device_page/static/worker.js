@@ -12,8 +12,31 @@ class Wrong extends Error {
   }
 }
 
+const EMPTY_MODULE = Uint8Array.of(0, 97, 115, 109, 1, 0, 0, 0);
+
 const times = {};
 let runtime;
+
+/** Runs a script of the folder through `load`. All are loaded before the first step, which is the device's. */
+async function loadScript(path, load = importScripts) {
+  postMessage({fetching: path});
+  try {
+    return await load(new URL(path, location.href).href);
+  } catch (error) {
+    // These are how importScripts and import() say that it never ran.
+    if (error.name === (load === importScripts ? 'NetworkError' : 'TypeError')) postMessage({unloaded: true});
+    throw error;
+  }
+}
+
+/** Only a policy refuses an empty module, and its event would come after the runtime's failure. */
+function probeWasm() {
+  try {
+    new WebAssembly.Module(EMPTY_MODULE);
+  } catch {
+    postMessage({violated: 'script-src'});
+  }
+}
 
 async function step(phase, work, timed) {
   postMessage({phase});
@@ -38,7 +61,8 @@ function describeDevice() {
 
 async function trial(job) {
   const {backend, standard, halfStandard, model} = job, store = await job.data.tensors.arrayBuffer();
-  importScripts('compare.js', `${job.runtime}.js`);
+  for (const path of ['compare.js', `${job.runtime}.js`]) await loadScript(path);
+  if (job.wasm.length && self.WebAssembly) probeWasm();
   runtime = await openRuntime(job, store);
 
   const refusal = await step('the start', () => runtime.start());
@@ -65,6 +89,7 @@ async function trial(job) {
 }
 
 function fail(error) {
+  if (error instanceof EvalError) postMessage({violated: 'script-src'});
   const text = String(error?.message ?? error).slice(0, 1000), loss = runtime?.loss();
   const missing = /not registered for backend|not yet implemented|Could not find an implementation/.test(text);
   const kind = error instanceof Wrong ? error.kind : missing ? 'missing' : loss ? 'crash' : 'error';
@@ -72,5 +97,8 @@ function fail(error) {
 }
 
 onmessage = ({data}) => trial(data).then(verdict => postMessage({verdict}), fail);
+addEventListener('securitypolicyviolation', ({disposition, effectiveDirective}) => {
+  if (disposition === 'enforce') postMessage({violated: effectiveDirective});
+});
 // Once its device is lost, a runtime's own promises reject where nothing awaits them.
 onunhandledrejection = event => event.preventDefault();
