@@ -6,7 +6,6 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -99,12 +98,6 @@ def write_bytes(path: Path, content: bytes) -> None:
     except OSError as error:
         cause = f"cannot write it ({error.strerror})"
         raise UsageError(f"{path}: {cause}; choose another place") from None
-
-
-def remove(path: Path) -> None:
-    """Remove a file, if it is there. Whatever can't be removed will fail to be written too."""
-    with suppress(OSError):
-        path.unlink()
 
 
 def followed(path: Path) -> Path:
