@@ -1,7 +1,6 @@
 """Which backends exist, and what a `--backend` argument means. Nothing here imports a backend."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, unknown
+from ..core.redaction import MASK, variable_of, why_unset
+from ..core.settings.backend_argument import split_options, without_secrets
 from ..core.settings.options import Settings
 
 ENTRY_POINT = "kernelproof.backends"
@@ -55,16 +56,17 @@ BUILT_IN = {
 class BackendSpec:
     """All that a worker needs to build a backend."""
 
-    argument: str  # as the user wrote it
+    argument: str  # as the user wrote it, with its secrets masked
     entry: Entry
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)  # masked too
     named: bool = True  # False: the class gives the name
     required: bool = True  # False: one of the defaults, which may be absent
     profile: str | None = None
+    withheld: Mapping[str, str] = field(default_factory=dict, repr=False)  # masked options, in full
 
     def flags(self, project: str | None = None) -> tuple[str, ...]:
         """Return the flags that give it from any folder. `project` is where its runtime lies."""
-        head, own = _split_options(self.argument)
+        head, own = split_options(self.argument)
         is_file = split_target(head)[0].endswith(".py")
         words = [
             "--backend",
@@ -97,35 +99,47 @@ def catalog() -> dict[str, Entry]:
 def select_backends(settings: Settings) -> list[BackendSpec]:
     for name in settings.require:
         if name not in catalog():
-            raise unknown("backend", name, catalog())
+            raise unknown("backend", without_secrets(name), catalog())
     usual = (
         name for name, entry in catalog().items() if entry.by_default or name in settings.require
     )
-    return [
-        parse_backend(argument, settings, bool(settings.backends) or argument in settings.require)
-        for argument in dict.fromkeys(settings.backends or usual)
-    ]
+    specs: dict[str, BackendSpec] = {}
+    for argument in settings.backends or usual:
+        required = bool(settings.backends) or argument in settings.require
+        spec = _with_secrets(parse_backend(argument, settings, required))
+        if specs.setdefault(spec.argument, spec) != spec:
+            raise UsageError(
+                f"{spec.argument}: given twice with different secrets, which reports can't tell "
+                "apart; run each by itself"
+            )
+    return list(specs.values())
+
+
+def _with_secrets(spec: BackendSpec) -> BackendSpec:
+    """Return the spec with each option that was given masked taken from the environment."""
+    withheld = dict(spec.withheld)
+    for name in (name for name, value in spec.withheld.items() if MASK in value):
+        withheld[name] = os.environ.get(variable_of(name), "")
+        if not withheld[name]:
+            raise UsageError(f"{spec.argument}: {why_unset(name)}")
+    return replace(spec, withheld=withheld)
 
 
 def parse_backend(argument: str, settings: Settings, required: bool = True) -> BackendSpec:
     """Read NAME, FILE.py[:Class] or MODULE[:Class], each with any `:key=value,key=value`."""
-    head, options = _split_options(argument)
+    shown, given = without_secrets(argument), split_options(argument)[1]
+    head, options = split_options(shown)
+    withheld = {name: given[name] for name, value in options.items() if MASK in value}
     named = head in catalog()
     entry = catalog()[head] if named else _entry_of(_own_target(head))
     inherited = {name: value for name in entry.settings if (value := getattr(settings, name))}
-    return BackendSpec(argument, entry, inherited | options, named, required, settings.profile)
+    return BackendSpec(
+        shown, entry, inherited | options, named, required, settings.profile, withheld
+    )
 
 
 def _entry_of(target: str) -> Entry:
     return next((entry for entry in BUILT_IN.values() if entry.target == target), Entry(target))
-
-
-def _split_options(argument: str) -> tuple[str, dict[str, str]]:
-    if not (found := re.search(r":(?=[\w.-]+=)", argument)):
-        return argument, {}
-    pairs = re.split(r"[,:](?=[\w.-]+=)", argument[found.end() :])
-    options = {key.replace("-", "_"): value for key, _, value in (p.partition("=") for p in pairs)}
-    return argument[: found.start()], options
 
 
 def split_target(target: str) -> tuple[str, str]:

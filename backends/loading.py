@@ -13,16 +13,18 @@ from types import ModuleType
 from typing import Any
 
 from ..core.errors import KernelproofError, Unavailable, UsageError, unknown
+from ..core.redaction import hide, secrets_of
+from ..core.telemetry import turn_off_telemetry
 from ..core.text import one_line
 from .base import Backend
 from .catalog import BackendSpec, catalog, split_target
-from .onnx.packages import importing, turn_off_telemetry
+from .onnx.packages import importing
 
 _SOURCES: dict[Path, bytes] = {}  # of the files imported
 
 
 def load_backend(spec: BackendSpec) -> Backend:
-    turn_off_telemetry()  # anyone's backend may import a runtime that has some
+    hide(secrets_of(spec.withheld))
     with starting():
         return _build(_resolve(spec.entry.target), spec)
 
@@ -30,6 +32,7 @@ def load_backend(spec: BackendSpec) -> Backend:
 @contextmanager
 def starting() -> Iterator[None]:
     """Turn an error in a backend's start-up into Unavailable, with its place and the fix."""
+    turn_off_telemetry()  # anyone's backend may import a runtime that has some
     try:
         yield
     except KernelproofError:
@@ -122,5 +125,5 @@ def _build(factory: Any, spec: BackendSpec) -> Backend:
             if not accepted:
                 raise UsageError(f"{spec.argument}: this backend takes no options")
             raise UsageError(f"{spec.argument}: {unknown('option', option, accepted)}")
-    backend: Backend = factory(**spec.options)
+    backend: Backend = factory(**{**spec.options, **spec.withheld})
     return backend

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..core.errors import Exit, KernelproofError, UsageError, unknown
+from ..core.redaction import masked
 from ..core.text import one_line
 from .streams import forgiving_streams
 
@@ -31,7 +32,7 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `{self.prog} --help`")
+        raise UsageError(f"{masked(message)}; see `{self.prog} --help`")
 
 
 def _parser(command: str | None) -> argparse.ArgumentParser:
@@ -48,7 +49,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
 def _dispatch(argv: Sequence[str]) -> int:
     command = argv[0] if argv and not argv[0].startswith("-") else None
     if command is not None and command not in COMMANDS:
-        raise unknown("command", command, COMMANDS)
+        raise unknown("command", masked(command), COMMANDS)
     arguments = _parser(command).parse_args(argv)
     return int(import_module(f".{command}", __package__).execute(arguments))
 

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO, cast
 
+from ..core.redaction import scrubbed
+
 
 class Forgiving:
-    """A text stream that drops what it can't write, and remembers why."""
+    """A text stream that drops what it can't write, and remembers why. It shows no secret."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self.error: OSError | None = None
 
     def write(self, text: str) -> int:
-        self._attempt(lambda: self._stream.write(text))
+        self._attempt(lambda: self._stream.write(scrubbed(text)))
         return len(text)
 
     def flush(self) -> None:

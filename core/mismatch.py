@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from .redaction import scrubbed
 from .symptom import Symptom, words_of
 from .text import one_line
 
@@ -21,9 +22,12 @@ class Mismatch:
     symptom: Symptom = Symptom()  # noqa: RUF009 - it is frozen
     traceback: str = field(default="", compare=False)  # of the backend's exception
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "traceback", scrubbed(self.traceback))
+
     @classmethod
     def error(cls, message: str) -> Self:
-        return cls("error", one_line(message), Symptom(words_of(message)))
+        return cls("error", one_line(message), Symptom(words_of(scrubbed(message))))
 
     @property
     def sort(self) -> tuple[str, str]:

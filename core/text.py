@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from .redaction import scrubbed
+
 
 def one_line(text: object, limit: int = 400) -> str:
-    """Return `text` on a single line, without control characters, cut to `limit`."""
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(str(text).split()))
+    """Return `text` on a single line, without control characters or secrets, cut to `limit`."""
+    line = "".join(c if c.isprintable() else "?" for c in " ".join(scrubbed(str(text)).split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

@@ -1,16 +1,10 @@
 """Importing the optional packages, with their telemetry off."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...core.errors import Unavailable
-
-
-def turn_off_telemetry() -> None:
-    """Both runtimes report usage by default, and read these when they are imported."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+from ...core.telemetry import turn_off_telemetry
 
 
 @contextmanager

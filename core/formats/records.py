@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Annotated, Any, NoReturn, TypeVar, Union, get_args, get_origin
 
 from ..errors import NewerFormat, UsageError
+from ..redaction import masked
 from ..text import one_line
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def attrs_to_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def refuse(path: str, wanted: str, value: object) -> NoReturn:
-    problem = f"must be {wanted}, not {one_line(repr(value), 60)}"
+    problem = f"must be {wanted}, not {one_line(masked(repr(value)), 60)}"
     raise UsageError(f"{one_line(path, 160)}: {problem}" if path else problem)
 
 

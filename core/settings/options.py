@@ -5,8 +5,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
+
+from .backend_argument import without_secrets
 
 SUITES = ("contract", "ops", "graphs", "models", "warmup", "regressions")
 GENERATED = ("ops", "graphs")  # the suites whose rows draw many cases, and shrink what fails
@@ -66,7 +68,8 @@ class Settings:
             "ortweb",
         )
         always = {"examples": self.examples, "suites": self.suites, "ops": self.ops}
-        return always | {name: value for name in optional if (value := getattr(self, name))}
+        shown = replace(self, backends=tuple(map(without_secrets, self.backends)))
+        return always | {name: value for name in optional if (value := getattr(shown, name))}
 
 
 def positive(convert: Callable[[str], float]) -> Callable[[str], float]:

@@ -12,6 +12,7 @@ from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
 from ...core.errors import HarnessError, KernelproofError
 from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again
+from ...core.redaction import scrubbed
 
 # A reply is one of these tags and a value.
 ITEM, DONE, RAISED, DIED = "item", "done", "raised", "died"
@@ -59,9 +60,9 @@ def _report_death(connection: Connection, status: int) -> None:
 def _portable(error: Exception) -> KernelproofError:
     """Return the error as a class that the harness can unpickle. Tasks catch the backend's own."""
     if not isinstance(error, KernelproofError):
-        return HarnessError("".join(traceback.format_exception(error)))
+        return HarnessError(scrubbed("".join(traceback.format_exception(error))))
     ours = next(c for c in type(error).__mro__ if c.__module__ == KernelproofError.__module__)
-    portable: KernelproofError = ours(str(error))
+    portable: KernelproofError = ours(scrubbed(str(error)))
     return portable
 
 

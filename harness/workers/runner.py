@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from ...backends.base import Backend
+from ...backends.base import Backend, Device
 from ...backends.catalog import BackendSpec
 from ...core.case import Case
 from ...core.dtypes import EXTRA_DTYPES, dtype_name
@@ -18,6 +18,7 @@ from ...core.graph import CaseGraph
 from ...core.mismatch import FATAL, Mismatch
 from ...core.numerics import NumericModel
 from ...core.profile import Point
+from ...core.redaction import scrubbed_json, secrets_of
 from ...core.results import BackendInfo
 from ...core.settings.options import Settings
 from ...reference.bounds.storage import uploaded
@@ -57,6 +58,7 @@ class Runner:
         self.has_warmed_op = False
         self.block_explained = False  # a row has said why its contract blocks it
         self._settings = settings
+        self._scrubbed = partial(scrubbed_json, secrets=secrets_of(spec.withheld))
         self._in_process = in_process
         self._start_deadline = max(2 * self.timeout, 20)
         self._cpu_limit = 0.0
@@ -109,7 +111,7 @@ class Runner:
             (found,) = self.stream(inspect_backend, timeout=max(self.timeout, 30))
         except WorkerLost as lost:
             raise Unavailable(f"it failed just after it started: {lost}") from None
-        return found
+        return replace(found, problems=self._scrubbed(found.problems))
 
     @cached_property
     def info(self) -> BackendInfo:
@@ -157,16 +159,22 @@ class Runner:
                     self._resets_due -= 1
                     self.start_spare()
                 deadline = self._start_deadline
-                (self._description,) = self._worker.stream(op_tasks.describe, timeout=deadline)
+                (described,) = self._worker.stream(op_tasks.describe, timeout=deadline)
+                self._description = self._without_secrets(described)
                 self.last_loss = None
                 if self._description.survives_fork and isinstance(self._worker, Worker):
                     self._worker.keep()
             except (Unavailable, WorkerLost) as error:
                 self.reset()
                 lost = isinstance(error, WorkerLost)
-                self._absence = f"it failed to start: {error}" if lost else str(error)
+                absence = f"it failed to start: {error}" if lost else str(error)
+                self._absence = self._scrubbed(absence)
                 raise Unavailable(self._absence) from None
         return self._worker
+
+    def _without_secrets(self, described: Description) -> Description:
+        parts = {name: self._scrubbed(part) for name, part in vars(described.device).items()}
+        return replace(described, name=self._scrubbed(described.name), device=Device(**parts))
 
     def stream(
         self,

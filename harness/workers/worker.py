@@ -10,6 +10,7 @@ from ...backends.catalog import BackendSpec
 from ...backends.emulation.loading import load_under_profile
 from ...core.mismatch import Mismatch
 from ...core.processes import ProcessTree, describe_exit
+from ...core.redaction import scrubbed, secrets_of
 from ...core.text import one_line
 from . import main
 
@@ -35,6 +36,7 @@ class Worker:
         self.alive = True
         self.is_renewed = False  # since the runner last looked
         self._memory_cap = memory_cap
+        self._secrets = secrets_of(spec.withheld)
         self._measured = time.monotonic()
         self._tree = ProcessTree(main.__name__)
         self._send(spec)
@@ -78,7 +80,7 @@ class Worker:
     def _died(self, status: int) -> WorkerLost:
         """Return the crash of a kept worker's copy, which is then renewed."""
         self._tree.has_message(0)  # gathers its last output
-        printed = self._tree.output.decode(errors="replace")
+        printed = self._printed()
         self.renew()
         return WorkerLost("crash", f"the worker {describe_exit(status)}", _last_words(printed))
 
@@ -121,8 +123,10 @@ class Worker:
         self._tree.has_message(0)  # gathers its last output
         self.alive = False
         ending = f"the worker {describe_exit(self._tree.end())}"
-        printed = self._tree.output.decode(errors="replace")
-        return WorkerLost(kind, cause or ending, _last_words(printed))
+        return WorkerLost(kind, cause or ending, _last_words(self._printed()))
+
+    def _printed(self) -> str:
+        return scrubbed(self._tree.output.decode(errors="replace"), self._secrets)
 
     def close(self) -> None:
         if self.alive:

@@ -7,15 +7,18 @@ import base64
 import json
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...backends.capabilities import ON_DEVICE
 from ...backends.catalog import BackendSpec, parse_backend, split_target
+from ...core import telemetry
 from ...core.case import Case
 from ...core.dtypes import dtype_name, dtype_of
 from ...core.errors import UsageError
+from ...core.redaction import MASK, variable_of, why_unset
 from ...core.results import BackendInfo, Finding, Result, Run
 from ...core.settings.options import Settings
 from ...core.tensors import Array, tensor_to_json, to_bytes
@@ -29,6 +32,11 @@ from .graph_source import model_bytes
 
 _MAX_ELEMENTS = 100_000  # no bug report would take more; the case file serves then
 _LIST_INPUT = {"RaggedGather": "paramsNestedSplits", "RaggedTensorToTensor": "rowPartitionTensors"}
+
+
+@dataclass(frozen=True)
+class _FromEnvironment:
+    variable: str
 
 
 def standalone_script(run: Run, result: Result, finding: Finding) -> tuple[str, str] | None:
@@ -197,11 +205,14 @@ def _python(
         return None
     if has_bfloat16 and spec.entry.script != "python":
         return None  # their `run` doesn't take it
+    secret = {name: variable_of(name) for name, value in spec.options.items() if MASK in value}
     text = render(
         "script.py.jinja",
         **common,
         runtime=spec.entry.script if models and spec.entry.script != "python" else None,
-        options=dict(spec.options),
+        options={**spec.options, **{name: _FromEnvironment(v) for name, v in secret.items()}},
+        unset={variable: why_unset(name) for name, variable in secret.items()},
+        telemetry=telemetry,
         source=source,
         attribute=attribute,
         calls=calls,
@@ -214,7 +225,9 @@ def _python(
 
 
 def _py(value: Any) -> str:
-    """Return a Python expression, given `np`, `nan` and `inf`."""
+    """Return a Python expression, given `os`, `np`, `nan` and `inf`."""
+    if isinstance(value, _FromEnvironment):
+        return f"os.environ[{value.variable!a}]"
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_py(k)}: {_py(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
