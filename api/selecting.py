@@ -7,6 +7,7 @@ from typing import Any
 
 from .checking import PathLike
 from .core.errors import Unavailable, UsageError
+from .core.settings.backend_argument import without_secrets
 from .core.settings.options import Settings
 from .harness.checks.models.select import objection
 from .harness.checks.models.subjects import prepare
@@ -73,7 +74,7 @@ def select_backend(
         for runner in session.runners:
             name = runner.spec.argument
             if (reason := objection(session, runner, case)) is None:
-                chosen = Selection(name)
+                chosen = Selection(next(b for b in backends if without_secrets(b) == name))
                 chosen.device, chosen.passed_over = runner.info.device, passed_over
                 return chosen
             runner.close()

@@ -62,6 +62,10 @@ def file_beside(model: Path, location: str, what: str) -> Path:
     advice = "keep it beside the model, under a relative path"
     if re.match(r"[a-zA-Z][\w+.-]+:|//", location):
         raise UsageError(f"{what} {location!r} is a URL; {advice}")
+    try:
+        os.fsencode(location)
+    except UnicodeEncodeError:
+        raise UsageError(f"this locale can't name {what} {location!r}; set PYTHONUTF8=1") from None
     path = model.parent / (relative := location.replace("\\", "/"))
     # A cache may make links of all of a model's files, into one other folder.
     homes = (model.parent.resolve(), model.resolve().parent)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ..core.arrays import as_inputs
 from ..core.case import Case
 from ..core.errors import UsageError, unknown
+from ..core.telemetry import turn_off_telemetry
 from ..core.tensors import Array
 from .drawing.draw import Call, Draw
 from .op import FLOAT, Op
@@ -50,6 +51,7 @@ def _load() -> None:
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
     for point in entry_points(group=ENTRY_POINT):
+        turn_off_telemetry()  # its package may import a runtime
         try:
             point.load()
         except Exception as error:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pytest
@@ -15,6 +16,7 @@ from kernelproof.core.settings.options import GENERATED, Settings, parse_shard
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
+from kernelproof.reports.folder import check_replaceable
 from kernelproof.reports.text.findings import as_known, describe_result
 from kernelproof.suites.plugin import MARK
 
@@ -92,6 +94,7 @@ def settings_of(config: pytest.Config) -> Settings:
 
 def session_of(config: pytest.Config) -> Session:
     if _SESSION not in config.stash:
+        check_replaceable(Path(settings_of(config).out))  # before the slow work
         alone = not hasattr(config, "workerinput")
         config.stash[_SESSION] = session = Session(settings_of(config), core_is_free=alone)
         config.add_cleanup(session.close)

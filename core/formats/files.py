@@ -6,7 +6,6 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +77,12 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise UsageError(f"not valid TOML: {error}") from None
 
 
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "backslashreplace"))
+    write_bytes(path, encoded(text))
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -95,12 +98,6 @@ def write_bytes(path: Path, content: bytes) -> None:
     except OSError as error:
         cause = f"cannot write it ({error.strerror})"
         raise UsageError(f"{path}: {cause}; choose another place") from None
-
-
-def remove(path: Path) -> None:
-    """Remove a file, if it is there. Whatever can't be removed will fail to be written too."""
-    with suppress(OSError):
-        path.unlink()
 
 
 def followed(path: Path) -> Path:

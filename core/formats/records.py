@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Annotated, Any, NoReturn, TypeVar, Union, get_args, get_origin
 
 from ..errors import NewerFormat, UsageError
+from ..redaction import masked
 from ..text import one_line
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def attrs_to_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def refuse(path: str, wanted: str, value: object) -> NoReturn:
-    problem = f"must be {wanted}, not {one_line(repr(value), 60)}"
+    problem = f"must be {wanted}, not {one_line(masked(repr(value)), 60)}"
     raise UsageError(f"{one_line(path, 160)}: {problem}" if path else problem)
 
 
@@ -88,8 +89,10 @@ def read_value(kind: Any, value: Any, path: str) -> Any:
 
 def require_format(data: Any, newest: int, not_ours: str) -> None:
     """Refuse a file that has no `format`, with the message `not_ours`, or that has a newer one."""
-    if not isinstance(data, dict) or type(version := data.get("format")) is not int:
+    if not isinstance(data, dict) or (version := data.get("format")) is None:
         raise UsageError(not_ours)
+    if type(version) is not int:
+        refuse("format", f"a whole number such as {newest}", version)
     if version > newest:
         raise NewerFormat(
             f"format {version} is newer than this release reads ({newest}); upgrade kernelproof"

@@ -10,6 +10,7 @@ from ...core.baseline.update import identity, require_updatable, update_baseline
 from ...core.errors import UsageError
 from ...core.formats.files import followed
 from ...core.results import Result, Run, Status
+from ...core.settings.backend_argument import without_secrets
 from ...core.settings.options import GENERATED, Settings
 from ...core.text import one_line, plural
 from .widening import widen_entry
@@ -68,7 +69,9 @@ class BaselineUpdate:
 
     def _settings_of_pass(self, run: Run, again: list[Result], number: int) -> Settings:
         ops = tuple(sorted({result.subject for result in again}))
-        backends = tuple(sorted({run.backends[result.backend].argument for result in again}))
+        written = {without_secrets(argument): argument for argument in self.settings.backends}
+        shown = sorted({run.backends[result.backend].argument for result in again})
+        backends = tuple(written.get(argument, argument) for argument in shown)
         seed = self._settings.seed + number * _SEED_STRIDE
         print(f"Searching {plural(len(ops), 'op')} on seed {seed}.")
         deep = replace(self.settings, depth=DEPTH, explore=True, seed=seed, shard=None)

@@ -10,12 +10,14 @@ from ...backends.catalog import BackendSpec
 from ...backends.emulation.loading import load_under_profile
 from ...core.mismatch import Mismatch
 from ...core.processes import ProcessTree, describe_exit
+from ...core.redaction import scrubbed, secrets_of
 from ...core.text import one_line
 from . import main
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
+_LONGEST_POLL = 4 * _POLL_SECONDS  # past this, the machine stood still, and the backend with it
 _GATHER_SECONDS = 0.002  # waking for each item of a long task costs more than most items
 
 
@@ -34,6 +36,7 @@ class Worker:
         self.alive = True
         self.is_renewed = False  # since the runner last looked
         self._memory_cap = memory_cap
+        self._secrets = secrets_of(spec.withheld)
         self._measured = time.monotonic()
         self._tree = ProcessTree(main.__name__)
         self._send(spec)
@@ -77,7 +80,7 @@ class Worker:
     def _died(self, status: int) -> WorkerLost:
         """Return the crash of a kept worker's copy, which is then renewed."""
         self._tree.has_message(0)  # gathers its last output
-        printed = self._tree.output.decode(errors="replace")
+        printed = self._printed()
         self.renew()
         return WorkerLost("crash", f"the worker {describe_exit(status)}", _last_words(printed))
 
@@ -86,14 +89,16 @@ class Worker:
             main.send(self._tree.connection, message)
 
     def _receive(self, timeout: float, cpu_limit: float, *, gather: bool) -> Any:
-        deadline, tree = time.monotonic() + timeout, self._tree
+        waited, polled, tree = 0.0, time.monotonic(), self._tree
         cpu_before: dict[int, float] = {}
         if not (ready := tree.has_message(0)) and gather:
             time.sleep(_GATHER_SECONDS)
         while not (ready or tree.has_message(_POLL_SECONDS)):
             if tree.exit_status() is not None and not tree.has_message(0):
                 raise self._lost("crash")  # a child of its own still holds the connection
-            if time.monotonic() > deadline:
+            previous, polled = polled, time.monotonic()
+            waited += min(polled - previous, _LONGEST_POLL)
+            if waited > timeout:
                 raise self._lost("timeout", f"no answer within {timeout:g} s")
             self._enforce_limits(cpu_limit, cpu_before)
         self._enforce_limits(0, cpu_before)
@@ -118,8 +123,10 @@ class Worker:
         self._tree.has_message(0)  # gathers its last output
         self.alive = False
         ending = f"the worker {describe_exit(self._tree.end())}"
-        printed = self._tree.output.decode(errors="replace")
-        return WorkerLost(kind, cause or ending, _last_words(printed))
+        return WorkerLost(kind, cause or ending, _last_words(self._printed()))
+
+    def _printed(self) -> str:
+        return scrubbed(self._tree.output.decode(errors="replace"), self._secrets)
 
     def close(self) -> None:
         if self.alive:

@@ -30,6 +30,7 @@ from .common import (
     fixed,
     listed,
     named_data_types,
+    not_scalar,
     require_dtype,
     require_like,
     single,
@@ -100,6 +101,7 @@ def _range_shrinks(case: Case) -> Iterator[Case]:
     bound="a sum of i + 1 terms at place i",
     summed=True,
     fills=1,
+    nonstandard=not_scalar("start", "limit", "delta"),
     shrinks=_range_shrinks,
 )
 def range_of(fp: Arithmetic, start: Array, limit: Array, delta: Array) -> Bounded:

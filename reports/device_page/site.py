@@ -21,8 +21,8 @@ from ...harness.checks.models.reference_run import DESCRIPTION, ModelCase
 from ...harness.session import library_versions
 from ...models.inputs import zeros_like
 from ...models.source import ModelSource
+from ..ledger import digest
 from .bundles import BACKENDS, Bundles
-from .folder import digest
 
 MANIFEST = "kernelproof.json"
 PART_BYTES = 4 * 2**20  # static hosts limit the size of a file

@@ -27,6 +27,11 @@ class NodeSource:
     threads: int
     added: dict[str, Array]  # initializers that an older opset requires
     types: dict[str, tuple[int, int]]  # element type and rank, of outputs that ONNX can't infer
+    shapes: dict[str, list[int | None]]  # of the inputs that are fed; None is a free axis
+
+    @property
+    def has_free_axes(self) -> bool:
+        return any(None in shape for shape in self.shapes.values())
 
 
 class _Recorder(OneNodeBackend):
@@ -68,6 +73,13 @@ def model_source(
             if tensor.name not in case.inputs
         },
         stated_types(model),
+        {
+            port.name: [
+                axis.dim_value if axis.HasField("dim_value") else None
+                for axis in port.type.tensor_type.shape.dim
+            ]
+            for port in model.graph.input
+        },
     )
 
 

@@ -57,17 +57,28 @@ def failure_of(call, *arguments, **options):
     return caught.value
 
 
-@pytest.mark.parametrize("dtype", ["float32", np.float16, "bfloat16"])
-@pytest.mark.parametrize("kernel", [in_float32, in_its_own_dtype])
+@pytest.mark.parametrize(
+    ("kernel", "dtype"),
+    [
+        *((in_float32, dtype) for dtype in ("float32", np.float16, "bfloat16")),
+        *((in_its_own_dtype, dtype) for dtype in ("float32", np.float16)),
+    ],
+)
 def test_a_correct_kernel_passes(kernel, dtype):
-    check_kernel(kernel, rms_norm, shapes=SHAPES, dtypes=[dtype])
+    summary = check_kernel(kernel, rms_norm, shapes=SHAPES, dtypes=[dtype])
+    assert re.fullmatch(r"rms_norm: judged 1\d\d cases in b?float\d+, .* up to 66,001", summary)
+
+
+def test_a_sum_that_stalls_in_bfloat16_is_neither_passed_nor_called_wrong():
+    failure = failure_of(check_kernel, in_its_own_dtype, rms_norm, shapes=SHAPES, dtypes="bfloat16")
+    assert "inconclusive" in str(failure) and "keep long sums in float32" in str(failure)
 
 
 @pytest.mark.parametrize(
     ("kernel", "dtype"),
     [
         *((dropped_tail, dtype) for dtype in ("float32", "float16", "bfloat16")),
-        *((misplaced_epsilon, dtype) for dtype in ("float32", "bfloat16")),
+        *((misplaced_epsilon, dtype) for dtype in ("float32", "float16", "bfloat16")),
         (half_precision, "float32"),
     ],
 )
@@ -154,15 +165,15 @@ def test_a_failure_says_where_how_far_and_how_many():
     assert f"[3, 5] is off by {np.exp(X[3, 5]) / 100:.2g}, 1.05e+04 times its bound" in worst
 
 
-def test_it_refuses_to_pass_what_it_cannot_judge():
+@pytest.mark.parametrize("accumulator", [None, "float32"])
+def test_a_long_sum_in_float16_gets_a_verdict(accumulator):
     a = np.random.default_rng(1).standard_normal((16, 4096)).astype(np.float16)
-    inputs, zeros = {"A": a[:8], "B": a[8:].T}, np.zeros((8, 8), np.float16)
-    assert "0 of 64 elements" in str(failure_of(assert_close, "onnx.MatMul", inputs, zeros))
-    wide = replace(kernelproof.LIBRARY, accumulator="float32")
+    model = replace(kernelproof.LIBRARY, accumulator=accumulator)
+    judge = partial(assert_close, "onnx.MatMul", {"A": a[:8], "B": a[8:].T}, numeric_model=model)
     right = (a[:8].astype(F) @ a[8:].T.astype(F)).astype(np.float16)
-    assert_close("onnx.MatMul", inputs, right, numeric_model=wide)
-    failure = failure_of(assert_close, "onnx.MatMul", inputs, zeros, numeric_model=wide)
-    assert "wrong value" in str(failure)
+    assert judge(right) == "onnx.MatMul: judged 1 output, with 64 elements"
+    assert "wrong value" in str(failure_of(judge, right * 0))
+    failure_of(judge, right * np.float16(1.05))
 
 
 def test_what_is_left_open_is_no_evidence():
@@ -244,6 +255,10 @@ def checking(shapes=SHAPES, kernel=in_float32, op=rms_norm, **options):
         (checking(None, op="Exp", dtypes=["int32"]), "Exp takes float32, and not int32"),
         (checking(dtypes=["half"]), "unknown dtype 'half'"),
         (checking(dtypes=[]), "dtypes: is empty"),
+        (checking(sizes={"depth": [2]}), "unknown axis 'depth'"),
+        (checking(sizes={"width": [0]}), "whole numbers above 0"),
+        (checking(sizes={"width": [2**30]}), "past the limit"),
+        (checking(sizes=[64]), "must name each axis"),
         (checking(examples=0), "at least 1"),
     ],
 )

@@ -88,3 +88,11 @@ def test_results_arrive_whole_from_a_remote_worker(project, tmp_path_factory):
     (finding,) = next(row for row in results if row["subject"].endswith("neg.json"))["findings"]
     case = json.loads((home / "kernelproof-report" / finding["case"]).read_text())
     assert (case["inputs"], case["got"][0]["values"]) == (NEG["inputs"], [2])
+
+
+def test_pytest_refuses_a_folder_with_the_users_files_before_any_test(project):
+    (project / "site").mkdir()
+    (own := project / "site/index.html").write_text("my own")
+    done = run_pytest(project, "--kp-out=site")
+    assert done.returncode == 2 and "index.html: not written" in done.stdout
+    assert "passed" not in done.stdout and list(own.parent.iterdir()) == [own]

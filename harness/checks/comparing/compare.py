@@ -149,6 +149,7 @@ class _Comparison:
             "outputs": [{"name": name, **each.figures()} for name, each in judged.items()],
             "drift": [asdict(point) for point in points],
             "enters": enters and enters.node,
+            "digest": "/".join(model.source.digest() for model in self._models),
             "max_error": self._request.max_error,
         }
         unjudged = [ruling.unjudged for ruling in rulings if ruling.unjudged][:1]

@@ -14,6 +14,7 @@ const MEANINGS = {
   'missing': 'The backend has no kernel for this.',
   'uncovered': 'The backend declined nearly every ordinary case, so it has no verdict.',
   'inconclusive': 'It ran, but too little could be judged for a verdict.',
+  'measured': 'The models differ in precision, and no limit says whether this distance is too much.',
   'harness-error': 'A fault of kernelproof. It says nothing about the backend.',
 };
 
