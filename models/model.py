@@ -40,6 +40,7 @@ class OpaqueCall:
     inputs: Mapping[str, Any]  # a sequence is a list of arrays
     # Its outputs by NumPy, if the op has a definition. It raises ValueError for other forms.
     definition: "Callable[[OpaqueCall], Sequence[Any]] | None" = None
+    alternative: bool = False  # where the definition leaves a choice, make the other one
 
 
 @dataclass(frozen=True)

@@ -195,12 +195,8 @@ class Evidence:
             if self.has_judged(dtype, size) or not self._judged[dtype] or size is Size.VERY_LONG:
                 continue
             for reason, count in reasons.items():
-                elsewhere = (
-                    reason in others and self.has_judged(*key)
-                    for key, others in self._refusals.items()
-                    if key[1].value < size.value
-                )
-                if count >= _SOME_DECLINED and size is not Size.SHORT and not any(elsewhere):
+                is_general = reason in self._refusals.get((dtype, Size.SHORT), ())
+                if count >= _SOME_DECLINED and not is_general:
                     return Status.UNCOVERED, f"it declined every {dtype} case with {size}: {reason}"
         return None
 

@@ -34,6 +34,8 @@ from .follow_ups import FollowUps
 
 Kernel = Callable[..., Any]
 
+_SHRUNK_ELEMENTS = 2**22  # a few seconds' worth, for a fault that needs a very long axis
+
 
 @dataclass(frozen=True)
 class KernelVerdict:
@@ -85,7 +87,8 @@ class KernelCheck:
     def _shrunk(self, failure: Outcome) -> KernelVerdict:
         mismatch = failure.mismatch
         assert mismatch
-        shrinker = Shrinker(self.attempt, failure, lambda o: mismatch.like(o.mismatch), Budget())
+        budget = Budget(elements=_SHRUNK_ELEMENTS)
+        shrinker = Shrinker(self.attempt, failure, lambda o: mismatch.like(o.mismatch), budget)
         smallest = shrinker.shrink()
         return KernelVerdict(smallest, self._raised.get(smallest.case))
 

@@ -18,10 +18,11 @@ class Budget:
     candidates: int = 4000  # most are invalid, and cost only the reference's refusal
     workers: int = 24  # tries that crash or hang
     seconds: float = math.inf  # for each try
+    elements: float = math.inf  # of all the cases tried
 
     @property
     def spent(self) -> bool:
-        return min(self.calls, self.candidates, self.workers) <= 0
+        return min(self.calls, self.candidates, self.workers, self.elements) <= 0
 
 
 class Shrinker:
@@ -74,6 +75,7 @@ class Shrinker:
     def _run(self, subject: Subject) -> Outcome:
         outcome = self._attempt(subject, cap=self._budget.seconds)
         self._budget.calls -= 1
+        self._budget.elements -= subject.case.size
         self._budget.workers -= outcome.answer.fatal
         return outcome
 

@@ -84,9 +84,17 @@ def _gather_block_quantized(
 
 
 def _dynamic_quantize_lstm(
-    *inputs: Any, hidden_size: int, direction: bytes = b"forward", **others: Any
+    *inputs: Any,
+    hidden_size: int,
+    direction: bytes = b"forward",
+    by_rows: bool = False,
+    **others: Any,
 ) -> list[Array]:
-    """Return an LSTM that quantises its whole input once, and its state at every step."""
+    """Return an LSTM that quantises its whole input once, and its state at every step.
+
+    ONNX Runtime shares the batch among its threads, and each quantises its own rows of the state.
+    So the rows may go together or, with `by_rows`, each alone.
+    """
     x, w, r, bias, lengths, first_h, first_c, peepholes, w_scale, w_zero, r_scale, r_zero = inputs
     activations = b" ".join(others.pop("activations", ())).lower()
     is_usual = not activations.replace(b"sigmoid tanh tanh", b"").strip()
@@ -101,7 +109,8 @@ def _dynamic_quantize_lstm(
         fed = fed + (0 if bias is None else bias[way].reshape(2, -1).sum(0))
         recurrent = (r[way] - _per_column(r_zero[way])) * r_scale[way]
         for step in range(len(x))[:: -1 if way or direction == b"reverse" else 1]:
-            *gates, candidate = np.split(fed[step] + _on_levels(h[way]) @ recurrent, 4, -1)
+            state = np.stack(list(map(_on_levels, h[way]))) if by_rows else _on_levels(h[way])
+            *gates, candidate = np.split(fed[step] + state @ recurrent, 4, -1)
             enter, leave, keep = (np.exp(-np.logaddexp(0, -gate)) for gate in gates)
             c[way] = keep * c[way] + enter * np.tanh(candidate)
             y[step, way] = h[way] = leave * np.tanh(c[way])
@@ -124,6 +133,8 @@ def by_definition(call: OpaqueCall) -> list[Array]:
     held |= {each.output[0]: each.attribute[0].t for each in makers if each.op_type == "Constant"}
     values = {**{name: numpy_helper.to_array(x) for name, x in held.items()}, **call.inputs}
     attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if call.alternative and DEFINITIONS[call.op] is _dynamic_quantize_lstm:
+        attrs["by_rows"] = True
     try:
         outputs = DEFINITIONS[call.op](*(values[x] if x else None for x in node.input), **attrs)
     except (LookupError, TypeError) as error:

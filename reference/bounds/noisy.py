@@ -57,6 +57,8 @@ class Noisy(Arithmetic):
 
     def of(self, operand: Operand) -> Bounded:
         """Return the operand with its error made real; NaN where it has no bound."""
+        if isinstance(operand, Bounded) and operand.is_exact:
+            return operand
         held = self._plain.of(operand)
         if not isinstance(operand, Bounded) and self.underflow == self.tiny:
             size = np.abs(held.value)  # an input's subnormals may be flushed

@@ -10,7 +10,7 @@ from ...core.case import Case
 from ...core.numerics import DYNAMIC_GROUP
 from ...core.tensors import Array, Shape
 from ..bounds import typical
-from ..bounds.arithmetic import Arithmetic
+from ..bounds.arithmetic import ULP, Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Palette, below, between
@@ -122,6 +122,8 @@ def _zero_points(given: Array | None, scales: Array, bits: int) -> Array:
 def _weights(fp: Arithmetic, levels: Array, zero: Array, scale: Array) -> tuple[Bounded, Array]:
     """Return (level − zero)·scale, and the size of level·scale and zero·scale together."""
     weights, spans = (levels - zero) * scale, (levels + np.abs(zero)) * np.abs(scale)
+    if not fp.is_worst_case and fp.eps <= ULP:  # a sum's own error is larger, and this is slow
+        return Bounded(weights, fp.dtype), spans
     # As in DequantizeLinear, the zero point may be folded: two products, and their difference.
     error = fp.result(weights, fp.u * spans).errors
     whole = (zero % 1 == 0) & (scale % 1 == 0) & (spans <= 2 / fp.eps)

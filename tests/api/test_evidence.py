@@ -15,6 +15,7 @@ F, HALF, BRAIN = np.float32, np.float16, ml_dtypes.bfloat16
 ROWS = {"x": "rows width"}
 HEADS = {"q": "m d", "k": "n d", "v": "n d"}
 quickly = partial(check_kernel, examples=40)
+pytestmark = pytest.mark.filterwarnings("ignore:Mean of empty slice")
 
 
 def normal(*shape, dtype=F, seed=0):

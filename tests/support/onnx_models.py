@@ -14,6 +14,7 @@ _PLANTED = """
 from dataclasses import replace
 import numpy as np
 import onnx
+import kernelproof
 from kernelproof.backends.onnx.models import proto_of
 from kernelproof.backends.onnx.runtime import OnnxRuntime
 
@@ -47,6 +48,34 @@ class Mine(OnnxRuntime):
         loaded.run = run
         return loaded
 """
+
+_WRAPPED = """
+{imports}
+from onnx.backend.base import Backend, BackendRep
+
+class Prepared(BackendRep):
+    def __init__(self, model):
+        self.model, self.session = model, {session}
+
+    def run(self, inputs):
+        model, ports = self.model, self.model.graph.input
+        ops, axes = [n.op_type for n in model.graph.node], ports[0].type.tensor_type.shape.dim
+        y = self.session.run(None, dict(zip((port.name for port in ports), inputs)))
+        return [({answer}).astype(y[0].dtype), *y[1:]]
+
+class Mine(Backend):
+    prepare = classmethod(lambda cls, model, device="CPU": Prepared(model))
+    supports_device = classmethod(lambda cls, device: True)
+"""
+_ONNXRUNTIME = "onnxruntime.InferenceSession(model.SerializeToString())"
+
+
+def wrapped(folder, answer="y[0]", session=_ONNXRUNTIME):
+    """Return a backend with ONNX's own interface, whose first output is the expression `answer`."""
+    imports = "import onnxruntime" if session == _ONNXRUNTIME else "import onnx.reference"
+    source = _WRAPPED.format(imports=imports, session=session, answer=answer)
+    (Path(folder) / "wrapped.py").write_text(source)
+    return f"{Path(folder) / 'wrapped.py'}:Mine"
 
 
 def written(folder, graph, name="model", opset=17, domains="", **weights):

@@ -149,7 +149,7 @@ class SecondOpinions:
                 if isinstance(x, np.ndarray) and dtype_of(x).is_float:
                     noise = sign * self._share(x) / _MULTIPLE * rng.uniform(-1, 1, x.shape)
                     inputs[name] = np.asarray(x * (1 + noise)).astype(x.dtype)
-            yield replace(call, inputs=inputs)
+            yield replace(call, inputs=inputs, alternative=sign < 0)
 
 
 def ask(

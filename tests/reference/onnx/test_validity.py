@@ -27,9 +27,11 @@ INFO = BackendInfo(True, details={"opset": onnx.defs.onnx_opset_version()})
 
 
 def model_of(case):
-    if case.graph:
-        return graph_model(case.graph, case.setup, 23)
-    # Inference checks a constant's values too. It reads axes as int64, though the schema has int32.
+    # Inference checks a constant's values too. It takes Pad's int32 axes for int64.
+    if graph := case.graph:
+        axes = (node.inputs.get("axes") for node in graph.nodes if node.op == "onnx.Pad")
+        wide = {name: graph.constants[name].astype(np.int64) for name in axes if name}
+        return graph_model(replace(graph, constants={**graph.constants, **wide}), case.setup, 23)
     held = (CONSTANT + name for name, x in list(case.inputs.items())[1:] if x.dtype != np.int32)
     opsets = (word for word in case.setup if word.startswith("opset-"))
     return node_model(replace(case, setup=frozenset([IN_MODEL, *held, *opsets])), "fed", INFO)
@@ -74,7 +76,7 @@ def test_stored_cases_are_valid():
                 validate(subject_of(case, LIBRARY).case)
         except (AssertionError, onnx.shape_inference.InferenceError) as error:
             invalid[name] = str(error)
-    assert len(cases) > 500 and not invalid
+    assert len(cases) > 500 and sorted(invalid) == []
 
 
 @pytest.mark.parametrize(

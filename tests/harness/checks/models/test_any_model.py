@@ -12,10 +12,9 @@ WITH_DET = "(float[4, 3, 3] x) => (float[4] y) { t = Tanh(x)  d = Det(t)  y = Mu
 
 
 @pytest.mark.parametrize(
-    ("graph", "unjudged"),
+    ("graph", "nodes"),
     [
         (WITH_DET, ["d"]),
-        ("(float[3, 3] x) => (float[3, 3] y) { i = com.microsoft.Inverse(x)  y = Abs(i) }", ["i"]),
         (
             """(float[2, 3] x) => (float[2, 3] y) {
                 s = SplitToSequence(x)  c = ConcatFromSequence<axis = 0>(s)  y = Neg(c) }""",
@@ -26,25 +25,19 @@ WITH_DET = "(float[4, 3, 3] x) => (float[4] y) { t = Tanh(x)  d = Det(t)  y = Mu
             ["e"],
         ),
     ],
-    ids=["standard", "another domain", "a sequence", "off the specification"],
+    ids=["standard", "a sequence", "off the specification"],
 )
-def test_a_node_without_a_reference_is_listed_and_the_rest_judged(tmp_path, graph, unjudged):
+def test_a_node_without_a_reference_is_judged_by_a_second_opinion(tmp_path, graph, nodes):
     report, details = checked(written(tmp_path, graph, domains=MICROSOFT, w=(4,)))
     assert report.ok, report
-    assert [node["name"] for node in details["unjudged_nodes"]] == unjudged
-    assert details["node_counts"]["judged"] == graph.count(" = ") - graph.count("<") - len(unjudged)
-    assert f"{len(unjudged)} unjudged" in repr(report)
+    assert details["second_opinions"] == dict.fromkeys(nodes, "onnx.reference")
+    assert details["node_counts"]["judged"] == graph.count(" = ") - graph.count("<")
 
 
 def test_a_fault_after_such_a_node_is_found(tmp_path):
     backend = planted(tmp_path, graph="scale(model, 'w', 1.001)")
     report, _ = checked(written(tmp_path, WITH_DET, w=(4,)), backend)
     assert [finding.node for finding in report.findings] == ["y"]
-
-
-def test_a_model_of_only_such_nodes_gets_no_pass(tmp_path):
-    report, _ = checked(written(tmp_path, "(float[4, 3, 3] x) => (float[4] y) { y = Det(x) }"))
-    assert (report.ok, report.passed, report.avoid) == (False, [], [])
 
 
 def test_an_op_that_the_backend_lacks_too_is_a_missing_kernel(tmp_path):
@@ -63,8 +56,11 @@ def test_random_ops_are_pinned_so_that_runs_compare(tmp_path, factor):
     }"""
     backend = planted(tmp_path, graph=f"scale(model, 'w', {factor})")
     report, details = checked(written(tmp_path, graph, w=(8,)), backend)
-    assert [finding.node for finding in report.findings] == ["y"] * (factor != 1)
-    assert {node["name"] for node in details["unjudged_nodes"]} == {"n", "u", "b", "drawn"}
+    # onnxruntime draws Bernoulli with the chance 1 - p. The rest is judged all the same.
+    assert [finding.op for finding in report.findings] == ["onnx.Bernoulli"] + [None] * (
+        factor != 1
+    )
+    assert {"n", "u", "drawn"} <= {node["name"] for node in details["nodes"] if node["ok"]}
 
 
 LOOP = """(float[3] x) => (float[3] y, float[n, 3] steps) <int64 trips = {%d}, bool go = {1}> {
