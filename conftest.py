@@ -23,3 +23,5 @@ def pytest_configure(config: pytest.Config) -> None:
         options.kp_ortweb = options.kp_ortweb or str(ORTWEB)
     if os.environ.get("CI"):
         options.kp_require = [name for name, entry in BUILT_IN.items() if entry.by_default]
+    # With none required, every backend that the baseline covers would have to be installed.
+    options.kp_require = options.kp_require or ["opencl"]

@@ -14,7 +14,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
             name, type=Path, metavar=name.upper(), help="a report folder, or its results.json"
         )
     parser.add_argument("--json", action="store_true", help="print the changes as JSON")
-    parser.epilog = "The exit status is 1 if something newly fails or is no longer covered."
+    parser.epilog = "The exit status is 1 if something newly fails, is lost or has weaker terms."
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
@@ -25,8 +25,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     old, new = (Run.read(results_file(path)) for path in (arguments.old, arguments.new))
     changes = changes_between(old, new)
     if arguments.json:
-        # Scripts read `accepted`, though no baseline excuses a change.
-        listed = [asdict(c) | {"accepted": False, "regression": c.regression} for c in changes]
+        listed = [asdict(c) | {"regression": c.regression} for c in changes]
         print(json.dumps(listed, indent=1))
     else:
         print(render_diff(old, new, changes))

@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         raise UsageError("--deep is a part of an update; add --update-baseline")
     update = BaselineUpdate(settings, deep=arguments.deep) if arguments.update_baseline else None
     # Bad settings are refused here, in our words, before pytest starts.
-    Session(update.settings if update else settings)
+    Session(update.settings if update else settings, of_suites=True)
     check_writable(out := Path(settings.out))
     run = write_report(update.search(run_once) if update else run_once(settings), out)
     print(render_run(run, out))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Self, TypeAlias
 
 from .case import Case
@@ -76,11 +76,17 @@ class Record:
     seed: int = 0
     blocks: Mapping[str, Sequence[CaseResult]] = field(default_factory=dict)  # by fingerprint
     dtypes: tuple[str, ...] = ()  # in which some case was judged
-    refused: tuple[str, ...] = ()  # in which many were declined, and none judged
+    refused: tuple[
+        str, ...
+    ] = ()  # in which none was judged: many were declined, or it is unclaimed
 
     @property
     def size(self) -> int:
         return sum(map(len, self.blocks.values()))
+
+    @property
+    def cases(self) -> Iterator[CaseResult]:
+        return chain.from_iterable(self.blocks.values())
 
     def beside(self, earlier: "Record") -> Iterator[tuple[CaseResult | None, CaseResult]]:
         """Yield what each case did in `earlier`, if that has it, and what it did here."""
@@ -93,7 +99,7 @@ class Record:
 
     def to_json(self, *, traits: bool = True) -> dict[str, Any]:
         """Return it compactly. Only the newer side of a comparison needs its failures' traits."""
-        failures = [c for block in self.blocks.values() for c in block if isinstance(c, Failure)]
+        failures = [case for case in self.cases if isinstance(case, Failure)]
         messages = sorted({(f.symptom or Symptom()).message for f in failures})
         named = sorted({trait for f in failures for trait in f.traits}) if traits else []
 

@@ -139,7 +139,17 @@ class Result:
     bare_status: Status | None = None  # before `charged_with`
     accepted: bool = False  # it has no verdict, and had none when the baseline was written
     caveat: str = ""  # why the baseline held it to less than usual
+    breach: bool = False  # the caveat is a term of the baseline that isn't met, and fails the run
     least_rank: int = 0  # of its op's cases, each by its largest input
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.backend, self.suite, self.subject
+
+    @property
+    def own_status(self) -> Status:
+        """The status that its own check gave it."""
+        return self.bare_status or self.status
 
     @property
     def is_generated(self) -> bool:
@@ -158,7 +168,7 @@ class Result:
 
     def charged_with(self, findings: Iterable[Finding]) -> Self:
         """Return it with findings that its own check didn't make."""
-        every, bare = (*self.findings, *findings), self.bare_status or self.status
+        every, bare = (*self.findings, *findings), self.own_status
         status = status_of(every)
         if status is Status.KNOWN and not bare.judged:
             status = bare
@@ -166,7 +176,7 @@ class Result:
 
     def keeping(self, findings: Iterable[Finding]) -> Self:
         """Return it with only these of its findings, which undoes `charged_with`."""
-        kept, bare = tuple(findings), self.bare_status or self.status
+        kept, bare = tuple(findings), self.own_status
         has_new = not all(finding.known for finding in kept)
         status = status_of(kept) if has_new or bare.judged else bare
         return replace(self, findings=kept, status=status)
@@ -184,7 +194,7 @@ class Result:
 
     def to_json(self, *, witnesses: bool = False) -> dict[str, Any]:
         return (
-            _to_json(self, *([] if self.least_rank else ["least_rank"]))
+            _to_json(self, *(name for name in ("least_rank", "breach") if not getattr(self, name)))
             | {"details": _plain(self.details), "worst": _plain(self.worst)}
             | {"record": self.record and self.record.to_json()}
             | {
@@ -225,6 +235,9 @@ class BackendInfo:
     details: Mapping[str, Any] = field(default_factory=dict)
     passes: tuple[str, ...] = ()  # of its optimiser, if it names them
     replay: tuple[str, ...] = ()  # the flags that select it from any folder
+    default_examples: int = 0
+    extra_dtypes: tuple[str, ...] = ()
+    numerics: Mapping[str, Any] = field(default_factory=dict)  # its numeric model, as it is stored
 
     @property
     def place(self) -> str:
@@ -251,7 +264,7 @@ class Run:
             return Exit.HARNESS
         if Status.UNAVAILABLE in statuses:
             return Exit.UNAVAILABLE
-        if statuses & {Status.FAIL, Status.BLOCKED}:
+        if statuses & {Status.FAIL, Status.BLOCKED} or any(row.breach for row in self.results):
             return Exit.FAILURES
         return Exit.OK if self.ran_something and not self.unanswered else Exit.UNAVAILABLE
 

@@ -1,8 +1,9 @@
 """How a failure shows, in terms that tell a known fault from a worse one."""
 
+import math
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from .formats.records import number_to_json
@@ -21,6 +22,11 @@ def words_of(message: str) -> str:
     return " ".join(_VARIABLE.sub(" ", message[: 5 * _MESSAGE]).split())[:_MESSAGE].strip()
 
 
+def is_within(error: float, known: float) -> bool:
+    """Say whether an error is less than an order of magnitude above a known one."""
+    return known == math.inf or error < GROWTH * max(known, _ROUNDING)
+
+
 @dataclass(frozen=True)
 class Symptom:
     message: str = ""  # the words of an error, or the name of a sort of wrong answer
@@ -28,6 +34,8 @@ class Symptom:
     extent: int = 0  # wrong elements, or leaked buffers
     special: bool = False  # an element that should be NaN or infinite is wrong
     varies: bool = False  # the same call gave another answer, as from unwritten memory
+    # `error` is only known to be large. It stays out of the digests of stored records.
+    unmeasured: bool = field(default=False, repr=False)
 
     @property
     def label(self) -> str:
@@ -48,7 +56,7 @@ class Symptom:
 
     def for_any_case(self, kind: str) -> Self:
         """Return what an entry keeps: nothing that depends on the size of a tensor."""
-        error = 1.0 if self.error >= GARBAGE else float(f"{self.error:.1g}")
+        error = float(f"{self.error:.1g}")
         extent = self.extent if kind == "leak" else 0
         return replace(self, error=error, extent=extent, special=self.special and error < GARBAGE)
 
@@ -58,8 +66,9 @@ class Symptom:
             return False
         if self.extent and other.extent >= GROWTH * self.extent:
             return False
-        within = other.error < GROWTH * max(self.error, _ROUNDING)
-        return self.error >= GARBAGE or (within and self.special >= other.special)
+        if other.special and not self.special and self.error < GARBAGE:
+            return False
+        return self.unmeasured or is_within(other.error, self.error)
 
     def worsening_since(self, earlier: "Symptom") -> str:
         """Say how the same case fails worse than it did; nothing if it doesn't."""

@@ -8,18 +8,22 @@ from itertools import tee
 from pathlib import Path
 from typing import Self
 
-from ..backends.catalog import select_backends
+from ..backends.catalog import catalog, select_backends
 from ..backends.emulation.profile_file import read_profile
+from ..core.baseline.audit import Audit
 from ..core.baseline.baseline import Baseline
 from ..core.baseline.gate import Gate
-from ..core.baseline.record_file import Place
+from ..core.baseline.looseness import stored_model
+from ..core.baseline.terms import Place
 from ..core.dtypes import DTYPES
-from ..core.errors import unknown
+from ..core.errors import UsageError, unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
+from ..core.text import first_few
 from ..reference.op import Op
 from .own_ops import declare_own_ops
 from .pace import Pace
+from .search.known import is_valid_witness
 from .search.subject import OpSubject
 from .selection import select
 from .severity import rated
@@ -29,10 +33,19 @@ _CACHED_CASES = 1000  # beyond this they are generated again, so that memory sta
 
 
 class Session:
-    """The backends and cases of one run. Building one checks the settings, and starts nothing."""
+    """The backends and cases of one run. Building one checks the settings, and starts nothing.
+
+    A session `of_suites` answers for the baseline's backends. Any other does so only if it was
+    given the baseline by name, so that a project's own lets a model or a case try any backend.
+    """
 
     def __init__(
-        self, settings: Settings, *, in_process: bool = False, core_is_free: bool = False
+        self,
+        settings: Settings,
+        *,
+        in_process: bool = False,
+        core_is_free: bool = False,
+        of_suites: bool = False,
     ) -> None:
         for suite in settings.suites:
             if suite not in SUITES:
@@ -42,19 +55,32 @@ class Session:
         self.settings = settings
         for dtype in sorted(set(settings.dtypes) - DTYPES.keys()):
             raise unknown("dtype", dtype, DTYPES)
-        specs = select_backends(settings)
+        self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
+        self._holds_backends = of_suites or "baseline" not in settings.from_project
+        self.expected = self._expected_backends()
+        specs = select_backends(replace(settings, require=settings.require or self.expected))
         declare_own_ops(specs, strict=bool(settings.ops))
         self.ops, self.idioms = select(settings)
         self.pace = Pace(settings.minutes)
-        self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
         self._runners = {
             spec.argument: Runner(spec, settings, in_process=in_process) for spec in specs
         }
-        self._gates: dict[Place, Gate] = {}
+        self._audits: dict[Place, Audit] = {}
         self._cached: tuple[object, Iterator[OpSubject]] | None = None
         if core_is_free and len(self._runners) == 1:  # these two suites each replace the worker
             resetting = {"contract", "warmup"}.intersection(settings.suites or SUITES)
             self.runners[0].expect_resets(len(resetting))
+
+    def _expected_backends(self) -> tuple[str, ...]:
+        """Return the backends that must run because the baseline covers them and none is named."""
+        if self.settings.backends or self.settings.require or not self._holds_backends:
+            return ()
+        if others := [name for name in self.baseline.backends if name not in catalog()]:
+            raise UsageError(
+                f"{self.baseline.path} covers {first_few(others, 3)}, which would not run; "
+                "name the backends to run with --backend"
+            )
+        return tuple(self.baseline.backends)
 
     @property
     def runners(self) -> list[Runner]:
@@ -72,20 +98,36 @@ class Session:
         _ = runner.info
         return runner
 
+    def info(self, runner: Runner) -> BackendInfo:
+        """Return what a run records of a backend, with the terms that it sets for itself."""
+        if not runner.info.available:
+            return runner.info
+        return replace(
+            runner.info,
+            default_examples=runner.description.default_examples,
+            extra_dtypes=tuple(sorted(runner.description.extra_dtypes)),
+            numerics=stored_model(runner.numerics),
+        )
+
+    def _audit(self, runner: Runner) -> Audit:
+        if (place := Place.of(runner.name, runner.info)) not in self._audits:
+            self._audits[place] = Audit(
+                self.baseline,
+                self.settings,
+                (runner.name, self.info(runner)),
+                [op.name for op in self.ops] + [idiom.name for idiom in self.idioms],
+                is_valid_witness,
+                must_be_known=runner.spec.required and self._holds_backends,
+            )
+        return self._audits[place]
+
     def gate(self, runner: Runner) -> Gate:
         """Return what the baseline holds this backend to."""
-        if (place := Place.of(runner.name, runner.info)) not in self._gates:
-            entries_only = Gate(self.baseline.entries_at(place))  # the record is of every dtype
-            self._gates[place] = entries_only if self.settings.dtypes else self.baseline.gate(place)
-        return self._gates[place]
+        return self._audit(runner).gate
 
     def marked(self, runner: Runner, row: Result) -> Result:
         """Return a finished row as the baseline sees it."""
-        row = (gate := self.gate(runner)).mark(row)
-        place = Place.of(runner.name, runner.info)
-        if self.settings.dtypes:
-            return row
-        return replace(row, caveat=self.baseline.caveat(place, gate, row))
+        return self._audit(runner).mark(row)
 
     def examples(self, runner: Runner) -> int:
         return self.settings.examples or self.settings.depth * runner.description.default_examples
@@ -143,7 +185,8 @@ class Session:
         with suppress(KeyboardInterrupt):
             for runner in self.runners:
                 if not (family := runner.spec.entry.family) or takes(family):
-                    backends[self.start(runner).name] = runner.info
+                    self.start(runner)
+                    backends[runner.name] = self.info(runner)
                     rows.extend(filter(None, check(runner)))
                     runner.close()
             complete = True

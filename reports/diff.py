@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ..core.baseline.entries import form_of, key_of, with_implied
 from ..core.baseline.gate import Gate
+from ..core.baseline.looseness import stored_model
+from ..core.baseline.terms import Terms
+from ..core.numerics import NUMERIC_MODELS
 from ..core.record import Failure
-from ..core.results import Finding, Result, Run, Status
+from ..core.results import BackendInfo, Finding, Result, Run, Status
 from ..core.text import first_few, one_line, plural
+from .summary import skips
 from .text.terminal import table
 
 
 class Sort(StrEnum):
     FAILING = "newly failing"
     MISSING = "newly missing"
+    WEAKER = "weaker terms"
     FIXED = "fixed"
     COVERED = "newly covered"
 
@@ -28,18 +33,16 @@ class Change:
     subject: str
     detail: str
     backend_wide: bool = False  # it says nothing of this subject in particular
+    accepted: bool = False  # by the new run's baseline
 
     @property
     def regression(self) -> bool:
-        return self.sort in (Sort.FAILING, Sort.MISSING)
+        return self.sort in (Sort.FAILING, Sort.MISSING, Sort.WEAKER)
 
 
 def changes_between(old: Run, new: Run) -> list[Change]:
     """Hold each run to the other as to a baseline. What the old one fails is an improvement."""
-    before, after = (
-        {(r.backend, r.suite, r.subject): r.without_losses() for r in run.results}
-        for run in (old, new)
-    )
+    before, after = ({row.key: row.without_losses() for row in run.results} for run in (old, new))
     changes: list[Change] = []
     for backend in sorted({key[0] for key in before | after}):
         was, now = (
@@ -48,7 +51,30 @@ def changes_between(old: Run, new: Run) -> list[Change]:
         )
         for key in sorted(key for key in before | after if key[0] == backend):
             changes += _changes(key, before.get(key), after.get(key), was, now)
+        changes += (
+            Change(Sort.WEAKER, backend, "", "", loss) for loss in _weaker(backend, old, new)
+        )
     return sorted(dict.fromkeys(changes), key=lambda change: list(Sort).index(change.sort))
+
+
+def _weaker(backend: str, old: Run, new: Run) -> Iterator[str]:
+    """Yield what the backend itself has given up. A profile or a flag is the user's choice."""
+    infos = [run.backends[backend] for run in (old, new) if backend in run.backends]
+    if len(infos) < 2 or not all(info.available for info in infos):
+        return
+    if not all(info.numerics for info in infos):
+        infos = list(map(_with_named_model, infos))
+    was, now = (Terms.declared(backend, info) for info in infos)
+    if was.profile == now.profile:
+        yield from (f"it {loss}" for loss in was.given_up_in(now))
+    if 0 < now.examples < was.examples and not new.settings.get("examples"):
+        yield f"it asks for {now.examples} cases for each op, down from {was.examples}"
+
+
+def _with_named_model(info: BackendInfo) -> BackendInfo:
+    """Return the backend with only what all results tell: the name of its numeric model."""
+    model = NUMERIC_MODELS.get(info.numeric_model)
+    return replace(info, extra_dtypes=(), numerics=stored_model(model) if model else {})
 
 
 def _changes(
@@ -58,9 +84,9 @@ def _changes(
         if old and old.status.judged:
             yield Change(Sort.MISSING, *key, f"now {_state(new)}", backend_wide=True)
         return
-    failing = list(_unexcused(was, new))
-    yield from (Change(Sort.FAILING, *key, _describe(*pair)) for pair in failing)
-    yield from (Change(Sort.MISSING, *key, loss) for loss in was.losses(new))
+    for finding, earlier in _unexcused(was, new):
+        yield Change(Sort.FAILING, *key, _describe(finding, earlier), accepted=finding.known)
+    yield from (Change(Sort.MISSING, *key, loss, accepted=new.accepted) for loss in was.losses(new))
     if not old or not _ran(old):
         if new.status.judged:
             yield Change(Sort.COVERED, *key, f"was {_state(old)}", backend_wide=True)
@@ -99,6 +125,7 @@ def _unexcused(gate: Gate, row: Result) -> Iterator[tuple[Finding, str]]:
             f"{plural(count, 'case')} {earlier}" for earlier, count in counts.items() if earlier
         )
         yield finding, ", ".join(said)
+    yield from gate.spread(row).items()
     for finding in row.faults:
         # One with no case of the row comes from a witness or from shrinking, not from the run.
         by_case = any(_explains(row, finding, failure) for _, failure in cases)
@@ -163,6 +190,7 @@ def render_diff(old: Run, new: Run, changes: list[Change]) -> str:
     ]
     if old.seed != new.seed or old.settings.get("examples") != new.settings.get("examples"):
         closing.append("The runs drew different cases, so a rare fault may show in only one.")
+    closing += (one_line(f"In the new run, {line}", 1000) for line in skips(new))
     regressions = sum(change.regression for change in changes)
     closing.append(f"{plural(regressions, 'regression')}." if regressions else "No regressions.")
     return "\n\n".join([*parts, "\n".join(closing)])
@@ -191,4 +219,4 @@ def _lines(changes: list[Change]) -> Iterator[str]:
     for (backend, _, detail), rows in groups.items():
         subjects = list(dict.fromkeys(rows))  # an op has a row in more than one suite
         cells = (backend, first_few(subjects, 8), detail)
-        yield "  " + "  ".join(one_line(cell, 600) for cell in cells)
+        yield "  " + "  ".join(one_line(cell, 600) for cell in cells if cell)

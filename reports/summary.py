@@ -41,7 +41,7 @@ def qualifiers(result: Result) -> list[str]:
 
 
 def is_partial(result: Result) -> bool:
-    return bool(result.refusals) and (result.bare_status or result.status).judged
+    return bool(result.refusals) and result.own_status.judged
 
 
 def declined_share(result: Result) -> float:
@@ -56,12 +56,29 @@ def why_partial(result: Result) -> str:
     return f"declined {max(declined_share(result), 0.01):.0%} of its cases: {reason}"
 
 
+def as_caveat(result: Result) -> str:
+    return f"Baseline: {'not met: ' if result.breach else ''}{result.caveat}"
+
+
 def caveats(run: Run) -> list[str]:
-    """Return a line for each reason why the baseline was applied less strictly than usual."""
+    """Return a line for each term of the baseline that isn't met, or that it couldn't apply."""
     subjects: dict[str, dict[str, None]] = {}
     for result in (result for result in run.results if result.caveat):
-        subjects.setdefault(result.caveat, {})[result.subject] = None
-    return [f"Baseline: {why} ({first_few(list(own), 3)})" for why, own in subjects.items()]
+        subjects.setdefault(as_caveat(result), {})[result.subject] = None
+    return [f"{line} ({first_few(list(own), 3)})" for line, own in subjects.items()]
+
+
+def skips(run: Run) -> list[str]:
+    """Return a line for each backend that wasn't given some cases, as they would crash or hang."""
+    rows: dict[str, list[Result]] = {}
+    for result in sorted(run.results, key=lambda result: -result.skipped):
+        if result.skipped:
+            rows.setdefault(result.backend, []).append(result)
+    return [
+        f"{backend}: skipped {plural(sum(row.skipped for row in own), 'case')} after a crash or a "
+        f"hang: {first_few([f'{r.subject} {r.skipped} of {r.skipped + r.cases}' for r in own], 4)}"
+        for backend, own in sorted(rows.items())
+    ]
 
 
 def why_no_verdict(run: Run) -> str:
@@ -108,6 +125,8 @@ def verdict(run: Run) -> str:
     new = len(faults(run, known=False))
     if new:
         return plural(new, "new failure")
+    if run.exit_status is Exit.FAILURES and any(row.breach for row in run.results):
+        return "The baseline's terms are not met"
     compared = [row for row in run.results if row.suite == "compare" and row.status.judged]
     if compared and run.complete and run.exit_status is Exit.OK:
         errors = (float(each["error"]) for row in compared for each in row.details["outputs"])

@@ -26,7 +26,7 @@ def saved_cases(session: Session) -> Iterator[Subject]:
     deselected = {*all_ops(), *all_idioms()}.difference(selected)
     for subject, path in files.items():
         if not deselected or CaseFile.read(path).case.op not in deselected:
-            saved = load_case(path, subject)
+            saved = load_case(path, subject, is_users=not path.is_relative_to(CORPUS))
             yield Subject(subject, saved.family, saved)
 
 

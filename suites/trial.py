@@ -15,6 +15,7 @@ from kernelproof.core.settings.options import GENERATED, Settings, parse_shard
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
+from kernelproof.reports.summary import as_caveat
 from kernelproof.reports.text.findings import as_known, describe_result
 from kernelproof.suites.plugin import MARK
 
@@ -68,10 +69,13 @@ class Trial:
         except UsageError as error:
             self._record = {"usage": str(error)}
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        self._record = {"suite": self.suite, "backend": runner.name, "info": runner.info.to_json()}
+        info = session.info(runner).to_json()
+        self._record = {"suite": self.suite, "backend": runner.name, "info": info}
         if result is None:
             pytest.skip(runner.info.reason or "the backend runs nothing of this sort")
         self._record["result"] = result.to_json(witnesses=True)
+        if result.breach and result.status is not Status.FAIL:
+            pytest.fail(as_caveat(result), pytrace=False)
         if result.status is Status.KNOWN:
             pytest.xfail("; ".join(map(as_known, result.findings)))
         if result.status.lacks_verdict or result.status is Status.BLOCKED:
@@ -93,7 +97,8 @@ def settings_of(config: pytest.Config) -> Settings:
 def session_of(config: pytest.Config) -> Session:
     if _SESSION not in config.stash:
         alone = not hasattr(config, "workerinput")
-        config.stash[_SESSION] = session = Session(settings_of(config), core_is_free=alone)
+        session = Session(settings_of(config), core_is_free=alone, of_suites=True)
+        config.stash[_SESSION] = session
         config.add_cleanup(session.close)
     return config.stash[_SESSION]
 

@@ -1,33 +1,34 @@
-"""A baseline with the files beside it, and what it can and can't say of a backend."""
+"""A baseline with the files beside it, and the gate that they make for a backend."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from ..case import CaseFile
-from ..errors import UsageError
+from ..case import Case, CaseFile
+from ..errors import NewerFormat, UsageError
 from ..formats.files import followed, read_text
-from ..record import Record
-from ..results import Result, Status
-from ..text import first_few
-from .entries import Known, digest_of, key_of
-from .gate import Gate
-from .record_file import Place, StoredRow, read_rows, record_path
-from .tables import FORMAT, parse_baseline
+from ..record import Failure, Record
+from ..settings.options import GENERATED
+from .entries import Known, digest_of
+from .gate import Gate, Recorded
+from .migration import from_format_2
+from .record_file import StoredRow, read_rows, record_path
+from .tables import parse_baseline
+from .terms import Place, Terms
 
-_FIX = "run with --update-baseline"
-_ALONE = f"only the entries decide, so a known fault may spread unseen; {_FIX}"
+_NAMED_BY_DIGEST = re.compile(r".+-[\da-f]{8}")
 
 
 @dataclass(frozen=True)
 class Baseline:
     known: tuple[Known, ...] = ()
     covered: Mapping[str, frozenset[str]] = field(default_factory=dict)  # ops, by backend
+    terms: Mapping[Place, Terms] = field(default_factory=dict)  # wherever it has had a record
     rows: Mapping[tuple[Place, str, str], StoredRow] = field(default_factory=dict)
     path: Path | None = None
-    flaw: str = ""  # why it has no record
-    unread: tuple[str, ...] = ()  # witness files that are missing or damaged
+    flaw: str = ""  # why its record can't be read, and the fix
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -35,20 +36,19 @@ class Baseline:
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:
-        """Raises UsageError for the baseline itself. It is still of use without its other files."""
-        version, listed, covered = parse_baseline(text, path)
-        known = tuple(_with_witness(form, path.parent) for form in listed)
-        unread = dict.fromkeys(f.witness_file for f in known if f.witness_file and not f.witness)
-        baseline = cls(known, covered, {}, path, unread=tuple(unread))
-        if version < FORMAT:
-            flaw = f"{path} has format {version}, with no symptoms and no record"
-            return replace(baseline, flaw=f"{flaw}: a known fault may grow unseen; {_FIX}")
-        if not (beside := record_path(path)).exists():
-            return replace(baseline, flaw=f"the record {beside} is missing: {_ALONE}")
-        try:
-            return replace(baseline, rows={row.key: row for row in read_rows(beside)})
-        except UsageError as error:
-            return replace(baseline, flaw=f"the record is damaged ({error}): {_ALONE}")
+        """Raises UsageError for the baseline itself. An update can write its other files anew."""
+        contents = parse_baseline(text, path)
+        rows, flaw = _read_record(record_path(path)) if contents.format > 1 else ((), "")
+        if contents.format == 2:
+            contents = from_format_2(contents, None if flaw else rows)
+        known = tuple(_with_witness(form, path) for form in contents.known)
+        by_key = {row.key: row for row in rows}
+        return cls(known, contents.covered, contents.terms, by_key, path, flaw)
+
+    @property
+    def backends(self) -> list[str]:
+        """The backends that an update has run. One that was written by hand has none."""
+        return sorted({*self.covered, *(place.backend for place in self.terms)})
 
     def entries_at(self, place: Place) -> list[Known]:
         own = (entry for entry in self.known if entry.backend == place.backend)
@@ -64,53 +64,57 @@ class Baseline:
             and row.entries == digest_of(entry for entry in entries if entry.op == row.record.op)
         }
 
-    def gate(self, place: Place) -> Gate:
-        entries = self.entries_at(place)
-        recorded = {key: row.recorded for key, row in self.current_rows(place).items()}
+    def gate(self, place: Place, *, every_dtype: bool = True) -> Gate:
+        rows = [row for row in self.rows.values() if row.place == place]
+        entries = [_limited(entry, rows) for entry in self.entries_at(place)]
         witnessed = {entry.op for entry in entries if entry.kind != "missing" and not entry.suite}
+        covered = self.covered.get(place.backend, frozenset(witnessed))
+        recorded = {key: row.recorded for key, row in self.current_rows(place).items()}
+        for row in rows:  # taking an op out of `covered` accepts its loss
+            if row.suite in GENERATED and not row.unjudged and row.subject not in covered:
+                recorded[row.suite, row.subject] = Recorded(False, Record(row.record.op))
         # A profile's limits may leave an op no case.
-        covered = () if place.profile else {*self.covered.get(place.backend, ()), *witnessed}
-        return Gate(entries, recorded, frozenset(covered))
-
-    def caveat(self, place: Place, gate: Gate, row: Result) -> str:
-        """Say in one line why the row was held to less than an exact record, if it was."""
-        if not self.path or not (row.findings or (row.record and row.status != Status.MISSING)):
-            return ""
-        new = {key_of(row, finding) for finding in row.faults if not finding.known}
-        for entry in self.known:
-            elsewhere = not entry.holds_on(software=place.software)
-            if entry.backend == place.backend and entry.op in new and elsewhere:
-                theirs, ours = ("software", "hardware") if entry.software else ("real", "software")
-                return (
-                    f"entries from the {theirs} device {entry.device} don't excuse this "
-                    f"{ours} one; {_FIX} on it to give it its own"
-                )
-        if self.flaw:
-            return self.flaw
-        if self._is_stale(place, gate.before(row), row):
-            return f"the record {record_path(self.path)} is stale for some ops: {_ALONE}"
-        if self.unread:
-            return f"cannot read the witness {first_few(self.unread, 1)}; restore it, or {_FIX}"
-        return ""
-
-    def _is_stale(self, place: Place, earlier: Record, row: Result) -> bool:
-        if not row.is_generated or not row.record or not row.record.blocks:
-            return False
-        if not earlier.blocks:  # its entries were changed since, or it was never recorded
-            stored = self.rows.get((place, row.suite, row.subject))
-            listed = row.subject in self.covered.get(place.backend, ())
-            return bool(stored.record.blocks) if stored else listed
-        if (earlier.seed, earlier.size) == (row.record.seed, row.record.size):
-            return earlier.blocks.keys() != row.record.blocks.keys()
-        (then, old), (now, new) = (next(iter(r.blocks.items())) for r in (earlier, row.record))
-        return len(old) == len(new) and then != now  # the first cases are the same on any seed
+        expected = frozenset() if place.profile else covered
+        return Gate(entries, recorded, expected, every_dtype=every_dtype)
 
 
-def _with_witness(form: Known, folder: Path) -> Known:
+def witness_folder(baseline: Path) -> str:
+    return f"{baseline.stem}.witnesses"
+
+
+def has_lost_witness(form: Known, is_valid: Callable[[Case], object]) -> bool:
+    """Say whether the form names a witness that is missing, damaged or no valid case."""
+    return bool(form.witness_file) and not (form.witness and is_valid(form.witness.case))
+
+
+def _read_record(path: Path) -> tuple[tuple[StoredRow, ...], str]:
+    fix = "restore it, or write it anew with --update-baseline"
+    if not path.exists():
+        return (), f"the record {path} is missing; {fix}"
+    try:
+        return read_rows(path), ""
+    except NewerFormat as error:
+        return (), str(error)
+    except UsageError as error:
+        return (), f"the record is damaged ({error}); {fix}"
+
+
+def _with_witness(form: Known, baseline: Path) -> Known:
     if not form.witness_file:
         return form
     try:
-        witness = CaseFile.read(folder / form.witness_file)
+        witness = CaseFile.read(path := baseline.parent / form.witness_file)
     except UsageError:
         return form
-    return replace(form, witness=witness) if witness.case.op == form.op else form
+    is_ours = path.parent.name == witness_folder(baseline) and _NAMED_BY_DIGEST.fullmatch(path.stem)
+    is_altered = is_ours and path.stem != witness.case.file_stem
+    return replace(form, witness=witness) if witness.case.op == form.op and not is_altered else form
+
+
+def _limited(entry: Known, rows: Iterable[StoredRow]) -> Known:
+    """Return an entry that states no size of error with its op's largest on record, or 1."""
+    if entry.symptom and not entry.symptom.unmeasured:
+        return entry
+    cases = (case for row in rows if row.record.op == entry.op for case in row.record.cases)
+    errors = [case.symptom.error for case in cases if isinstance(case, Failure) and case.symptom]
+    return replace(entry, assumed_error=max([1.0, *errors]), assumes_nan=not errors)

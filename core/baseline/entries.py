@@ -1,6 +1,7 @@
 """A baseline's entries: the known failures that a project lives with, and what each covers."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,7 +10,8 @@ from ..case import CaseFile
 from ..mismatch import CHANGES_INPUT, OCCASIONAL
 from ..record import Failure
 from ..results import Finding, Result
-from ..symptom import Symptom
+from ..symptom import Symptom, is_within
+from .privacy import portable
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Known:
     witness_file: str = ""  # relative to the baseline
     example: str = ""  # the message of the finding that it was made from
     entry: int | None = None  # its entry's place in the file; None until it is written
+    assumed_error: float = math.inf  # what limits the error, where the symptom states none
+    assumes_nan: bool = False  # nothing tells whether it gave NaN, an error that has no size
 
     def covers(self, failure: Failure) -> bool:
         """Say whether a failure of its op may be this known one. No other code decides that."""
@@ -47,7 +51,12 @@ class Known:
             # Whether a stray write crashes, hangs or harms a later call depends on the heap.
             stray_write = self.kind == "crash" and not self.suite
             return stray_write and failure.kind in ("timeout", *OCCASIONAL)
-        return not self.symptom or not failure.symptom or self.symptom.allows(failure.symptom)
+        if not (seen := failure.symptom):
+            return True
+        excused_nan = self.assumes_nan and seen.error == math.inf
+        if not excused_nan and not is_within(seen.error, self.assumed_error):
+            return False
+        return not self.symptom or self.symptom.allows(seen)
 
     @property
     def comes_and_goes(self) -> bool:
@@ -55,7 +64,7 @@ class Known:
         return self.occasional or self.kind in OCCASIONAL
 
     def holds_in(self, row: Result) -> bool:
-        return self.suite in ("", row.suite) and self.subject in ("", row.subject)
+        return self.suite in ("", row.suite) and self.subject in ("", portable(row.subject))
 
     def holds_on(self, *, software: bool) -> bool:
         """Say whether it was seen on this class of device. An emulator has faults of its own."""
@@ -65,29 +74,29 @@ class Known:
         """Say whether this is the row that tells when it is fixed."""
         suite = self.suite or ("contract" if self.kind == "contract" else "")
         in_suite = row.suite == suite if suite else row.is_generated
-        return in_suite and (self.subject or self.op) == row.subject
+        return in_suite and (self.subject or self.op) == portable(row.subject)
 
     def accounts_for(self, row: Result, finding: Finding) -> bool:
-        own = (self.backend, self.op) == (row.backend, key_of(row, finding))
+        own = (self.backend, self.op) == (portable(row.backend), key_of(row, finding))
         return own and self.holds_in(row) and self.covers(finding.failure)
 
 
 def key_of(row: Result, finding: Finding) -> str:
     """Return the `op` under which a baseline files the finding. A broken rule has its own name."""
-    return finding.op if finding.op and finding.kind != "contract" else row.subject
+    return finding.op if finding.op and finding.kind != "contract" else portable(row.subject)
 
 
 def form_of(row: Result, finding: Finding) -> Known:
     """Return the narrowest form that covers a finding and its like in other cases."""
-    key, symptom = key_of(row, finding), finding.symptom
+    key, subject, symptom = key_of(row, finding), portable(row.subject), finding.symptom
     of_one_call = finding.kind != "contract" and (row.is_generated or finding.witness)
     return Known(
-        row.backend,
+        portable(row.backend),
         key,
         finding.kind,
         frozenset(finding.traits),
         suite="" if of_one_call else row.suite,
-        subject="" if of_one_call or row.subject == key else row.subject,
+        subject="" if of_one_call or subject == key else subject,
         symptom=symptom and symptom.for_any_case(finding.kind),
     )
 

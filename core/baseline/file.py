@@ -2,7 +2,7 @@
 
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,20 @@ import tomlkit
 
 from ..errors import UsageError
 from ..formats.files import read_text
+from ..formats.records import read_record
 from .baseline import Baseline
 from .entries import Known
+from .privacy import portable
 from .tables import FORM_KEYS, FORMAT, parse_baseline, table_of
+from .terms import Terms
 
 _NEW_FILE = f"""\
 # Known failures, written by `kernelproof run --baseline FILE --update-baseline`.
 # Add a `reason`, a `link` or a comment to any entry: updates keep them.
 format = {FORMAT}
 """
-_WRITTEN_KEYS = ("device", "software", *FORM_KEYS, "example", "also")
+_WRITTEN_KEYS = ("backend", "device", "software", *FORM_KEYS, "example", "also")
+_NESTED = ("known.", "terms.")  # headers within a block
 _LINE = 100  # a longer list of ops is wrapped
 
 
@@ -46,18 +50,19 @@ class BaselineFile:
         text = text if text.strip() else _NEW_FILE
         self.baseline = Baseline.parse(text, path)
         self._blocks = list(_split(text.rstrip("\n") + "\n"))
-        if "known" in self._blocks[0].data:
-            raise UsageError(f"{path}: to update it, write each entry as a [[known]] table")
+        for key in sorted({"known", "terms"} & self._blocks[0].data.keys()):
+            raise UsageError(f"{path}: to update it, write each of its {key} as a [[{key}]] table")
 
-    def edited(self, forms: Sequence[Known], covered: Mapping[str, set[str]]) -> str:
-        """Return the text with these forms. One whose `entry` is past the last starts a new one."""
+    def edited(self, baseline: Baseline) -> str:
+        """Return the text of `baseline`. A form whose `entry` is past the last starts a new one."""
+        forms, covered = baseline.known, baseline.covered
         blocks = [_Block(block.text, block.data) for block in self._blocks]
         blocks[0].text = _with_format(blocks[0].text)
         before, after = _by_entry(self.baseline.known), _by_entry(forms)
         for index, block in enumerate([block for block in blocks if block.order]):
             if not (own := after.pop(index, None)):
                 block.text, block.data = _detached_comments(block.text), {}
-            elif own != before[index]:
+            elif own != before[index] or _was_migrated(block, own):
                 block.text = _with_keys(block.text, table_of(own))
         for own in after.values():
             table = table_of(own) | {"reason": own[0].reason, "link": own[0].link}
@@ -73,9 +78,42 @@ class BaselineFile:
         for block in blocks:
             if "covered" in block.data:
                 block.text = _with_covered(block.text, covered)
+        _set_terms(blocks, baseline.terms.values())
         text = "\n\n".join(filter(None, (block.text.strip("\n") for block in blocks))) + "\n"
         parse_baseline(text, self.path)  # never replace a readable file with an unreadable one
         return text
+
+
+def _was_migrated(block: _Block, forms: Sequence[Known]) -> bool:
+    """Say whether the entry's names or sizes were read otherwise than its text has them."""
+    entry = block.data["known"][0]
+    stored = [entry, *entry.get("also", ())]
+    names = (form.get(key, "") for form in stored for key in ("backend", "op", "subject"))
+    marked = any(form.get("symptom", {}).get("unmeasured") for form in stored)
+    unmeasured = any(form.symptom and form.symptom.unmeasured for form in forms)
+    return marked != unmeasured or any(portable(name) != name for name in names)
+
+
+def _set_terms(blocks: list[_Block], every: Iterable[Terms]) -> None:
+    """Write the terms that have changed, under their comments. New ones go at the end."""
+    stored = [(read_record(Terms, b.data["terms"][0]), b) for b in blocks if "terms" in b.data]
+    by_place = {terms.place: (terms, block) for terms, block in stored}
+    for terms in sorted(every, key=lambda terms: terms.place):
+        was, block = by_place.get(terms.place, (None, _Block("", {})))
+        if terms != was:
+            comments = [line for line in block.text.split("\n") if line.lstrip().startswith("#")]
+            block.text = "\n".join([*comments, "[[terms]]", *_dotted(terms.to_table())])
+        if not was:
+            blocks.append(block)
+
+
+def _dotted(table: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield a line for each value of nested tables, so that a change shows alone in a diff."""
+    for key, value in table.items():
+        if isinstance(value, Mapping) and value and len(above) < 2:
+            yield from _dotted(value, (*above, key))
+        else:
+            yield f"{tomlkit.key([*above, key]).as_string()} = {_inline(value)}"
 
 
 def _by_entry(forms: Sequence[Known]) -> dict[int | None, list[Known]]:
@@ -90,7 +128,7 @@ def _split(text: str) -> Iterator[_Block]:
     lines: list[str] = []
     first = True
     for line in text.split("\n"):
-        if line.lstrip().startswith("[") and not line.lstrip("[ \t").startswith("known."):
+        if line.lstrip().startswith("[") and not line.lstrip("[ \t").startswith(_NESTED):
             try:
                 data = tomllib.loads("\n".join(lines))
             except tomllib.TOMLDecodeError:
@@ -151,9 +189,11 @@ def _inline(value: Any) -> str:
     return f"{{ {pairs} }}" if pairs else "{}"
 
 
-def _with_covered(text: str, covered: Mapping[str, set[str]]) -> str:
+def _with_covered(text: str, covered: Mapping[str, frozenset[str]]) -> str:
     document = tomlkit.parse(text.rstrip("\n") + "\n")
     table: Any = document["covered"]
+    for backend in [backend for backend in table if backend not in covered]:
+        del table[backend]  # it is there under its portable name
     for backend, ops in sorted(covered.items()):
         if backend not in table:
             table[backend] = tomlkit.array().multiline(True)

@@ -1,5 +1,6 @@
 """Is this worse than before? The one comparison, for a run with a baseline and for `diff`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,8 +9,14 @@ from typing import Self
 from ..mismatch import FATAL, OCCASIONAL
 from ..record import CaseResult, Failure, Record, State
 from ..results import LOST, Finding, Result, Status, status_of
+from ..symptom import Symptom
 from ..text import one_line, plural
 from .entries import Known, form_of, key_of
+from .privacy import portable
+
+_LUCK = 20  # so many more cases may fail by chance, beside twice those on record
+# A row that ends in one of these may not get as far as another fault.
+_CUTS_SHORT = ("error", "missing", *FATAL)
 
 
 @dataclass(frozen=True)
@@ -38,25 +45,32 @@ class Gate:
         entries: Iterable[Known] = (),
         recorded: Mapping[tuple[str, str], Recorded] = {},
         covered: frozenset[str] = frozenset(),
+        *,
+        every_dtype: bool = True,
     ) -> None:
         self._entries: dict[str, list[Known]] = defaultdict(list)
         for entry in entries:
             self._entries[entry.op].append(entry)
         self._recorded = recorded
         self._covered = covered  # ops that had a verdict, for when there is no record
+        self._every_dtype = every_dtype  # or the run has only some, in which an op may lack one
 
     @classmethod
     def of_rows(cls, rows: Iterable[Result]) -> Self:
         """Return the gate of a baseline written from these rows of one backend."""
         bare = [row.without_losses() for row in rows]
         entries = (form_of(row, finding) for row in bare for finding in row.findings)
-        return cls(entries, {(row.suite, row.subject): recorded(row) for row in bare})
+        return cls(entries, {_key(row): recorded(row) for row in bare})
 
     def entries(self, row: Result, op: str) -> list[Known]:
-        return [entry for entry in self._entries.get(op, ()) if entry.holds_in(row)]
+        return [entry for entry in self._entries.get(portable(op), ()) if entry.holds_in(row)]
 
     def before(self, row: Result) -> Record:
-        return self._recorded.get((row.suite, row.subject), Recorded()).record
+        return self._recorded.get(_key(row), Recorded()).record
+
+    def had_verdict(self, row: Result) -> bool:
+        was = self._recorded.get(_key(row))
+        return was.judged if was else row.is_generated and row.subject in self._covered
 
     def entry_for(self, row: Result, op: str, failure: Failure) -> Known | None:
         return self.rule(row, op, failure).entry
@@ -67,9 +81,8 @@ class Gate:
         """Rule on one failure. `before` is what the same case did when it was recorded."""
         covering = [entry for entry in self.entries(row, op) if entry.covers(failure)]
         for entry in covering:
-            varies = entry.symptom and entry.symptom.varies
-            if varies or entry.occasional or failure.kind in OCCASIONAL:
-                return Ruling(entry)  # which cases it strikes is a matter of luck
+            if entry.occasional or _is_by_luck(failure.kind, entry.symptom):
+                return Ruling(entry)  # which cases it strikes says nothing; see `spread`
         return Ruling(next(iter(covering), None), _better_before(failure, before))
 
     def rule_on(self, row: Result, finding: Finding) -> Ruling:
@@ -80,12 +93,27 @@ class Gate:
             before = next((was for was, now in pairs if now is not State.PASSED), None)
         return self.rule(row, key_of(row, finding), finding.failure, before)
 
+    def spread(self, row: Result) -> dict[Finding, str]:
+        """Return the findings that strike cases by luck, if they strike far more than before."""
+        pairs = list(row.record.beside(self.before(row))) if row.record else []
+        failed = [now for before, now in pairs if isinstance(before, Failure)]
+        struck = 0
+        for before, now in pairs:
+            if before is State.PASSED and isinstance(now, Failure):
+                ruling = self.rule(row, row.subject, now, before)
+                struck += bool(ruling.known and ruling.entry and not ruling.entry.occasional)
+        more = struck - failed.count(State.PASSED)
+        if more <= len(failed) + _LUCK:
+            return {}
+        earlier = f"{plural(len(failed), 'case')} failed, and now {more} more do"
+        return {f: earlier for f in row.faults if _is_by_luck(f.kind, f.symptom)}
+
     def losses(self, row: Result) -> Iterator[str]:
         """Yield what the backend did before and no longer does."""
         if row.suite == "warmup" and ("ops", row.subject) in self._recorded:
             return  # the op's own row says why
-        was = self._recorded.get((row.suite, row.subject))
-        had_verdict = was.judged if was else row.is_generated and row.subject in self._covered
+        narrowed = row.is_generated and not self._every_dtype and row.status is not Status.MISSING
+        had_verdict = self.had_verdict(row) and not narrowed
         earlier, record = self.before(row), row.record or Record()
         shared = [(before, now) for before, now in record.beside(earlier) if before]
         lapses = (State.DECLINED,) if row.status.judged else (State.DECLINED, State.UNJUDGED)
@@ -95,7 +123,8 @@ class Gate:
         if had_verdict and row.status.lacks_verdict and (lapsed or not other_sample):
             yield f"now {row.status}: {row.message}" if row.message else f"now {row.status}"
         elif dtypes := [dtype for dtype in record.refused if dtype in earlier.dtypes]:
-            yield f"now declines {', '.join(dtypes)}: {_reason(row)}"
+            reason = _reason(row) or "it is not among its extra_dtypes"
+            yield f"now declines {', '.join(dtypes)}: {reason}"
         elif lapsed:
             yield f"now declines {plural(lapsed, 'case')} that passed: {_reason(row)}"
 
@@ -119,9 +148,12 @@ class Gate:
     def mark(self, row: Result) -> Result:
         """Return a finished row as the baseline sees it: what is known, fixed and lost."""
         row = self.excuse(row)
+        if spread := self.spread(row):
+            worse = {f: replace(f, known=False, earlier=earlier) for f, earlier in spread.items()}
+            row = row.keeping(worse.get(finding, finding) for finding in row.findings)
         if row.status.judged:
             row = replace(row, fixed=tuple(dict.fromkeys(self._fixed(row))))
-        was = self._recorded.get((row.suite, row.subject))
+        was = self._recorded.get(_key(row))
         op = self.before(row).op or (row.subject if row.subject in self._covered else None)
         if lost := tuple(Finding("missing", op, loss, symptom=LOST) for loss in self.losses(row)):
             return row.charged_with(lost)
@@ -134,23 +166,36 @@ class Gate:
             if not entry.belongs_to(row) or entry.comes_and_goes:
                 continue
             tried = (
-                (entry.kind, entry.traits) in passed if entry.witness else self.tests(entry, row)
+                (entry.kind, entry.traits) in passed if entry.witness else self._tests(entry, row)
             )
             # One that has only grown worse, or changed its message, isn't fixed.
-            loose = replace(entry, symptom=None)
+            loose = replace(entry, symptom=None, assumed_error=math.inf)
             if tried and not any(loose.accounts_for(row, f) for f in row.findings):
                 traits = tuple(sorted(entry.traits))
                 gone = Finding(entry.kind, entry.op, "it no longer fails", traits=traits)
                 yield replace(gone, reason=entry.reason, link=entry.link)
 
-    def tests(self, entry: Known, row: Result) -> bool:
-        """Say whether the entry's own row would have shown its fault."""
+    def _tests(self, entry: Known, row: Result) -> bool:
+        """Say whether the own row of an entry with no witness would have shown its fault."""
         if row.suite == "contract":
             return entry.traits <= set(row.traits)
-        if not row.is_generated or entry.witness:
-            return True
-        earlier = self.before(row).blocks.keys()
-        return bool(earlier and row.record and earlier <= row.record.blocks.keys())
+        if not row.is_generated:
+            return not any(f.kind in _CUTS_SHORT and f.kind != entry.kind for f in row.faults)
+        earlier, record = self.before(row), row.record or Record()
+        hidden = any(
+            now is not State.PASSED and not (isinstance(now, Failure) and now.kind == entry.kind)
+            for before, now in record.beside(earlier)
+            if isinstance(before, Failure) and before.kind == entry.kind
+        )
+        return bool(earlier.blocks) and earlier.blocks.keys() <= record.blocks.keys() and not hidden
+
+
+def _key(row: Result) -> tuple[str, str]:
+    return row.suite, portable(row.subject)
+
+
+def _is_by_luck(kind: str, symptom: Symptom | None) -> bool:
+    return kind in OCCASIONAL or bool(symptom and symptom.varies)
 
 
 def recorded(row: Result) -> Recorded:

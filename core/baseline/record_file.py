@@ -1,32 +1,18 @@
 """The record beside a baseline: what each case did when the baseline was last updated."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from ..errors import naming
 from ..formats.files import json_lines, read_json, write_text
 from ..formats.records import read_record, require_format
 from ..record import Record
-from ..results import BackendInfo
 from .gate import Recorded
+from .privacy import portable
+from .terms import Place
 
 FORMAT = 1
-
-
-class Place(NamedTuple):
-    """Where a record holds."""
-
-    backend: str
-    software: bool
-    profile: str
-
-    @classmethod
-    def of(cls, backend: str, info: BackendInfo) -> "Place":
-        profile = info.details.get("profile")
-        name = profile.get("name", "") if isinstance(profile, Mapping) else ""
-        return cls(backend, info.software, str(name))
 
 
 @dataclass(frozen=True)
@@ -66,7 +52,8 @@ def read_rows(path: Path) -> tuple[StoredRow, ...]:
     data = read_json(path)
     with naming(path):
         require_format(data, FORMAT, "not a record of cases")
-        return read_record(_File, data).rows
+        rows = read_record(_File, data).rows
+    return tuple(replace(r, backend=portable(r.backend), subject=portable(r.subject)) for r in rows)
 
 
 def write_rows(path: Path, rows: list[StoredRow]) -> None:

@@ -1,24 +1,22 @@
 """What a run changes in a baseline's entries."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from ..case import CaseFile
+from ..case import Case, CaseFile
 from ..mismatch import OCCASIONAL
 from ..record import Failure
 from ..results import Finding, Result, Run, Status
 from ..symptom import GROWTH, Symptom
-from ..text import one_line
-from .baseline import Baseline
+from .baseline import Baseline, has_lost_witness
 from .causes import Found, by_cause
 from .entries import Known, form_of, key_of, with_implied
 from .gate import Gate
-from .record_file import Place
+from .privacy import example_of
+from .terms import Place
 
-_INSTALLED_AT = re.compile(r'"[^"]*/site-packages/')
-_MAX_WITNESS = 4096  # elements; a larger one, from a model's node, doesn't belong in a repository
+_MAX_WITNESS = 4096  # elements; more, unless they were shrunk, don't belong in a repository
 
 
 class Revision:
@@ -27,11 +25,18 @@ class Revision:
     `widen` is for a further pass of a deep search, whose cases aren't those on record.
     """
 
-    def __init__(self, old: Baseline, run: Run, widen: Callable[[Known], Known] | None) -> None:
+    def __init__(
+        self,
+        old: Baseline,
+        run: Run,
+        widen: Callable[[Known], Known] | None,
+        is_valid: Callable[[Case], object],
+    ) -> None:
         self.kept: list[Known] = []
         self.added: list[Known] = []
         self.dropped: list[Known] = []
-        self._run, self._widen = run, widen
+        self._unneeded: list[Known] = []  # of those kept: not shown fixed, and perhaps only hidden
+        self._run, self._widen, self._is_valid = run, widen, is_valid
         self._numbers = count(len(old.known))
         # The ops suite's findings first: they are shrunk, so they cover those of other suites.
         rows = sorted(run.results, key=lambda row: not row.is_generated)
@@ -50,24 +55,25 @@ class Revision:
     def _revisit(self, form: Known, gate: Gate) -> None:
         own = (row for row in self._run.results if row.backend == form.backend)
         row = next((row for row in own if form.belongs_to(row)), None)
-        if needing := [pair for pair in self._found if form.accounts_for(*pair)]:
+        needing = [pair for pair in self._found if form.accounts_for(*pair)]
+        if row and row.cases and has_lost_witness(form, self._is_valid):
+            like = _own_findings(form, needing)
+            form = replace(form, witness=_witness(*like[0]) if like else None, witness_file="")
+        if needing:
             self.kept += self._refreshed(form, needing, bool(row and _has_improved(gate, row)))
-        elif row and _shows_gone(form, row, gate):
+        elif row and _is_fixed(form, row):
             self.dropped.append(form)
         else:
             self.kept.append(form)
+            self._unneeded += [form] if row and not form.comes_and_goes else []
 
     def _refreshed(self, form: Known, needing: list[Found], improved: bool) -> Iterator[Known]:
         """Yield the form as this run saw it: a form for each symptom, if it had none."""
         info = self._run.backends[form.backend]
         form = form if form.device else replace(form, device=info.device, software=info.software)
-        # Its own findings have its traits. Other entries may cover the rest better.
-        same_kind = [pair for pair in needing if pair[1].kind == form.kind]
-        own = [pair for pair in same_kind if set(pair[1].traits) == form.traits] or same_kind
-        if not form.witness and form.witness_file:
-            form = replace(form, witness=_witness(*own[0]) if own else None, witness_file="")
+        form = replace(form, example=example_of(form.kind, form.example))
         seen: dict[str, Symptom] = {}
-        for _, finding in own:
+        for _, finding in _own_findings(form, needing):
             if symptom := finding.symptom:
                 label = "" if form.symptom else symptom.label
                 seen[label] = symptom.joined(seen.get(label))
@@ -78,8 +84,11 @@ class Revision:
             if not form.symptom:
                 other = replace(form, witness=None, witness_file="") if index else form
                 yield replace(other, symptom=symptom)
-            elif improved and symptom.error * GROWTH <= form.symptom.error:
-                yield replace(form, symptom=replace(form.symptom, error=symptom.error))
+            elif form.symptom.unmeasured or (
+                improved and symptom.error * GROWTH <= form.symptom.error
+            ):
+                size = replace(form.symptom, error=symptom.error, unmeasured=False)
+                yield replace(form, symptom=replace(size, special=size.special or symptom.special))
             else:
                 varies = form.symptom.varies or symptom.varies
                 yield replace(form, symptom=replace(form.symptom, varies=varies))
@@ -120,8 +129,8 @@ class Revision:
                     continue
                 if not _same_condition(form, new):
                     continue
-                if forms is self.dropped:  # it keeps what people wrote of it
-                    self.dropped.remove(form)
+                if forms is self.dropped or form in self._unneeded:
+                    forms.remove(form)  # it comes back changed, with what people wrote of it
                     changed = replace(form, witness=_witness(row, finding), witness_file="")
                     self.kept.append(replace(changed, symptom=new.symptom))
                     return True
@@ -133,7 +142,9 @@ class Revision:
 
     def _new_form(self, row: Result, finding: Finding) -> Known:
         info, form = self._run.backends[row.backend], form_of(row, finding)
-        form = replace(form, device=info.device, software=info.software, example=_example(finding))
+        # The message of a model or a saved case may quote the user's data.
+        example = example_of(finding.kind, finding.message) if row.is_generated else ""
+        form = replace(form, device=info.device, software=info.software, example=example)
         form = replace(form, witness=None if form.suite else _witness(row, finding))
         if not form.witness and not form.suite and not row.is_generated:
             return replace(form, suite=row.suite, subject=row.subject)
@@ -150,12 +161,16 @@ class Revision:
         self.added.append(replace(form, witness=None) if alike and on_record else form)
 
 
-def _shows_gone(form: Known, row: Result, gate: Gate) -> bool:
-    """Say whether the form's own row proves it useless, given that no finding needs it."""
-    if row.is_generated and row.status is Status.MISSING:
-        return True
-    ran = row.status.judged or (row.is_generated and row.status.lacks_verdict)
-    return ran and not form.comes_and_goes and gate.tests(form, row)
+def _own_findings(form: Known, needing: list[Found]) -> list[Found]:
+    """Return the findings that have the form's traits. Other entries may cover the rest better."""
+    same_kind = [pair for pair in needing if pair[1].kind == form.kind]
+    return [pair for pair in same_kind if set(pair[1].traits) == form.traits] or same_kind
+
+
+def _is_fixed(form: Known, row: Result) -> bool:
+    """Say whether the gate saw the form's fault gone. One that is only hidden keeps its entry."""
+    gone = {(finding.kind, finding.op, frozenset(finding.traits)) for finding in row.fixed}
+    return not form.comes_and_goes and (form.kind, form.op, form.traits) in gone
 
 
 def _has_improved(gate: Gate, row: Result) -> bool:
@@ -173,11 +188,6 @@ def _has_improved(gate: Gate, row: Result) -> bool:
 def _same_condition(one: Known, other: Known) -> bool:
     where = [(form.backend, form.op, form.kind, form.suite, form.subject) for form in (one, other)]
     return where[0] == where[1] and with_implied(one.traits) == with_implied(other.traits)
-
-
-def _example(finding: Finding) -> str:
-    message = _INSTALLED_AT.sub('"', finding.message)  # a baseline is shared between machines
-    return one_line(message.encode(errors="replace").decode(), 160)
 
 
 def _witness(row: Result, finding: Finding) -> CaseFile | None:

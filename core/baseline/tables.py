@@ -13,8 +13,10 @@ from ..formats.records import one_of, read_record, read_value, refuse, require_f
 from ..results import KINDS
 from ..symptom import Symptom
 from .entries import Known
+from .privacy import portable
+from .terms import Place, Terms
 
-FORMAT = 2
+FORMAT = 3
 FORM_KEYS = ("op", "ops", "suite", "subject", "kind", "traits", "symptom", "witness")
 # Within the baseline's folder, since an update deletes the witnesses of fixed entries.
 _FILE = re.compile(r"(?:(?!\.\./)[^/\\\0]+/)+[^/\\\0]+\.json")
@@ -60,18 +62,25 @@ class _File:
     format: int
     known: tuple[_Entry, ...] = ()
     covered: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    terms: tuple[Terms, ...] = ()
 
 
-def parse_baseline(
-    text: str, place: object
-) -> tuple[int, tuple[Known, ...], Mapping[str, frozenset[str]]]:
-    """Return a baseline's format, the forms of all its entries, and its covered ops."""
+@dataclass(frozen=True)
+class Contents:
+    format: int
+    known: tuple[Known, ...]  # the forms of all its entries
+    covered: Mapping[str, frozenset[str]]
+    terms: Mapping[Place, Terms]
+
+
+def parse_baseline(text: str, place: object) -> Contents:
     with naming(place):
         data = parse_toml(text)
         require_format(data, FORMAT, f"not a baseline; one starts with `format = {FORMAT}`")
         file = read_record(_File, data)
         known = (form for index, entry in enumerate(file.known) for form in _forms(entry, index))
-        return file.format, tuple(known), file.covered
+        covered = {portable(backend): ops for backend, ops in file.covered.items()}
+        return Contents(file.format, tuple(known), covered, {t.place: t for t in file.terms})
 
 
 def _forms(entry: _Entry, index: int) -> Iterator[Known]:
@@ -80,8 +89,10 @@ def _forms(entry: _Entry, index: int) -> Iterator[Known]:
     for form in (entry, *entry.also):
         if not (ops := [*filter(None, [form.op]), *form.ops]):
             raise UsageError(f"known[{index}].op: is missing; add it")
-        first = Known(entry.backend, ops[0], form.kind, form.traits, **shared)
-        first = replace(first, suite=form.suite, subject=form.subject, symptom=form.symptom)
+        first = Known(portable(entry.backend), portable(ops[0]), form.kind, form.traits, **shared)
+        first = replace(
+            first, suite=form.suite, subject=portable(form.subject), symptom=form.symptom
+        )
         if isinstance(form.witness, str):
             yield replace(first, witness_file=form.witness)
         else:

@@ -1,27 +1,35 @@
-"""Writing a run into a baseline: its entries, their witnesses and the record."""
+"""Writing a run into a baseline: its terms, its entries, their witnesses and the record."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock
+
+from ..case import Case
 from ..errors import NewerFormat, UsageError
-from ..formats.files import json_lines, require_writable, write_text
+from ..formats.files import json_lines, remove, require_writable, write_text
+from ..mismatch import FATAL
 from ..record import Failure, Record, State
 from ..results import Result, Run, Status
-from .baseline import Baseline
+from .baseline import Baseline, witness_folder
 from .entries import Known, digest_of, with_implied
 from .file import BaselineFile
 from .gate import Gate
-from .record_file import Place, StoredRow, read_rows, record_path, write_rows
+from .holding import held_rows
+from .privacy import portable, publishable
+from .record_file import StoredRow, read_rows, record_path, write_rows
 from .revision import Revision
+from .terms import Place, Terms
 
 
 @dataclass(frozen=True)
 class Update:
     run: Run  # as it reads under the new baseline
-    added: tuple[Known, ...]
-    dropped: tuple[Known, ...]
+    added: tuple[Known, ...] = ()
+    dropped: tuple[Known, ...] = ()
+    written: bool = False
+    untried: tuple[Result, ...] = ()  # rows that skipped cases which aren't on record as fatal
 
 
 def require_updatable(path: Path) -> None:
@@ -40,40 +48,72 @@ def update_baseline(
     run: Run,
     provisional: Sequence[Known] = (),
     widen: Callable[[Known], Known] | None = None,
+    is_valid: Callable[[Case], object] = lambda case: True,
 ) -> Update:
-    """Make the baseline match the run. What didn't run is left alone.
+    """Make the baseline match the run. What didn't run, or showed too little, is left alone.
 
     With `widen` it is a further pass of a deep search, which leaves the recorded cases as they
-    are. `provisional` forms, from an earlier pass, give way to wider ones.
+    are. `provisional` forms, from an earlier pass, give way to wider ones. A witness that isn't
+    valid is replaced.
     """
-    file = BaselineFile(path)
-    old = file.baseline
-    run = replace(run, results=tuple(row.without_losses() for row in run.results))
-    revision = Revision(old, run, widen)
-    added = [form for form in revision.added if not _has_wider(form, revision.added)]
-    narrow = {identity(form) for form in provisional if _has_wider(form, added)}
-    gone = revision.dropped + [form for form in revision.kept if identity(form) in narrow]
-    kept = [form for form in revision.kept if identity(form) not in narrow]
-    forms = [_filed(form, path) for form in kept + added]
-    text = file.edited(forms, _covered_ops(old, run, further=bool(widen)))
-    for form in forms:
+    rows = [publishable(row.without_losses()) for row in run.results]
+    backends = {portable(name): info for name, info in run.backends.items()}
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        file = BaselineFile(path)
+        old, further = file.baseline, bool(widen)
+        held = held_rows(old, replace(run, backends=backends, results=tuple(rows)))
+        usable = tuple(row for row in rows if row.key not in held)
+        taken, new, update = replace(run, backends=backends, results=usable), old, Update(run)
+        if any(row.status.judged or row.status is Status.UNCOVERED for row in usable):
+            revision = Revision(old, taken, widen, is_valid)
+            kept, added, dropped = _without_narrower(revision, provisional)
+            new = replace(old, known=tuple(_filed(form, path) for form in kept + added))
+            if not further:
+                new = replace(new, covered=_covered_ops(old, taken), terms=_terms(old, taken))
+            record = _record(old, new, taken, further=further)
+            new = replace(new, rows={row.key: row for row in record})
+            _write(file, new)
+            update = Update(run, tuple(added), tuple(dropped), written=True)
+    places = {name: Place.of(name, info) for name, info in run.backends.items()}
+    gates = {name: Gate(new.entries_at(place)) for name, place in places.items()}
+    results, untried = [], []
+    for row, filed in zip(run.results, rows, strict=True):
+        if why := held.get(filed.key):
+            row = replace(row, caveat=f"left as it was, since {why}")
+        elif update.written:
+            row = _accepted(row.without_losses(), gates[row.backend])
+            stored = new.rows.get((places[row.backend], filed.suite, filed.subject))
+            untried += [row] if stored and State.SKIPPED in stored.record.cases else []
+        results.append(row)
+    return replace(update, run=replace(run, results=tuple(results)), untried=tuple(untried))
+
+
+def _write(file: BaselineFile, new: Baseline) -> None:
+    old, path, text = file.baseline, file.path, file.edited(new)
+    for form in new.known:
         if form.witness and not _is_filed(form, old):
             write_text(path.parent / form.witness_file, json_lines(form.witness.to_json()))
-    new = replace(old, known=tuple(forms))
-    write_rows(record_path(path), list(_record(old, new, run, further=bool(widen))))
+    write_rows(record_path(path), list(new.rows.values()))
     write_text(path, text)
-    for name in {form.witness_file for form in old.known} - {form.witness_file for form in forms}:
-        if Path(name).parent.name == _witness_folder(path):  # any other is the user's own
-            with suppress(OSError):
-                (path.parent / name).unlink()
-    gates = {name: Gate(new.entries_at(Place.of(name, i))) for name, i in run.backends.items()}
-    results = tuple(_accepted(row, gates[row.backend]) for row in run.results)
-    return Update(replace(run, results=results), tuple(added), tuple(gone))
+    needed = {form.witness_file for form in new.known}
+    for name in {form.witness_file for form in old.known} - needed:
+        if Path(name).parent.name == witness_folder(path):  # any other is the user's own
+            remove(path.parent / name)
 
 
 def identity(form: Known) -> Hashable:
     """Return what tells a form from all others, before and after it is written."""
     return form.backend, form.op, form.kind, form.traits, form.subject, form.symptom
+
+
+def _without_narrower(
+    revision: Revision, provisional: Sequence[Known]
+) -> tuple[list[Known], list[Known], list[Known]]:
+    """Return the forms kept, added and dropped, once this update's own give way to wider ones."""
+    added = [form for form in revision.added if not _has_wider(form, revision.added)]
+    narrow = {identity(form) for form in provisional if _has_wider(form, added)}
+    dropped = revision.dropped + [form for form in revision.kept if identity(form) in narrow]
+    return [form for form in revision.kept if identity(form) not in narrow], added, dropped
 
 
 def _has_wider(form: Known, others: Sequence[Known]) -> bool:
@@ -87,33 +127,40 @@ def _has_wider(form: Known, others: Sequence[Known]) -> bool:
     )
 
 
-def _witness_folder(path: Path) -> str:
-    return f"{path.stem}.witnesses"
-
-
 def _filed(form: Known, path: Path) -> Known:
     if form.witness_file or not form.witness:
         return form
-    return replace(form, witness_file=f"{_witness_folder(path)}/{form.witness.case.file_stem}.json")
+    return replace(form, witness_file=f"{witness_folder(path)}/{form.witness.case.file_stem}.json")
 
 
 def _is_filed(form: Known, old: Baseline) -> bool:
     return any(other.witness_file == form.witness_file and other.witness for other in old.known)
 
 
-def _covered_ops(old: Baseline, run: Run, *, further: bool) -> dict[str, set[str]]:
-    covered = {backend: set(ops) for backend, ops in old.covered.items()}
-    for row in run.results:
-        if not row.is_generated or further:
-            continue
-        if row.status.judged:
-            covered.setdefault(row.backend, set()).add(row.subject)
-        elif (
-            row.status.lacks_verdict
-            and not Place.of(row.backend, run.backends[row.backend]).profile
-        ):
-            covered.get(row.backend, set()).discard(row.subject)
+def _covered_ops(old: Baseline, run: Run) -> dict[str, frozenset[str]]:
+    covered = dict(old.covered)
+    for row in (row for row in run.results if row.is_generated):
+        if row.own_status.judged:
+            covered[row.backend] = covered.get(row.backend, frozenset()) | {row.subject}
+        elif row.own_status is Status.MISSING and row.backend in covered:
+            covered[row.backend] -= {row.subject}
     return covered
+
+
+def _terms(old: Baseline, run: Run) -> dict[Place, Terms]:
+    """Return the terms with what each backend claims now. Its cases and suites only grow."""
+    terms = dict(old.terms)
+    for name, info in run.backends.items():
+        judged = [row for row in run.results if row.backend == name and row.own_status.judged]
+        if not judged:
+            continue
+        now = Terms.declared(name, info)
+        was = terms.get(now.place, Terms(name))
+        generated = any(row.is_generated for row in judged)
+        examples = (run.settings.get("examples") or now.examples) if generated else 0
+        suites = was.suites | {row.suite for row in judged}
+        terms[now.place] = replace(now, examples=max(was.examples, examples), suites=suites)
+    return terms
 
 
 def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterator[StoredRow]:
@@ -122,15 +169,19 @@ def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterato
     places = {row.place for row in rows.values()}
     current = {row.key for place in places for row in old.current_rows(place).values()}
     for result in () if further else run.results:
-        if result.suite != "contract" and (result.status.judged or result.status.lacks_verdict):
-            place = Place.of(result.backend, run.backends[result.backend])
-            key, record = (place, result.suite, result.subject), result.record or Record()
-            if earlier := rows.pop(key, None):
-                record = _with_skipped_from(earlier.record, record)
-            if result.status.judged or (result.is_generated and result.status != Status.MISSING):
-                row = StoredRow(result.backend, *key[1:], place.software, place.profile)
-                rows[key] = replace(row, unjudged=not result.status.judged, record=record)
-                current.add(key)
+        status = result.own_status
+        if result.suite == "contract" or not (status.judged or status.lacks_verdict):
+            continue
+        if result.is_generated and status is Status.MISSING:
+            continue  # the op may come back
+        place = Place.of(result.backend, run.backends[result.backend])
+        key, record = (place, result.suite, result.subject), result.record or Record()
+        if earlier := rows.pop(key, None):
+            record = _with_skipped_from(earlier.record, record)
+        if status.judged or result.is_generated:
+            row = StoredRow(result.backend, *key[1:], place.software, place.profile)
+            rows[key] = replace(row, unjudged=not status.judged, record=record)
+            current.add(key)
     entries = {place: new.entries_at(place) for place in {row.place for row in rows.values()}}
     for key, row in rows.items():
         if row.suite == "warmup" and (row.place, "ops", row.subject) in rows:
@@ -140,10 +191,12 @@ def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterato
 
 
 def _with_skipped_from(earlier: Record, record: Record) -> Record:
-    """Return the record with the failures of the cases that were skipped for those failures."""
+    """Return the record with the crashes and hangs of the cases that were skipped for those."""
     blocks = {
         name: [
-            before if now is State.SKIPPED and isinstance(before, Failure) else now
+            before
+            if now is State.SKIPPED and isinstance(before, Failure) and before.kind in FATAL
+            else now
             for before, now in zip(earlier.block(name, len(block)), block, strict=True)
         ]
         for name, block in record.blocks.items()
@@ -153,6 +206,6 @@ def _with_skipped_from(earlier: Record, record: Record) -> Record:
 
 def _accepted(row: Result, gate: Gate) -> Result:
     findings = tuple(replace(finding, earlier="") for finding in row.findings)
-    row = replace(row, findings=findings, fixed=(), caveat="", accepted=row.status.lacks_verdict)
-    excused = gate.excuse(row)
+    row = replace(row, findings=findings, fixed=(), caveat="", breach=False)
+    excused = gate.excuse(replace(row, accepted=row.own_status.lacks_verdict))
     return excused.keeping(excused.findings) if excused.status.judged else excused

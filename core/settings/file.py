@@ -22,7 +22,9 @@ _Text = Annotated[str, rule("a string", lambda text: isinstance(text, str) and "
 def configured(options: Mapping[str, Any], prefix: str = "") -> Settings:
     """Return the project's settings, overridden by the parsed flags that aren't None."""
     flags = {name: value for name, value in options.items() if value is not None}
-    stored = {prefix + name: value for name, value in project_settings(Path.cwd()).items()}
+    project = project_settings(Path.cwd())
+    project["from_project"] = [name for name in project if prefix + name not in flags]
+    stored = {prefix + name: value for name, value in project.items()}
     return Settings.from_options(stored | flags, prefix)
 
 

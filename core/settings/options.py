@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 SUITES = ("contract", "ops", "graphs", "models", "warmup", "regressions")
@@ -36,6 +36,8 @@ class Settings:
     dtypes: tuple[str, ...] = ()  # of the lead input, in generated cases; none: all
     minutes: float | None = None  # for which the generated suites keep drawing new cases
     ortweb: str | None = None
+    # The settings that pyproject.toml gave, and no flag.
+    from_project: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:

@@ -5,10 +5,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from ...core.baseline.entries import Known
+from ...core.dtypes import EXTRA_DTYPES
 from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.record import CaseResult, Record, State, fingerprint
 from ...core.results import Finding, Result, status_of
@@ -23,8 +24,9 @@ from ..workers.runner import Runner
 from .evidence import Evidence, Topic
 
 _CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
-# After so many lost workers the op's remaining cases are skipped: each would take as long.
+# After so many workers lost to new faults the op's remaining cases are skipped: it has failed.
 _MAX_LOSSES = {"timeout": 2, "crash": 8}
+_KNOWN_HANG_SECONDS = 5.0  # for each of the many cases that may have a known hang
 _FURTHER_BLOCK = 25
 _REASONS = 8  # for declining, that a row lists
 
@@ -122,17 +124,21 @@ class GeneratedCheck(ABC):
         new = self._triage.would_be_fatal(planned.subject)
         return new or self._known.would_be_fatal(planned.subject, planned.before)
 
+    def _may_hang(self, planned: Planned) -> bool:
+        return self._known.may_hang(planned.subject, planned.before)
+
     def _run_until_lost(self, batch: deque[Planned], meanwhile: Callable[[], None]) -> None:
         lost, judged = False, []
-        for answer in self._runner.answers([planned.subject.case for planned in batch]):
+        hangs = self._may_hang(batch[0])
+        alike = takewhile(lambda planned: self._may_hang(planned) == hangs, batch)
+        timeout = min(_KNOWN_HANG_SECONDS, self._runner.timeout) if hangs else None
+        for answer in self._runner.answers([planned.subject.case for planned in alike], timeout):
             meanwhile()  # the next batch is generated while the worker is busy with this one
             planned = batch.popleft()
             self._tally(outcome := conclude(planned.subject, answer), planned)
             if outcome.judged:
                 judged.append(outcome.subject)
-            if answer.fatal and answer.mismatch:
-                lost = True
-                self._losses[answer.mismatch.kind] += 1
+            lost |= answer.fatal
         self._after_batch(judged)
         if lost or self._triage.is_crowded:
             self._triage.settle()
@@ -147,7 +153,8 @@ class GeneratedCheck(ABC):
             self._unclaimed.update([answer.declined] if answer.unclaimed else [])
         if verdict.mismatch:
             self._runner.failed.add(outcome.case)
-            self._known.take(outcome, planned.place, planned.before)
+            if not self._known.take(outcome, planned.place, planned.before) and answer.fatal:
+                self._losses[verdict.mismatch.kind] += 1
             return
         self._worst = max(self._worst, verdict.worst)
         for reason in verdict.notes:
@@ -185,7 +192,7 @@ class GeneratedCheck(ABC):
             unclaimed=tuple(sorted(self._unclaimed & declined.keys())),
             worst=round(self._worst, 4),
             traits=tuple(sorted(self._traits)),
-            record=Record(self._op.name, seed, blocks, evidence.dtypes, evidence.refused_dtypes),
+            record=Record(self._op.name, seed, blocks, evidence.dtypes, self._refused_dtypes()),
             **self._counts,
         )
         shortfall = evidence.shortfall(next(iter(row.refusals or declined), ""))
@@ -193,6 +200,13 @@ class GeneratedCheck(ABC):
             return row
         bare = replace(row, status=shortfall[0], message=shortfall[1], findings=())
         return bare.charged_with(findings) if findings else bare
+
+    def _refused_dtypes(self) -> tuple[str, ...]:
+        """Return the op's dtypes that the backend declines throughout, or doesn't claim."""
+        chosen = self._session.settings.dtypes or self._op.dtypes
+        asked = EXTRA_DTYPES.intersection(self._op.dtypes[1:], chosen)  # the first needs no claim
+        unclaimed = asked.difference(self._runner.description.extra_dtypes, self._evidence.dtypes)
+        return tuple(sorted(unclaimed.union(self._evidence.refused_dtypes)))
 
     def _commonest_reasons(self) -> dict[str, int]:
         reasons = dict(self._declined.most_common(_REASONS))

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from ...core.errors import Unavailable, UsageError
 from ...core.results import Result, Status
 from ...core.settings.options import GENERATED
-from ...core.text import one_line
+from ...core.text import joined, one_line
 from ...reference.op import family_of
 from ..session import Session
 from ..workers.runner import Runner
 from .contract.gate import Blocked, pass_gate
 from .losses import lost_device, with_losses
+
+_EXPECTED = "the baseline covers it, so to go without it name the others with --backend"
 
 
 def guarded(
@@ -19,7 +21,8 @@ def guarded(
 ) -> Result | None:
     """Return the check's row as the baseline sees it; none for a default backend that is absent."""
     if not session.start(runner).info.available:
-        absent = Result(suite, runner.name, subject, Status.UNAVAILABLE, message=runner.info.reason)
+        message = joined(runner.info.reason, _EXPECTED if runner.name in session.expected else "")
+        absent = Result(suite, runner.name, subject, Status.UNAVAILABLE, message=message)
         return absent if runner.spec.required else None
     if runner.lost_for_good:
         row = Result(suite, runner.name, subject, Status.BLOCKED, message=runner.lost_for_good)
@@ -27,7 +30,7 @@ def guarded(
     try:
         runner.losses.clear()
         pass_gate(session, runner, suite, subject)
-        found = check()
+        found = check() or _vanished(session, runner, suite, subject)
         return found and session.marked(runner, with_losses(runner, session.gate(runner), found))
     except Blocked as blocked:
         return blocked.result
@@ -39,6 +42,13 @@ def guarded(
         return _harness_error(runner, suite, subject)
     except Exception:
         return _harness_error(runner, suite, subject)
+
+
+def _vanished(session: Session, runner: Runner, suite: str, subject: str) -> Result | None:
+    """Return a row for a subject of a sort that the backend took before, and no longer does."""
+    message = "it no longer runs anything of this sort"
+    row = Result(suite, runner.name, subject, Status.MISSING, message=message)
+    return row if session.gate(runner).had_verdict(row) else None
 
 
 def _unavailable(runner: Runner, suite: str, subject: str, reason: str) -> Result:

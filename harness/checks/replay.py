@@ -35,6 +35,7 @@ class SavedCase:
     name: str
     subject: Subject
     before: tuple[Case, ...]
+    is_users: bool = False  # kept to hold a fault fixed, so a backend may not decline it
 
     @property
     def family(self) -> str:
@@ -46,14 +47,15 @@ class SavedCase:
         return not self.before and self.subject.case.size + outputs <= _TINY
 
 
-def load_case(path: Path, name: str | None = None) -> SavedCase:
+def load_case(path: Path, name: str | None = None, *, is_users: bool = True) -> SavedCase:
     """Read a case file and check it against the reference. Raises UsageError."""
     stored = CaseFile.read(path)
     with naming(path):
         subject, *before = map(_subject_of, (stored.case, *stored.before))
         if stored.expected is not None:
             _check_expected(subject, stored.expected)
-    return SavedCase(name or str(path), subject, tuple(earlier.case for earlier in before))
+    calls = tuple(earlier.case for earlier in before)
+    return SavedCase(name or str(path), subject, calls, is_users)
 
 
 def _subject_of(case: Case) -> Subject:
@@ -91,7 +93,8 @@ def replay_case(
         return None
     result = Result("regressions", runner.name, saved.name, Status.MISSING)
     if not is_graph and op not in runner.description.ops:
-        return replace(result, message=f"it has no kernel for {op}")
+        result = replace(result, message=f"it has no kernel for {op}")
+        return _declined(result, op) if saved.is_users and runner.spec.required else result
     subject = saved.subject.under(runner.numerics)
     before = [case for case in saved.before if case.graph or case.op in runner.description.ops]
     gate, name = session.gate(runner), fingerprint([*before, subject.case])
@@ -129,6 +132,15 @@ def replay_case(
         worst=round(verdict.worst, 4),
         **outcome.counts,
     )
+    # One of the default backends needn't have every dtype, and a profile's limits were asked for.
+    spared = outcome.answer.by_profile or (outcome.answer.unclaimed and not runner.spec.required)
+    if saved.is_users and outcome.answer.declined and not spared:
+        return _declined(result, op)
     if runner.injections and result.status is Status.PASS and not is_graph:
         result = sweep(runner, CallTarget(runner, subject), result)
     return result
+
+
+def _declined(row: Result, op: str) -> Result:
+    finding = Finding("missing", op, f"it declines a saved case: {row.message}")
+    return replace(row, status=Status.FAIL, findings=(finding,))

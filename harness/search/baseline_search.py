@@ -1,7 +1,7 @@
 """`kernelproof run --update-baseline`: one ordinary run, and with `--deep` a search beyond it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from ...core.baseline.update import identity, require_updatable, update_baseline
 from ...core.errors import UsageError
 from ...core.formats.files import followed
 from ...core.results import Result, Run, Status
-from ...core.settings.options import GENERATED, Settings
+from ...core.settings.options import Settings
 from ...core.text import one_line, plural
+from .known import is_valid_witness
 from .widening import widen_entry
 
 DEPTH = 5  # times the usual cases, in each further pass
@@ -32,6 +33,7 @@ class BaselineUpdate:
         self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []
         self._dropped: list[Known] = []
+        self._untried: tuple[Result, ...] = ()
         self._written = False
 
     @property
@@ -47,11 +49,26 @@ class BaselineUpdate:
             and _is_blocked(run)
         ):
             run = self._record(run_suites(self.settings))  # a known breach no longer blocks
+        run = self._try_skipped_cases(run, run_suites)
         return self._search_further(run, run_suites) if self._deep else run
+
+    def _try_skipped_cases(self, run: Run, run_suites: Callable[[Settings], Run]) -> Run:
+        """Run again the ops that a new crash cut short, to record which cases it strikes."""
+        while run.complete and (again := self._untried):
+            print(f"Running the cases that {plural(len(again), 'test')} skipped.")
+            had = self._finds.copy()
+            later = self._record(run_suites(self._settings_for(run, again)))
+            rows = {row.key: row for row in later.results}
+            results = tuple(rows.get(row.key, row) for row in run.results)
+            run = replace(run, results=results, complete=later.complete)
+            if self._finds == had:  # only a new entry lets another run get further
+                break
+        return run
 
     def _search_further(self, run: Run, run_suites: Callable[[Settings], Run]) -> Run:
         """Run every op on another seed, and those with new findings on more."""
         judged = [row for row in run.results if row.is_generated and row.status.judged]
+        judged = [row for row in judged if not row.caveat]  # the others were left as they were
         last_pass = {(row.backend, row.subject): 1 for row in judged}
         seen = 0
         for number in range(1, _FURTHER_PASSES + 1):
@@ -66,24 +83,34 @@ class BaselineUpdate:
             run = _with_later_pass(run, self._record(later, further=True))
         return run
 
+    def _settings_for(self, run: Run, rows: Sequence[Result]) -> Settings:
+        """Return the settings that run these rows again."""
+        return replace(
+            self.settings,
+            backends=tuple(sorted({run.backends[row.backend].argument for row in rows})),
+            suites=tuple(sorted({row.suite for row in rows})),
+            ops=tuple(sorted({row.subject for row in rows})),
+            shard=None,
+            minutes=None,
+            from_project=(),
+        )
+
     def _settings_of_pass(self, run: Run, again: list[Result], number: int) -> Settings:
-        ops = tuple(sorted({result.subject for result in again}))
-        backends = tuple(sorted({run.backends[result.backend].argument for result in again}))
-        seed = self._settings.seed + number * _SEED_STRIDE
-        print(f"Searching {plural(len(ops), 'op')} on seed {seed}.")
-        deep = replace(self.settings, depth=DEPTH, explore=True, seed=seed, shard=None)
-        return replace(deep, suites=GENERATED, minutes=None, ops=ops, backends=backends)
+        settings, seed = self._settings_for(run, again), self._settings.seed + number * _SEED_STRIDE
+        print(f"Searching {plural(len(settings.ops), 'op')} on seed {seed}.")
+        return replace(settings, depth=DEPTH, explore=True, seed=seed)
 
     def _record(self, run: Run, *, further: bool = False) -> Run:
-        ran = (row.status.judged or row.status is Status.UNCOVERED for row in run.results)
-        if not run.complete or not any(ran):
+        if not run.complete:
             return run
-        update = update_baseline(self._path, run, self._added, widen_entry if further else None)
+        widen = widen_entry if further else None
+        update = update_baseline(self._path, run, self._added, widen, is_valid_witness)
+        self._untried = update.untried
         ours, gone = set(map(identity, self._added)), set(map(identity, update.dropped))
         self._finds += update.added
         self._added = [*(e for e in self._added if identity(e) not in gone), *update.added]
         self._dropped += [entry for entry in update.dropped if identity(entry) not in ours]
-        self._written = True
+        self._written |= update.written
         return update.run
 
     def summary(self) -> str:
@@ -99,10 +126,10 @@ def _is_blocked(run: Run) -> bool:
 
 def _with_later_pass(run: Run, later: Run) -> Run:
     """Return the run with what else a later pass found. Its own cases stay those on record."""
-    rows = {(result.suite, result.backend, result.subject): result for result in later.results}
+    rows = {result.key: result for result in later.results}
 
     def joined(result: Result) -> Result:
-        other = rows.get((result.suite, result.backend, result.subject))
+        other = rows.get(result.key)
         if other is None or not other.status.judged:
             return other if other and other.status is Status.HARNESS_ERROR else result
         had = {(finding.kind, finding.traits) for finding in result.findings}

@@ -7,16 +7,23 @@ from itertools import chain, zip_longest
 
 from ...core.baseline.entries import Known
 from ...core.baseline.gate import Ruling
+from ...core.case import Case
 from ...core.mismatch import FATAL
+from ...core.numerics import LIBRARY
 from ...core.record import CaseResult, Failure, State
 from ...core.results import Finding
 from ...core.text import plural
 from .attempt import Attempt, Outcome
+from .graph_subject import subject_if_valid
 from .group import Group, Members
 from .investigate import HANG_SECONDS, Diagnosis, answer_varies
 from .subject import Subject
 
 Rule = Callable[[Failure, CaseResult | None], Ruling]
+
+
+def is_valid_witness(case: Case) -> bool:
+    return subject_if_valid(case, LIBRARY) is not None
 
 
 class KnownFailures:
@@ -47,12 +54,15 @@ class KnownFailures:
             self._fatal_fixed |= entry.kind in FATAL
             if outcome.judged:
                 self.mended.append(Finding(entry.kind, entry.op, "", traits=tuple(entry.traits)))
-        elif entry.covers(replace(outcome.failure, traits=outcome.traits | entry.traits)):
+            return
+        stated = replace(entry, assumed_error=math.inf)  # the record has no size for a witness
+        if stated.covers(replace(outcome.failure, traits=outcome.traits | entry.traits)):
             self._count(entry, outcome, None)
         else:
             self.take(outcome, None, None)
 
-    def take(self, outcome: Outcome, place: int | None, before: CaseResult | None) -> None:
+    def take(self, outcome: Outcome, place: int | None, before: CaseResult | None) -> bool:
+        """Account for a failure, and say whether it is known."""
         ruling = self._rule(outcome.failure, before)
         if not ruling.entry:
             self._refer(outcome, place)
@@ -60,6 +70,7 @@ class KnownFailures:
             self._worse.setdefault((ruling.entry, ruling.earlier), {})[place] = outcome
         else:
             self._count(ruling.entry, outcome, place)
+        return ruling.known
 
     def _count(self, entry: Known, outcome: Outcome, place: int | None) -> None:
         mismatch = outcome.mismatch
@@ -74,12 +85,17 @@ class KnownFailures:
         group.members.add(outcome, place)
 
     def would_be_fatal(self, subject: Subject, before: CaseResult | None) -> bool:
-        """Say whether a known fault would cost a worker. The record knows better than traits."""
-        fatal = [group for group in self._groups.values() if group.fatal]
-        if before is None or (self._fatal_fixed and before is not State.PASSED):
-            return any(group.diagnosis.traits <= subject.traits for group in fatal)
+        """Say whether this very case is on record as costing a worker, by a fault that remains."""
         was_fatal = isinstance(before, Failure) and before.kind in FATAL
-        return bool(fatal) and (before is State.SKIPPED or was_fatal)
+        return was_fatal and not self._fatal_fixed and bool(self._fatal_kinds(subject))
+
+    def may_hang(self, subject: Subject, before: CaseResult | None) -> bool:
+        """Say whether a known hang may strike a case of which the record says nothing."""
+        return before in (None, State.SKIPPED) and "timeout" in self._fatal_kinds(subject)
+
+    def _fatal_kinds(self, subject: Subject) -> set[str]:
+        fatal = (group.diagnosis for group in self._groups.values() if group.fatal)
+        return {shown.kind for shown in fatal if shown.traits <= subject.traits}
 
     def samples(self) -> Iterator[Outcome]:
         """Yield failures of each entry in turn, the largest first."""

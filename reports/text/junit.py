@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 from ...core.errors import Exit
 from ...core.results import Result, Run, Status
 from ...core.text import one_line
-from ..summary import NOT_RUN, not_run, why_no_verdict
+from ..summary import NOT_RUN, as_caveat, not_run, why_no_verdict
 from .findings import as_known, describe_finding, next_steps
 
 
@@ -59,6 +59,8 @@ def _add_outcome(case: Element, run: Run, result: Result, out: Path) -> None:
         )
     elif result.status is Status.HARNESS_ERROR:
         SubElement(case, "error", type=str(result.status), message=one_line(result.message))
+    elif result.breach:
+        SubElement(case, "failure", type="baseline", message=one_line(as_caveat(result), 1000))
     elif result.status is not Status.PASS:
         why = "; ".join(map(as_known, result.findings)) or result.message
         SubElement(case, "skipped", message=one_line(f"{result.status}: {why}".rstrip(": ")))

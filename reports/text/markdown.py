@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...core.results import Run, Status
 from ...core.text import one_line, plural
 from ..faults import Fault, by_severity, faults
-from ..summary import NOT_RUN, caveats, not_run, tally, verdict
+from ..summary import NOT_RUN, caveats, not_run, skips, tally, verdict
 from .findings import rating
 
 # GitHub takes 65,536 characters in a comment.
 _MAX_ROWS = 40
 _MAX_CELL = 200
+_MAX_LINE = 600  # a caveat ends in its fix
 _KNOWN_SHOWN = 5
 
 
@@ -24,7 +25,7 @@ def render_markdown(run: Run) -> str:
         parts += [f"### New failures ({by_severity(new)})".replace(" ()", ""), _faults_table(new)]
     parts += [tally(run), _totals(run)]
     parts.append("\n".join(f"- {_code(name)}: {_code(why)}" for name, why in not_run(run).items()))
-    parts += map(_code, caveats(run))
+    parts += (_code(line, _MAX_LINE) for line in (*skips(run), *caveats(run)))
     errors = [r for r in run.results if r.status is Status.HARNESS_ERROR]
     if errors:
         rows = [[_code(r.backend), _code(r.subject), _code(r.message)] for r in errors]
@@ -45,9 +46,9 @@ def render_markdown(run: Run) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _code(text: object) -> str:
+def _code(text: object, limit: int = _MAX_CELL) -> str:
     """Return `text` as a code span, in which nothing is markup, a link or a mention."""
-    line = one_line(text, _MAX_CELL).replace("\\|", "\\ |").replace("|", "\\|")
+    line = one_line(text, limit).replace("\\|", "\\ |").replace("|", "\\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     padding = " " if "`" in line else ""
     return f"{fence}{padding}{line}{padding}{fence}" if line else ""

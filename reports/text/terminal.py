@@ -16,6 +16,7 @@ from ..summary import (
     is_partial,
     not_run,
     op_matrix,
+    skips,
     why_partial,
 )
 from .findings import as_known, as_rows, describe_finding, next_steps
@@ -121,7 +122,7 @@ def _known(run: Run) -> str:
     for result in run.results:
         for finding in result.fixed:
             when = f" ({', '.join(finding.traits)})" if finding.traits else ""
-            advice = f"{finding.kind}{when}: remove it from the baseline, or pass --update-baseline"
+            advice = f"{finding.kind}{when}: remove it from the baseline with --update-baseline"
             rows.append(("fixed", result.backend, result.subject, advice))
     return "\n".join(dict.fromkeys(lines + ["  ".join(map(one_line, row)) for row in rows]))
 
@@ -158,7 +159,7 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
     for name, fired, idle in pass_coverage(run):
         total = len(fired) + len(idle)
         yield one_line(f"{name}: the graphs fired {len(fired)} of its {total} optimiser passes")
-    yield from (one_line(line, 1000) for line in caveats(run))
+    yield from (one_line(line, 1000) for line in (*skips(run), *caveats(run)))
     if not run.complete:
         yield "The run did not finish; these results are partial."
     if out:

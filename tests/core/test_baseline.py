@@ -10,7 +10,7 @@ from runs import HOSTILE, command, row, run_of, wrong_add
 from kernelproof.core.baseline.baseline import Baseline
 from kernelproof.core.baseline.entries import Known
 from kernelproof.core.baseline.gate import Gate
-from kernelproof.core.baseline.record_file import Place
+from kernelproof.core.baseline.terms import Place
 from kernelproof.core.baseline.update import update_baseline
 from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.record import Record, State
@@ -33,7 +33,7 @@ RECORD = Record(blocks={"cases": [PASSED]})
 
 WRITTEN = '''\
 # The head.
-format = 2
+format = 3
 
 # About the first.
 [[known]]
@@ -75,7 +75,7 @@ def test_the_life_of_an_entry(tmp_path):
     assert beside.status == 1
     assert {f["kind"] for f in beside.row("Add")["findings"] if not f["known"]} == {"error"}
     assert run("").row("Add")["fixed"]
-    assert run("", "--update-baseline", "--examples", "20").status == 0
+    assert run("", "--update-baseline").status == 0
     baseline = Baseline.read(tmp_path / "known.toml")
     assert (baseline.known, baseline.covered) == ((), {"mine": {"Add"}})
     assert not list(tmp_path.glob("known.witnesses/*"))
@@ -84,6 +84,11 @@ def test_the_life_of_an_entry(tmp_path):
 
 def gate(path):
     return (Baseline.read(path) if path.exists() else Baseline()).gate(Place("mine", False, ""))
+
+
+def cured(failing):
+    """The row once the witnesses of its findings pass."""
+    return row(failing.subject, fixed=failing.findings)
 
 
 def update(path, *rows):
@@ -103,7 +108,7 @@ def test_ops_that_fail_alike_are_one_entry_from_which_each_can_leave(tmp_path):
     assert (entry["ops"], entry["also"][0]["op"]) == (["Abs", "Neg", "Relu", "Sign"], "Square")
     assert gate(path).mark(ops[2]).findings[0].reason == "float32"
     update(path, row("Neg"))  # on other cases, which prove nothing
-    update(path, row("Abs"), row("Relu", record=RECORD))
+    update(path, cured(ops[0]), row("Relu", record=RECORD))
     (entry,) = tomllib.loads(path.read_text())["known"]
     assert {form.op for form in Baseline.read(path).known} == {"Neg", "Sign", "Square"}
     assert 'reason = "float32"  # since 1.0' in path.read_text()
@@ -118,13 +123,13 @@ def test_an_occasional_entry_is_never_fixed_or_held_to_the_record(tmp_path):
     assert gate(path).mark(failing).findings[0].earlier == "this case passed"
     path.write_text(path.read_text().replace("kind =", "occasional = true\nkind ="))
     assert gate(path).mark(failing).status == "known"
-    assert not update(path, row("Add")).dropped
+    assert not update(path, cured(row("Add", wrong_add()))).dropped
 
 
 def test_comments_and_what_did_not_run_are_left_alone(tmp_path):
     (path := tmp_path / "known.toml").write_text(WRITTEN, "utf-8-sig", newline="\r\n")
     update(path, row("Abs"), row("first", suite="contract", status="blocked"))
-    assert path.read_text() == WRITTEN
+    assert path.read_text().startswith(WRITTEN + "\n[[terms]]")
     update(
         path, row("first", suite="contract"), row("Neg", status="missing"), row("Add", wrong_add())
     )
@@ -199,9 +204,9 @@ def test_an_entry_with_no_witness_holds_for_its_own_row(tmp_path):
 
 
 def test_a_saved_case_that_outlives_its_entry_gets_its_own(tmp_path):
-    update(path := tmp_path / "known.toml", row("Add", wrong_add(traits=("nan",))))
+    update(path := tmp_path / "known.toml", failing := row("Add", wrong_add(traits=("nan",))))
     saved = row("saved.json", wrong_add((2,), traits=("length>=2",)), suite="regressions")
-    done = update(path, row("Add"), saved)
+    done = update(path, cured(failing), saved)
     assert len(done.dropped) == 1
     assert [entry.traits for entry in Baseline.read(path).known] == [{"length>=2"}]
 
@@ -209,7 +214,7 @@ def test_a_saved_case_that_outlives_its_entry_gets_its_own(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("format = 3", "upgrade kernelproof"),
+        ("format = 4", "upgrade kernelproof"),
         ("format = 1\n[[known]\n", "line 2"),
         ("[project]\nname = 'mine'", "not a baseline"),
         ('format = 1\n[[known]]\nbackend = "mine"\nop = "Add"\nkind = "odd"', "known[0].kind"),

@@ -13,6 +13,7 @@ from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.checks.losses import charged_to_their_ops
 from kernelproof.harness.checks.ops import check_op
+from kernelproof.harness.search.known import is_valid_witness
 from kernelproof.harness.session import Session, run_of
 from kernelproof.reports.diff import changes_between
 from kernelproof.reports.folder import write_report
@@ -71,11 +72,13 @@ class Project:
                 guarded(session, runner, "ops", op, lambda op=op: check_op(session, runner, op))
                 for op in ops
             ]
-            return run_of(settings, {"mine": runner.info}, charged_to_their_ops(rows), True)
+            return run_of(
+                settings, {"mine": session.info(runner)}, charged_to_their_ops(rows), True
+            )
 
     def accept(self, fault, **more):
         run = self.run(fault, gate=self.baseline.exists(), **more)
-        assert update_baseline(self.baseline, run).run.exit_status == 0
+        assert update_baseline(self.baseline, run, is_valid=is_valid_witness).run.exit_status == 0
         return run
 
     def command(self, fault, *words):
@@ -185,14 +188,14 @@ def test_an_update_accepts_a_regression_and_remembers_an_improvement(project):
     project.accept("if is_float: y = y * 0")
     assert project.run("if is_float: y = y * 0", gate=True).exit_status == 0
     project.accept(SLIGHT)
-    project.record.unlink()
-    assert project.run("if is_float: y = y * 0", gate=True).exit_status == 1
+    assert "error = 0.0001" in project.baseline.read_text()
     assert 'link = "x"' in project.baseline.read_text()
 
 
 def test_a_second_update_changes_nothing(project):
     fault = f"{DROPS_NAN}\nif x.ndim > 4: os.abort()"
     project.accept(fault)
+    project.accept(fault)  # the command does so too, for the cases that a new crash cut off
     written = project.baseline.read_text(), project.record.read_text()
     assert project.accept(fault).results[0].skipped
     assert (project.baseline.read_text(), project.record.read_text()) == written
@@ -203,6 +206,17 @@ def stale_cases(project):
     record = stored["rows"][0]["record"]
     record["blocks"] = {name[::-1]: block for name, block in record["blocks"].items()}
     project.record.write_text(json.dumps(stored))
+
+
+def altered_witness(project):
+    (path,) = project.folder.glob("known.witnesses/*")
+    path.write_text(path.read_text().replace("1.0", "0.0"))
+
+
+def invalid_witness(project):
+    (path,) = project.folder.glob("known.witnesses/*")
+    path.with_stem("own").write_text('{"op": "Neg", "inputs": {}}')
+    replacing("baseline", path.stem, "own")(project)
 
 
 def replacing(name, old, new):
@@ -224,17 +238,23 @@ def replacing(name, old, new):
         (stale_cases, "stale"),
         (replacing("baseline", "error = 0.0001", "error = 0.0002"), "stale"),
         (lambda project: next(project.folder.glob("known.witnesses/*")).unlink(), "witness"),
+        (altered_witness, "witness"),
+        (invalid_witness, "witness"),
+        (lambda project: project.record.write_text('{"format": 1, "rows": []}'), "nothing of mine"),
     ],
 )
-def test_without_its_other_files_the_entries_still_decide(project, capsys, spoil, word):
+def test_a_run_fails_without_its_other_files_until_an_update(project, capsys, spoil, word):
     project.accept(SLIGHT)
     spoil(project)
     same = write_report(project.run(SLIGHT, gate=True), project.folder / "out")
     status, out, _ = command(capsys, "merge", project.folder / "out", "--out", project.folder / "m")
-    (line,) = (line for line in out.splitlines() if line.startswith("Baseline:"))
-    assert (status, same.results[0].status) == (0, "known") and word in line
-    for worse in ("if is_float: y = y * 0", "raise Unsupported('no')"):
-        assert project.run(worse, gate=True).exit_status == 1
+    (line,) = (line for line in out.splitlines() if line.startswith("Baseline: not met"))
+    assert (status, same.results[0].status) == (1, "known") and word in line
+    assert word in (project.folder / "m/summary.md").read_text()
+    assert '<failure type="baseline"' in (project.folder / "m/junit.xml").read_text()
+    if "--update-baseline" in line:
+        project.accept(SLIGHT)
+        assert project.run(SLIGHT, gate=True).exit_status == 0
 
 
 def test_the_record_excuses_nothing_by_itself(project):

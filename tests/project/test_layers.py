@@ -76,7 +76,7 @@ def test_the_javascript_hosts_know_no_runtime():
     ("pattern", "home"),
     [
         (
-            r"^\s*(import|from) (subprocess|psutil|fcntl|select|socket|filelock)\b",
+            r"^\s*(import|from) (subprocess|psutil|fcntl|select|socket)\b",
             "core/processes.py",
         ),
         (r"dtype\.kind|np\.[fi]info", "core/dtypes.py"),
