@@ -16,12 +16,13 @@ ORTWEB = ROOT / ".ortweb" / ortweb.DEFAULT_VERSION
 
 def pytest_configure(config: pytest.Config) -> None:
     options = config.option
-    options.kp_baseline = options.kp_baseline or str(ROOT / "baseline.toml")
+    if config.invocation_params.dir.is_relative_to(ROOT):  # not a user of an editable install
+        options.kp_baseline = options.kp_baseline or str(ROOT / "baseline.toml")
+        # With none required, every backend that the baseline covers would have to be installed.
+        options.kp_require = options.kp_require or ["opencl"]
     if TFJS.exists():
         options.kp_tfjs = options.kp_tfjs or str(TFJS)
     if ORTWEB.exists():
         options.kp_ortweb = options.kp_ortweb or str(ORTWEB)
     if os.environ.get("CI"):
         options.kp_require = [name for name, entry in BUILT_IN.items() if entry.by_default]
-    # With none required, every backend that the baseline covers would have to be installed.
-    options.kp_require = options.kp_require or ["opencl"]

@@ -205,7 +205,7 @@ def recorded(row: Result) -> Recorded:
 def _better_before(failure: Failure, before: CaseResult | None) -> str:
     if before is State.PASSED:
         return "passed"
-    if before is State.DECLINED:
+    if before is State.DECLINED and failure.kind != "missing":  # which is to decline
         return "was declined"
     if not isinstance(before, Failure):
         return ""

@@ -13,13 +13,21 @@ from helpers import kernelproof
 from kernelproof.core.case import CaseFile
 from kernelproof.core.results import Run
 
-RELEASES = sorted(path for path in Path(__file__).with_name("released").iterdir() if path.is_dir())
-RUN = ("run", "--backend", "mine.py:Mine", "--suite", "ops", "--op", "Add", "--op", "Relu")
+RELEASED = Path(__file__).with_name("released")
+MINE = ("--backend", "mine.py:Mine")
+RUN = ("run", *MINE, "--suite", "ops", "--op", "Add", "--op", "Relu")
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def folder(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "project")
+@pytest.fixture
+def folder(tmp_path):
+    """The files of the first release."""
+    return shutil.copytree(RELEASED / "9815d11", tmp_path / "project")
+
+
+@pytest.fixture
+def second(tmp_path):
+    """The files of the second release. Its README lists the commands that must keep working."""
+    return shutil.copytree(RELEASED / "2710fc7", tmp_path / "project")
 
 
 def holds(whole, part):
@@ -31,12 +39,16 @@ def holds(whole, part):
     return whole == part
 
 
-def test_results_and_case_files_lose_nothing_when_read(folder):
-    results = folder / "report/results.json"
+@pytest.mark.parametrize(
+    "results",
+    sorted(RELEASED.glob("*/*/results.json")),
+    ids=lambda path: "/".join(path.parts[-3:-1]),
+)
+def test_results_and_case_files_lose_nothing_when_read(results):
     assert holds(Run.read(results).to_json(), stored := json.loads(results.read_text()))
     assert not holds(Run.read(results).to_json() | {"seed": 1}, stored)
-    (case,) = folder.glob("report/cases/*/*.json")
-    assert holds(CaseFile.read(case).to_json(), json.loads(case.read_text()))
+    for case in results.parent.glob("cases/*/*.json"):
+        assert holds(CaseFile.read(case).to_json(), json.loads(case.read_text()))
 
 
 def test_its_backend_gets_the_same_findings(folder):
@@ -84,3 +96,49 @@ def test_its_profile_is_applied(folder):
     profile = ran.report["backends"]["opengl"]["details"]["profile"]
     assert (ran.status, profile["name"]) == (0, "old phone")
     assert profile["applied"] == {"max_texture_size": 4096, "half_float": True}
+
+
+def test_a_baseline_of_format_2_gates_and_survives_an_update(second):
+    ops = ("--op", "Add", "--op", "Neg", "--op", "Relu")
+    run = ("run", *MINE, *ops, "--baseline", "baseline.toml", "--out", "new")
+    before = (second / "baseline.toml").read_text()
+    ran = kernelproof(second, *run)
+    statuses = [ran.row(op, suite="ops")["status"] for op in ("Add", "Neg", "Relu")]
+    assert (ran.status, statuses) == (0, ["pass", "known", "known"])
+    assert kernelproof(second, "diff", "report", "new").status == 0
+    assert kernelproof(second, *run, "--update-baseline").status == 0
+    kept = before.replace("format = 2", "format = 3")
+    assert (second / "baseline.toml").read_text().startswith(kept + "\n[[terms]]")
+
+
+def test_a_baseline_of_format_2_needs_its_record(second):
+    (second / "baseline.record.json").unlink()
+    ran = kernelproof(second, *RUN, "--examples", "20", "--baseline", "baseline.toml")
+    assert ran.status == 1 and "baseline.record.json is missing" in ran.stdout
+
+
+def test_case_files_witnesses_and_a_script_show_their_faults(second):
+    cases = [*second.glob("report/cases/mine/*.json"), *second.glob("baseline.witnesses/*.json")]
+    ran = kernelproof(second, "replay", *cases, *MINE, "--out", "replayed")
+    assert (ran.status, [row["status"] for row in ran.report["results"]]) == (1, ["fail"] * 4)
+    script = [sys.executable, "report/cases/mine/Relu-0d0513cb.py", "mine.py"]
+    done = subprocess.run(script, cwd=second, capture_output=True, text=True)
+    assert done.returncode == 1 and "FAULT" in done.stdout
+
+
+def test_a_graph_replays(second):
+    assert kernelproof(second, "replay", "graph.json", "--backend", "onnxruntime").status == 0
+
+
+def test_a_run_merges_with_a_comparison(second):
+    assert kernelproof(second, "merge", "report", "compared", "--out", "both").status == 0
+
+
+def test_a_model_is_checked_under_a_profile(second):
+    words = ("model.onnx", *MINE, "--profile", "phone.toml", "--out", "checked")
+    assert kernelproof(second, "check", *words).status == 0
+
+
+def test_a_program_that_follows_the_manual_runs(second):
+    done = subprocess.run([sys.executable, "use.py"], cwd=second, capture_output=True, text=True)
+    assert (done.returncode, done.stdout[:2]) == (0, "OK"), done.stderr
