@@ -16,7 +16,8 @@ ORTWEB = ROOT / ".ortweb" / ortweb.DEFAULT_VERSION
 
 def pytest_configure(config: pytest.Config) -> None:
     options = config.option
-    if config.invocation_params.dir.is_relative_to(ROOT):  # not a user of an editable install
+    is_here = config.invocation_params.dir.is_relative_to(ROOT)  # or it is an editable install
+    if is_here and BUILT_IN.keys() >= set(options.kp_backends or ()):
         options.kp_baseline = options.kp_baseline or str(ROOT / "baseline.toml")
         # With none required, every backend that the baseline covers would have to be installed.
         options.kp_require = options.kp_require or ["opencl"]

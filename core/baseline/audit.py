@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from ..case import Case
+from ..record import Record
 from ..results import BackendInfo, Result
 from ..settings.options import Settings
 from ..text import first_few
@@ -14,6 +15,7 @@ from .record_file import record_path
 from .terms import Place, Terms
 
 _UPDATE = "--update-baseline"
+_SHARES_A_BLOCK = 20  # runs of so many cases start with the same block, on any seed
 
 
 class Audit:
@@ -126,11 +128,10 @@ class Audit:
             return row.status.judged and bool(stored.record.blocks)
         if not row.is_generated or self._settings.dtypes:
             return False
-        if (earlier.seed, earlier.size) == (row.record.seed, row.record.size):
-            return earlier.blocks.keys() != row.record.blocks.keys()
-        (then, old), (now, new) = (next(iter(r.blocks.items())) for r in (earlier, row.record))
-        # The first ten cases are the same on any seed, in a run of twenty or more.
-        return len(old) == len(new) and min(earlier.size, row.record.size) >= 20 and then != now
+        shared = earlier.blocks.keys() & row.record.blocks.keys()
+        if _is_same_draw(earlier, row.record):
+            return 2 * len(shared) <= len(earlier.blocks)  # a few may differ between machines
+        return not shared and min(earlier.size, row.record.size) >= _SHARES_A_BLOCK
 
     def _caveat(self, row: Result) -> str:
         """Say in one line why the row was held to less than an exact record, if it was."""
@@ -151,9 +152,19 @@ class Audit:
                 f"{path} has no record of {place.backend} on this device and profile, so only its "
                 f"entries decide and a known fault may spread unseen; run with {_UPDATE}"
             )
+        earlier, record = self.gate.before(row), row.record or Record()
+        comparable = (
+            row.is_generated and not self._settings.dtypes and _is_same_draw(earlier, record)
+        )
+        if comparable and earlier.blocks.keys() != record.blocks.keys():
+            return "this machine generates a few other cases, for which only the entries decide"
         if not self._terms.numerics:
             return f"{path} doesn't state the numeric model of {place.backend}; run with {_UPDATE}"
         return ""
+
+
+def _is_same_draw(one: Record, other: Record) -> bool:
+    return (one.seed, one.size) == (other.seed, other.size)
 
 
 def how_to_run_all_cases(terms: Terms | None, baseline: Baseline) -> str:

@@ -55,6 +55,8 @@ class Revision:
     def _revisit(self, form: Known, gate: Gate) -> None:
         own = (row for row in self._run.results if row.backend == form.backend)
         row = next((row for row in own if form.belongs_to(row)), None)
+        if row:
+            form = replace(form, example=example_of(form.kind, form.example))
         needing = [pair for pair in self._found if form.accounts_for(*pair)]
         if row and row.cases and has_lost_witness(form, self._is_valid):
             like = _own_findings(form, needing)
@@ -71,7 +73,6 @@ class Revision:
         """Yield the form as this run saw it: a form for each symptom, if it had none."""
         info = self._run.backends[form.backend]
         form = form if form.device else replace(form, device=info.device, software=info.software)
-        form = replace(form, example=example_of(form.kind, form.example))
         seen: dict[str, Symptom] = {}
         for _, finding in _own_findings(form, needing):
             if symptom := finding.symptom:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock
-
 from ..case import Case
 from ..errors import NewerFormat, UsageError
 from ..formats.files import json_lines, remove, require_writable, write_text
@@ -56,6 +54,8 @@ def update_baseline(
     are. `provisional` forms, from an earlier pass, give way to wider ones. A witness that isn't
     valid is replaced.
     """
+    from filelock import FileLock  # slow to import, and only an update needs it
+
     rows = [publishable(row.without_losses()) for row in run.results]
     backends = {portable(name): info for name, info in run.backends.items()}
     with FileLock(path.with_name(f".{path.name}.lock")):

@@ -101,7 +101,7 @@ def shows_a_fault(seen, subject, model):
 def kernel_fails_hard(path, case, backend):
     folder = str(tfjs(case["fails_on"]["version"]))
     with Session(Settings(backends=(f"tfjs-{backend}",), tfjs=folder)) as session:
-        result = replay_case(session, session.runners[0], load_case(path))
+        result = replay_case(session, session.runners[0], load_case(path, is_users=False))
     # A wrong shape or a freed input makes the code around the kernel throw.
     return any(finding.kind != "value" for finding in result.findings)
 

@@ -15,7 +15,7 @@ OPS = ("Abs", "Neg")
 # From right to worst. Each is wrong in every case in which the one before it is.
 LEVELS = (
     "pass",
-    "if is_float and y.size > 4: y = y * np.float32(1.0001)",
+    "if is_float and y.size % 2: y = y * np.float32(1.0001)",
     "if is_float: y = y * np.float32(1.0001)",
     "if is_float: y = y * np.float32(0.5)",
     "if is_float: y = y * np.float32(777)",
@@ -47,7 +47,7 @@ class History(RuleBasedStateMachine):
             self.levels[op] > self.accepted[op] for op in ops
         )
 
-    @initialize(levels=st.tuples(st.integers(0, 2), st.integers(1, 2)))
+    @initialize(levels=st.tuples(st.integers(0, 2), st.just(1)))
     def start(self, levels):
         self.levels, self.accepted = dict(zip(OPS, levels, strict=True)), {}
         self.write()

@@ -189,6 +189,19 @@ def test_a_dtype_that_was_always_declined_is_no_loss_when_it_is_chosen(project):
     assert (row.status, row.findings) == ("uncovered", ())
 
 
+@pytest.mark.parametrize(("changed", "status"), [(0, 0), (1, 0), (2, 1)])
+def test_a_record_is_stale_once_half_of_its_blocks_are_of_other_cases(project, changed, status):
+    project.update()
+    stored = json.loads(project.record.read_text())
+    blocks = stored["rows"][0]["record"]["blocks"]
+    for name in list(blocks)[len(blocks) - changed :]:
+        blocks[name[::-1]] = blocks.pop(name)
+    project.record.write_text(json.dumps(stored, sort_keys=True))
+    run = project.run()
+    assert (run.exit_status, bool(caveats(run))) == (status, bool(changed))
+    assert project.run(seed=3).exit_status == 0
+
+
 def test_a_baseline_that_never_had_a_record_works_on_its_entries(project):
     project.baseline.write_text(BY_HAND)
     run = project.write(ZEROS).run()
@@ -214,6 +227,16 @@ def test_format_2_takes_the_size_of_a_large_error_from_its_record(project):
         assert "unmeasured = true" in project.baseline.read_text()
     project.write(small).update()
     assert measured["known.toml"].partition("[covered]")[0] in project.baseline.read_text()
+
+
+def test_an_occasional_entry_of_format_2_gets_its_size_where_it_shows(project):
+    project.write().update()
+    entry = BY_HAND + "symptom = { error = 1.0 }\noccasional = true\n"
+    project.baseline.write_text(entry)
+    assert project.write(HUGE).update().exit_status == 0
+    (known,) = Baseline.read(project.baseline).known
+    assert (known.occasional, known.symptom.error, known.symptom.unmeasured) == (True, 800, False)
+    assert project.write(HUGE + "000").run().exit_status == 1
 
 
 def test_a_fault_that_strikes_by_luck_may_not_spread(project):
