@@ -1,6 +1,6 @@
 """The ops suite: generated cases of one op on one backend."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from ..search.attempt import Outcome, attempt
 from ..search.subject import Subject
 from ..session import Session
 from ..workers.runner import Runner
+from .follow_ups import FollowUps
 from .generated import GeneratedCheck, Planned
 from .sweep import CallTarget, sweep, sweep_priority
 
@@ -38,14 +39,20 @@ class _OpCheck(GeneratedCheck):
     def __init__(self, session: Session, runner: Runner, op: Op, row: Result) -> None:
         super().__init__(session, runner, op, row, partial(attempt, runner))
         self._traits_of = partial(traits_of, op)
+        is_full_run = session.examples(runner) >= runner.description.default_examples
+        self._following = FollowUps(op, self._evidence, stretching=is_full_run)
         self.ranks: set[int] = set()
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         super()._tally(outcome, planned)
+        self._following.note(outcome)
         self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
         if self._runner.injections and outcome.judged and not outcome.mismatch:
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
+
+    def _follow_ups(self) -> Iterable[Sequence[Subject]]:
+        return self._following.rounds()
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:
         self._traits |= self._traits_of(*(subject.case for subject in judged))
