@@ -1,12 +1,13 @@
 """Writing a run into a baseline: its terms, its entries, their witnesses and the record."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..case import Case
 from ..errors import NewerFormat, UsageError
-from ..formats.files import json_lines, remove, require_writable, write_text
+from ..formats.files import json_lines, require_writable, write_text
 from ..mismatch import FATAL
 from ..processes import taking_turns
 from ..record import Failure, Record, State
@@ -97,7 +98,8 @@ def _write(file: BaselineFile, new: Baseline) -> None:
     needed = {form.witness_file for form in new.known}
     for name in {form.witness_file for form in old.known} - needed:
         if Path(name).parent.name == witness_folder(path):  # any other is the user's own
-            remove(path.parent / name)
+            with suppress(OSError):
+                (path.parent / name).unlink()
 
 
 def identity(form: Known) -> Hashable:

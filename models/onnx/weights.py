@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -98,7 +98,7 @@ def dense(sparse: SparseTensorProto) -> TensorProto:
     return numpy_helper.from_array(array, name)
 
 
-def narrow_weights(tensors: Sequence[TensorProto]) -> Counter[str]:
+def narrow_weights(tensors: Iterable[TensorProto]) -> Counter[str]:
     """Count the elements of the tensors that hold numbers in 16 bits or fewer, by their dtype."""
     counts = Counter[str]()
     for tensor in tensors:
