@@ -89,9 +89,10 @@ def running_total(a: Tracked, axis: int | None = None, dtype: Any = None) -> Tra
 
 def _multiplied(formula: Callable[[Array], Any], x: Tracked, terms: int) -> Tracked:
     fp = x.run.arithmetic(x.type_name)
-    size = np.abs(x.value)
-    carried = formula(size + fp.of(x.bounded).error) - formula(size) if x.error.any() else 0.0
-    result = fp.products(formula, x.value, terms).widened(carried * (1 + fp.gamma(terms)))
+    held = fp.of(x.bounded) if x.error.any() else x.bounded
+    size = np.abs(held.value)
+    carried = formula(size + held.error) - formula(size) if x.error.any() else 0.0
+    result = fp.products(formula, held.value, terms).widened(carried * (1 + fp.gamma(terms)))
     return Tracked.of(x.run, result, x.type_name)
 
 

@@ -82,7 +82,8 @@ def _transform(fp: Arithmetic, x: Array, length: int, inverse: int, onesided: in
     working = in_dtype(fp, "float32") if fp.accumulator_u < fp.u else fp
     error = _error(working, sizes, value.shape[-2])[..., None]
     if inverse:
-        error = working.div(Bounded(value * length, working.dtype, error), length).errors
+        scaled = working.div(Bounded(value * length, working.dtype, error), length)
+        value, error = (value if fp.is_worst_case else scaled.value), scaled.errors
     result = Bounded(np.where(spoiled, np.nan, value), fp.dtype, fp.result(value, error).error)
     return result.leave_open("the transform of an infinity or NaN", spoiled)
 

@@ -132,7 +132,7 @@ def _standardised(
     total = fp.add(either(variance, replace(one_pass, error=lost)), epsilon)
     inverse = inverse_root(fp, total)
     # Folded into x·a + b, the two products are rounded before they cancel.
-    folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) * inverse.value
+    folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) / np.sqrt(variance.value + epsilon)
     result = fp.mul(centred, inverse).widened(np.nan_to_num(folding))
     if epsilon >= fp.underflow:
         # In two passes the variance is never negative, so the result is at least a number.

@@ -19,7 +19,7 @@ from ..bounds.storage import arithmetic_of
 from ..bounds.typical import FEWEST_TERMS
 from ..op import Op
 from .judge import Verdict, atypical, excuses, lacking, says_nothing, symptom_of, within_bound
-from .own_error import Examination, examine
+from .own_error import Examination, Reach, examine
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,20 @@ class Expectation:
         apart = not op or want.accepts or self.outputs[index].following or self._is_undefined
         is_short = max((x.size for x in self.case.inputs.values()), default=0) < FEWEST_TERMS
         u = arithmetic_of(self.numerics, want.dtype).u
-        return examine(want, have, skipped, u, None if apart or is_short else run)
+        if (reach := self._reach) is not Reach.FINDS_ERRORS:
+            skipped = skipped | ~says_nothing(want)  # the bound has judged the others
+        return examine(want, have, skipped, u, None if apart or is_short else run, reach)
+
+    @cached_property
+    def _reach(self) -> Reach:
+        inputs = self.case.inputs.values()
+        for x in (x for x in inputs if dtype_of(x).is_float):
+            root = arithmetic_of(self.numerics, dtype_name(x)).largest ** 0.5
+            if (np.isfinite(x) & (np.abs(x) > root)).any():
+                return Reach.CONFIRMS
+        is_long = any(size >= FEWEST_TERMS for x in inputs for size in x.shape)
+        may_transform = self.numerics.fast_convolution and any(x.ndim > 3 for x in inputs)
+        return Reach.FINDS_ERRORS if is_long or may_transform else Reach.FINDS_LOST
 
     @cached_property
     def _is_undefined(self) -> bool:

@@ -7,6 +7,7 @@ of a pass. It is wrong only if not even the narrowest sums that its numeric mode
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import count, islice
 
 import numpy as np
@@ -31,6 +32,16 @@ _SAMPLE = 1024
 Run = Callable[[Noise], Array]  # gives the output, with NaN where it has none
 
 
+class Reach(Enum):
+    """What the runs may say against an answer that its worst-case bound allows."""
+
+    CONFIRMS = auto()  # nothing: a step in another order than the reference's may overflow
+    FINDS_LOST = (
+        auto()
+    )  # NaN and blanks alone: a short sum's bound is loose only if ill-conditioned
+    FINDS_ERRORS = auto()
+
+
 @dataclass(frozen=True)
 class Examination:
     confirmed: Array  # the elements that are as near as a correct kernel's
@@ -40,7 +51,9 @@ class Examination:
 
 
 @np.errstate(all="ignore")
-def examine(want: Bounded, have: Array, skipped: Array, u: float, run: Run | None) -> Examination:
+def examine(
+    want: Bounded, have: Array, skipped: Array, u: float, run: Run | None, reach: Reach
+) -> Examination:
     """Examine a float output that lies within its bound. `u` is the roundoff of its dtype."""
     size, gap = np.abs(want.value), np.abs(have - want.value)
     scale, share = size + _usual(size), max(u, _NEAR)
@@ -61,8 +74,12 @@ def examine(want: Bounded, have: Array, skipped: Array, u: float, run: Run | Non
     usual = _Scores.settled(gap, loose, share / 2, moves(lenient=False))
     if usual.excess <= 1:
         return Examination(near | usual.telling)
+    if reach is Reach.CONFIRMS:
+        return Examination(near)
     lost = _lost(want.value, have, usual.telling & (usual.deviation < _TELLING * size / scale))
     if not lost.any():
+        if reach is Reach.FINDS_LOST:
+            return Examination(near)
         lenient = _Scores.settled(gap, loose, share / 2, moves(lenient=True))
         lost = lenient.counted & (gap > lenient.deviation) & (lenient.excess > MULTIPLE)
     norm = _rms(size[usual.counted]) or 1.0
