@@ -142,7 +142,8 @@ def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
         # Its own answer is no standard, if a node has neither a reference nor a second opinion.
         is_blind = case.opinions and case.opinions.lacking
         rules.append(rule | {"tolerance": None} if is_blind else rule)
-    confirms = any(rule["blankFails"] and rule["tolerance"] is not None for rule in rules)
+    judges_all = all(rule["tolerance"] is not None for rule in rules)
+    confirms = judges_all and any(rule["blankFails"] for rule in rules)
     return {"numericModel": numerics.name, "rules": rules, "blind": not confirms}
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import kernelproof
+from onnx_models import written
 
-from kernelproof import KernelFailure, assert_close
+from kernelproof import KernelFailure, assert_close, check, evaluate
 from kernelproof.backends.torch.backend import Torch
 from kernelproof.core.errors import Unavailable, Unsupported
 
@@ -49,3 +50,11 @@ def test_assert_close_takes_the_arrays_of(library, dtype):
     assert_close(np.tanh, {"x": x}, got)
     with pytest.raises(KernelFailure, match="wrong value"):
         assert_close(np.tanh, {"x": x}, got * 1.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_evaluate_and_check_take_tensors_that_need_a_gradient(tmp_path, dtype):
+    x = torch.tensor([[-1.5, 2.0]], dtype=dtype, requires_grad=True)
+    assert evaluate("onnx.Abs", {"X": x})[0].tolist() == [[1.5, 2.0]]
+    path = written(tmp_path, "(float[1, 2] x) => (float[1, 2] y) { y = Abs(x) }")
+    assert check(path, "onnxruntime", inputs={"x": x})

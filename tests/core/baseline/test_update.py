@@ -159,3 +159,14 @@ def test_a_saved_case_that_is_declined_fails_until_it_is_accepted(tmp_path, faul
     (failed,) = (each for each in run.results if each.status == "fail")
     assert failed.subject.endswith("kept.json") and failed.findings[0].kind == "missing"
     assert project.update(**saved).exit_status == project.run(**saved).exit_status == 0
+
+
+def test_an_older_entry_with_a_secret_still_applies_and_is_masked(tmp_path):
+    (path := tmp_path / "known.toml").write_text(
+        'format = 2\n[[known]]\nbackend = "mine:token=hunter22"\nop = "Add"\nkind = "value"\n'
+        'reason = "my words"\n[covered]\n"mine:token=hunter22" = ["Add"]\n'
+    )
+    assert not update_baseline(
+        path, run_of(row("Add", wrong_add(), backend="mine:token=***"))
+    ).added
+    assert "hunter22" not in path.read_text() and "my words" in path.read_text()

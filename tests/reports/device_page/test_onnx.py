@@ -6,6 +6,7 @@ import onnx.parser
 import pytest
 from helpers import kernelproof, ortweb
 from hosting import WITHOUT_WEBGPU, results, run_first_in_workers, verdict, write_page
+from onnx_models import written
 
 LOSES_DEVICE = """let device;
 const submit = GPUQueue.prototype.submit, ask = GPUAdapter.prototype.requestDevice;
@@ -83,3 +84,20 @@ def test_the_users_device_beside_the_developers(page, address, onnx_model, tmp_p
     assert available["ortweb-webgpu (mine)"] and not available["ortweb-webgpu (phone.json)"]
     assert len(available) == 4 and "no WebGPU adapter" in merged.stdout
     assert json.dumps(merged.report).count("(2)") == 0
+
+
+@pytest.mark.parametrize(
+    ("node", "status"),
+    [("LpPool<kernel_shape = [2]>", "pass"), ("com.microsoft.Inverse", "uncovered")],
+)
+def test_a_node_with_no_reference_needs_another_runtimes_opinion(
+    page, address, www, tmp_path, capsys, node, status
+):
+    graph = f"(float[1, 3, 3] x) => (float[1, 3, n] y) {{ y = {node}(x) }}"
+    path = written(tmp_path, graph, domains=', "com.microsoft": 1')
+    assert write_page(path, www / status, ortweb()) == 0
+    assert ("cannot confirm" in capsys.readouterr().err) == (status != "pass")
+    run_first_in_workers(page, WITHOUT_WEBGPU)
+    page.goto(f"{address}{status}/")
+    verdict(page)
+    assert results(page)["ortweb-wasm"]["status"] == status
