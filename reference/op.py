@@ -72,6 +72,8 @@ class Op:
     rule: Callable[[Case], object] | None = None  # raises InvalidCall, beyond its reference's rules
     # Given a dtype, calls with two long axes or a very long one, for its boundary set.
     large_calls: Callable[[str], Iterable[Call]] | None = None
+    # False if a very long axis takes minutes: its time is quadratic, or it goes one step at a time.
+    stretches: bool = True
     # Whether a case has a form that runtimes take and its format forbids. Shrinking never adds one.
     nonstandard: Callable[[Case], bool] = lambda case: False
     tries_attributes_alone: bool = False  # for one with so many that few draws leave the rest plain

@@ -19,7 +19,7 @@ class FollowUps:
 
     def __init__(self, op: Op, evidence: Evidence, *, stretching: bool) -> None:
         self._op, self._evidence = op, evidence
-        self._stretching = stretching
+        self._stretching = stretching and op.stretches
         self._small: dict[str, Subject] = {}  # by dtype
 
     def note(self, outcome: Outcome) -> None:

@@ -63,7 +63,8 @@ class KernelCheck:
                 return self._shrunk(outcome)
             evidence.add(outcome)
             follow_ups.note(outcome)
-            declined = outcome.answer.declined or declined
+            if outcome.answer.declined and not (declined and outcome.answer.unclaimed):
+                declined = outcome.answer.declined
         shortfall = evidence.shortfall(declined)
         return KernelVerdict(shortfall=shortfall, summary=evidence.summary())
 

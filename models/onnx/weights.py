@@ -103,6 +103,6 @@ def narrow_weights(tensors: Iterable[TensorProto]) -> Counter[str]:
     counts = Counter[str]()
     for tensor in tensors:
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        if dtype.itemsize <= 2 and dtype.kind != "b":
+        if dtype.itemsize <= 2 and dtype != np.bool_:
             counts[dtype.name] += math.prod(tensor.dims)
     return counts

@@ -25,7 +25,7 @@ _TF32_ROUNDOFF = 2.0**-10  # it has 10 bits of fraction, and a device may trunca
 # the sum bound applies with |Aᵀ|[(|G|·|w|) ⊙ (|Bᵀ|·|x|)] as the sum of their magnitudes. That is
 # at most K·Σ|w|·max|x|, where K is the largest over i of Σj |Aᵀij|·max|Gj|·Σ|Bᵀj|. With the usual
 # points (0, ±1, ±2, ±1/2, ∞), K is 4 for tiles of 4, 29.4 for tiles of 6 and 40.1 for tiles of 8.
-_WINOGRAD_GROWTH = 41
+WINOGRAD_GROWTH = 41
 _WINOGRAD_ROUNDINGS = 3 * 9  # three transforms, each a sum of 8 terms with rounded constants
 
 
@@ -155,7 +155,7 @@ class Arithmetic:
 
     def fast_convolution_error(self, axes: int, terms: int, magnitude: Array) -> Array:
         """Return what Winograd's algorithm along so many axes adds. `magnitude` is Σ|w|·max|x|."""
-        growth, roundings = _WINOGRAD_GROWTH**axes, terms + axes * _WINOGRAD_ROUNDINGS
+        growth, roundings = WINOGRAD_GROWTH**axes, terms + axes * _WINOGRAD_ROUNDINGS
         reach, relative = growth * magnitude, self.gamma(roundings) + 2 * self._factor_u
         error = relative * reach + growth * roundings * self.underflow
         # A transform spreads an overflow or a NaN over its whole tile.

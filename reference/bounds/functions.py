@@ -194,7 +194,9 @@ def _sqrt(fp: Arithmetic, x: Bounded) -> Bounded:
 
 def _sigmoid(fp: Arithmetic, x: Bounded) -> Bounded:
     decay = function(fp, "exp", replace(x, value=np.asarray(-np.abs(x.value))))
-    return fp.div(choose(x.value < 0, decay, fp.of(1.0)), fp.add(1.0, decay))
+    result = fp.div(choose(x.value < 0, decay, fp.of(1.0)), fp.add(1.0, decay))
+    # As 1/(1 + exp(−x)) it is zero once the exponential overflows, a little past the normal range.
+    return result.widened(np.where(decay.value - decay.error < 1 / fp.largest, decay.value, 0.0))
 
 
 # The formulas that WGSL, "Floating Point Accuracy", has these built-in functions inherit from.

@@ -29,12 +29,14 @@ class Noise:
 
     seed: int
     lenient: bool = False  # sums lose all that the numeric model allows
+    gain: float = 1
 
     def on(self, value: Array) -> Array:
-        """Return a number from −1 to 1 for each element. Equal values round alike."""
-        slope, phase = np.random.default_rng(self.seed).uniform(1e8, 1e9, 2)
-        turns = np.frexp(value)[0] * slope + phase
-        return np.asarray(2 * (turns - np.floor(turns)) - 1)
+        """Return a number within ±`gain` for each element. Equal values round alike."""
+        salt, first, second = np.random.default_rng(self.seed).integers(2**64, size=3, dtype="u8")
+        bits = (np.array(value, np.float64, ndmin=1).view(np.uint64) ^ salt) * (first | 1)
+        bits = (bits ^ (bits >> 32)) * (second | 1)
+        return np.asarray(bits.view(np.int64) * (self.gain / 2**63)).reshape(np.shape(value))
 
 
 class Noisy(Arithmetic):

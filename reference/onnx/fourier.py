@@ -139,6 +139,7 @@ def _dft_traits(case: Case) -> Iterator[str]:
 
 
 _DETAILS: dict[str, Any] = {
+    "stretches": False,
     "bound": "the larger of a direct sum's with an FFT's stages, and Bluestein's",
     "summed": True,
     "model_sized": 3,

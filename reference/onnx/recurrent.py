@@ -176,6 +176,7 @@ class _Layer:
 
 
 _DETAILS: dict[str, Any] = {
+    "stretches": False,
     "bound": "inherited from one step, which starts from the backend's own last hidden state",
     "differs": OUTPUTS,
     "summed": True,

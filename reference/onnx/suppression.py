@@ -86,6 +86,7 @@ def _scalar(name: str, tensor: Array | None, dtype: str, default: float) -> floa
     _calls,
     bound="exact; any order of tied scores, and either side of a threshold within rounding",
     fills=2,
+    stretches=False,
     traits=_traits,
 )
 def non_max_suppression(

@@ -110,11 +110,27 @@ def _fourier(fp: Arithmetic, x: Array, inverse: bool) -> Bounded:
 _BOUND = "a sum of n terms, with the error of their angles, sines and cosines"
 
 
-@op("FFT", _fourier_calls, COMPLEX, bound=_BOUND, summed=True, traits=_fourier_traits)
+@op(
+    "FFT",
+    _fourier_calls,
+    COMPLEX,
+    bound=_BOUND,
+    summed=True,
+    traits=_fourier_traits,
+    stretches=False,
+)
 def fourier(fp: Arithmetic, input: Array) -> Bounded:
     return _fourier(fp, input, inverse=False)
 
 
-@op("IFFT", _fourier_calls, COMPLEX, bound=_BOUND, summed=True, traits=_fourier_traits)
+@op(
+    "IFFT",
+    _fourier_calls,
+    COMPLEX,
+    bound=_BOUND,
+    summed=True,
+    traits=_fourier_traits,
+    stretches=False,
+)
 def inverse_fourier(fp: Arithmetic, input: Array) -> Bounded:
     return _fourier(fp, input, inverse=True)

@@ -243,6 +243,7 @@ def _hash_calls(draw: Draw) -> Call:
     "StringToHashBucketFast",
     _hash_calls,
     STRING,
+    stretches=False,
     differs=INT32_INDICES,
     traits=_text_traits,
     shrinks=_shorter_texts,

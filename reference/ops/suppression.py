@@ -181,6 +181,7 @@ def _traits(case: Case) -> Iterator[str]:
 
 
 _DETAILS: dict[str, Any] = {
+    "stretches": False,
     "bound": "exact; any order of tied scores, and either side of a threshold within rounding",
     "fills": 2,
     "traits": _traits,

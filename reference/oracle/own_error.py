@@ -8,6 +8,7 @@ of a pass. It is wrong only if not even the narrowest sums that its numeric mode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from itertools import count, islice
 
 import numpy as np
@@ -25,6 +26,11 @@ MULTIPLE = 2
 # A Gaussian error passes this many deviations, estimated from 16 runs, with a chance of 3e-8. Real
 # ones are bounded, and smaller than the bounds that the noise comes from.
 _PEAK = 10
+# An element beside a jump, as a saturated softmax is near a tie, may stay put in every run and yet
+# move in a kernel. Louder runs show it: in 16 times the noise it moves far more than 16 times as
+# far. A pair with opposite signs misses a jump within 2 deviations with a chance of 0.1, so 8 pairs
+# do with one of 1e-8.
+_LOUD, _LOUD_PAIRS, _JUMP = 16, 8, 8
 _TELLING = 1 / 8  # a deviation within this share of an element's size says something of it
 _BLANK_SHARE, _BLANK_COUNT = 1 / 16, 8  # rounding a 16-bit sum gives about 1 zero in 200
 _SAMPLE = 1024
@@ -67,11 +73,23 @@ def examine(
     scale = np.where(scale > 0, scale, 1.0)
     gap = np.where(np.isnan(gap), np.inf, gap) / scale
 
-    def moves(*, lenient: bool) -> Iterator[Array]:
-        for seed in count():
-            yield (np.abs(run(Noise(seed, lenient)) - want.value) / scale).astype(np.float32)
+    @cache
+    def move(noise: Noise) -> Array:
+        return np.asarray(np.abs(run(noise) - want.value) / scale, np.float32)
 
-    usual = _Scores.settled(gap, loose, share / 2, moves(lenient=False))
+    def scored(among: Array, *, lenient: bool = False) -> _Scores:
+        moves = (move(Noise(seed, lenient)) for seed in count())
+        return _Scores.settled(gap, among, share / 2, moves)
+
+    if (usual := scored(loose)).excess > 1:
+        loud = (Noise(seed, gain=gain) for seed in range(_LOUD_PAIRS) for gain in (_LOUD, -_LOUD))
+        jumps = loose & (usual.own > _TELLING)
+        for noise in loud:
+            furthest = _JUMP * _LOUD * np.maximum(usual.own, share / 2)
+            jumps = jumps | (loose & (np.abs(run(noise) - want.value) / scale > furthest))
+        # What makes one element jump, such as a weight, is usually shared by its row.
+        usual = scored(loose & ~(jumps.any(-1, keepdims=True) if jumps.ndim else jumps))
+        loose = usual.counted
     if usual.excess <= 1:
         return Examination(near | usual.telling)
     if reach is Reach.CONFIRMS:
@@ -80,7 +98,7 @@ def examine(
     if not lost.any():
         if reach is Reach.FINDS_LOST:
             return Examination(near)
-        lenient = _Scores.settled(gap, loose, share / 2, moves(lenient=True))
+        lenient = scored(loose, lenient=True)
         lost = lenient.counted & (gap > lenient.deviation) & (lenient.excess > MULTIPLE)
     norm = _rms(size[usual.counted]) or 1.0
     error, explained = (_rms((x * scale)[usual.counted]) / norm for x in (gap, usual.deviation))
@@ -90,7 +108,8 @@ def examine(
 @dataclass(frozen=True)
 class _Scores:
     counted: Array  # the elements for which every run has a value
-    deviation: Array
+    own: Array  # the runs' deviation in each element
+    deviation: Array  # the same, but at least its row's median
     excess: float  # above 1, the answer is further off than the runs explain
 
     @classmethod
@@ -105,7 +124,7 @@ class _Scores:
     def of(cls, gap: Array, loose: Array, least: float, runs: list[Array]) -> "_Scores":
         own = np.sqrt(sum(np.square(run) for run in runs) / len(runs))
         if not (counted := np.asarray(loose & np.isfinite(own))).any():
-            return cls(counted, own, 0.0)
+            return cls(counted, own, own, 0.0)
         # A few runs are a poor sample of one element, so none gets less than its row's median.
         row = np.median(np.atleast_1d(np.where(counted, own, 0)), -1, keepdims=True)
         deviation = np.maximum(own, np.maximum(row, least)).reshape(own.shape)
@@ -113,7 +132,7 @@ class _Scores:
         furthest = max(1.0, *(_rms(run[counted] / unit) for run in runs))
         # A few elements are a poor sample too.
         limit = MULTIPLE * furthest * (1 + 2 / scores.size)
-        return cls(counted, deviation, max(_rms(scores) / limit, float(scores.max()) / _PEAK))
+        return cls(counted, own, deviation, max(_rms(scores) / limit, float(scores.max()) / _PEAK))
 
     @property
     def telling(self) -> Array:

@@ -114,4 +114,4 @@ def test_check_lists_the_nodes_that_fell_back(tmp_path, implementation):
     ran = kernelproof(tmp_path, "check", "net.onnx", "--backend", backend, "--ortweb", ortweb())
     details = ran.row("net.onnx", suite="models")["details"]
     assert ran.status == 0 and details["host_nodes"] == [{"name": "rounding", "op": "Round"}]
-    assert details["node_counts"]["judged"] == 2 and "1 node on the CPU" in ran.stdout
+    assert details["node_counts"]["judged"] == 3 and "1 node on the CPU" in ran.stdout

@@ -24,6 +24,7 @@ ENVIRONMENT = {"KERNELPROOF_TOKEN": TOKEN, "KERNELPROOF_URL": f"db://me:{PASSWOR
 OPTIONS = ":token={KERNELPROOF_TOKEN},url={KERNELPROOF_URL}".format(**ENVIRONMENT)
 BLABS = """
     if op == "Add": raise RuntimeError(f"refused {self.token} at {self.url}")
+    if op == "Neg": return [np.array(-inputs["x"])]
     if op == "Sub": raise kernelproof.Unsupported(f"not for {self.token}")
     print(self.url, self.token * 9); os._exit(1)"""
 MEMBERS = """
@@ -46,11 +47,11 @@ def script(path, **variables):
 
 @pytest.fixture
 def backend(tmp_path):
-    return write_backend(tmp_path, BLABS, ["Add", "Sub", "Multiply"], more=MEMBERS)
+    return write_backend(tmp_path, BLABS, ["Add", "Sub", "Multiply", "Neg"], more=MEMBERS)
 
 
 def test_secrets_stay_out_of_every_file_and_come_back_from_the_environment(tmp_path, backend):
-    words = ("--suite=ops", "--op=Add", "--op=Sub", "--examples=4")
+    words = ("--suite=ops", "--op=Add", "--op=Sub", "--op=Neg", "--examples=4")
     update = ("--baseline=b.toml", "--update-baseline")
     ran = kernelproof(tmp_path, "run", "--backend", backend + OPTIONS, *words, *update)
     assert not leaks(ran.stdout + ran.stderr)

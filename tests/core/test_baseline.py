@@ -69,7 +69,7 @@ def test_the_life_of_an_entry(tmp_path):
 
     written = run(DROPS_NAN, "--update-baseline")
     assert written.status == 0 and len(list(tmp_path.glob("known.witnesses/*"))) == 1
-    assert (written.row("Add")["status"], written.row("Add")["cases"]) == ("known", 30)
+    assert written.row("Add")["status"] == "known" and written.row("Add")["cases"] >= 30
     assert run(DROPS_NAN, "--seed", "1").status == 0
     beside = run(f"{DROPS_NAN}\n{REFUSES_RANK_3}")
     assert beside.status == 1

@@ -30,7 +30,9 @@ def model_of(case):
     # Inference checks a constant's values too. It takes Pad's int32 axes for int64.
     if graph := case.graph:
         axes = (node.inputs.get("axes") for node in graph.nodes if node.op == "onnx.Pad")
-        wide = {name: graph.constants[name].astype(np.int64) for name in axes if name}
+        wide = {
+            name: graph.constants[name].astype(np.int64) for name in axes if name in graph.constants
+        }
         return graph_model(replace(graph, constants={**graph.constants, **wide}), case.setup, 23)
     held = (CONSTANT + name for name, x in list(case.inputs.items())[1:] if x.dtype != np.int32)
     opsets = (word for word in case.setup if word.startswith("opset-"))

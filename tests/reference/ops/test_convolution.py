@@ -9,11 +9,11 @@ from judging import f32, outcome
 
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
+from kernelproof.reference.bounds.arithmetic import WINOGRAD_GROWTH
 from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.ops.window_shrinks import window_shrinks
 from kernelproof.reference.registry import evaluate, get_op
 from kernelproof.reference.shared import windows
-from kernelproof.reference.shared.window_bounds import WINOGRAD_GROWTH
 
 FAST = replace(LIBRARY, fast_convolution=True)
 

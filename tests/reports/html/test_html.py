@@ -109,7 +109,8 @@ def test_a_comparison_plots_its_drift_and_is_green_only_within_a_limit(page, tmp
     ]
     outputs = [{"name": "y", "error": 0.2, "top1": 0.5}]
     details = {"outputs": outputs, "drift": drift, "enters": HOSTILE, "max_error": limit}
-    write_report(run_of(row("b against a", suite="compare", details=details)), tmp_path)
+    compared = row("b against a", suite="compare", status=tone or "measured", details=details)
+    write_report(run_of(compared), tmp_path)
     page.goto((tmp_path / "index.html").as_uri())
     expect(page.locator("h1")).to_have_class(tone)
     expect(page.locator("figure circle")).to_have_count(3)
@@ -158,7 +159,9 @@ def test_a_full_sized_report_is_under_5_mb(page, tmp_path):
     ]
     write_report(run_of(*rows), tmp_path)
     assert len(list(tmp_path.rglob("*.js"))) == 500
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 5e6
+    sizes = {path: path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()}
+    assert sizes.pop(tmp_path / "kernelproof-files.json") < 130 * len(sizes)
+    assert sum(sizes.values()) < 5e6
     page.goto(f"{(tmp_path / 'index.html').as_uri()}#/ops/tfjs-wasm:copy=4/Op299")
     expect(page.get_by_role("dialog")).to_contain_text("trait-24")
 

@@ -56,7 +56,7 @@ def test_a_minimal_backend_passes_through_the_api(model, tmp_path):
     ]
     assert judged.details["end_to_end"]["worst"] < 1
     assert set(warmed.details["times_ms"]) == {"load", "first_run", "steady"}
-    assert str(report).endswith("Passed: mine on unspecified")
+    assert str(report).endswith("on unspecified: judged 5 nodes and the outputs, at 1 shape")
 
 
 def test_every_bad_node_is_named_and_no_other(model, tmp_path):

@@ -14,7 +14,6 @@ import kernelproof
 from kernelproof.harness.checks.models.subjects import prepare
 
 MICROSOFT = ', "com.microsoft": 1'
-RNG = np.random.default_rng(0)
 POOL = """(float[1, 2, 8, 8] x) => (float[1, 2, 7, 7] y) {
     r = Relu(x)  p = LpPool<kernel_shape = [2, 2]>(r)  y = Sigmoid(p) }"""
 
@@ -60,11 +59,13 @@ def test_another_runtime_gives_one_where_onnx_has_none(tmp_path):
 
 
 def levels(*shape, dtype=np.uint8):
-    return RNG.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+    return np.random.default_rng(shape).integers(
+        np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype
+    )
 
 
 def scales(*shape):
-    return RNG.uniform(0.001, 0.004, shape).astype(np.float32)
+    return np.random.default_rng(shape).uniform(0.001, 0.004, shape).astype(np.float32)
 
 
 QUANTISED = {
@@ -166,7 +167,7 @@ def test_four_bit_weights_pass_at_the_accuracy_that_they_ask_for(tmp_path, backe
 @pytest.mark.parametrize(("level", "factor"), [(4, 1.05), (0, 1.003)])
 def test_and_fail_past_it(tmp_path, level, factor):
     backend = planted(tmp_path, node=f"y[0] = y[0] * np.float32({factor})")
-    assert blamed(checked(four_bits(tmp_path, level), backend)[0]) == ["y"]
+    assert set(blamed(checked(four_bits(tmp_path, level), backend)[0])) == {"y"}
 
 
 def dequantising(folder):
