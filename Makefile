@@ -5,10 +5,13 @@ NPM := $(TFJS)/package-lock.json $(ORTWEB)/package-lock.json
 BIN := .venv/bin
 BACKENDS ?= opencl opengl tfjs-cpu tfjs-wasm
 
-.PHONY: run test baseline docs system browser
+.PHONY: run quick test baseline docs system browser
 
 run: $(NPM)
 	$(BIN)/kernelproof run $(BACKENDS:%=--backend %) --tfjs $(TFJS) --ortweb $(ORTWEB) --baseline baseline.toml -n auto $(ARGS)
+
+quick: $(NPM) | browser
+	$(BIN)/tox -m quick $(ARGS)
 
 test: $(NPM) | browser
 	$(BIN)/tox $(ARGS)

@@ -19,6 +19,7 @@ jobs:
           - {python: "3.12", env: py312}
           - {python: "3.13", env: py313}
           - {python: "3.11", env: coverage}
+          - {python: "3.11", env: "tensorflow,torch"}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

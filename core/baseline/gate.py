@@ -97,16 +97,24 @@ class Gate:
         """Return the findings that strike cases by luck, if they strike far more than before."""
         pairs = list(row.record.beside(self.before(row))) if row.record else []
         failed = [now for before, now in pairs if isinstance(before, Failure)]
+        # An occasional fault has a number to keep to only if the recorded machine showed it.
+        shown = {self.entry_for(row, row.subject, n) for n in failed if isinstance(n, Failure)}
         struck = 0
         for before, now in pairs:
             if before is State.PASSED and isinstance(now, Failure):
                 ruling = self.rule(row, row.subject, now, before)
-                struck += bool(ruling.known and ruling.entry and not ruling.entry.occasional)
+                entry = ruling.entry if ruling.known else None
+                struck += bool(entry and (not entry.occasional or entry in shown))
         more = struck - failed.count(State.PASSED)
         if more <= len(failed) + _LUCK:
             return {}
         earlier = f"{plural(len(failed), 'case')} failed, and now {more} more do"
-        return {f: earlier for f in row.faults if _is_by_luck(f.kind, f.symptom)}
+        entries = {f: self.entry_for(row, row.subject, f.failure) for f in row.faults}
+        return {
+            f: earlier
+            for f, entry in entries.items()
+            if _is_by_luck(f.kind, f.symptom) or (entry and entry.occasional)
+        }
 
     def losses(self, row: Result) -> Iterator[str]:
         """Yield what the backend did before and no longer does."""

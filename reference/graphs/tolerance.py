@@ -26,6 +26,7 @@ from ..oracle.expectation import Expectation
 from ..oracle.judge import Verdict
 from ..registry import get_op
 from .evaluation import MAX_TENSOR, Evaluation
+from .fused_levels import steps_of_fusion
 
 _FLOAT32 = DTYPES["float32"]
 MULTIPLE = 4  # of an element's largest move
@@ -42,7 +43,6 @@ _RING |= {"MatMul", "BatchMatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "C
 _STEPS = {"Floor", "Ceil", "Round", "Sign", "Step", "Hardmax", "ThresholdedRelu", "Shrink", "Mod"}
 _FIRST_OPERAND_ONLY = {"Pow", "Resize", "Range"}  # the others decide a sign or a size
 _POLES = {"Div", "RealDiv", "Reciprocal", "Log"}
-_PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose"}
 _QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 
@@ -306,24 +306,7 @@ class _Noise:
             count = 1 if node.op_type in _FIRST_OPERAND_ONLY else None
             operands = list(node.operands(self._values).items())[:count]
             nudges[node] = {port: self._reach(x) for port, x in operands if dtype_of(x).is_float}
-            if self._numerics.dynamic_quantization and (port := self._quantizable(node)):
-                half_step = _finite_size(self._values[node.inputs[port]]).max(initial=0) / 254
-                nudges[node][port] = nudges[node].get(port, 0) + half_step
+            if self._numerics.dynamic_quantization:
+                for port, step in steps_of_fusion(node, self._evaluation.graph, self._values):
+                    nudges[node][port] = nudges[node].get(port, 0) + step / 2
         return nudges
-
-    def _quantizable(self, node: Node) -> str:
-        """Return the float factor of a product that an optimiser may round to 8 bits, if any."""
-        if node.op_type not in _PRODUCTS:
-            return ""
-        (first, data), (second, weights) = list(node.inputs.items())[:2]
-        constants = self._evaluation.graph.constants
-        levels = {
-            each.outputs[0]: next(iter(each.inputs.values()))
-            for each in self._nodes
-            if each.op_type == "DequantizeLinear"
-        }
-        if data in levels:
-            readers = (each for each in self._nodes if node.outputs[0] in each.reads)
-            is_requantised = any(each.op_type == "QuantizeLinear" for each in readers)
-            return second if is_requantised and weights in constants else ""
-        return first if levels.get(weights) in constants and "Conv" not in node.op_type else ""

@@ -62,8 +62,9 @@ def _declare_resize_gradient(op: str, linear: bool) -> None:
             outer, new, inner = around(dy, axis).shape
             old = images.shape[axis]
             scale = _scale(old, new, alignCorners)
-            # A pixel draws on those within 1 of it, and the kernel starts up to 3 places early.
-            terms = min(math.ceil(2 / scale) + 6, new) if scale else new
+            # A pixel draws on those within 1 of it, which half-pixel centres shift by a half. The
+            # kernel starts up to 3 places early.
+            terms = min(math.ceil(2.5 / scale) + 6, new) if scale else new
             dy = job.accumulate(
                 "resize_back",
                 (outer, old, inner),

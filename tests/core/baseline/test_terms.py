@@ -260,6 +260,19 @@ def test_an_occasional_entry_excuses_only_its_traits_and_size(project):
         assert project.write(worse).run().exit_status == 1
 
 
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_an_occasional_fault_may_not_spread_beyond_its_record(project, is_recorded):
+    slight, members = (
+        "if is_float and y.size {}: y = y * np.float32(1.0001)",
+        "default_examples = 120",
+    )
+    project.write(rare := slight.format("% 7 == 3"), members).update()
+    project.edit("traits = [", "occasional = true\ntraits = [] # [")
+    project.write(rare if is_recorded else "", members).update()
+    assert project.write(rare, members).run().exit_status == 0
+    assert project.write(slight.format("> 0"), members).run().exit_status == is_recorded
+
+
 def test_diff_says_which_changes_the_new_baseline_accepts(project, capsys):
     def accepted(run):
         write_report(run, project.folder / "new")

@@ -1,18 +1,21 @@
 """What a graph's answer may be off by, and what it may not."""
 
+from dataclasses import replace
+
 import numpy as np
+import pytest
 from graph_cases import graph_of
 
 from kernelproof.core.numerics import LIBRARY
-from kernelproof.reference.graphs.phrases import round_trip
+from kernelproof.reference.graphs.phrases import dequantised, round_trip
 from kernelproof.reference.graphs.tolerance import GraphExpectation
 
 X = np.random.default_rng(0).normal(size=(4, 8))
 
 
-def judged(graph, got=None):
+def judged(graph, got=None, numerics=LIBRARY):
     (want,) = graph.outputs
-    return GraphExpectation(graph, LIBRARY).judge([np.asarray(got).astype(want.dtype)])
+    return GraphExpectation(graph, numerics).judge([np.asarray(got).astype(want.dtype)])
 
 
 def test_rounding_passes_and_a_lost_digit_fails():
@@ -100,3 +103,18 @@ def test_a_product_that_is_widened_may_keep_the_bits_that_its_dtype_lacks():
     graph = graph_of(lambda g, x: g("Cast", x * x, to=1), X, dtype="bfloat16")
     unrounded = graph.case.inputs["x0"].astype("f4") ** 2
     assert not judged(graph, unrounded).mismatch and judged(graph, unrounded * 1.3).mismatch
+
+
+@pytest.mark.parametrize(("levels", "may_round"), [(None, True), ("int16", True), ("uint8", False)])
+def test_a_fusion_may_round_to_8_bits_only_where_that_is_declared(levels, may_round):
+    def build(g, x):
+        data = dequantised(g, X.astype("f"), levels) if levels else x
+        weights = g("DequantizeLinear", g.constant(np.eye(8), "int8"), g.constant(0.5))
+        return data @ weights
+
+    graph, fusing = graph_of(build, X), replace(LIBRARY, dynamic_quantization="fused")
+    step = np.abs(graph.outputs[0]).max() / 127
+    rounded = np.rint(graph.outputs[0] / step) * step
+    assert judged(graph, rounded).mismatch
+    assert bool(judged(graph, rounded, fusing).mismatch) != may_round
+    assert judged(graph, rounded * 1.1, fusing).mismatch
