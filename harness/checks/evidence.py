@@ -191,11 +191,19 @@ class Evidence:
 
         A backend may leave out a dtype, or limit an axis to what models have. The summary says so.
         """
+        general = {  # it gives these for short axes too, so they are about something else
+            reason
+            for (dtype, size), reasons in self._refusals.items()
+            if size is Size.SHORT and self.has_judged(dtype, size)
+            for reason in reasons
+        }
         for (dtype, size), reasons in self._refusals.items():
             if self.has_judged(dtype, size) or not self._judged[dtype] or size is Size.VERY_LONG:
                 continue
             for reason, count in reasons.items():
-                is_general = reason in self._refusals.get((dtype, Size.SHORT), ())
+                is_general = reason in general or reason in self._refusals.get(
+                    (dtype, Size.SHORT), ()
+                )
                 if count >= _SOME_DECLINED and not is_general:
                     return Status.UNCOVERED, f"it declined every {dtype} case with {size}: {reason}"
         return None

@@ -32,7 +32,7 @@ def steps_of_fusion(
         yield from (
             (port, step(data) * step(weights)) for port, x in biases if x in graph.constants
         )
-    elif weights in makers and makers[weights].inputs["x"] in graph.constants:
+    if weights in makers and makers[weights].inputs["x"] in graph.constants:
         has_8_bits = data in makers and values[makers[data].inputs["x"]].itemsize == 1
         if not has_8_bits and "Conv" not in node.op_type:
             yield first, _largest(values[data]) / _STEPS

@@ -138,6 +138,8 @@ def _standardised(
         # In two passes the variance is never negative, so the result is at least a number.
         most = (np.abs(centred.value) + centred.error + folding) * 2 / math.sqrt(epsilon)
         result = replace(result, error=np.where(in_range, np.fmin(result.error, most), np.inf))
+    else:  # the epsilon is lost, so a row with no variance may be divided by zero
+        result = result.unjudged(x.value.var(-1, keepdims=True) < fp.underflow)
     infinite = np.isinf(x.value).any(-1, keepdims=True)
     first, second, third = (
         part.leave_open("the statistics of an infinity", infinite)
