@@ -79,10 +79,16 @@ def longest_axis(case: Case) -> int:
     return max((size for x in case.inputs.values() for size in x.shape), default=1)
 
 
+def _very_long_axis(case: Case) -> int:
+    shapes = (x.shape for x in case.inputs.values())
+    return max((size, at - len(shape)) for shape in shapes for at, size in enumerate(shape))[1]
+
+
 class Part(NamedTuple):
     dtype: str
     size: Size
     output: int
+    axis: int = 0  # which one is very long, counted from the end: many rows are not a long row
 
 
 class Topic(Protocol):
@@ -149,8 +155,9 @@ class Evidence:
     def _add_parts(self, outcome: Outcome, dtype: str, size: Size) -> None:
         if declined := outcome.answer.declined:
             self._refusals.setdefault((dtype, size), Counter())[declined] += 1
+        axis = _very_long_axis(outcome.case) if size is Size.VERY_LONG else 0
         for index, judged in enumerate(outcome.verdict.evidence):
-            part = Part(dtype, size, min(index, _LISTED_OUTPUTS - 1))
+            part = Part(dtype, size, min(index, _LISTED_OUTPUTS - 1), axis)
             if judged:
                 self._parts.add(part)
             elif doubt := outcome.verdict.doubt:

@@ -21,6 +21,7 @@ from .storage import arithmetic_of
 # A numeric model with no `accumulator` may sum in 16 bits, which can lose any share of a long sum.
 # An answer is evidence only while that costs no more than one last place of bfloat16.
 _MOST_LOST_IN_A_SUM = DTYPES["bfloat16"].eps
+_STALLS = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,8 @@ class Noisy(Arithmetic):
         relative = relative + 2 * self._cuts(len(factors), convolution) * self._factor_u
         error = relative * np.sqrt(value * value + squares) + np.sqrt(terms) * self.sum_underflow
         result = self.result(value, np.where(np.isfinite(value), error, 0.0))
+        if self._noise.lenient:  # a sum that may stall can be any share of itself
+            result = result.unjudged(relative > _STALLS)
         if np.max(terms * squares, initial=0) < self.accumulator.largest**2:  # Σ|t| ≤ √(n·Σt²)
             return result
         return result.unjudged(formula(*sizes) + np.abs(extra) > self.accumulator.largest)

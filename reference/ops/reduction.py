@@ -108,7 +108,7 @@ def averaged(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bou
     """The division may come before the sum or after it, so each term may carry its error."""
     count = math.prod(x.shape[axis] for axis in axes)
     if not count:
-        return Bounded.exact(x.sum(axes, keepdims=keep).astype(fp.dtype) * np.nan)
+        return Bounded.exact(np.full(x.sum(axes, keepdims=keep).shape, np.nan, fp.dtype))
     total = fp.sum(x, axes, keep)
     return fp.sum(fp.div(x, float(count)), axes, keep).unjudged(np.isinf(total.error))
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
-from itertools import count, islice
+from itertools import count, islice, product
 
 import numpy as np
 
@@ -81,24 +81,27 @@ def examine(
         moves = (move(Noise(seed, lenient)) for seed in count())
         return _Scores.settled(gap, among, share / 2, moves)
 
-    if (usual := scored(loose)).excess > 1:
-        loud = (Noise(seed, gain=gain) for seed in range(_LOUD_PAIRS) for gain in (_LOUD, -_LOUD))
-        jumps = loose & (usual.own > _TELLING)
-        for noise in loud:
-            furthest = _JUMP * _LOUD * np.maximum(usual.own, share / 2)
-            jumps = jumps | (loose & (np.abs(run(noise) - want.value) / scale > furthest))
+    def certain(scores: _Scores) -> Array:
+        return np.asarray(scores.telling & (scores.deviation < _TELLING * size / scale))
+
+    usual = scored(loose)
+    lost = np.asarray(certain(usual) & ~np.isfinite(have))  # which no rounding could make it
+    if usual.excess > 1 and not lost.any():
+        jumps, furthest = usual.own > _TELLING, _JUMP * _LOUD * usual.deviation
+        for seed, gain in product(range(_LOUD_PAIRS), (_LOUD, -_LOUD)):
+            jumps = jumps | (np.abs(run(Noise(seed, gain=gain)) - want.value) / scale > furthest)
+        jumps = jumps & loose
         # What makes one element jump, such as a weight, is usually shared by its row.
         usual = scored(loose & ~(jumps.any(-1, keepdims=True) if jumps.ndim else jumps))
-        loose = usual.counted
+        lost = _blanked(want.value, have, certain(usual))
     if usual.excess <= 1:
         return Examination(near | usual.telling)
     if reach is Reach.CONFIRMS:
         return Examination(near)
-    lost = _lost(want.value, have, usual.telling & (usual.deviation < _TELLING * size / scale))
     if not lost.any():
         if reach is Reach.FINDS_LOST:
             return Examination(near)
-        lenient = scored(loose, lenient=True)
+        lenient = scored(usual.counted, lenient=True)
         lost = lenient.counted & (gap > lenient.deviation) & (lenient.excess > MULTIPLE)
     norm = _rms(size[usual.counted]) or 1.0
     error, explained = (_rms((x * scale)[usual.counted]) / norm for x in (gap, usual.deviation))
@@ -139,11 +142,10 @@ class _Scores:
         return np.asarray(self.counted & (self.deviation < _TELLING))
 
 
-def _lost(value: Array, have: Array, certain: Array) -> Array:
-    """Return the elements that are NaN, infinite or blank, where no rounding could make them so."""
+def _blanked(value: Array, have: Array, certain: Array) -> Array:
+    """Return the elements that are zero, if they are more than rounding could make so."""
     blank = certain & (have == 0) & (value != 0)
-    many = blank.sum() >= max(_BLANK_COUNT, _BLANK_SHARE * certain.sum())
-    return np.asarray((certain & ~np.isfinite(have)) | (blank & many))
+    return np.asarray(blank & (blank.sum() >= max(_BLANK_COUNT, _BLANK_SHARE * certain.sum())))
 
 
 def _usual(sizes: Array) -> float:

@@ -230,3 +230,17 @@ def test_tf32_may_be_held_to_convolutions():
         judge(cut(a) @ cut(b), numeric_model=usual)
     inputs = {"X": a.T[None], "W": b.T[..., None]}
     assert_close("onnx.Conv", inputs, (cut(a) @ cut(b)).T[None], numeric_model=usual)
+
+
+def test_a_stalled_sum_is_no_pass_and_wrong_only_where_a_wide_one_is_promised():
+    x = np.ones((1, 3000), BRAIN)
+    stalled = np.full(x.shape, 1 / 256, BRAIN)
+    with pytest.raises(KernelFailure, match="inconclusive"):
+        kernelproof.assert_close("onnx.Softmax", {"input": x}, stalled)
+    wide = replace(kernelproof.LIBRARY, accumulator="float32")
+    with pytest.raises(KernelFailure, match="wrong value"):
+        kernelproof.assert_close("onnx.Softmax", {"input": x}, stalled, numeric_model=wide)
+
+
+def test_the_mean_of_nothing_keeps_its_dtype():
+    assert kernelproof.evaluate("onnx.ReduceMean", {"data": np.zeros(0, BRAIN)})[0].dtype == BRAIN
