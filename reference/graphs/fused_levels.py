@@ -13,7 +13,7 @@ _STEPS = 127  # from zero to the largest value
 
 
 def steps_of_fusion(
-    node: Node, graph: Graph, values: Mapping[str, Array]
+    node: Node, graph: Graph[Node], values: Mapping[str, Array]
 ) -> Iterator[tuple[str, float]]:
     """Yield each input of the node that may be put on levels, with the step between those."""
     if node.op_type not in _PRODUCTS:
@@ -42,7 +42,7 @@ def _largest(x: Array) -> float:
     return float(np.abs(x[np.isfinite(x)]).max(initial=0))
 
 
-def _is_requantised(node: Node, graph: Graph) -> bool:
+def _is_requantised(node: Node, graph: Graph[Node]) -> bool:
     return any(
         reader.op_type == "QuantizeLinear"
         or (reader.op_type in _ABSORBED and _is_requantised(reader, graph))

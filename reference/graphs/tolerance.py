@@ -308,5 +308,5 @@ class _Noise:
             nudges[node] = {port: self._reach(x) for port, x in operands if dtype_of(x).is_float}
             if self._numerics.dynamic_quantization:
                 for port, step in steps_of_fusion(node, self._evaluation.graph, self._values):
-                    nudges[node][port] = nudges[node].get(port, 0) + step / 2
+                    nudges[node][port] = np.asarray(nudges[node].get(port, 0) + step / 2)
         return nudges
