@@ -113,8 +113,8 @@ def _with_witness(form: Known, baseline: Path) -> Known:
 
 def _limited(entry: Known, rows: Iterable[StoredRow]) -> Known:
     """Return an entry that states no size of error with its op's largest on record, or 1."""
-    if entry.symptom and (entry.occasional or not entry.symptom.unmeasured):
-        return entry  # the record may be of a machine that doesn't show an occasional fault
+    if entry.symptom and not entry.symptom.unmeasured:
+        return entry
     cases = (case for row in rows if row.record.op == entry.op for case in row.record.cases)
     errors = [case.symptom.error for case in cases if isinstance(case, Failure) and case.symptom]
     return replace(entry, assumed_error=max([1.0, *errors]), assumes_nan=not errors)

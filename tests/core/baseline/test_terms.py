@@ -233,9 +233,11 @@ def test_an_occasional_entry_of_format_2_gets_its_size_where_it_shows(project):
     project.write().update()
     entry = BY_HAND + "symptom = { error = 1.0 }\noccasional = true\n"
     project.baseline.write_text(entry)
-    assert project.write(HUGE).update().exit_status == 0
-    (known,) = Baseline.read(project.baseline).known
-    assert (known.occasional, known.symptom.error, known.symptom.unmeasured) == (True, 800, False)
+    assert project.write(HUGE).run().exit_status == 1
+    assert project.update().exit_status == 0
+    known = Baseline.read(project.baseline).known
+    assert known[0].occasional and not any(form.symptom.unmeasured for form in known)
+    assert max(form.symptom.error for form in known) == 800 and project.run().exit_status == 0
     assert project.write(HUGE + "000").run().exit_status == 1
 
 
