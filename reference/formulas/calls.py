@@ -68,6 +68,8 @@ class _Calls:
         choices = self._shapes.choices
         names = [name for name in reversed(self._shapes.names) if name not in choices]
         groups: list[tuple[tuple[str, ...], tuple[int, ...]]] = [((n,), _ONE_AXIS) for n in names]
+        if DTYPES[dtype].largest < _ONE_AXIS[0]:  # a mean over more than it can count is unjudged
+            groups += [((name,), _ONE_AXIS[1:]) for name in names]
         groups += [(pair, _TWO_AXES) for pair in list(combinations(names, 2))[:_MOST_PAIRS]]
         groups += [(tuple(names[:3]), _ALL_AXES)] if names[2:] else []
         for group, lengths in groups:
