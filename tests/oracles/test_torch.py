@@ -24,8 +24,8 @@ def test_its_sums_pass_in_all_four_float_dtypes_and_every_layout(tmp_path):
 
 
 def test_a_real_fault_is_found(tmp_path):
-    ran = kernelproof(tmp_path, "run", "--backend", "torch", "--suite", "ops", "--op", "onnx.Gelu")
-    assert ran.status == 1 and "got nan, expected inf" in ran.stdout
+    ran = kernelproof(tmp_path, "run", "--backend=torch", "--suite=ops", "--op=onnx.HardSwish")
+    assert ran.status == 1 and "got inf, expected" in ran.stdout
 
 
 def test_what_it_has_no_call_for_is_declined():
