@@ -13,6 +13,7 @@ from itertools import count, islice, product
 
 import numpy as np
 
+from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..bounds.noisy import Noise
@@ -71,6 +72,8 @@ def examine(
     if run is None or not (loose & ~near).any():
         return Examination(near)
     scale = np.where(scale > 0, scale, 1.0)
+    overflows = np.isinf(have) & (np.sign(have) * want.value > dtype_of(have).largest / 2)
+    loose = loose & ~overflows  # for the bound to judge
     gap = np.where(np.isnan(gap), np.inf, gap) / scale
 
     @cache

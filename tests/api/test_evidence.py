@@ -244,3 +244,12 @@ def test_a_stalled_sum_is_no_pass_and_wrong_only_where_a_wide_one_is_promised():
 
 def test_the_mean_of_nothing_keeps_its_dtype():
     assert kernelproof.evaluate("onnx.ReduceMean", {"data": np.zeros(0, BRAIN)})[0].dtype == BRAIN
+
+
+def test_an_overflow_that_is_due_is_no_lost_value():
+    a, b = np.linspace(0.95, 2.01, 32, dtype=F), np.full(32, 967.5, F)
+    with np.errstate(over="ignore"):
+        got = (a.astype(np.float64) ** b * (1 + 1e-4 * (a < 0.96))).astype(F)
+    assert_close("Pow", {"a": a, "b": b}, got, numeric_model="glsl")
+    with pytest.raises(KernelFailure, match="wrong value"):
+        assert_close("Pow", {"a": a, "b": b}, got + np.inf, numeric_model="glsl")
