@@ -247,9 +247,8 @@ def test_the_mean_of_nothing_keeps_its_dtype():
 
 
 def test_an_overflow_that_is_due_is_no_lost_value():
-    a, b = np.linspace(0.95, 2.01, 32, dtype=F), np.full(32, 967.5, F)
-    with np.errstate(over="ignore"):
-        got = (a.astype(np.float64) ** b * (1 + 1e-4 * (a < 0.96))).astype(F)
+    a, b = np.resize(F([0.95474887, 2.0025373]), 32), np.full(32, 967.5766, F)
+    got = np.resize(F([3.4772447e-20, np.inf]), 32)
     assert_close("Pow", {"a": a, "b": b}, got, numeric_model="glsl")
     with pytest.raises(KernelFailure, match="wrong value"):
         assert_close("Pow", {"a": a, "b": b}, got + np.inf, numeric_model="glsl")
