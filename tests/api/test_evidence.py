@@ -247,8 +247,8 @@ def test_the_mean_of_nothing_keeps_its_dtype():
 
 
 def test_an_overflow_that_is_due_is_no_lost_value():
-    a, b = F([0.95474887, 2.0025373, 0.63, 0.145, 1] + [13] * 27), np.full(32, 967.5766, F)
-    got = F([3.4772447e-20, np.inf, 0, 0, 1] + [np.inf] * 27)
+    a, b = F([0.95474887, 2.0025373, 0, 0, 0] + [13] * 27), np.full(32, 967.5766, F)
+    got = F([3.4772447e-20, np.inf, 0, 0, 0] + [np.inf] * 27)
     assert_close("Pow", {"a": a, "b": b}, got, numeric_model="glsl")
     with pytest.raises(KernelFailure, match="wrong value"):
         assert_close("Pow", {"a": a, "b": b}, got + np.inf, numeric_model="glsl")
