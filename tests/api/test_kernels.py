@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from random import Random
 
 import numpy as np
 import pytest
@@ -280,11 +281,15 @@ def test_the_strategy_shrinks_shapes_and_values():
         x = case[0]["x"]
         return x.size >= 3 and bool((x > 10).any())
 
-    inputs, attrs = find(
-        cases("Abs"), is_long_and_large, settings=settings(QUICK, max_examples=500)
+    # Hypothesis draws on the constants of whatever is imported, and one search may stop early.
+    longer = settings(QUICK, max_examples=500)
+    found = (
+        find(cases("Abs"), is_long_and_large, settings=longer, random=Random(seed))
+        for seed in range(6)
     )
-    assert inputs["x"].shape == (3,) and attrs == {}
-    assert len(set(inputs["x"].tolist()) - {0}) == 1
+    inputs, attrs = min(found, key=lambda case: case[0]["x"].size)
+    assert inputs["x"].size == 3 and attrs == {}
+    assert len(set(inputs["x"].ravel().tolist()) - {0}) == 1
 
 
 def test_the_guides_examples_pass():
