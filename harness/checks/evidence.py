@@ -207,11 +207,9 @@ class Evidence:
         for (dtype, size), reasons in self._refusals.items():
             if self.has_judged(dtype, size) or not self._judged[dtype] or size is Size.VERY_LONG:
                 continue
+            excused = general.union(self._refusals.get((dtype, Size.SHORT), ()))
             for reason, count in reasons.items():
-                is_general = reason in general or reason in self._refusals.get(
-                    (dtype, Size.SHORT), ()
-                )
-                if count >= _SOME_DECLINED and not is_general:
+                if count >= _SOME_DECLINED and reason not in excused:
                     return Status.UNCOVERED, f"it declined every {dtype} case with {size}: {reason}"
         return None
 

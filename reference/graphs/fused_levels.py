@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from ...core.graph import Graph, Node
 from ...core.tensors import Array
+from ..bounds.arithmetic import finite_magnitude
 
 _PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose"}
 _ABSORBED = {"Relu", "Clip"}  # by the QuantizeLinear after them
@@ -39,7 +38,7 @@ def steps_of_fusion(
 
 
 def _largest(x: Array) -> float:
-    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
+    return float(finite_magnitude(x).max(initial=0))
 
 
 def _is_requantised(node: Node, graph: Graph[Node]) -> bool:
