@@ -35,7 +35,7 @@ $(ORTWEB)/package-lock.json: | .venv/installed
 	touch $@
 
 system:
-	@PYTHON=$(PYTHON) scripts/system-packages
+	@PYTHON=$(PYTHON) .ci/system-packages
 
 browser:
-	@PYTHON=$(PYTHON) scripts/system-packages browser
+	@PYTHON=$(PYTHON) .ci/system-packages browser

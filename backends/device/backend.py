@@ -1,7 +1,6 @@
 """What `opencl` and `opengl` share: every op, on tensors that stay in a device's memory."""
 
-from collections.abc import Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Mapping, Sequence, Set as AbstractSet
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,6 @@
 """Running a call of an `onnx.*` op as a model of one node."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set as AbstractSet
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property

@@ -1,8 +1,7 @@
 """ONNX Runtime's optimisers, by the names with which it turns them off."""
 
 import re
-from collections.abc import Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Sequence, Set as AbstractSet
 from itertools import pairwise
 
 from ...core.graph import CaseGraph

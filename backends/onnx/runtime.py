@@ -3,8 +3,7 @@
 import ctypes
 import math
 import sys
-from collections.abc import Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Sequence, Set as AbstractSet
 from contextlib import suppress
 from functools import partial
 

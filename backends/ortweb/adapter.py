@@ -3,8 +3,7 @@
 import math
 import re
 import weakref
-from collections.abc import Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Mapping, Sequence, Set as AbstractSet
 from itertools import count
 from pathlib import Path
 from typing import Any

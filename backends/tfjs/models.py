@@ -1,7 +1,6 @@
 """Whole models on TensorFlow.js, through its own loaders."""
 
-from collections.abc import Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Mapping, Sequence, Set as AbstractSet
 from typing import Any
 
 import numpy as np

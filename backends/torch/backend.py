@@ -1,7 +1,6 @@
 """PyTorch in eager mode. Its kernels owe nothing to ONNX, so it also checks the bounds."""
 
-from collections.abc import Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Mapping, Sequence, Set as AbstractSet
 from typing import Any
 
 import numpy as np

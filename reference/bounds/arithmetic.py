@@ -36,7 +36,7 @@ class Arithmetic:
     is_worst_case = True  # False: its errors are no bounds, and nothing may be taken off them
 
     def __init__(self, model: NumericModel, dtype: str = "float32") -> None:
-        self.numerics = self.model = model  # the second is its released name
+        self.numerics = model
         self.dtype = dtype
         self._stored = DTYPES[dtype].numpy
         reduced = model.precision if dtype == "float32" else None

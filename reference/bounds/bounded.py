@@ -49,7 +49,6 @@ class Bounded:
     # For a recurrence: given all the backend's outputs, what this one must be if each step starts
     # from the backend's own last. `error` then holds only after correctly rounded steps.
     following: Callable[[Sequence[Array]], "Bounded"] | None = None
-    remark: str = ""  # about the bound, for the message of a failure
 
     @classmethod
     def exact(cls, value: Any) -> Self:

@@ -1,6 +1,6 @@
 """From an op's strategy to its cases: a fixed boundary set first, then seeded ones.
 
-Hypothesis draws the structures and NumPy fills each several ways, since drawing costs more.
+A strategy draws a structure (dtype, shapes and attributes), and NumPy fills it in several ways.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,15 +1,9 @@
-"""Reproducible samples of an op's strategy, drawn through Hypothesis."""
+"""Reproducible samples of an op's strategy."""
 
-import gc
-import math
 import random
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn, Self
-
-import hypothesis
-from hypothesis import strategies as st
-from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
+from typing import Self
 
 from ...core.dtypes import EXTRA_DTYPES
 from ..drawing.draw import Call, Draw, Source, Theme
@@ -22,8 +16,6 @@ THEMES = (
     Theme.WIDTHS,
 )
 _SPAN = 2**126
-_WORDS = st.integers(0, _SPAN - 1)
-_PER_EXAMPLE = 25  # structures; starting an example costs more than drawing one
 
 
 @dataclass(frozen=True)
@@ -64,14 +56,14 @@ class DTypeChoice:
         return Draw(source, dtype, theme, self.extra)
 
 
-def _draw_call(draw: st.DrawFn, op: Op, dtypes: DTypeChoice) -> Call:
-    # A draw costs more than running a case, so each one is a word that many choices are cut from.
+def _draw_call(next_word: Callable[[], int], op: Op, dtypes: DTypeChoice) -> Call:
+    # Many choices are cut from one random word. Stored records depend on this very sequence.
     word, span = 0, 1
 
     def source(size: int, site: object, /) -> int:
         nonlocal word, span
         if span < size << 16:  # the spare bits keep every choice uniform
-            word, span = draw(_WORDS), _SPAN
+            word, span = next_word(), _SPAN
         (word, choice), span = divmod(word, size), span // size
         return choice
 
@@ -80,61 +72,8 @@ def _draw_call(draw: st.DrawFn, op: Op, dtypes: DTypeChoice) -> Call:
     return op.strategy(dtypes.draw(source, dtype, theme))
 
 
-class _UniformProvider(PrimitiveProvider):
-    """A Hypothesis backend that draws from the seed alone.
-
-    The default one mixes in constants that it finds in any local module that happens to be
-    imported, so the same seed would give other cases in another project. It also favours
-    near-duplicates, which help shrinking, and kernelproof shrinks concrete tensors instead.
-    """
-
-    lifetime = "test_function"
-    source: ClassVar[random.Random] = random.Random()
-
-    def draw_boolean(self, p: float = 0.5) -> bool:
-        return self.source.random() < p
-
-    def draw_integer(
-        self, min_value: int | None = None, max_value: int | None = None, **hints: Any
-    ) -> int:
-        assert min_value is not None and max_value is not None
-        return self.source.randint(min_value, max_value)
-
-    def _unused(self, *arguments: Any, **constraints: Any) -> NoReturn:
-        raise NotImplementedError("structures are drawn from integers alone")
-
-    draw_float = draw_string = draw_bytes = _unused
-
-
-AVAILABLE_PROVIDERS["kernelproof"] = f"{__name__}._UniformProvider"  # older releases take no class
-
-
 def sample_calls(op: Op, dtypes: DTypeChoice, total: int, seed: int) -> list[Call]:
-    drawn: list[Call] = []
-
-    @st.composite
-    def several(draw: st.DrawFn) -> list[Call]:
-        # Hypothesis begins with the simplest example, of which one is enough.
-        count = min(_PER_EXAMPLE, total - len(drawn)) if drawn else 1
-        return [_draw_call(draw, op, dtypes) for _ in range(count)]
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        backend="kernelproof",
-        max_examples=1 + math.ceil((total - 1) / _PER_EXAMPLE),
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(several())
-    def collect(example: list[Call]) -> None:
-        drawn.extend(example)
-
-    _UniformProvider.source.seed(seed)
-    callbacks = list(gc.callbacks)
-    collect()
-    # Hypothesis adds one to time its deadlines, and a Ctrl-C that lands in it is swallowed.
-    gc.callbacks[:] = callbacks
-    return drawn
+    """Return `total` calls: the simplest one, and then random ones."""
+    dice = random.Random(seed)
+    words = [lambda: 0, *[lambda: dice.randrange(_SPAN)] * (total - 1)]
+    return [_draw_call(next_word, op, dtypes) for next_word in words]

@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, get_type_hints
 
-import numpy as np
-
-from ...core.dtypes import DTYPES, dtype_of
+from ...core.dtypes import DTYPES
 from ...core.errors import UsageError, unknown
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
+from ..cases.generation import small_cases
 from ..drawing.draw import Call, Draw
 from ..op import FLOAT, Op
 from ..registry import Reference, declare, get_op
@@ -29,7 +28,7 @@ from .running import (
 from .shapes import Choices, NamedShapes, Shapes
 from .tracked import NotCovered
 
-_MODEL_SIZED = 8
+_MODEL_SIZED = _TRIED_CASES = 8
 _USUAL_AXES = "rows width"
 
 
@@ -96,31 +95,27 @@ def op(
         elif "fp" in inspect.signature(reference).parameters or details.get("bound") == "exact":
             made = Op(name, reference, strategy, dtypes, **details)
         else:
-            bounded = _derived_or_exact(reference)
-            made = replace(Op(name, bounded, strategy, dtypes, DERIVED), **details)
+            made = replace(_of_formula(name, reference, strategy, dtypes), **details)
         declare(made, reference)
         return reference
 
     return decorate
 
 
-def _derived_or_exact(formula: Formula) -> Formula:
-    """Return its reference. One that can't be traced is held to its own arrays, and says so."""
+def _of_formula(
+    name: str, formula: Formula, strategy: Callable[[Draw], Call], dtypes: tuple[str, ...]
+) -> Op:
+    """Return the op of a formula that has its own strategy. Refuse it if it has no bound."""
 
-    def reference(fp: Arithmetic, /, *arrays: Array | None, **attrs: Any) -> list[Any]:
-        try:
-            return derived(formula, fp, arrays, attrs)
-        except Exception as error:
-            what = error.what if isinstance(error, NotCovered) else f"it ({error})"
-        returned = formula(*arrays, **attrs)
-        remark = f"held to the last bit, since no bound can be derived through {what}"
-        return [
-            replace(Bounded.exact(x), remark=remark)
-            if not isinstance(x, Bounded) and dtype_of(np.asarray(x)).is_inexact
-            else x
-            for x in (returned if isinstance(returned, list | tuple) else [returned])
-        ]
+    def reference(fp: Arithmetic, /, *arrays: Array | None, **attrs: Any) -> list[Bounded]:
+        return derived(formula, fp, arrays, attrs)
 
     with_parameters(reference, list(inspect.signature(formula).parameters.values()))
     reference.__annotations__ = get_type_hints(formula, include_extras=True)
-    return reference
+    made = Op(name, reference, strategy, dtypes, DERIVED)
+    try:
+        for case in small_cases(made, _TRIED_CASES):
+            made.expect_unvetted(case)
+    except NotCovered as error:
+        raise UsageError(f'{name}: {error}; if it never rounds, pass bound="exact"') from None
+    return made

@@ -221,5 +221,4 @@ def _first_wrong(want: Bounded, have: Array, wrong: Array, doubt: str) -> str:
             bound = f", and at least {want.least[place]:.2g}"
     if doubt and not distance(want.value, have)[place] > error:
         bound, count = "", f"{count}; {doubt}"
-    remark = want.remark and f"; {want.remark}"
-    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}{remark}"
+    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"

@@ -66,14 +66,17 @@ def test_a_backend_whose_sibling_has_the_ops_stays_in_its_worker(tmp_path, monke
     assert ran.row("acme.Scale")["status"] == "pass"
 
 
-def test_a_formula_that_cannot_be_followed_is_never_silently_exact(tmp_path):
-    named, old = (text.replace("np.exp", "np.cbrt") for text in (FORMULA, STRATEGY))
-    ran = kernelproof(tmp_path, *RUN, backend_after(tmp_path, named, RIGHT))
-    ran.assert_refused("mine.py", "numpy.cbrt")
-    ran = kernelproof(tmp_path, *RUN, backend_after(tmp_path, old, RIGHT), "--suite", "ops")
-    assert "held to the last bit, since no bound can be derived through numpy.cbrt" in ran.stdout
+@pytest.mark.parametrize("declaration", [FORMULA, STRATEGY])
+def test_a_formula_without_a_bound_is_refused(tmp_path, declaration):
+    backend = backend_after(tmp_path, declaration.replace("np.exp", "np.cbrt"), RIGHT)
+    kernelproof(tmp_path, *RUN, backend).assert_refused("mine.py", "numpy.cbrt")
+
+
+def test_such_a_formula_may_be_declared_exact(tmp_path):
+    exact = STRATEGY.replace("np.exp", "np.cbrt").replace(", calls)", ', calls, bound="exact")')
     same = "return [np.cbrt(inputs['x']) * inputs['gain']]"
-    assert kernelproof(tmp_path, *RUN, backend_after(tmp_path, old, same)).status == 0
+    for body, status in ((same, 0), (RIGHT, 1)):
+        assert kernelproof(tmp_path, *RUN, backend_after(tmp_path, exact, body)).status == status
 
 
 def test_plain_pytest_finds_the_suites_and_conftests_op_and_shows_a_failure_once(

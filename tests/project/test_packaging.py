@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from helpers import ROOT, tfjs
 
-FOLDERS = ("api", "backends", "cli", "core", "harness", "models", "reference", "reports", "suites")
+FOLDERS = ("backends", "reference", "reports", "src", "suites")
 UV = [sys.executable, "-m", "uv", "-q"]
 
 
@@ -44,7 +44,7 @@ def wheel(source, tmp_path_factory):
 @pytest.mark.xdist_group("packaging")
 def test_the_wheel_holds_every_file_under_one_name(source, wheel):
     tracked = run("git", "ls-files", *FOLDERS, cwd=source).splitlines()
-    wanted = {f"kernelproof/{path.removeprefix('api/')}" for path in tracked}
+    wanted = {f"kernelproof/{path.removeprefix('src/')}" for path in tracked}
     assert {name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == wanted
 
 

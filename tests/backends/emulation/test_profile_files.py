@@ -33,7 +33,9 @@ def test_toml_and_json_read_alike_in_any_encoding(read):
     expected = Profile("téléphone", memory_mb=1.5, fail_link="sweep", lose_context=3)
     toml = 'name = "téléphone"\r\nmemory_mb = 1.5\r\nfail_link = "sweep"\r\nlose_context = 3\r\n'
     fields = {"name": "téléphone", "memory_mb": 1.5, "fail_link": "sweep", "lose_context": 3}
-    assert read(toml, "utf-8-sig") == read(json.dumps(fields), "utf-16") == expected
+    assert read(toml, "utf-8-sig") == read(json.dumps(fields), "utf-8") == expected
+    with pytest.raises(UsageError, match="save it again as UTF-8"):
+        read(json.dumps(fields), "utf-16")
 
 
 @pytest.mark.parametrize(

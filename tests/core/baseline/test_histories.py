@@ -4,8 +4,7 @@ import tempfile
 from pathlib import Path
 
 from gating import Project
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from kernelproof.core.baseline.baseline import Baseline

@@ -10,6 +10,7 @@ from ...core.baseline.entries import Known, strongest, with_implied
 from ...core.case import Case
 from ...core.errors import InvalidCall
 from ...core.mismatch import CHANGES_INPUT
+from ...reference.cases.generation import BOUNDARY_CASES, generate
 from ...reference.cases.traits import is_choice, traits_of
 from ...reference.registry import get_op
 from .subject import MOVES
@@ -24,11 +25,6 @@ _NEIGHBOURS = 200  # of each move
 
 @cache
 def _sample(name: str) -> Counter[frozenset[str]]:
-    from ...reference.cases.generation import (  # Hypothesis is slow to import
-        BOUNDARY_CASES,
-        generate,
-    )
-
     op = get_op(name)
     seeded = islice(generate(op, BOUNDARY_CASES + _SAMPLE, 0), BOUNDARY_CASES, None)
     return Counter(traits_of(op, case) for case in seeded)

@@ -19,7 +19,7 @@ from ..search.subject import OpSubject
 from ..session import Session
 from ..workers.runner import Runner
 
-_LOOKED_AT = 40  # boundary cases, which cost no call of Hypothesis
+_LOOKED_AT = 40  # boundary cases
 _MAX_SHAPES = 5  # some may be declined, or plainly wrong
 _SIZES = range(2, 2049)
 

@@ -1,22 +1,26 @@
 """Reading text files as people save them, and writing files atomically."""
 
-import codecs
 import json
 import os
 import re
 import tomllib
 from collections.abc import Mapping
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
 
 MAX_TEXT_BYTES = 256 * 2**20
+_NOT_UTF8 = "its encoding is not UTF-8; save it again as UTF-8"
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """Return the text of `path`, whatever its byte-order mark and line ends."""
-    return _decode(read_bytes(path, limit)).replace("\r\n", "\n").replace("\r", "\n")
+    """Return the text of a UTF-8 file, with or without a byte-order mark."""
+    try:
+        return TextIOWrapper(BytesIO(read_bytes(path, limit)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: {_NOT_UTF8}") from None
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -31,19 +35,12 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     return data
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
-
-
 def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:
-    text = read_text(path, limit)
+    data = read_bytes(path, limit)
     try:
-        return json.loads(text)
+        return json.loads(data)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: {_NOT_UTF8}") from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise UsageError(f"{path}: not valid JSON at {where}: {error.msg}") from None

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....core.case import Case
 from ....core.mismatch import Mismatch
+from ....reference.cases.generation import small_cases
 from ....reference.cases.traits import DTYPE
 from ....reference.op import Op
 from ....reference.registry import all_ops
@@ -137,8 +138,6 @@ class Probes:
 
     def _ordinary_cases(self, op: Op) -> Iterator[OpSubject]:
         """Yield the first boundary case, which mostly suffices; then others, the plainest first."""
-        from ....reference.cases.generation import small_cases  # Hypothesis is slow to import
-
         drawn = small_cases(op, _POOL)
         cases = (OpSubject(op, case, self.runner.numerics) for case in drawn)
         yield next(cases)

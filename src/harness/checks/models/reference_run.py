@@ -1,8 +1,7 @@
 """A model with its inputs, and what the reference makes of them. Backends share one."""
 
 import weakref
-from collections.abc import Collection, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Collection, Sequence, Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any

@@ -1,8 +1,7 @@
 """What a reader returns, whatever the format: a program of registered ops, and its files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set as AbstractSet
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Any, Protocol, TypeAlias

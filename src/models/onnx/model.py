@@ -3,8 +3,7 @@
 import copy
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Iterable, Mapping, Sequence, Set as AbstractSet
 from dataclasses import replace
 from tempfile import NamedTemporaryFile
 from types import MappingProxyType

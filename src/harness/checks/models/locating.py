@@ -1,7 +1,6 @@
 """Where a fault of the whole graph starts, and which of the runtime's passes cause it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set as AbstractSet
 
 from ....models.model import Wire
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..core.formats.files import read_text
+from ..core.formats.files import read_bytes
 from ..core.text import first_few
 from .builtin import PREFIX, built_in
 from .files import head_of, refuse_other_format, refuse_stand_in
@@ -33,7 +33,7 @@ def _is_json(path: Path, head: bytes) -> bool:
 def _is_tfjs(path: Path) -> bool:
     if path.suffix.lower() != ".json" or path.name.startswith("."):
         return False
-    return path.name == "model.json" or '"modelTopology"' in read_text(path)
+    return path.name == "model.json" or b'"modelTopology"' in read_bytes(path)
 
 
 def _is_onnx(path: Path, head: bytes = b"") -> bool:

@@ -4,7 +4,7 @@ A backend runs in a worker and the references run here. So only the files that u
 `kernelproof.authoring` are imported here too, and a backend that declares no op never is.
 """
 
-import ast
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -16,6 +16,7 @@ from ..backends.loading import import_file, starting
 from ..core.errors import Unavailable, naming
 
 _CONFTESTS = ("conftest.py", "tests/conftest.py", "test/conftest.py")
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) [^\n(#]*(?:\([^)]*)?", re.MULTILINE)
 
 
 def declare_own_ops(specs: Iterable[BackendSpec], *, strict: bool) -> None:
@@ -39,15 +40,14 @@ def _load(path: Path, module: str) -> None:
 
 
 def _own_files(source: str) -> Iterator[tuple[Path, str]]:
-    """Yield a backend's file and the siblings that it imports, each with any name in a package."""
+    """Yield a backend's file and the files beside it that it imports, each with its module."""
     package = "" if source.endswith(".py") else source.rpartition(".")[0]
     if not (start := Path(source) if source.endswith(".py") else _file_of(source)):
         return
     package = source if start.stem == "__init__" else package
     files = [start]
     for path in files:  # which grows
-        names = {word for name in _imports(path) for word in name.split(".")}
-        siblings = (start.with_name(f"{name}.py") for name in sorted(names) if name.isidentifier())
+        siblings = (start.with_name(f"{name}.py") for name in sorted(_imported_names(path)))
         files += [file for file in siblings if file.is_file() and file not in files]
         yield path, package and f"{package}.{path.stem}".removesuffix(".__init__")
 
@@ -62,14 +62,11 @@ def _file_of(module: str) -> Path | None:
     return Path(found.origin) if found and found.origin and found.origin.endswith(".py") else None
 
 
-def _imports(path: Path) -> Iterator[str]:
-    """Yield the dotted name of all that a file imports; nothing if Python can't read it."""
-    with suppress(OSError, SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from (prefix + alias.name for alias in node.names)
+def _imported_names(path: Path) -> set[str]:
+    """Return every word of a file's import statements; none if there is no such file."""
+    source = path.read_bytes().decode("utf-8-sig", "replace") if path.is_file() else ""
+    return set(re.findall(r"\w+", " ".join(_IMPORT.findall(source))))
 
 
 def _declares_ops(path: Path) -> bool:
-    return any(name.startswith("kernelproof.authoring") for name in _imports(path))
+    return {"kernelproof", "authoring"} <= _imported_names(path)

@@ -13,6 +13,7 @@ from ...core.dtypes import EXTRA_DTYPES
 from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.record import CaseResult, Record, State, fingerprint
 from ...core.results import Finding, Result, status_of
+from ...reference.cases.generation import block_sizes
 from ..search.attempt import Attempt, Outcome, conclude
 from ..search.graph_subject import subject_if_valid
 from ..search.investigate import explain_note
@@ -100,8 +101,6 @@ class GeneratedCheck(ABC):
 
     def _plan(self, cases: Iterator[Subject], count: int) -> Iterator[deque[Planned]]:
         """Yield the cases in the blocks that the record names, each with what it did before."""
-        from ...reference.cases.generation import block_sizes  # Hypothesis is slow to import
-
         earlier = self._gate.before(self._row)
         for size in block_sizes(count):
             block, start = list(islice(cases, size)), len(self._results)

@@ -15,6 +15,7 @@ from .core.numerics import NumericModel
 from .core.results import Status
 from .core.tensors import Array, all_identical
 from .core.text import plural
+from .harness.checks.kernel import KernelCheck
 from .reference.bounds.storage import uploaded
 from .reference.formulas.declaring import generating, op_of
 from .reference.formulas.shapes import Choices, Shapes
@@ -98,8 +99,6 @@ def check_kernel(
 ) -> str:
     """Run a kernel on generated cases, and raise the smallest failure. Return what was judged."""
     __tracebackhide__ = True
-    from .harness.checks.kernel import KernelCheck  # Hypothesis is slow to import
-
     examples = EXAMPLES if examples is None else examples
     if not isinstance(examples, int) or examples < 1:
         raise UsageError(f"examples: must be a whole number of at least 1, not {examples!r}")

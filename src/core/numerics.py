@@ -119,7 +119,6 @@ TF32 = replace(LIBRARY, name="tf32", precision="tf32")
 BFLOAT16 = replace(LIBRARY, name="bfloat16", precision="bfloat16", accumulator="float32")
 
 NUMERIC_MODELS = {each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL, TF32, BFLOAT16)}
-MODELS = NUMERIC_MODELS  # its released name
 
 
 def in_half_floats(model: NumericModel) -> NumericModel:

@@ -20,6 +20,8 @@ from ..core.errors import UsageError, unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings
 from ..core.text import first_few
+from ..reference.cases.generation import SetupDealer, generate, generate_further
+from ..reference.cases.sampling import DTypeChoice
 from ..reference.op import Op
 from .own_ops import declare_own_ops
 from .pace import Pace
@@ -133,10 +135,6 @@ class Session:
         return self.settings.examples or self.settings.depth * runner.description.default_examples
 
     def cases(self, op: Op, runner: Runner) -> Iterable[OpSubject]:
-        # Hypothesis is slow to import.
-        from ..reference.cases.generation import SetupDealer, generate
-        from ..reference.cases.sampling import DTypeChoice
-
         described, examples = runner.description, self.examples(runner)
         extra = described.extra_dtypes.intersection(op.dtypes)
         dtypes = DTypeChoice.of(op, extra, self.settings.dtypes, described.rare_dtypes)
@@ -153,9 +151,6 @@ class Session:
 
     def further_cases(self, op: Op, runner: Runner) -> Iterator[OpSubject]:
         """Yield new cases without end."""
-        from ..reference.cases.generation import SetupDealer, generate_further
-        from ..reference.cases.sampling import DTypeChoice
-
         described = runner.description
         dtypes = DTypeChoice.of(
             op, described.extra_dtypes, self.settings.dtypes, described.rare_dtypes
@@ -214,4 +209,4 @@ def run_of(
 
 def library_versions() -> dict[str, str]:
     """Return the versions of the libraries within which a seed reproduces."""
-    return {name: version(name) for name in ("kernelproof", "numpy", "hypothesis")}
+    return {name: version(name) for name in ("kernelproof", "numpy")}

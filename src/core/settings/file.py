@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from ..errors import UsageError, naming, unknown
-from ..formats.files import parse_toml, read_text
+from ..formats.files import parse_toml, read_bytes, read_text
 from ..formats.records import read_value, refuse, rule
 from .options import BACKEND_OPTIONS, SUITE_OPTIONS, Option, Settings
 
@@ -33,8 +33,9 @@ def project_settings(start: Path) -> dict[str, Any]:
     files = (folder / "pyproject.toml" for folder in (start, *start.parents))
     if not (path := next((file for file in files if file.is_file()), None)):
         return {}
-    if "kernelproof" not in (text := read_text(path)):
+    if b"kernelproof" not in read_bytes(path).replace(b"\0", b""):
         return {}  # whatever else is wrong with it is no concern of ours
+    text = read_text(path)
     with naming(path):
         tools = parse_toml(text).get("tool")
         table = tools.get("kernelproof", {}) if isinstance(tools, dict) else {}
