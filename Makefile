@@ -8,7 +8,7 @@ BACKENDS ?= opencl opengl tfjs-cpu tfjs-wasm
 .PHONY: run quick test baseline docs system browser
 
 run: $(NPM)
-	$(BIN)/kernelproof run $(BACKENDS:%=--backend %) --tfjs $(TFJS) --ortweb $(ORTWEB) --baseline baseline.toml -n auto $(ARGS)
+	$(BIN)/kernelproof run $(BACKENDS:%=--backend %) --tfjs $(TFJS) --ortweb $(ORTWEB) --baseline baselines -n auto $(ARGS)
 
 quick: $(NPM) | browser
 	$(BIN)/tox -m quick $(ARGS)

@@ -18,7 +18,7 @@ def pytest_configure(config: pytest.Config) -> None:
     options = config.option
     is_here = config.invocation_params.dir.is_relative_to(ROOT)  # or it is an editable install
     if is_here and BUILT_IN.keys() >= set(options.kp_backends or ()):
-        options.kp_baseline = options.kp_baseline or str(ROOT / "baseline.toml")
+        options.kp_baseline = options.kp_baseline or str(ROOT / "baselines")
         # With none required, every backend that the baseline covers would have to be installed.
         options.kp_require = options.kp_require or ["opencl"]
     if TFJS.exists():

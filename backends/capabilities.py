@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from ..core.case import Case
 from ..core.graph import CaseGraph
 from ..core.numerics import NumericModel
 from ..core.tensors import Array
@@ -13,7 +14,6 @@ from ..models.source import ModelSource
 # Setups that several backends have.
 ON_DEVICE = "on-device"  # the inputs are there already, as an earlier op's outputs are
 THREADED, THREADS = "threaded", 4  # which splits the work, however few cores there are
-WITHOUT = "without-"  # and the name of a pass, which is turned off
 
 
 @runtime_checkable
@@ -93,10 +93,19 @@ class RunsNodes(HasSetups, Protocol):
 
 @runtime_checkable
 class Optimizing(Protocol):
-    """An adapter whose runtime rewrites a model in passes, which `ModelSource.disabled` names."""
+    """An adapter that turns off the passes which the `disabled` of a model or a graph names."""
 
-    def optimizers(self, source: ModelSource, /) -> Sequence[str]:
-        """Return those that may work on this model, the likeliest cause of a fault first."""
+    def optimizers(self, model: ModelSource | Case | None, /) -> Sequence[str]:
+        """Return the passes that may work on a model or a graph, the likeliest culprit first.
+
+        Given None, return them all in the order in which they run.
+        """
+
+
+@runtime_checkable
+class LogsPasses(Protocol):
+    def fired_passes(self, case: Case, seen: AbstractSet[str], /) -> set[str]:
+        """Return the passes that change a case's graph. Those already `seen` may be left out."""
 
 
 @runtime_checkable
@@ -108,29 +117,13 @@ class FallsBack(Protocol):
 
 
 @runtime_checkable
-class RunsGraphs(HasSetups, Protocol):
-    """An adapter whose runtime takes a whole graph. `DeviceMemory` serves for a chain of ops."""
+class RunsGraphs(Protocol):
+    """An adapter whose runtime takes a whole graph. `DeviceMemory` serves for a chain of ops.
 
-    def graph_setups(self) -> Sequence[Sequence[str]]:
-        """Return groups of words, as `setups` does for an op."""
+    It may define `graph_setups()`, which returns groups of words as `HasSetups.setups` does.
+    """
 
     def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array], /) -> Sequence[Array]: ...
-
-
-@runtime_checkable
-class NamesPasses(Protocol):
-    """An adapter that runs graphs, and turns off the passes that a setup names with WITHOUT."""
-
-    def all_passes(self) -> Sequence[str]:
-        """Return them in the order in which they run."""
-
-    def suspect_passes(self, graph: CaseGraph, setup: frozenset[str], /) -> Sequence[str]:
-        """Return those that may work on this graph, the likeliest cause of a fault first."""
-
-    def fired_passes(
-        self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str], /
-    ) -> set[str]:
-        """Return those that change this graph. Any that has been `seen` may be left out."""
 
 
 @dataclass(frozen=True)

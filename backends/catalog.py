@@ -26,7 +26,8 @@ class Entry:
     settings: tuple[str, ...] = ()  # passed to its constructor, when set
     apis: tuple[str, ...] = ("moderngl", "pyopencl")  # those below it that a profile may emulate
     starts_early: bool = False  # its next worker may start while this one has the device
-    script: str = "python"  # which kind of standalone script shows its faults
+    script: str = ""  # "module:function" that writes its scripts, in place of its family's
+    runtime: str = ""  # what such a script calls in place of the adapter, or where it runs
     by_default: bool = True  # False: it runs only when it is named
 
 
@@ -34,9 +35,15 @@ def _built_in(target: str, family: str, *apis: str, **more: Any) -> Entry:
     return replace(Entry(f"{__package__}.{target}", family, (), apis, starts_early=True), **more)
 
 
-_BROWSER = {"settings": ("tfjs", "tfjs_load"), "script": "browser"}
-_NODE = _BROWSER | {"script": "node", "starts_early": False}  # it restarts its own runtime
-_ORTWEB = {"settings": ("ortweb",), "script": "ortweb", "starts_early": False}
+_SCRIPTS = "kernelproof.reports.scripts"
+_TFJS = {"settings": ("tfjs", "tfjs_load"), "script": f"{_SCRIPTS}.tfjs:tfjs_script"}
+_BROWSER = _TFJS | {"runtime": "browser"}
+_NODE = _TFJS | {"starts_early": False}  # it restarts its own runtime
+_ORTWEB = {
+    "settings": ("ortweb",),
+    "script": f"{_SCRIPTS}.ortweb:ortweb_script",
+    "starts_early": False,
+}
 BUILT_IN = {
     "opencl": _built_in("opencl.backend:OpenCL", "core", "pyopencl"),
     "opengl": _built_in("opengl.backend:OpenGL", "core", "moderngl"),
@@ -44,8 +51,8 @@ BUILT_IN = {
     "tfjs-wasm": _built_in("tfjs.node:TfjsWasm", "core", **_NODE),
     "tfjs-webgl": _built_in("tfjs.browser:TfjsWebgl", "core", "webgl", **_BROWSER),
     "tfjs-webgpu": _built_in("tfjs.browser:TfjsWebgpu", "core", **_BROWSER),
-    "onnxruntime": _built_in("onnx.runtime:OnnxRuntime", "onnx", script="onnxruntime"),
-    "openvino": _built_in("onnx.openvino:OpenVino", "onnx", script="openvino"),
+    "onnxruntime": _built_in("onnx.runtime:OnnxRuntime", "onnx", runtime="onnxruntime"),
+    "openvino": _built_in("onnx.openvino:OpenVino", "onnx", runtime="openvino"),
     "ortweb-wasm": _built_in("ortweb.node:OrtWebWasm", "onnx", **_ORTWEB),
     "ortweb-webgpu": _built_in("ortweb.browser:OrtWebGpu", "onnx", **_ORTWEB),
     "torch": _built_in("torch.backend:Torch", "onnx", by_default=False),

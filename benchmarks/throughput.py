@@ -40,7 +40,7 @@ from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.op import Op
 from kernelproof.reference.registry import get_op
 
-BASELINE = str(Path(__file__).parents[1] / "baseline.toml")
+BASELINE = str(Path(__file__).parents[1] / "baselines")
 Shapes = list[Hashable]  # one entry for each case that was judged
 LIKE_SIZE = 1000  # elements; the plain tests reach about as many
 RUNTIME = OnnxRuntime()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.case import Case
 from ..core.dtypes import DTYPES, dtype_name, dtype_of
-from ..core.errors import InvalidCall, UsageError, unknown
+from ..core.errors import InvalidCall, UncoveredCall, UsageError, unknown
 from ..core.numerics import LIBRARY, NumericModel
 from ..core.tensors import MAX_ELEMENTS, Array
 from .bounds.arithmetic import Arithmetic
@@ -20,6 +20,8 @@ from .bounds.noisy import Noise, Noisy
 from .bounds.storage import ArithmeticOf, in_reduced_precision, uploaded
 from .bounds.unbounded import Unbounded
 from .drawing.draw import Call, Draw
+from .family import family_of
+from .kinds import Kind
 from .signature import REQUIRED, Role, Signature, read_signature
 
 FLOAT = ("float32",)
@@ -32,12 +34,18 @@ _numerics = ContextVar("numerics", default=LIBRARY)
 
 
 def require(condition: Any, message: str) -> None:
-    """State a rule of the op. Start the message with the field: "inputs.x: must have rank 4".
+    """State a rule of the op. Start the message with the field: "inputs.x: must be sorted".
 
     The shrinker stays within these rules, so state each one that the strategy relies on.
     """
     if not condition:
         raise InvalidCall(message)
+
+
+def require_covered(condition: Any, message: str) -> None:
+    """State a rule on an input's rank or emptiness, which may be stricter than the format's."""
+    if not condition:
+        raise UncoveredCall(message)
 
 
 def require_shape(shape: Sequence[int], field: str = "inputs", most: int = MAX_ELEMENTS) -> None:
@@ -59,9 +67,11 @@ class Op:
     strategy: Callable[[Draw], Call]
     dtypes: tuple[str, ...] = FLOAT  # of the lead input, the most common first
     bound: str = "exact"  # how the bound is derived, in a few words, for the op reference
+    kind: Kind = Kind.OTHER
     differs: str = ""  # a deliberate difference from TensorFlow or ONNX, and its reason
     fills: int = 4  # how many cases share one structure
     traits: Callable[[Case], Iterable[str]] | None = None  # beyond those that every op has
+    graph_traits: Callable[[Case], Iterable[str]] | None = None  # those that it has as a node
     shrinks: Callable[[Case], Iterable[Case]] | None = None  # moves that generic ones can't make
     summed: bool = False  # its bound is a sum's, which grows as n where the real error grows as √n
     # How many cases of a model's size its boundary set has in the first dtype; other floats get a
@@ -88,7 +98,7 @@ class Op:
 
     @property
     def family(self) -> str:
-        return family_of(self.name)
+        return family_of(self.name).name
 
     @cached_property
     def index_inputs(self) -> frozenset[str]:
@@ -175,14 +185,14 @@ class Op:
     def expect_unvetted(
         self, case: Case, numerics: NumericModel = LIBRARY, limit: int = MAX_ELEMENTS
     ) -> list[Bounded]:
-        """Do as `expect` for a case that no strategy made, where any refusal means a bad call.
+        """Return the same for a case that no strategy made. Any refusal raises InvalidCall.
 
         An output that would grow past `limit` elements is refused before it is computed.
         """
         return self._unvetted(partial(self.expect, case, numerics), limit)
 
     def values_of(self, case: Case, limit: int = MAX_ELEMENTS) -> list[Bounded]:
-        """Do as `expect_unvetted`, without the work of the bounds."""
+        """Return the outputs of any complete case, without the work of their bounds."""
         return self._unvetted(partial(self._compute, LIBRARY, case, Unbounded), limit)
 
     def _unvetted(self, compute: Callable[[], list[Bounded]], limit: int) -> list[Bounded]:
@@ -195,9 +205,3 @@ class Op:
             raise InvalidCall(f"inputs and attrs don't fit {self.name}: {error}") from None
         finally:
             _output_limit.reset(token)
-
-
-def family_of(op: str) -> str:
-    """Return the prefix of an op's name, such as "onnx"; "core" for one that has none."""
-    prefix = op.rpartition(".")[0]
-    return "onnx" if prefix == "com.microsoft" else prefix or "core"  # it runs in ONNX models

@@ -1,8 +1,7 @@
 """Where ops are declared and looked up."""
 
 import importlib
-import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.metadata import entry_points
@@ -14,12 +13,13 @@ from ..core.errors import UsageError, unknown
 from ..core.telemetry import turn_off_telemetry
 from ..core.tensors import Array
 from .drawing.draw import Call, Draw
+from .family import Family, ModelFormat, all_families, built_in_folders
+from .kinds import Kind
 from .op import FLOAT, Op
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 
 ENTRY_POINT = "kernelproof.ops"  # names a module that declares ops when it is imported
-_PACKAGES = ("ops", "onnx", "microsoft")
 _declared: dict[str, Op] = {}
 _sources: dict[str, object] = {}
 
@@ -44,12 +44,17 @@ def declare(declared: Op, source: Callable[..., Any]) -> None:
     _declared[declared.name] = declared
 
 
+def import_folders(wanted: Callable[[Sequence[str]], bool]) -> None:
+    """Import modules of the built-in families. `wanted` gets the parts of each one's name."""
+    for folder in built_in_folders():
+        paths = sorted(path.relative_to(folder.parent) for path in folder.rglob("[!_]*.py"))
+        for parts in filter(wanted, (path.with_suffix("").parts for path in paths)):
+            importlib.import_module(".".join([str(__package__), *parts]))
+
+
 @cache
 def _load() -> None:
-    for name in _PACKAGES:
-        package = importlib.import_module(f"{__package__}.{name}")
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+    import_folders(lambda module: "idioms" not in module)  # which need the ops, and no worker needs
     for point in entry_points(group=ENTRY_POINT):
         turn_off_telemetry()  # its package may import a runtime
         try:
@@ -73,8 +78,29 @@ def get_op(name: str) -> Op:
     return _declared[name]
 
 
+def kind_of(name: str) -> Kind:
+    """Return the facts of an op; none for one that isn't registered."""
+    _load()
+    return _declared[name].kind if name in _declared else Kind.OTHER
+
+
+def is_kind(name: str, kinds: Kind) -> bool:
+    """Say whether an op has any of these kinds."""
+    return bool(kind_of(name) & kinds)
+
+
+def families() -> list[Family]:
+    """Return the built-in families, and those that installed packages declare."""
+    _load()
+    return all_families()
+
+
+def model_formats() -> list[ModelFormat]:
+    return [family.model_format for family in families() if family.model_format]
+
+
 def select_ops(globs: Iterable[str]) -> list[Op]:
-    """The ops that match any of `globs`; all of them if there are none."""
+    """Return the ops that match any of `globs`; all of them if there are none."""
     ops = all_ops()
     chosen: set[str] = set()
     for glob in globs:
@@ -87,7 +113,7 @@ def select_ops(globs: Iterable[str]) -> list[Op]:
 def evaluate(
     op: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None
 ) -> list[Array]:
-    """The reference's outputs, in the op's output dtypes."""
+    """Return the reference's outputs, in the op's output dtypes."""
     declared = get_op(op)
     tensors = as_inputs(inputs)
     case = declared.complete(Case(op, tensors, attrs or {}))

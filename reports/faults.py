@@ -8,20 +8,13 @@ from ..core.baseline.causes import by_cause
 from ..core.baseline.entries import with_implied
 from ..core.mismatch import OCCASIONAL
 from ..core.results import Finding, Result, Run
+from ..core.settings.options import Suite
 from ..core.symptom import GARBAGE
 from ..core.text import plural
 from ..harness.severity import SEVERITIES
+from ..reference.family import family_of
 
 _EVERYWHERE = frozenset({"input=float32", "fraction", "negative", "zero"})
-# Those of most networks for pictures and text, by their names in TensorFlow.js and in ONNX.
-_COMMON_OPS = frozenset(
-    """Add Sub Mul Div RealDiv Pow Sqrt Rsqrt Exp Erf Tanh Sigmoid Relu Relu6 Gelu Clip ClipByValue
-    Softmax MatMul BatchMatMul _FusedMatMul Gemm Conv Conv2D FusedConv2D DepthwiseConv2dNative
-    FusedDepthwiseConv2D MaxPool AvgPool AveragePool GlobalAveragePool BatchNormalization
-    FusedBatchNorm LayerNormalization Mean ReduceMean Sum ReduceSum ArgMax Cast Reshape Transpose
-    Concat Slice StridedSlice Gather GatherV2 Pad PadV2 Where Select Resize ResizeBilinear
-    QuantizeLinear DequantizeLinear""".split()  # noqa: SIM905
-)
 
 
 def findings_of(run: Run, *, known: bool) -> Iterator[tuple[Result, Finding]]:
@@ -47,7 +40,9 @@ class Fault:
 
     @property
     def extent(self) -> str:
-        return plural(len(self.subjects), "idiom" if self.members[0][0].suite == "graphs" else "op")
+        return plural(
+            len(self.subjects), "idiom" if self.members[0][0].suite == Suite.GRAPHS else "op"
+        )
 
 
 def faults(run: Run, *, known: bool) -> list[Fault]:
@@ -61,13 +56,13 @@ def faults(run: Run, *, known: bool) -> list[Fault]:
     own: list[tuple[Result, Finding]] = []
     for result, finding in pairs:
         candidates = generated.get((result.backend, finding.op, finding.kind), [])
-        repeats = result.suite == "regressions" or (result.suite, result.subject) == (
-            "warmup",
+        repeats = result.suite == Suite.REGRESSIONS or (result.suite, result.subject) == (
+            Suite.WARMUP,
             finding.op,
         )
         if repeats and (same := _covering(candidates, finding)):
             echoes.setdefault(id(same), []).append(
-                result.subject if result.suite == "regressions" else "its warm-up"
+                result.subject if result.suite == Suite.REGRESSIONS else "its warm-up"
             )
         else:
             own.append((result, finding))
@@ -94,13 +89,13 @@ def urgency(result: Result, finding: Finding) -> tuple[float, ...]:
     is_slight = finding.kind == "value" and bool(
         finding.symptom and finding.symptom.error < GARBAGE
     )
-    is_common = (finding.op or "").removeprefix("onnx.") in _COMMON_OPS
+    is_common = finding.op in family_of(finding.op or "").common_ops
     needs = set(finding.traits) - _EVERYWHERE
     sizes = sum(trait.startswith(("rank>=", "length>=")) for trait in needs)
     return (
         _rank(finding),
         not finding.models,
-        result.suite != "contract" or bool(finding.op),
+        result.suite != Suite.CONTRACT or bool(finding.op),
         is_slight + (not is_common) + (finding.kind in OCCASIONAL),
         len(needs) - sizes + sizes / 4,  # a size is seldom what keeps a model away
         "input=float32" not in finding.traits,

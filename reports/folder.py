@@ -19,9 +19,10 @@ from ..core.formats.files import (
 )
 from ..core.processes import taking_turns
 from ..core.results import BackendInfo, Finding, Result, Run
+from ..reference.registry import model_formats
 from .html.render import render_html
 from .ledger import LEDGER, Ledger, Writer
-from .scripts.graph_source import model_bytes
+from .scripts.finding import model_file
 from .scripts.render import standalone_script
 from .text.junit import render_junit
 from .text.markdown import render_markdown
@@ -116,8 +117,10 @@ def _files_of(
     assert finding.witness
     case, info = finding.witness.case, run.backends.get(result.backend, BackendInfo(True))
     own = {"case": (".json", encoded(json_lines(finding.witness.to_json())))}
-    if data := files.get(finding.model or "") or model_bytes(case, info):
-        own["model"] = ".onnx", data
+    if finding.model and finding.model in files:
+        own["model"] = Path(finding.model).suffix, files[finding.model]
+    elif model := model_file(case, info):
+        own["model"] = model[0].replace(".json", ".model.json"), model[1]  # not the case's name
     if finding.script and finding.script in files:
         own["script"] = Path(finding.script).suffix, files[finding.script]
     elif not is_note and (made := standalone_script(run, result, finding)):
@@ -152,7 +155,7 @@ def read_report(report: Path, files: dict[str, bytes]) -> Run:
         script, model = inside(finding.script), inside(finding.model)
         if script and script.suffix in (".js", ".cjs", ".py"):
             files[str(script)] = read_text(script).encode()
-        if model and model.suffix == ".onnx":
+        if model and model.suffix in (each.suffix for each in model_formats() if each.write):
             files[str(model)] = read_bytes(model)
         kept = [str(path) if str(path) in files else None for path in (script, model)]
         return replace(finding, witness=CaseFile.read(case), script=kept[0], model=kept[1])

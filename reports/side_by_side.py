@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from ..core.results import BackendInfo, Result, Run
+from ..core.settings.options import Suite
 from ..core.text import one_line
 
 _LONGEST_LABEL = 40
@@ -66,7 +67,7 @@ def digests_of(run: Run) -> dict[str, str]:
 
 
 def _is_of_a_model(row: Result) -> bool:
-    return row.suite in ("models", "warmup", "compare")
+    return row.suite in (Suite.MODELS, Suite.WARMUP, Suite.COMPARE)
 
 
 def with_one_name_each(runs: Mapping[str, Run]) -> dict[str, Run]:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from ..core.errors import Exit
 from ..core.results import Result, Run, Status
+from ..core.settings.options import Suite
 from ..core.text import first_few, plural
 from .faults import faults
 
@@ -84,7 +85,9 @@ def skips(run: Run) -> list[str]:
 def why_no_verdict(run: Run) -> str:
     """Say why a run in which nothing failed is no pass either."""
     declined = [
-        row for row in run.results if row.suite == "regressions" and row.status is Status.UNCOVERED
+        row
+        for row in run.results
+        if row.suite == Suite.REGRESSIONS and row.status is Status.UNCOVERED
     ]
     if not (rows := run.unanswered or ([] if run.ran_something else declined)):
         return NOTHING_RAN if not any(r.status.judged for r in run.results) else _ONLY_PRELIMINARY
@@ -127,7 +130,7 @@ def verdict(run: Run) -> str:
         return plural(new, "new failure")
     if run.exit_status is Exit.FAILURES and any(row.breach for row in run.results):
         return "The baseline's terms are not met"
-    compared = [row for row in run.results if row.suite == "compare" and row.status.judged]
+    compared = [row for row in run.results if row.suite == Suite.COMPARE and row.status.judged]
     if compared and run.complete and run.exit_status is Exit.OK:
         errors = (float(each["error"]) for row in compared for each in row.details["outputs"])
         return f"The largest relative error is {max(errors):.2g}"

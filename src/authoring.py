@@ -1,29 +1,22 @@
-"""The names that a package needs to declare an op of its own."""
+"""The names that a package needs to declare ops, idioms and a model format of its own."""
 
-from .core.tensors import Array
-from .reference.bounds.arithmetic import Arithmetic
-from .reference.bounds.bounded import Bounded, choose, integer_result
-from .reference.bounds.functions import function
-from .reference.drawing.draw import Call, Draw, Tensor
-from .reference.formulas.arithmetic import erf
-from .reference.formulas.declaring import op
-from .reference.op import require
-from .reference.signature import Axes, Axis, Indices
-
-__all__ = [
-    "Arithmetic",
-    "Array",
-    "Axes",
-    "Axis",
-    "Bounded",
-    "Call",
-    "Draw",
-    "Indices",
-    "Tensor",
-    "choose",
-    "erf",
-    "function",
-    "integer_result",
-    "op",
-    "require",
-]
+from .core.graph import CaseGraph as CaseGraph, Node as Node
+from .core.tensors import Array as Array
+from .models.graph_model import GraphModel as GraphModel
+from .models.model import InputSpec as InputSpec
+from .reference.bounds.arithmetic import Arithmetic as Arithmetic
+from .reference.bounds.bounded import (
+    Bounded as Bounded,
+    choose as choose,
+    integer_result as integer_result,
+)
+from .reference.bounds.functions import function as function
+from .reference.drawing.draw import Call as Call, Draw as Draw, Tensor as Tensor
+from .reference.family import ModelFormat as ModelFormat, family as family
+from .reference.formulas.arithmetic import erf as erf
+from .reference.formulas.declaring import op as op
+from .reference.graphs.builder import Builder as Builder
+from .reference.graphs.idiom import idiom as idiom
+from .reference.kinds import Kind as Kind
+from .reference.op import require as require
+from .reference.signature import Axes as Axes, Axis as Axis, Indices as Indices

@@ -9,8 +9,7 @@ from .checking import PathLike
 from .core.errors import Unavailable, UsageError
 from .core.settings.backend_argument import without_secrets
 from .core.settings.options import Settings
-from .harness.checks.models.select import objection
-from .harness.checks.models.subjects import prepare
+from .harness.checks.models.subjects import objection, prepare
 from .harness.session import Session
 
 _GPU_FIRST = (

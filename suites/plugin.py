@@ -4,17 +4,14 @@ pytest loads it in every project where kernelproof is installed, so it imports l
 """
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pytest
 
 from kernelproof.core.errors import UsageError
 from kernelproof.core.settings.options import BACKEND_OPTIONS, GENERATED, SUITE_OPTIONS
 
-if TYPE_CHECKING:
-    from kernelproof.suites.trial import Trial
-
-MARK = "kernelproof_suite"
+MARK = "kernelproof_suite"  # the attribute that `@suite` gives a test
 BAD_USAGE = "kernelproof_bad_usage"  # marks the report of a collection that bad input stopped
 RECORDER = "kernelproof-recorder"
 _REFUSED = pytest.StashKey[bool]()
@@ -65,7 +62,8 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         timed[0].session.pace.expect(len(timed) / workers)
 
 
-def _trial_of(item: pytest.Item) -> "Trial | None":
+def _trial_of(item: pytest.Item) -> Any:
+    """Return the `Trial` of a test item, if it is one of ours."""
     trial = getattr(getattr(item, "callspec", None), "params", {}).get("kp_trial")
     return trial if hasattr(trial, "take_record") else None
 

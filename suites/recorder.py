@@ -10,7 +10,7 @@ import pytest
 from kernelproof.core.errors import Exit, UsageError
 from kernelproof.core.formats.records import read_record
 from kernelproof.core.results import BackendInfo, Result, Run, Status, in_order
-from kernelproof.core.settings.options import Settings
+from kernelproof.core.settings.options import Settings, Suite
 from kernelproof.core.text import one_line
 from kernelproof.harness.checks.losses import charged_to_their_ops
 from kernelproof.harness.session import run_of
@@ -23,7 +23,7 @@ def _cause_told_once(results: Sequence[Result]) -> Iterator[Result]:
     """Leave the cause of a block on one row; each xdist worker gave it on one of its own."""
     causes = {r.backend: r.findings for r in results if r.status is Status.BLOCKED and r.findings}
     for result in results:
-        if result.suite == "contract" and result.status is Status.FAIL:
+        if result.suite == Suite.CONTRACT and result.status is Status.FAIL:
             causes.pop(result.backend, None)
     for result in results:
         blocked = result.status is Status.BLOCKED
@@ -67,8 +67,8 @@ class PytestRecorder(Recorder):
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         out = Path(self.settings.out)
-        if self.suites == {"contract"} and not self.settings.shard:  # chosen by path or with -k
-            self.settings = replace(self.settings, suites=("contract",))
+        if self.suites == {Suite.CONTRACT} and not self.settings.shard:  # chosen by path or with -k
+            self.settings = replace(self.settings, suites=(Suite.CONTRACT,))
         try:
             run = write_report(self.run(complete=finished and not session.shouldfail), out)
             self.summary = render_run(run, out, shown=True)

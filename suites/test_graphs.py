@@ -1,9 +1,12 @@
 """Generated graphs of every idiom, for the faults that no single op shows."""
 
+from kernelproof.core.settings.options import Suite
 from kernelproof.harness.checks.graphs.check import check_idiom
 from kernelproof.suites.trial import Subject, Trial, suite
 
 
-@suite("graphs", lambda session: [Subject(idiom.name, idiom.family) for idiom in session.idioms])
+@suite(
+    Suite.GRAPHS, lambda session: [Subject(idiom.name, idiom.family) for idiom in session.idioms]
+)
 def test_graph_on_backend(kp_trial: Trial) -> None:
     kp_trial.run(check_idiom)

@@ -19,7 +19,6 @@ from kernelproof.harness.workers.runner import Runner
 from kernelproof.reports.folder import check_replaceable
 from kernelproof.reports.summary import as_caveat
 from kernelproof.reports.text.findings import as_known, describe_result
-from kernelproof.suites.plugin import MARK
 
 Test = TypeVar("Test", bound=Callable[..., None])
 
@@ -34,7 +33,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Suite:
+class Declared:
     name: str
     subjects: Callable[[Session], Iterable[Subject]]
 
@@ -43,7 +42,7 @@ def suite(name: str, subjects: Callable[[Session], Iterable[Subject]]) -> Callab
     """Run a test that takes `kp_trial` for each of these subjects on each backend."""
 
     def mark(test: Test) -> Test:
-        setattr(test, MARK, Suite(name, subjects))
+        test.kernelproof_suite = Declared(name, subjects)  # type: ignore[attr-defined]
         return test
 
     return mark
@@ -106,7 +105,7 @@ def session_of(config: pytest.Config) -> Session:
     return config.stash[_SESSION]
 
 
-def parametrize(metafunc: pytest.Metafunc, declared: Suite) -> None:
+def parametrize(metafunc: pytest.Metafunc, declared: Declared) -> None:
     """Give the test a trial for each subject and backend. Raises UsageError."""
     session = session_of(metafunc.config)
     wanted = declared.name in (session.settings.suites or [declared.name])

@@ -15,7 +15,17 @@ from ...core.graph import CaseGraph, Node
 from ...core.tensors import Array
 from ...models.onnx.setups import OPSET
 from .nodes import attribute, empty_model, input_ports, output_places
-from .opsets import OLDEST, Attrs, Inputs, at_opset, default_of, exists_at, schema_at, schemas
+from .opsets import (
+    OLDEST,
+    REGISTERED,
+    Attrs,
+    Inputs,
+    at_opset,
+    default_of,
+    exists_at,
+    schema_at,
+    schemas,
+)
 
 USUAL_OPSET = 17
 _TRIMS_WINDOWS = 22
@@ -222,3 +232,10 @@ class _Writer:
             for name in outputs:
                 self._declare(branch.output.add(name=renamed[name]), name, self._output_axes(name))
         target.node.append(helper.make_node("If", [guard], outputs, f"to_{outputs[0]}", **branches))
+
+
+def graph_file(graph: CaseGraph, setup: frozenset[str], details: Mapping[str, Any]) -> bytes:
+    """Return the .onnx file that a backend with these details is given for a graph."""
+    newest = details.get("opset")
+    newest = min(newest, REGISTERED) if isinstance(newest, int) else REGISTERED
+    return bytes(graph_model(graph, setup, newest).SerializeToString())

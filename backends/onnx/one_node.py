@@ -115,6 +115,11 @@ def one_node_model(
     return model
 
 
+def doubling_model(size: int) -> onnx.ModelProto:
+    """Return a model that adds two vectors, by which a device page tells that a backend works."""
+    return one_node_model("onnx.Add", dict.fromkeys("AB", np.ones(size, np.float32)), {})
+
+
 def smallest_model(opset: int | None = None) -> bytes:
     model = one_node_model("onnx.Relu", {"X": np.zeros(1, np.float32)}, {}, opset=opset)
     return bytes(model.SerializeToString())
@@ -155,6 +160,7 @@ class OneNodeBackend(Backend):
     def __init__(self, weights: str = "both") -> None:
         self.weights = choice("weights", weights, "both", "fed", "constant")
         self._setup: frozenset[str] = frozenset()
+        self.disabled: tuple[str, ...] = ()  # the passes that `prepare` is to turn off
         self._sessions: dict[Hashable, tuple[Session, list[str]] | Unsupported] = {}
 
     def prepare(self, model: onnx.ModelProto) -> Session:
@@ -197,7 +203,7 @@ class OneNodeBackend(Backend):
         return numeric_model(self.numeric_model)
 
     def set_up(self, words: frozenset[str]) -> None:
-        self._setup = words
+        self._setup, self.disabled = words, ()
 
     @property
     def details(self) -> dict[str, Any]:
@@ -250,7 +256,7 @@ class OneNodeBackend(Backend):
         return graph_model(graph, setup & offered, min(self.newest_opset, REGISTERED))
 
     def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array]) -> Sequence[Array]:
-        model = self.model_of(graph, self._setup)
+        model, self.disabled = self.model_of(graph, self._setup), graph.disabled
         try:
             return self.prepare(model)(dict(inputs))
         except Exception as error:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence, Set as AbstractSet
 from itertools import pairwise
 
-from ...core.graph import CaseGraph
+from ...core.case import Case
 from ...models.source import ModelSource
-from ..capabilities import WITHOUT
 from .models import file_or_bytes
 from .one_node import OneNodeBackend, smallest_model
 
@@ -36,10 +35,6 @@ class WithPasses(OneNodeBackend):
         """Return what it logs at the level of information, and whether the model loads."""
         raise NotImplementedError
 
-    @property
-    def turned_off(self) -> list[str]:
-        return [word.removeprefix(WITHOUT) for word in self._setup if word.startswith(WITHOUT)]
-
     def _logged(
         self, model: str | bytes, disabled: Sequence[str] = ()
     ) -> tuple[list[str], set[str], bool]:
@@ -47,9 +42,6 @@ class WithPasses(OneNodeBackend):
         log, loaded = self.log_of_loading(model, disabled)
         logged = _LOGGED.findall(log)
         return [name for name, _ in logged], {name for name, flag in logged if flag == "1"}, loaded
-
-    def all_passes(self) -> Sequence[str]:
-        return _with_rules(self._usual_passes()) if self.optimize else ()
 
     def _usual_passes(self) -> list[str]:
         return self._logged(smallest_model())[0]
@@ -66,18 +58,21 @@ class WithPasses(OneNodeBackend):
             ranked[:0] = [name for before, name in pairwise(usual) if [before] == ran[-1:]]
         return sorted(_with_rules(ranked), key=lambda name: bool(_TIDYING.search(name)))
 
-    def optimizers(self, source: ModelSource) -> Sequence[str]:
-        return self._ranked_passes(file_or_bytes(source))
+    def optimizers(self, model: ModelSource | Case | None) -> Sequence[str]:
+        if model is None:
+            return _with_rules(self._usual_passes()) if self.optimize else ()
+        return self._ranked_passes(self._loadable(model))
 
-    def suspect_passes(self, graph: CaseGraph, setup: frozenset[str]) -> Sequence[str]:
-        return self._ranked_passes(self.model_of(graph, setup).SerializeToString())
+    def _loadable(self, model: ModelSource | Case) -> str | bytes:
+        if isinstance(model, ModelSource):
+            return file_or_bytes(model)
+        assert model.graph
+        return bytes(self.model_of(model.graph, model.setup).SerializeToString())
 
-    def fired_passes(
-        self, graph: CaseGraph, setup: frozenset[str], seen: AbstractSet[str]
-    ) -> set[str]:
-        """Return those that change it. A rule counts if its group does with all other rules off."""
-        model = self.model_of(graph, setup).SerializeToString()
-        ops = {node.op_type for node in graph.nodes}
+    def fired_passes(self, case: Case, seen: AbstractSet[str]) -> set[str]:
+        """Return the passes that change a graph. A rule counts if it does with the others off."""
+        assert case.graph
+        model, ops = self._loadable(case), {n.op.removeprefix("onnx.") for n in case.graph.nodes}
 
         def firing(rules: Sequence[str]) -> set[str]:
             _, changed, _ = self._logged(model, [rule for rule in RULES if rule not in rules])

@@ -13,7 +13,7 @@ from ...core.dtypes import DTYPES, dtype_name
 from ...core.errors import Unavailable, Unsupported, UsageError
 from ...core.stderr import stderr_to_file
 from ...core.tensors import Array
-from ...models.source import UNOPTIMIZED, ModelSource
+from ...models.source import EVERY_PASS, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing
 from .refusals import ONNXRUNTIME
@@ -48,7 +48,7 @@ class OnnxRuntime(WithPasses):
     refusals = ONNXRUNTIME
     has_threads = True
     extra_dtypes = frozenset({"bfloat16", "float64", "int16", "uint16", "uint32", "uint64"})
-    model_formats = frozenset({"onnx", "onnx" + UNOPTIMIZED})
+    model_formats = frozenset({"onnx"})
 
     def __init__(
         self, provider: str = CPU, optimize: str = "on", weights: str = "both", **entries: str
@@ -117,6 +117,8 @@ class OnnxRuntime(WithPasses):
         self, model: str | bytes, options: onnxruntime.SessionOptions, disabled: Sequence[str] = ()
     ) -> onnxruntime.InferenceSession:
         providers = [(self.provider, self._provider_options)]
+        if EVERY_PASS in disabled:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = onnxruntime.InferenceSession(
             model, options, providers, enable_fallback=False, disabled_optimizers=set(disabled)
         )
@@ -137,7 +139,7 @@ class OnnxRuntime(WithPasses):
         if self.provider != CPU:
             # Or the CPU's answers would pass as this provider's.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        session = self._session(model.SerializeToString(), options, self.turned_off)
+        session = self._session(model.SerializeToString(), options, self.disabled)
         ports = (
             *session.get_inputs(),
             *session.get_overridable_initializers(),
@@ -149,13 +151,8 @@ class OnnxRuntime(WithPasses):
 
     def load_model(self, source: ModelSource) -> LoadedModel:
         def load() -> Session:
-            options = self.session_options()
-            if source.format.endswith(UNOPTIMIZED):
-                options.graph_optimization_level = (
-                    onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-                )
             # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
-            session = self._session(file_or_bytes(source), options, source.disabled)
+            session = self._session(file_or_bytes(source), self.session_options(), source.disabled)
             return partial(session.run, list(source.outputs))
 
         return LoadedOnnx(load, self.refusal)

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_name
-from ...core.errors import Crashed, Malformed, MalformedShape, Unavailable, Unsupported
+from ...core.errors import Crashed, Malformed, MalformedShape, Unavailable, Unsupported, silent
 from ...core.numerics import numeric_model
 from ...core.tensors import Array
-from ...models.source import UNOPTIMIZED, ModelSource
+from ...models.source import EVERY_PASS, ModelSource
 from ..base import Device, LoadedModel, ModelSupport, Usage
 from ..onnx.packages import importing
 from ..onnx.refusals import ONNXRUNTIME_WEB
@@ -47,7 +48,7 @@ class OrtWebBackend(OneNodeBackend):
     """A subclass supplies `launch`, `exchange` and `stop` for the JavaScript side."""
 
     refusals = ONNXRUNTIME_WEB
-    model_formats = frozenset({"onnx", "onnx" + UNOPTIMIZED})
+    model_formats = frozenset({"onnx"})
 
     def __init__(
         self, build: str, ortweb: str | None, wasm_paths: str | None, optimize: str, weights: str
@@ -116,15 +117,19 @@ class OrtWebBackend(OneNodeBackend):
             self.forget_runtime()
             raise Poisoned(f"after this no session runs: {reply['error']}")
         if "error" in reply:
-            raise OrtWebError(_BUILD_FOLDER.sub("", reply["error"]))
+            error = OrtWebError(_BUILD_FOLDER.sub("", reply["error"]))
+            raise silent(error) if reply.get("silent") else error
         return reply["result"]
 
     def refusal(self, error: Exception) -> str | None:
         return None if isinstance(error, Poisoned) else super().refusal(error)
 
+    def optimizers(self, model: ModelSource | Case | None) -> Sequence[str]:
+        return ()  # they can only be turned off all together
+
     def session_options(self, source: ModelSource | None = None) -> dict[str, Any]:
-        """Return those for an app's model, or with no `source` for a generated one."""
-        optimize = self.optimize and not (source and source.format.endswith(UNOPTIMIZED))
+        """Return the options for an app's model, or with no `source` for a generated one."""
+        optimize = self.optimize and not (source and EVERY_PASS in source.disabled)
         return {"graphOptimizationLevel": "all" if optimize else "disabled"}
 
     def prepare(self, model: onnx.ModelProto) -> Session:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.case import Case
 from ...models.source import ModelSource
 from ..js.node import Node, find_program
 from ..onnx.packages import importing
@@ -38,15 +39,12 @@ class OrtWebWasm(OrtWebBackend, WithPasses):
         return parts.bundle.as_uri(), parts.loader.as_uri(), str(parts.binary)
 
     def session_options(self, source: ModelSource | None = None) -> dict[str, Any]:
-        return super().session_options(source) | _without(
-            source.disabled if source else self.turned_off
-        )
+        return super().session_options(source) | _without((source or self).disabled)
 
-    def all_passes(self) -> Sequence[str]:
-        return () if self.parts.conflict else super().all_passes()
-
-    def optimizers(self, source: ModelSource) -> Sequence[str]:
-        return self._ranked_passes(proto_of(source).SerializeToString())
+    def optimizers(self, model: ModelSource | Case | None) -> Sequence[str]:
+        if isinstance(model, ModelSource):  # JavaScript gets bytes, with the external data in them
+            return self._ranked_passes(proto_of(model).SerializeToString())
+        return () if self.parts.conflict else WithPasses.optimizers(self, model)
 
     def log_of_loading(self, model: str | bytes, disabled: Sequence[str]) -> tuple[str, bool]:
         assert isinstance(model, bytes)

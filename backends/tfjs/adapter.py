@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import Crashed, InputChanged, Unavailable, Unsupported
+from ...core.errors import Crashed, InputChanged, Unavailable, Unsupported, silent
 from ...core.tensors import Array
 from ...core.text import one_line
 from ..base import Device
@@ -49,7 +49,8 @@ class TfjsBackend(TfjsModels):
             raise Crashed(reply["crashed"])
         if "error" in reply:
             refused = is_refusal(reply["error"], of_public_op=self._legacy and command == "run")
-            raise (Unsupported if refused else TfjsError)(reply["error"])
+            error = (Unsupported if refused else TfjsError)(reply["error"])
+            raise silent(error) if reply.get("silent") else error
         return reply["result"]
 
     def start(self, **arguments: Any) -> None:

@@ -12,6 +12,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..cases.generation import small_cases
 from ..drawing.draw import Call, Draw
+from ..kinds import Kind
 from ..op import FLOAT, Op
 from ..registry import Reference, declare, get_op
 from ..signature import REQUIRED, Indices
@@ -89,10 +90,13 @@ def op(
     if strategy and shapes is not None:
         raise UsageError(f"{name}: give a strategy or shapes, and not both")
 
+    is_exact = details.get("bound") == "exact"  # the manual's short way to say so
+    details["kind"] = details.get("kind", Kind.OTHER) | (Kind.EXACT if is_exact else Kind.OTHER)
+
     def decorate(reference: Reference) -> Reference:
         if not strategy:
             made = replace(generating(reference, shapes, tuple(dtypes)), name=name, **details)
-        elif "fp" in inspect.signature(reference).parameters or details.get("bound") == "exact":
+        elif "fp" in inspect.signature(reference).parameters or Kind.EXACT in details["kind"]:
             made = Op(name, reference, strategy, dtypes, **details)
         else:
             made = replace(_of_formula(name, reference, strategy, dtypes), **details)

@@ -1,1 +1,1 @@
-"""Generated graphs: how they are built, bent, judged and simplified."""
+"""Generated graphs of any family: how they are built, mutated, judged and simplified."""

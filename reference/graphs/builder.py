@@ -1,28 +1,30 @@
 """What an idiom is written with. The reference computes each node as it is added."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from ...core.case import Case
 from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core.errors import InvalidCall
 from ...core.graph import Node
 from ...core.tensors import Array, Shape
 from ..cases.filling import fills_of
 from ..drawing.draw import Draw
 from ..drawing.values import Filler, Palette
-from ..op import family_of, require
-from ..registry import get_op
+from ..family import family_of
+from ..kinds import Kind
+from ..op import require
+from ..registry import all_ops, get_op
+from ..signature import REQUIRED
 from .draft import Draft
-from .evaluation import compute
+from .evaluation import Evaluator
 
 # A Python number takes the dtype of the node's first tensor, and a list is of int64.
 Operand: TypeAlias = "Value | Array | float | Sequence[int] | None"
 
-BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Sum", "Max", "Min", "Where", "Multiply"}
-_CORE_NAMES = {"Mul": "Multiply", "Div": "RealDiv", "MatMul": "BatchMatMul"}
 _MOST = 600  # elements in a drawn tensor
 
 
@@ -54,22 +56,29 @@ class Value:
         return dtype_of(self.array).is_float
 
     def __add__(self, other: Operand) -> "Value":
-        return self.builder.commuting("Add", self, other)
+        return self.builder.commuting(self.builder.operators["+"], self, other)
 
     def __mul__(self, other: Operand) -> "Value":
-        return self.builder.commuting("Mul", self, other)
+        return self.builder.commuting(self.builder.operators["*"], self, other)
 
     def __sub__(self, other: Operand) -> "Value":
-        return self.builder("Sub", self, other)
+        return self.builder(self.builder.operators["-"], self, other)
 
     def __truediv__(self, other: Operand) -> "Value":
-        return self.builder("Div", self, other)
+        return self.builder(self.builder.operators["/"], self, other)
 
     def __matmul__(self, other: Operand) -> "Value":
-        return self.builder("MatMul", self, other)
+        return self.builder(self.builder.operators["@"], self, other)
 
 
 class Builder(Draft):
+    """Adds nodes to a graph. A family's subclass says which of its ops serve for what."""
+
+    operators: ClassVar[Mapping[str, str]] = {}  # the ops behind + - * / @ and "negative"
+    similar_ops: ClassVar[Sequence[Sequence[str]]] = ()  # a mutation swaps ops within a group
+    fixed_attributes: ClassVar[Sequence[str]] = ()  # that no mutation changes
+    mutations: ClassVar[Mapping[Callable[[Any], None], int]] = {}  # by default, the shared ones
+
     def __init__(self, idiom: str, draw: Draw, filler: Filler) -> None:
         super().__init__(Case(idiom, {}))
         self.family = family_of(idiom)
@@ -88,15 +97,14 @@ class Builder(Draft):
 
     def several(self, count: int, op: str, *operands: Operand, **attrs: Any) -> list[Value]:
         """Add a node with so many outputs. Raises InvalidCall."""
-        if "." not in op:
-            op = _CORE_NAMES.get(op, op) if self.family == "core" else f"{self.family}.{op}"
-        ports = [parameter.name for parameter in get_op(op).signature.inputs]
+        declared = get_op(op := self.family.qualified(op))
+        ports = [parameter.name for parameter in declared.signature.inputs]
         ports += map(str, range(len(operands) - len(ports)))
         like = next((x.dtype for x in operands[::-1] if isinstance(x, Value)), self.dtype)
         like = next((x.dtype for x in operands if isinstance(x, Value) and x.dtype != "bool"), like)
         given = zip(ports, operands, strict=False)
         rank = max((x.rank for x in operands if isinstance(x, Value)), default=0)
-        if op.rpartition(".")[2] in BROADCASTING:
+        if Kind.COMBINES in declared.kind:
             given = zip(ports, (self._in_some_rank(x, like, rank) for x in operands), strict=False)
         inputs = {port: self._held(x, like).name for port, x in given if x is not None}
         return self.add(Node(op, inputs, self.new_names(count), attrs))
@@ -109,7 +117,7 @@ class Builder(Draft):
         return tuple(self.new_name("t", taken) for taken in range(count))
 
     def add(self, node: Node) -> list[Value]:
-        self.nodes.append(compute(node, self.values, {}, self.memo))
+        self.nodes.append(Evaluator({}, self.memo).add(node, self.values))
         return [Value(self, name) for name in node.outputs]
 
     def commuting(self, op: str, a: Operand, b: Operand) -> Value:
@@ -151,8 +159,8 @@ class Builder(Draft):
         """Return an input, or at times a node's result, since some rewrites need one."""
         x = self.fed(self.random(shape, dtype, 2))
         signed = DTYPES[x.dtype].lowest < 0
-        if signed and self.one_in(4):
-            self.glue.add((x := self("Neg", x)).name)
+        if signed and "negative" in self.operators and self.one_in(4):
+            self.glue.add((x := self(self.operators["negative"], x)).name)
         return x
 
     def weight(self, shape: Sequence[int], dtype: str = "", *, positive: bool = False) -> Value:
@@ -164,7 +172,7 @@ class Builder(Draft):
         return self.input(shape, dtype) if self.one_in(3) else self.weight(shape, dtype)
 
     def either(self, *forms: Callable[[], Value]) -> Value:
-        """Build one of these. Repeat one to make it likelier."""
+        """Build one of these forms. Repeat one to make it likelier."""
         return self.pick(*forms)()
 
     def size(self) -> int:
@@ -179,13 +187,32 @@ class Builder(Draft):
         if x is None:
             return self.input(self.sizes(self.draw.rank(min_rank, max_rank)))
         while x.rank < min_rank:
-            x = self("ExpandDims", x) if self.family == "core" else self("Unsqueeze", x, [0])
+            x = self.with_leading_axis(x)
         require(x.rank <= max_rank and x.dtype == self.dtype, "the idioms don't join")
         return x
 
+    def some_axis(self, x: Value) -> int:
+        """Return an axis of a tensor, at times counted from the end."""
+        rank = max(x.rank, 1)
+        return self.draw.integer(0, rank - 1) - (rank if self.one_in(4) else 0)
+
+    def with_leading_axis(self, x: Value) -> Value:
+        raise InvalidCall("the idioms don't join")
+
+    def consumed(self, x: Value) -> Value:
+        """Return the result of some op on a tensor, so that the tensor is no output."""
+        unary = [
+            op.name
+            for op in all_ops().values()
+            if op.family == self.family.name and x.dtype in op.dtypes
+            if len(op.signature.inputs) == 1
+            if all(attr.default is not REQUIRED for attr in op.signature.attrs.values())
+        ]
+        return self(self.pick(*unary), x) if unary else x
+
     def drawn_call(self, op: str, feed: Callable[[Array], Value] | None = None) -> list[Value]:
         """Add a call from the op's own strategy. `feed` makes each data input from its values."""
-        declared = get_op(op if "." in op or self.family == "core" else f"{self.family}.{op}")
+        declared = get_op(self.family.qualified(op))
         require(self.dtype in declared.dtypes, f"{op} doesn't take {self.dtype}")
         (call,) = fills_of(declared, declared.strategy(self.draw), [self.filler])
         require(call.size <= 4 * _MOST, "the call is large")

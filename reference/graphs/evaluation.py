@@ -1,6 +1,6 @@
 """The reference on a graph: the value of every tensor, and whether the graph is valid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import is_not
 from typing import TypeAlias
@@ -10,16 +10,16 @@ import numpy as np
 from ...core.case import Case
 from ...core.dtypes import dtype_of
 from ...core.errors import InvalidCall, UsageError
-from ...core.graph import CaseGraph, Node, types_of
+from ...core.graph import MAX_TENSOR, CaseGraph, Node, types_of
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
-from ..op import family_of, require
+from ..family import family_of
+from ..machine import Machine, Values
+from ..op import require
 from ..registry import get_op
 
 MAX_NODES = 500
-MAX_TENSOR = 2**16  # elements; a verdict may take dozens of runs of the reference
 _TOO_LARGE = f"gives more than {MAX_TENSOR:,} elements"
-_SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta"}
 
 # For each node that has every attribute, its operands and its results.
 Memo: TypeAlias = dict[Node, tuple[Sequence[Array], Sequence[Array]]]
@@ -54,7 +54,7 @@ class Evaluation:
 
 def evaluate(case: Case, known: Memo | None = None) -> Evaluation:
     """Run a case's graph on the reference. Raises InvalidCall."""
-    graph, family, memo, nodes = case.graph, family_of(case.op), Memo(), []
+    graph, machine = case.graph, Evaluator(known or {}, Memo())
     assert graph
     require(len(graph.nodes) <= MAX_NODES, f"graph.nodes: past the limit of {MAX_NODES}")
     require(case.inputs.keys().isdisjoint(graph.constants), "graph.constants: one is an input too")
@@ -62,54 +62,61 @@ def evaluate(case: Case, known: Memo | None = None) -> Evaluation:
     for name, x in values.items():
         if x.size > MAX_TENSOR:
             raise InvalidCall(f"{name}: past a graph's limit of {MAX_TENSOR:,} elements")
+    family = family_of(case.op).name
     for index, node in enumerate(graph.nodes):
-        try:
-            require(family_of(node.op) == family, "its op isn't of the family of the case's")
-            nodes.append(compute(node, values, known or {}, memo))
-        except UsageError as error:
-            raise InvalidCall(f"graph.nodes[{index}]: {error}") from None
+        if family_of(node.op).name != family:
+            raise InvalidCall(f"graph.nodes[{index}]: its op isn't of the family of the case's")
+    try:
+        list(machine.walk([(node, ()) for node in graph.nodes], values, machine.step))
+    except UsageError as error:
+        raise InvalidCall(f"graph.nodes[{len(machine.nodes)}]: {error}") from None
     made = values.keys() - case.inputs.keys() - graph.constants.keys()
     distinct = 0 < len(set(graph.outputs) & made) == len(graph.outputs)
     require(distinct, "graph.outputs: must name tensors that nodes make, each once")
     for name in case.inputs.keys() - graph.captured:
         raise InvalidCall(f"inputs.{name}: no node reads it; remove it")
-    typed = CaseGraph(nodes, graph.constants, graph.outputs, types_of(values))
-    return Evaluation(Case(case.op, case.inputs, {}, case.setup, typed), values, memo)
+    typed = CaseGraph(machine.nodes, graph.constants, graph.outputs, types_of(values))
+    return Evaluation(Case(case.op, case.inputs, {}, case.setup, typed), values, machine.memo)
 
 
-def compute(node: Node, values: dict[str, Array], known: Memo, memo: Memo) -> Node:
-    """Add a node's outputs to `values`, and return it with every attribute."""
-    try:
-        operands, guard = node.operands(values), node.guard and values[node.guard]
-    except KeyError as absent:
-        raise InvalidCall(f"no earlier node, input or constant gives {absent}") from None
-    if not isinstance(guard, str):
-        require(guard.size == 1 and dtype_of(guard).is_bool, "guard: must be one boolean")
-    earlier, outputs = known.get(node, (None, ()))
-    if earlier is None or any(map(is_not, earlier, operands.values())):
-        op, call = get_op(node.op), Case(node.op, operands, node.attrs)
-        if earlier is None:
-            operands = dict((call := op.complete(call)).inputs)
-            inputs = {name: node.inputs[name] for name in operands}
-            node = Node(node.op, inputs, node.outputs, call.attrs, guard=node.guard)
-        _require_strict(call)
-        outputs = [_settled(output, call) for output in op.values_of(call, MAX_TENSOR)]
-        require(len(outputs) == len(node.outputs), f"outputs: the call has {len(outputs)}")
-    memo[node] = list(operands.values()), outputs
-    for name, output in zip(node.outputs, outputs, strict=True):
-        require(name and name not in values, "outputs: each needs a name of its own")
-        values[name] = output
-    return node
+class Evaluator(Machine):
+    """The reference on a graph's nodes. One that is `known` on the same operands is skipped."""
 
+    def __init__(self, known: Memo, memo: Memo) -> None:
+        self._known, self.memo = known, memo
+        self.nodes: list[Node] = []  # those that it has run, with every attribute
 
-def _require_strict(call: Case) -> None:
-    """Refuse what the references take, though ONNX forbids it, or no public op makes it."""
-    require(call.op != "Transpose" or call.inputs["x"].ndim > 1, "inputs.x: must have two axes")
-    require(call.op != "Softmax" or call.attrs["dim"] >= 0, "attrs.dim: must not be negative")
-    both = call.attrs.get("auto_pad", "NOTSET") != "NOTSET" and call.attrs["pads"] is not None
-    require(not both, "attrs.pads: can't go with auto_pad")
-    for name in _SCALARS.intersection(call.inputs):
-        require(not call.inputs[name].ndim, f"inputs.{name}: must be a scalar")
+    def run(self, case: Case) -> list[Array]:
+        if rule := family_of(case.op).graph_rule:
+            rule(case)
+        return [_settled(output, case) for output in get_op(case.op).values_of(case, MAX_TENSOR)]
+
+    def step(self, node: Node, values: Values) -> Iterable[str]:
+        self.nodes.append(self.add(node, values))
+        return ()
+
+    def add(self, node: Node, values: Values) -> Node:
+        """Add a node's outputs to `values`, and return the node with every attribute."""
+        try:
+            operands, guard = node.operands(values), node.guard and values[node.guard]
+        except KeyError as absent:
+            raise InvalidCall(f"no earlier node, input or constant gives {absent}") from None
+        if not isinstance(guard, str):
+            require(guard.size == 1 and dtype_of(guard).is_bool, "guard: must be one boolean")
+        earlier, outputs = self._known.get(node, (None, ()))
+        if earlier is None or any(map(is_not, earlier, operands.values())):
+            call = Case(node.op, operands, node.attrs)
+            if earlier is None:
+                operands = dict((call := get_op(node.op).complete(call)).inputs)
+                inputs = {name: node.inputs[name] for name in operands}
+                node = Node(node.op, inputs, node.outputs, call.attrs, guard=node.guard)
+            outputs = self.run(call)
+            require(len(outputs) == len(node.outputs), f"outputs: the call has {len(outputs)}")
+        self.memo[node] = list(operands.values()), outputs
+        for name, output in zip(node.outputs, outputs, strict=True):
+            require(name and name not in values, "outputs: each needs a name of its own")
+            values[name] = output
+        return node
 
 
 def _settled(output: Bounded, call: Case) -> Array:

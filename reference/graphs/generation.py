@@ -14,12 +14,12 @@ from ...core.graph import CaseGraph
 from ..drawing.decks import Decks
 from ..drawing.draw import Draw, T, Theme
 from ..drawing.values import Filler, Palette
+from ..family import family_of, resolved
 from ..op import require
 from .builder import Builder, Value
 from .evaluation import Evaluation, evaluate
 from .idiom import Idiom, all_idioms
-from .mutations import MUTATIONS
-from .phrases import glue
+from .mutations import OF_OPERANDS, OF_STRUCTURE
 
 _THEMES = (*[Theme.SMALL] * 12, *[Theme.UNIT] * 3, *[Theme.LOW_RANK] * 3, Theme.WIDTHS, Theme.EMPTY)
 _PALETTES = (Palette.INTEGERS, Palette.NORMAL, Palette.NORMAL)
@@ -60,6 +60,9 @@ class _Grower:
         self._unclaimed -= {first}
         others = [dtype for dtype in others for _ in range(_SHARES.get(dtype, 1))]
         self._dtypes = [first] * _MAIN_SHARE + others
+        self._builder: type[Builder] = resolved(family_of(idiom.name).builder)
+        weights = self._builder.mutations or OF_OPERANDS | OF_STRUCTURE
+        self._mutations = [mutation for mutation, count in weights.items() for _ in range(count)]
         self._deal = Decks(seed)
         self._last = self._fresh()
         self._glue: set[str] = set()
@@ -80,7 +83,7 @@ class _Grower:
     def plain(self, *, joined: bool = False, glued: bool = True) -> Evaluation:
         for _ in range(_BARREN):
             self._last = self._fresh()
-            g = Builder(self._idiom.name, *self._last)
+            g = self._builder(self._idiom.name, *self._last)
             with suppress(InvalidCall):
                 return self._finished(self._built(g, joined, glued))
         raise HarnessError(f"the idiom {self._idiom.name} draws no valid graph")
@@ -89,24 +92,23 @@ class _Grower:
         first, *others = _listed(self._idiom.build(g))
         if joined and first.dtype == g.dtype:
             fitting = (i for i in all_idioms().values() if i.joins and g.dtype in i.dtypes)
-            second = g.pick(*(each for each in fitting if each.family == g.family))
-            g.carried = first
+            require(own := [i for i in fitting if i.family == g.family.name], "no idiom joins")
+            second, g.carried = g.pick(*own), first
             first, *more = _listed(second.build(g))
             others += more
-        own = len(g.nodes)
+        built = len(g.nodes)
         g.outputs = [
-            (glue(g, x) if glued and not g.one_in(3) else x).name for x in (first, *others)
+            (g.consumed(x) if glued and not g.one_in(3) else x).name for x in (first, *others)
         ]
-        self._glue = g.glue | {node.outputs[0] for node in g.nodes[own:]}
+        self._glue = g.glue | {node.outputs[0] for node in g.nodes[built:]}
         return g
 
     def mutated(self, evaluation: Evaluation) -> Evaluation:
         """Return a near miss. Mutations are dealt from a deck, so that each has its turn."""
-        mutations = MUTATIONS[self._idiom.family]
         for _ in range(3):
-            mutation = mutations[self._deal(len(mutations), "mutations")]
+            mutation = self._mutations[self._deal(len(self._mutations), "mutations")]
             for _ in range(_TRIES):
-                g = Builder(self._idiom.name, *self._last).resume(evaluation)
+                g = self._builder(self._idiom.name, *self._last).resume(evaluation)
                 g.glue = self._glue
                 with suppress(InvalidCall):
                     mutation(g)

@@ -1,7 +1,5 @@
 """Where idioms are declared and looked up."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,8 +8,8 @@ from typing import TypeAlias
 from ...core.case import Case
 from ...core.dtypes import dtype_of
 from ...core.tensors import Array
-from .. import idioms
-from ..op import family_of
+from ..family import family_of
+from ..registry import all_ops, import_folders
 from .builder import Builder, Value
 
 Build: TypeAlias = Callable[[Builder], Value | Sequence[Value]]
@@ -21,18 +19,18 @@ _declared: dict[str, "Idiom"] = {}
 
 @dataclass(frozen=True, eq=False)
 class Idiom:
-    """A family of small graphs that exporters write, and optimisers look for."""
+    """A pattern of a few nodes that exporters write, and optimisers look for."""
 
     name: str
     build: Build
     dtypes: tuple[str, ...]  # the most common first
     joins: bool  # it starts from `Builder.data`, so it can follow another
     setup: frozenset[str]  # how its exporters wrote it, which most of its graphs then follow
-    share: float  # of a backend's default number of cases; more where there is more to bend
+    share: float  # of a backend's default number of cases; more where there is more to mutate
 
     @property
     def family(self) -> str:
-        return family_of(self.name)
+        return family_of(self.name).name
 
     def lead(self, case: Case) -> Array | None:
         return lead_of(case)
@@ -58,7 +56,11 @@ def idiom(
 
 
 @cache
+def _load() -> None:
+    all_ops()  # an installed package declares its idioms with its ops
+    import_folders(lambda module: "idioms" in module)
+
+
 def all_idioms() -> dict[str, Idiom]:
-    for module in pkgutil.iter_modules(idioms.__path__):
-        importlib.import_module(f"{idioms.__name__}.{module.name}")
+    _load()
     return dict(sorted(_declared.items()))

@@ -10,11 +10,12 @@ import numpy as np
 from ...core.case import Case
 from ...core.dtypes import dtype_name, dtype_of
 from ...core.tensors import Array, identical
-from ..registry import get_op
+from ..family import family_of
+from ..kinds import Kind
+from ..registry import get_op, is_kind
 from ..signature import REQUIRED
 from .draft import Draft
 from .evaluation import Evaluation
-from .phrases import CODES
 
 Move = Callable[[Evaluation], Iterator[Case]]
 
@@ -43,7 +44,7 @@ def later_inputs(evaluation: Evaluation) -> Iterator[Case]:
     graph = evaluation.graph
     fixed = set(graph.constants)
     for node in graph.nodes:
-        fixed.update(node.outputs if node.reads <= fixed or node.op_type == "Shape" else ())
+        fixed.update(node.outputs if node.reads <= fixed or is_kind(node.op, Kind.MEASURES) else ())
     for node in reversed(graph.nodes):
         if set(graph.outputs).isdisjoint(node.outputs):
             (draft := _draft(evaluation)).nodes.remove(node)
@@ -56,7 +57,9 @@ def without_a_node(evaluation: Evaluation) -> Iterator[Case]:
     values = evaluation.values
     for node in evaluation.graph.nodes:
         for source in dict.fromkeys(node.inputs.values()):
-            if values[source].dtype == values[node.outputs[0]].dtype or node.op_type == "Cast":
+            if values[source].dtype == values[node.outputs[0]].dtype or is_kind(
+                node.op, Kind.CASTS
+            ):
                 (draft := _draft(evaluation)).redirect(node.outputs[0], source)
                 yield draft.case()
         # A pair that undoes itself, as quantising and dequantising do, goes only together.
@@ -157,13 +160,13 @@ def fewer_axes(evaluation: Evaluation) -> Iterator[Case]:
 
 
 def in_float32(evaluation: Evaluation) -> Iterator[Case]:
-    data = _data(evaluation)
+    data, codes = _data(evaluation), family_of(evaluation.case.op).dtype_codes
     for old in sorted(set(map(dtype_name, data.values())) - {"float32"}):
         draft = _draft(evaluation)
         for name in (name for name, x in data.items() if dtype_name(x) == old):
             draft.set_leaf(name, data[name].astype(np.float32))
-        for node in [node for node in draft.nodes if node.attrs.get("to") == CODES.get(old, -1)]:
-            draft.change(node, attrs={**node.attrs, "to": CODES["float32"]})
+        for node in [node for node in draft.nodes if node.attrs.get("to") == codes.get(old, -1)]:
+            draft.change(node, attrs={**node.attrs, "to": codes["float32"]})
         yield draft.case()
 
 

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from ...core.dtypes import dtype_name
 from ...core.graph import CaseGraph, Node
 from ..cases.traits import DTYPE, choice_trait
+from ..family import short_name
+from ..kinds import Kind
 from ..registry import get_op
 from ..signature import REQUIRED
-from .builder import BROADCASTING
 from .evaluation import Evaluation
 from .idiom import lead_of
 
 
 def outline(evaluation: Evaluation) -> set[str]:
     """Return the traits that coverage counts."""
-    lead, ops = lead_of(evaluation.case), (node.op_type for node in evaluation.graph.nodes)
+    lead, ops = lead_of(evaluation.case), (short_name(node.op) for node in evaluation.graph.nodes)
     dtype = [] if lead is None else [f"{DTYPE}={dtype_name(lead)}"]
     return {*ops, *dtype, *complications(evaluation)}
 
@@ -39,7 +40,7 @@ def graph_traits(evaluation: Evaluation) -> frozenset[str]:
             own.add("exposed")
         if any(readers[name] > 1 for name in node.outputs):
             own.add("shared")
-        found |= {f"{node.op_type}:{trait}" for trait in own}
+        found |= {f"{short_name(node.op)}:{trait}" for trait in own}
     return frozenset(found)
 
 
@@ -50,20 +51,19 @@ def _node_traits(evaluation: Evaluation, node: Node) -> Iterator[str]:
         if declared.default is REQUIRED or value == declared.default:
             continue
         yield choice_trait(name, value) if declared.choices and isinstance(value, str) else name
-    if "pads" in call.inputs and (call.inputs["pads"] < 0).any():
-        yield "pads<0"
-    if node.op_type in BROADCASTING:
+    yield from op.graph_traits(call) if op.graph_traits else ()
+    if Kind.COMBINES in op.kind:
         result = evaluation.values[node.outputs[0]]
         made = [evaluation.values[x] for x in node.inputs.values() if x not in graph.constants]
         if made and any(x.ndim and x.shape != result.shape for x in made):
             yield "broadcasts"
-    if node.op_type in ("Sub", "Div", "Pow"):
+    if Kind.ORDERED in op.kind:
         first, second = node.inputs.values()
         if first in graph.constants:
             yield "constant-first"
         elif second not in graph.constants and second in _sources(graph, first):
             yield "reversed"  # as in mean(x) - x
-    if node.op_type.endswith("uantizeLinear") and op.traits:
+    if op.kind & (Kind.QUANTIZES | Kind.CALIBRATES | Kind.DEQUANTIZES) and op.traits:
         yield from op.traits(call)
 
 

@@ -1,1 +1,1 @@
-"""The ONNX ops, one file per family, named `onnx.*`."""
+"""The ONNX ops, named `onnx.*`, with related ones in one file."""

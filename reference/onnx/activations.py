@@ -12,6 +12,7 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw
 from ..drawing.values import mapped
+from ..kinds import Kind
 from ..op import FLOAT, require
 from ..ops import binary, unary
 from ..ops.normalization import either
@@ -22,7 +23,7 @@ from .unary import one_tensor
 AT_INFINITY = "a formula that gives NaN at an infinity"
 
 
-@op("onnx.Relu", one_tensor("X"), SIGNED, model_sized=1)
+@op("onnx.Relu", one_tensor("X"), SIGNED, model_sized=1, kind=Kind.SATURATES | Kind.CLAMPS)
 def relu(X: Array) -> Bounded:
     result: Bounded = get_op("Relu").reference(X)
     return result
@@ -54,6 +55,7 @@ def _prelu_calls(draw: Draw) -> Call:
     bound="one product",
     traits=binary.broadcast_traits,
     model_sized=1,
+    kind=Kind.POLYNOMIAL,
 )
 def prelu(fp: Arithmetic, X: Array, slope: Array) -> Bounded:
     binary.require_alike(X, slope)
@@ -63,7 +65,7 @@ def prelu(fp: Arithmetic, X: Array, slope: Array) -> Bounded:
     return integer_result(np.multiply, X, np.where(X < 0, slope, X.dtype.type(1)))
 
 
-@op("onnx.ThresholdedRelu", one_tensor("X", alpha=(1.0, 2, 0.5, 0, -1.5)), FLOATS)
+@op("onnx.ThresholdedRelu", one_tensor("X", alpha=(1.0, 2, 0.5, 0, -1.5)), FLOATS, kind=Kind.JUMPS)
 def thresholded_relu(X: Array, *, alpha: float = 1.0) -> Bounded:
     result = Bounded.exact(np.where(np.float32(alpha) < X, X, X.dtype.type(0)))
     return result.leave_open("the order of NaN", X != X)
@@ -104,6 +106,7 @@ def celu(fp: Arithmetic, X: Array, *, alpha: float = 1.0) -> Bounded:
     one_tensor("X", alpha=(0.2, 1 / 6, 0.5, -1), beta=(0.5, 0.6, 0, -1)),
     FLOATS,
     bound="inherited from alpha·x + beta",
+    kind=Kind.SATURATES,
 )
 def hard_sigmoid(fp: Arithmetic, X: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Bounded:
     return fp.clip(fp.add(fp.mul(alpha, X), beta), 0, 1)
@@ -161,6 +164,7 @@ def gelu_of(fp: Arithmetic, operand: Operand, approximate: str) -> Bounded:
     without(FLOATS, "bfloat16"),
     bound="one rounding",
     differs="Floats only: the specification doesn't say how its float bias meets an integer.",
+    kind=Kind.JUMPS,
 )
 def shrink(fp: Arithmetic, input: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Bounded:
     require(lambd >= 0, "attrs.lambd: must not be negative")
@@ -176,7 +180,14 @@ def _clip_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(draw.shape()), **limits})
 
 
-@op("onnx.Clip", _clip_calls, NUMBERS, model_sized=1, nonstandard=not_scalar("min", "max"))
+@op(
+    "onnx.Clip",
+    _clip_calls,
+    NUMBERS,
+    model_sized=1,
+    nonstandard=not_scalar("min", "max"),
+    kind=Kind.SATURATES | Kind.CLAMPS,
+)
 def clip(input: Array, min: Array | None = None, max: Array | None = None) -> Bounded:
     require_like(input, min=min, max=max)
     raised = input if min is None else np.maximum(input, single("min", min))

@@ -13,7 +13,7 @@ from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..bounds.functions import function, root
-from ..op import require, require_shape
+from ..op import require, require_covered, require_shape
 from ..ops.normalization import inverse_root
 from ..ops.reduction import shifted_exponentials
 from ..shared.window_bounds import averaging_error
@@ -28,7 +28,9 @@ _VANISHING = 2 * math.log(DTYPES["float32"].tiny)  # this far below the top, a s
 def with_heads(name: str, x: Array, heads: int) -> Array:
     """Give a tensor of batch, token and feature an axis of heads."""
     fits = x.ndim == 3 and x.size and heads > 0 and not x.shape[2] % heads
-    require(fits, f"inputs.{name}: must have rank 3, elements, and {heads} heads of one size")
+    require_covered(
+        fits, f"inputs.{name}: must have rank 3, elements, and {heads} heads of one size"
+    )
     return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
 

@@ -1,7 +1,7 @@
 """Ops of several tensors, element by element, with broadcasting."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..bounds.bounded import Bounded
 from ..bounds.functions import power
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values, below, between, mapped, mostly
+from ..kinds import Kind
 from ..op import BOOL, require, require_shape
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
@@ -45,17 +46,18 @@ def _binary(
     op(f"onnx.{name}", strategy, dtypes, traits=broadcast_traits, **details)(reference)
 
 
-def _exact(name: str, formula: Callable[[Array, Array], Any], dtypes: tuple[str, ...]) -> None:
-    _binary(name, dtypes, lambda fp, a, b: formula(a, b))
+def _exact(name: str, formula: np.ufunc, dtypes: tuple[str, ...], kind: Kind = Kind.OTHER) -> None:
+    _binary(name, dtypes, lambda fp, a, b: formula(a, b), kind=kind | Kind.EXACT)
 
 
-_binary("Add", NUMBERS, core.add, bound="one rounding", model_sized=4)
-_binary("Sub", NUMBERS, core.subtract, bound="one rounding", model_sized=4)
-_binary("Mul", NUMBERS, core.multiply, bound="one rounding", model_sized=4)
+_arithmetic = partial(_binary, bound="one rounding", model_sized=4)
+_arithmetic("Add", NUMBERS, core.add, kind=core.ARITHMETIC)
+_arithmetic("Sub", NUMBERS, core.subtract, kind=core.ARITHMETIC | Kind.ORDERED)
+_arithmetic("Mul", NUMBERS, core.multiply, kind=core.ARITHMETIC)
 _exact("Equal", np.equal, EVERY)
-_exact("Greater", np.greater, NUMBERS)
+_exact("Greater", np.greater, NUMBERS, kind=Kind.SATURATES)
 _exact("GreaterOrEqual", np.greater_equal, NUMBERS)
-_exact("Less", np.less, NUMBERS)
+_exact("Less", np.less, NUMBERS, kind=Kind.SATURATES)
 _exact("LessOrEqual", np.less_equal, NUMBERS)
 _exact("And", np.logical_and, BOOL)
 _exact("Or", np.logical_or, BOOL)
@@ -81,14 +83,22 @@ def _divide(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     return fp.div(a, b) if dtype_of(a).is_float else core.integer_division(truncated_quotient, a, b)
 
 
-_binary("Div", NUMBERS, _divide, _divisors, bound="the numeric model's division", model_sized=4)
+_binary(
+    "Div",
+    NUMBERS,
+    _divide,
+    _divisors,
+    bound="the numeric model's division",
+    model_sized=4,
+    kind=Kind.COMBINES | Kind.ORDERED | Kind.POLE,
+)
 
 
 def _mod_calls(draw: Draw) -> Call:
     return Call(_pair(draw, _divisors), {"fmod": 1 if draw.dtype in FLOATS else draw.pick(0, 0, 1)})
 
 
-@op("onnx.Mod", _mod_calls, NUMBERS, traits=broadcast_traits)
+@op("onnx.Mod", _mod_calls, NUMBERS, traits=broadcast_traits, kind=Kind.JUMPS)
 def mod(A: Array, B: Array, *, fmod: Flag = 0) -> Bounded:
     require_alike(A, B)
     if not dtype_of(A).is_float:
@@ -123,6 +133,7 @@ def _pow_traits(case: Case) -> Iterator[str]:
     _BASES,
     bound="the numeric model's, for this function",
     traits=_pow_traits,
+    kind=core.RAISING,
 )
 def raised(fp: Arithmetic, X: Array, Y: Array) -> Bounded:
     require_dtype("Y", Y, *NUMBERS)
@@ -172,9 +183,17 @@ def _variadic(
     op(f"onnx.{name}", _variadic_calls, dtypes, traits=broadcast_traits, **details)(reference)
 
 
-_variadic("Max", NUMBERS, lambda fp, stack: reduce(np.maximum, stack))
-_variadic("Min", NUMBERS, lambda fp, stack: reduce(np.minimum, stack))
-_variadic("Sum", FLOATS, lambda fp, stack: fp.sum(stack, 0), bound="a sum of n terms", summed=True)
+_EXTREME = Kind.EXACT | Kind.COMBINES
+_variadic("Max", NUMBERS, lambda fp, stack: reduce(np.maximum, stack), kind=_EXTREME)
+_variadic("Min", NUMBERS, lambda fp, stack: reduce(np.minimum, stack), kind=_EXTREME)
+_variadic(
+    "Sum",
+    FLOATS,
+    lambda fp, stack: fp.sum(stack, 0),
+    bound="a sum of n terms",
+    summed=True,
+    kind=Kind.COMBINES | Kind.POLYNOMIAL,
+)
 _variadic(
     "Mean",
     FLOATS,
@@ -190,7 +209,7 @@ def _where_calls(draw: Draw) -> Call:
     return Call({"condition": Tensor("bool", condition), "X": draw.tensor(x), "Y": draw.tensor(y)})
 
 
-@op("onnx.Where", _where_calls, EVERY, traits=broadcast_traits, model_sized=1)
+@op("onnx.Where", _where_calls, EVERY, traits=broadcast_traits, model_sized=1, kind=Kind.COMBINES)
 def where(condition: Indices, X: Array, Y: Array) -> Array:
     require_dtype("condition", condition, "bool")
     require_alike(X, Y)

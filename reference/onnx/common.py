@@ -15,7 +15,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Draw, Tensor
-from ..op import require
+from ..op import require, require_covered
 
 FLOATS = ("float32", "float16", "float64", "bfloat16")
 BYTES = ("uint8", "int8")
@@ -30,6 +30,7 @@ Flag: TypeAlias = Literal[0, 1]
 DataType: TypeAlias = Literal[1, 2, 3, 6, 7, 9, 10, 4, 5, 11, 12, 13, 16]
 DATA_TYPES = {1: "float32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10: "float16"}
 DATA_TYPES |= {4: "uint16", 5: "int16", 11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16"}
+CODES = {name: number for number, name in DATA_TYPES.items()}
 
 OUTPUTS = "`outputs` is how many of the optional outputs the node lists."
 
@@ -41,8 +42,7 @@ def fixed(values: Any, dtype: str = "int64") -> Tensor:
 
 
 def draw_data_type(draw: Draw, *among: str) -> int:
-    dtype = draw.pick_dtype(*among or DATA_TYPES.values())
-    return next(number for number, name in DATA_TYPES.items() if name == dtype)
+    return CODES[draw.pick_dtype(*among or CODES)]
 
 
 def named_data_types(case: Case) -> list[str]:
@@ -86,7 +86,7 @@ def require_like(lead: Array, **others: Array | None) -> None:
 def listed(name: str, tensor: Array, *, or_int32: bool = False) -> list[int]:
     """The numbers of a vector of sizes or axes."""
     require_dtype(name, tensor, *(("int64", "int32") if or_int32 else ("int64",)))
-    require(tensor.ndim == 1, f"inputs.{name}: must have rank 1")
+    require_covered(tensor.ndim == 1, f"inputs.{name}: must have rank 1")
     return list(tensor.tolist())
 
 

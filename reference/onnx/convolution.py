@@ -10,6 +10,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
+from ..kinds import Kind
 from ..op import require
 from ..ops.convolution import BOUND
 from ..registry import op
@@ -100,6 +101,7 @@ def _require_bias(bias: Array | None, channels: int) -> None:
     traits=convolution_traits,
     model_sized=20,
     shrinks=window_shrinks,
+    kind=Kind.POLYNOMIAL | Kind.CONVOLUTION,
 )
 def conv(
     fp: Arithmetic,
@@ -204,6 +206,7 @@ def _transposed_traits(case: Case) -> Iterator[str]:
     traits=_transposed_traits,
     model_sized=12,
     shrinks=window_shrinks,
+    kind=Kind.POLYNOMIAL | Kind.CONVOLUTION,
 )
 def conv_transpose(
     fp: Arithmetic,

@@ -16,7 +16,8 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import below
-from ..op import require, require_shape
+from ..kinds import Kind
+from ..op import require, require_covered, require_shape
 from ..ops.creation import progression
 from ..registry import op
 from ..signature import Indices
@@ -103,6 +104,7 @@ def _range_shrinks(case: Case) -> Iterator[Case]:
     fills=1,
     nonstandard=not_scalar("start", "limit", "delta"),
     shrinks=_range_shrinks,
+    kind=Kind.STEERED,
 )
 def range_of(fp: Arithmetic, start: Array, limit: Array, delta: Array) -> Bounded:
     require_like(start, limit=limit, delta=delta)
@@ -133,7 +135,7 @@ def _eye_calls(draw: Draw) -> Call:
 
 @op("onnx.EyeLike", _eye_calls, EVERY, fills=2, asked_dtypes=named_data_types)
 def eye_like(input: Array, *, dtype: DataType | None = None, k: int = 0) -> Array:
-    require(input.ndim == 2, "inputs.input: must have rank 2")
+    require_covered(input.ndim == 2, "inputs.input: must have rank 2")
     rows, columns = input.shape
     return np.eye(
         rows, columns, k, input.dtype if dtype is None else DTYPES[DATA_TYPES[dtype]].numpy

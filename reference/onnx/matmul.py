@@ -14,6 +14,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
+from ..kinds import Kind
 from ..op import require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
@@ -55,6 +56,7 @@ def product_traits(case: Case) -> Iterator[str]:
     summed=True,
     traits=product_traits,
     model_sized=20,
+    kind=Kind.POLYNOMIAL | Kind.MATRIX_PRODUCT,
 )
 def matmul(fp: Arithmetic, A: Array, B: Array) -> Bounded:
     require(A.ndim and B.ndim, "inputs: must not be scalars")
@@ -86,6 +88,7 @@ def _gemm_calls(draw: Draw) -> Call:
     summed=True,
     differs="For integers alpha and beta are 1: the specification doesn't say how to round.",
     model_sized=16,
+    kind=Kind.POLYNOMIAL | Kind.MATRIX_PRODUCT,
 )
 def gemm(
     fp: Arithmetic,
@@ -212,6 +215,7 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
     traits=_einsum_traits,
     shrinks=_einsum_shrinks,
     model_sized=6,
+    kind=Kind.POLYNOMIAL,
 )
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result, full = _explicit(equation, tensors)

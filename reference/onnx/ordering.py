@@ -10,6 +10,7 @@ from ...core.dtypes import dtype_of
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
+from ..kinds import Kind
 from ..op import may_be_flushed, require, require_shape
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis
@@ -28,7 +29,7 @@ def _arg_calls(draw: Draw) -> Call:
 
 
 def _position(name: str, pick: Callable[..., Any]) -> None:
-    @op(f"onnx.{name}", _arg_calls, NUMBERS, traits=outer_axis, model_sized=4)
+    @op(f"onnx.{name}", _arg_calls, NUMBERS, traits=outer_axis, model_sized=4, kind=Kind.SATURATES)
     def reference(
         data: Array, *, axis: Axis = 0, keepdims: Flag = 1, select_last_index: Flag = 0
     ) -> Bounded:
@@ -59,6 +60,7 @@ def _top_k_calls(draw: Draw) -> Call:
     without(NUMBERS, "bfloat16"),
     bound="exact, the lower index first; unsorted, in any order",
     traits=outer_axis,
+    kind=Kind.SATURATES,
 )
 def top_k(
     X: Array, K: Indices, *, axis: Axis = -1, largest: Flag = 1, sorted: Flag = 1

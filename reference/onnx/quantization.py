@@ -12,6 +12,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, widen
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values, finite
+from ..kinds import Kind
 from ..op import FLOAT, require
 from ..ops.shaping import with_size
 from ..registry import op
@@ -141,6 +142,7 @@ def _quantize_calls(draw: Draw) -> Call:
     asked_dtypes=named_data_types,
     traits=_granularity_traits,
     model_sized=6,
+    kind=Kind.QUANTIZES,
 )
 def quantize(
     fp: Arithmetic,
@@ -186,6 +188,7 @@ def _dequantize_calls(draw: Draw) -> Call:
     asked_dtypes=named_data_types,
     traits=_granularity_traits,
     model_sized=6,
+    kind=Kind.DEQUANTIZES,
 )
 def dequantize(
     fp: Arithmetic,
@@ -214,6 +217,7 @@ def dequantize(
     FLOAT,
     bound="the scale inherits from (max − min)/255; the rest is exact for some scale within that",
     model_sized=4,
+    kind=Kind.CALIBRATES,
 )
 def dynamic_quantize(fp: Arithmetic, x: Array) -> list[Bounded]:
     require(np.isfinite(x).all(), "inputs.x: must be finite")

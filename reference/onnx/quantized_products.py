@@ -13,6 +13,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import below
+from ..kinds import Kind
 from ..op import require
 from ..ops.matmul import require_product
 from ..registry import op
@@ -142,6 +143,7 @@ def _linear_matmul_calls(draw: Draw) -> Call:
     bound=ROUNDING_BOUND,
     model_sized=12,
     **_PRODUCT,
+    kind=Kind.REQUANTIZES,
 )
 def linear_matmul(
     fp: Arithmetic,
@@ -211,6 +213,7 @@ def _linear_conv_calls(draw: Draw) -> Call:
     bound=ROUNDING_BOUND,
     model_sized=16,
     **_CONVOLUTION,
+    kind=Kind.REQUANTIZES,
 )
 def linear_conv(
     fp: Arithmetic,

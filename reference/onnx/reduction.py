@@ -15,6 +15,7 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function, root
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Values
+from ..kinds import Kind
 from ..ops import reduction as core
 from ..ops.matmul import contraction
 from ..ops.normalization import either
@@ -100,7 +101,7 @@ def _count(x: Array, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-@_reduction("Sum", WIDE, bound="a sum of n terms", summed=True)
+@_reduction("Sum", WIDE, bound="a sum of n terms", summed=True, kind=Kind.POLYNOMIAL)
 def _sum(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     total = contraction(fp, lambda x: x.sum(axes, keepdims=keep), x, terms=_count(x, axes))
     if x.dtype != np.int64:
@@ -128,7 +129,13 @@ def l2_norm(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Boun
     return root(fp, "sqrt", sum_of_squares(fp, x, axes, keep))
 
 
-@_reduction("Mean", WIDE, bound="a sum of n quotients; for integers, either neighbour", summed=True)
+@_reduction(
+    "Mean",
+    WIDE,
+    bound="a sum of n quotients; for integers, either neighbour",
+    summed=True,
+    kind=Kind.AVERAGES,
+)
 def _mean(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
     count = _count(x, axes)
     if dtype_of(x).is_float:
@@ -152,8 +159,8 @@ def _extreme(pick: Callable[..., Any]) -> Reducer:
 
 
 _ORDERED = without(EVERY, "int16", "uint16")
-_reduction("Max", _ORDERED)(_extreme(np.max))
-_reduction("Min", _ORDERED)(_extreme(np.min))
+_reduction("Max", _ORDERED, kind=Kind.EXACT)(_extreme(np.max))
+_reduction("Min", _ORDERED, kind=Kind.EXACT)(_extreme(np.min))
 
 
 @_reduction("LogSum", FLOATS, POSITIVE, bound="inherited from log Σx", differs=_FLOATS_ONLY)
@@ -204,6 +211,7 @@ def _cumsum_calls(draw: Draw) -> Call:
     summed=True,
     shrinks=without_unit_axes(),
     model_sized=4,
+    kind=Kind.POLYNOMIAL,
 )
 def cumsum(
     fp: Arithmetic, x: Array, axis: Indices, *, exclusive: Flag = 0, reverse: Flag = 0
@@ -231,6 +239,7 @@ def outer_axis(case: Case) -> Iterator[str]:
     bound="inherited from exp(x − max) / Σ exp(x − max)",
     traits=outer_axis,
     model_sized=12,
+    kind=Kind.SATURATES,
 )
 def softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     return core.softmax_along(fp, input, axis_of(axis, input.ndim))
@@ -249,7 +258,7 @@ def log_softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     return fp.sub(shifted, logarithm).leave_open("softmax with an infinite maximum", np.isinf(top))
 
 
-@op("onnx.Hardmax", _softmax_calls, FLOATS, traits=outer_axis)
+@op("onnx.Hardmax", _softmax_calls, FLOATS, traits=outer_axis, kind=Kind.JUMPS | Kind.SATURATES)
 def hardmax(input: Array, *, axis: Axis = -1) -> Bounded:
     axis = axis_of(axis, input.ndim)
     marks = np.zeros_like(input)

@@ -11,6 +11,7 @@ from ...core.dtypes import dtype_name, dtype_of
 from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
+from ..kinds import Kind
 from ..op import require, require_shape
 from ..registry import op
 from ..shared.resampling import (
@@ -129,6 +130,7 @@ def _coordinates(
     traits=resize_traits,
     shrinks=resize_shrinks,
     model_sized=12,
+    kind=Kind.STEERED,
 )
 def resize(
     fp: Arithmetic,

@@ -14,7 +14,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, Caution, choose, stacked
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Palette, Values, below
-from ..op import require, require_shape
+from ..op import require, require_covered, require_shape
 from ..registry import op
 from ..shared.resampling import Coordinates, coordinate_error, linear, taps
 from ..signature import Indices
@@ -157,7 +157,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Bounded:
-    require(X.ndim == 4 and X.size, "inputs.X: must have rank 4 and not be empty")
+    require_covered(X.ndim == 4 and X.size, "inputs.X: must have rank 4 and not be empty")
     require_like(X, rois=rois)
     require_dtype("batch_indices", batch_indices, "int64")
     known = batch_indices.ndim == 1 and ((batch_indices >= 0) & (batch_indices < len(X))).all()

@@ -9,7 +9,8 @@ import numpy as np
 from ...core.case import Case
 from ...core.tensors import Array
 from ..drawing.draw import MAX_RANK, Call, Draw
-from ..op import require, require_shape
+from ..kinds import Kind
+from ..op import require, require_covered, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes
 from ..registry import op
@@ -26,12 +27,12 @@ def _shape_calls(draw: Draw) -> Call:
     return Call({"data": draw.tensor(shape)}, attrs)
 
 
-@op("onnx.Shape", _shape_calls, EVERY, fills=2)
+@op("onnx.Shape", _shape_calls, EVERY, fills=2, kind=Kind.MEASURES)
 def shape_of(data: Array, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(data.shape[start:end], np.int64)
 
 
-@op("onnx.Size", one_tensor("data"), EVERY)
+@op("onnx.Size", one_tensor("data"), EVERY, kind=Kind.MEASURES)
 def size_of(data: Array) -> Array:
     return np.array(data.size, np.int64)
 
@@ -59,7 +60,7 @@ def _reshape_shrinks(case: Case) -> Iterator[Case]:
         yield case.with_inputs({"shape": inferred, "data": case.inputs["data"].ravel()[:2]})
 
 
-@op("onnx.Reshape", _reshape_calls, EVERY, fills=2, shrinks=_reshape_shrinks)
+@op("onnx.Reshape", _reshape_calls, EVERY, fills=2, shrinks=_reshape_shrinks, kind=Kind.MOVES)
 def reshape(data: Array, shape: Indices, *, allowzero: Flag = 0) -> Array:
     sizes = listed("shape", shape)
     require(min(sizes, default=0) >= -1, "inputs.shape: a size must be −1 or more")
@@ -74,7 +75,7 @@ def _flatten_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(shape)}, {"axis": draw.integer(-len(shape), len(shape))})
 
 
-@op("onnx.Flatten", _flatten_calls, EVERY, fills=2)
+@op("onnx.Flatten", _flatten_calls, EVERY, fills=2, kind=Kind.MOVES)
 def flatten(input: Array, *, axis: Axis = 1) -> Array:
     require(abs(axis) <= input.ndim, f"attrs.axis: no such axis at rank {input.ndim}")
     return input.reshape(math.prod(input.shape[:axis]), math.prod(input.shape[axis:]))
@@ -88,11 +89,11 @@ def _squeeze_calls(draw: Draw) -> Call:
     return Call({"data": data} if draw.one_in(4) else {"data": data, "axes": fixed(axes)})
 
 
-@op("onnx.Squeeze", _squeeze_calls, EVERY, fills=2, shrinks=without_unit_axes())
+@op("onnx.Squeeze", _squeeze_calls, EVERY, fills=2, shrinks=without_unit_axes(), kind=Kind.MOVES)
 def squeeze(data: Array, axes: Indices | None = None) -> Array:
     if axes is None:
         return data.squeeze()
-    require(axes.size, "inputs.axes: must not be empty; leave it out to squeeze every axis")
+    require_covered(axes.size, "inputs.axes: must not be empty; leave it out to squeeze every axis")
     return data.squeeze(tuple(counted("inputs.axes", listed("axes", axes), data.ndim)))
 
 
@@ -104,7 +105,7 @@ def _unsqueeze_calls(draw: Draw) -> Call:
     return Call({"data": draw.tensor(shape), "axes": fixed(axes)})
 
 
-@op("onnx.Unsqueeze", _unsqueeze_calls, EVERY, fills=2)
+@op("onnx.Unsqueeze", _unsqueeze_calls, EVERY, fills=2, kind=Kind.MOVES)
 def unsqueeze(data: Array, axes: Indices) -> Array:
     added = listed("axes", axes.reshape(1) if not axes.ndim else axes)
     return np.expand_dims(data, counted("inputs.axes", added, data.ndim + len(added)))
@@ -123,7 +124,15 @@ def _transpose_shrinks(case: Case) -> Iterator[Case]:
         yield case.with_inputs({"data": data.squeeze(gone)}).with_attrs({"perm": rest or None})
 
 
-@op("onnx.Transpose", _transpose_calls, EVERY, fills=2, shrinks=_transpose_shrinks, model_sized=12)
+@op(
+    "onnx.Transpose",
+    _transpose_calls,
+    EVERY,
+    fills=2,
+    shrinks=_transpose_shrinks,
+    model_sized=12,
+    kind=Kind.MOVES,
+)
 def transpose(data: Array, *, perm: list[int] | None = None) -> Array:
     valid = perm is None or (perm and sorted(perm) == list(range(data.ndim)))
     require(valid, "attrs.perm: must name each axis once")
@@ -170,7 +179,7 @@ def _concat_calls(draw: Draw) -> Call:
     return Call(parts, {"axis": axis})
 
 
-@op("onnx.Concat", _concat_calls, EVERY, fills=2)
+@op("onnx.Concat", _concat_calls, EVERY, fills=2, kind=Kind.MOVES)
 def concat(*tensors: Array, axis: Axis) -> Array:
     require(len({x.dtype for x in tensors}) == 1, "inputs: must all have the same dtype")
     require_shape([sum(x.size for x in tensors)])
@@ -188,7 +197,7 @@ def _block_calls(draw: Draw, *, to_space: bool) -> Call:
 
 
 def _require_image(image: Array, block: int) -> None:
-    require(image.ndim == 4, "inputs.input: must have rank 4")
+    require_covered(image.ndim == 4, "inputs.input: must have rank 4")
     require(block >= 1, "attrs.blocksize: must be positive")
 
 

@@ -10,7 +10,8 @@ from ...core.dtypes import DTYPES
 from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..op import require, require_shape
+from ..kinds import Kind
+from ..op import require, require_covered, require_shape
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
 from ..registry import op
@@ -80,6 +81,7 @@ def _slice_traits(case: Case) -> Iterator[str]:
     fills=2,
     traits=_slice_traits,
     shrinks=without_unit_axes("starts", "ends", "steps"),
+    kind=Kind.MOVES,
 )
 def slice_of(
     data: Array,
@@ -169,6 +171,7 @@ def _cropped(x: Array, cut: Array) -> Array:
     fills=2,
     shrinks=without_unit_axes("pads"),
     nonstandard=not_scalar("constant_value"),
+    graph_traits=lambda case: ["pads<0"] if (case.inputs["pads"] < 0).any() else [],
 )
 def pad(
     data: Array,
@@ -211,7 +214,7 @@ def _trilu_calls(draw: Draw) -> Call:
 
 @op("onnx.Trilu", _trilu_calls, EVERY, fills=2, nonstandard=not_scalar("k"))
 def trilu(input: Array, k: Indices | None = None, *, upper: Flag = 1) -> Array:
-    require(input.ndim >= 2, "inputs.input: must have rank 2 or more")
+    require_covered(input.ndim >= 2, "inputs.input: must have rank 2 or more")
     shift = np.array(0, np.int64) if k is None else single("k", k)
     require_dtype("k", shift, "int64")
     diagonal = np.arange(input.shape[-1]) - np.arange(input.shape[-2])[:, None]

@@ -11,7 +11,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import Filler, Values
-from ..op import require, require_shape
+from ..op import require, require_covered, require_shape
 from ..ops import suppression as core
 from ..registry import op
 from ..signature import Indices
@@ -99,7 +99,7 @@ def non_max_suppression(
     *,
     center_point_box: Flag = 0,
 ) -> Bounded:
-    require(scores.ndim == 3, "inputs.scores: must have rank 3")
+    require_covered(scores.ndim == 3, "inputs.scores: must have rank 3")
     batch, classes, count = scores.shape
     require_dtype("boxes", boxes, "float32")
     require(boxes.shape == (batch, count, 4), f"inputs.boxes: must have shape {[batch, count, 4]}")

@@ -13,6 +13,7 @@ from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Values, mapped, mostly
+from ..kinds import Kind
 from ..op import BOOL, require
 from ..ops import unary as core
 from ..registry import op
@@ -66,42 +67,48 @@ def _unary(
     declare(of_x if operand == "X" else of_input)
 
 
-def _elementary(name: str, operand: str = "input", values: Values | None = None) -> None:
+def _elementary(
+    name: str, operand: str = "input", values: Values | None = None, kind: Kind = Kind.OTHER
+) -> None:
     def formula(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
-    _unary(
-        name,
-        operand,
-        formula,
-        FLOATS,
-        values,
-        bound="the numeric model's, for this function",
-        model_sized=1,
-    )
+    bound = "the numeric model's, for this function"
+    _unary(name, operand, formula, FLOATS, values, bound=bound, kind=kind, model_sized=1)
 
 
-for _name in ("Exp", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Erf"):
+def _exact(
+    name: str,
+    operand: str,
+    formula: Callable[[Array], Any],
+    dtypes: tuple[str, ...] = FLOATS,
+    kind: Kind = Kind.OTHER,
+) -> None:
+    _unary(name, operand, lambda fp, x: formula(x), dtypes, kind=kind | Kind.EXACT)
+
+
+for _name in ("Exp", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Asinh", "Erf"):
     _elementary(_name)
 for _name in ("Asin", "Acos", "Atanh"):
     _elementary(_name, values=core.UNIT_INTERVAL)
 _elementary("Acosh", values=mostly(mapped(lambda x: 1 + np.abs(x))))
-_elementary("Log", values=core.POSITIVE)
+_elementary("Log", values=core.POSITIVE, kind=Kind.POLE)
 _elementary("Sqrt", "X", core.POSITIVE)
-_elementary("Sigmoid", "X")
+_elementary("Sigmoid", "X", kind=Kind.SATURATES)
 _elementary("Softplus", "X")
+_elementary("Tanh", kind=Kind.SATURATES)
 
-_unary("Abs", "X", lambda fp, x: core.absolute(x), NUMBERS)
-_unary("Neg", "X", lambda fp, x: core.negative(x), SIGNED)
-_unary("Sign", "input", lambda fp, x: core.sign(x), NUMBERS)
-_unary("Reciprocal", "X", core.reciprocal, bound="the numeric model's division")
-_unary("Ceil", "X", lambda fp, x: np.ceil(x))
-_unary("Floor", "X", lambda fp, x: np.floor(x))
-_unary("Round", "X", lambda fp, x: np.rint(x))  # halves go to the even neighbour
-_unary("IsNaN", "X", lambda fp, x: np.isnan(x))
-_unary("Not", "X", lambda fp, x: ~x, BOOL)
-_unary("BitwiseNot", "X", lambda fp, x: ~x, INTEGERS)
-_unary("Identity", "input", lambda fp, x: x, EVERY)
+_exact("Abs", "X", core.absolute, NUMBERS)
+_exact("Neg", "X", core.negative, SIGNED)
+_exact("Sign", "input", core.sign, NUMBERS, kind=Kind.JUMPS | Kind.SATURATES)
+_unary("Reciprocal", "X", core.reciprocal, bound="the numeric model's division", kind=Kind.POLE)
+_exact("Ceil", "X", np.ceil, kind=Kind.JUMPS)
+_exact("Floor", "X", np.floor, kind=Kind.JUMPS | Kind.SATURATES)
+_exact("Round", "X", np.rint, kind=Kind.JUMPS | Kind.SATURATES)  # halves go to the even neighbour
+_exact("IsNaN", "X", np.isnan)
+_exact("Not", "X", np.invert, BOOL)
+_exact("BitwiseNot", "X", np.invert, INTEGERS)
+_exact("Identity", "input", lambda x: x, EVERY, kind=Kind.MOVES)
 
 
 @op("onnx.IsInf", one_tensor("X", detect_negative=(1, 0), detect_positive=(1, 0)), FLOATS)
@@ -137,6 +144,7 @@ def _cast_calls(draw: Draw) -> Call:
     bound=_CAST_BOUND,
     fills=3,
     model_sized=1,
+    kind=Kind.CASTS | Kind.POLYNOMIAL,
 )
 def cast(fp: Arithmetic, input: Array, *, to: DataType, saturate: int = 1) -> Bounded:
     return _converted(fp, input, DATA_TYPES[to])
@@ -154,6 +162,7 @@ def _cast_like_calls(draw: Draw) -> Call:
     bound=_CAST_BOUND,
     fills=3,
     traits=lambda case: [f"to-{dtype_name(case.inputs['target_type'])}"],
+    kind=Kind.POLYNOMIAL,
 )
 def cast_like(fp: Arithmetic, input: Array, target_type: Indices, *, saturate: int = 1) -> Bounded:
     require_dtype("target_type", target_type, *EVERY)

@@ -1,1 +1,1 @@
-"""The core ops, one file per family, under TensorFlow.js's kernel names."""
+"""The core ops, under TensorFlow.js's kernel names, with related ones in one file."""

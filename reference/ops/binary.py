@@ -13,10 +13,14 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import atan2, power
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Values, between, mapped, mostly
+from ..kinds import Kind
 from ..op import ANY, BOOL, FLOAT, NUMERIC, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .complex import COMPLEX, joined, parts
+
+ARITHMETIC = Kind.COMBINES | Kind.POLYNOMIAL
+RAISING = Kind.COMBINES | Kind.ORDERED | Kind.STEERED | Kind.POWER
 
 
 def broadcast_shapes(draw: Draw) -> tuple[Shape, Shape]:
@@ -60,7 +64,7 @@ def _binary(
     name: str,
     dtypes: tuple[str, ...],
     strategy: Callable[[Draw], Call] | None = None,
-    **details: str,
+    **details: Any,
 ) -> Callable[[Formula], Formula]:
     def declare(formula: Formula) -> Formula:
         def reference(fp: Arithmetic, a: Array, b: Array) -> Any:
@@ -74,33 +78,33 @@ def _binary(
     return declare
 
 
-def _exact(name: str, formula: Callable[[Array, Array], Any], dtypes: tuple[str, ...]) -> None:
-    _binary(name, dtypes)(lambda fp, a, b: formula(a, b))
+def _exact(name: str, formula: np.ufunc, dtypes: tuple[str, ...], kind: Kind = Kind.OTHER) -> None:
+    _binary(name, dtypes, kind=kind | Kind.EXACT)(lambda fp, a, b: formula(a, b))
 
 
 _exact("Maximum", np.maximum, NUMERIC)
 _exact("Minimum", np.minimum, NUMERIC)
 _exact("Equal", np.equal, (*ANY, "string"))
 _exact("NotEqual", np.not_equal, (*ANY, "string"))
-_exact("Greater", np.greater, NUMERIC)
+_exact("Greater", np.greater, NUMERIC, kind=Kind.SATURATES)
 _exact("GreaterEqual", np.greater_equal, NUMERIC)
-_exact("Less", np.less, NUMERIC)
+_exact("Less", np.less, NUMERIC, kind=Kind.SATURATES)
 _exact("LessEqual", np.less_equal, NUMERIC)
 _exact("LogicalAnd", np.logical_and, BOOL)
 _exact("LogicalOr", np.logical_or, BOOL)
-_binary("LogicalXor", BOOL)(lambda fp, a, b: a ^ b)
-_binary("RealDiv", FLOAT, bound="the numeric model's division")(Arithmetic.div)
+_exact("LogicalXor", np.logical_xor, BOOL)
+_binary("RealDiv", FLOAT, bound="the numeric model's division", kind=Kind.POLE)(Arithmetic.div)
 _binary("Atan2", FLOAT, bound="the numeric model's, for this function")(atan2)
 
 
-@_binary("Add", NUMERIC + COMPLEX, bound="one rounding")
+@_binary("Add", NUMERIC + COMPLEX, bound="one rounding", kind=ARITHMETIC)
 def add(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if dtype_of(a).is_complex:
         return joined(*map(fp.add, parts(fp, a), parts(fp, b)))
     return fp.add(a, b) if dtype_of(a).is_float else integer_result(np.add, a, b)
 
 
-@_binary("Sub", NUMERIC + COMPLEX, bound="one rounding")
+@_binary("Sub", NUMERIC + COMPLEX, bound="one rounding", kind=ARITHMETIC | Kind.ORDERED)
 def subtract(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if dtype_of(a).is_complex:
         return joined(*map(fp.sub, parts(fp, a), parts(fp, b)))
@@ -114,7 +118,12 @@ def _complex_product(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     return product.leave_open("a complex product with an infinity", np.isinf(a) | np.isinf(b))
 
 
-@_binary("Multiply", NUMERIC + COMPLEX, bound="one rounding; two for a part of a complex number")
+@_binary(
+    "Multiply",
+    NUMERIC + COMPLEX,
+    bound="one rounding; two for a part of a complex number",
+    kind=ARITHMETIC,
+)
 def multiply(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if dtype_of(a).is_complex:
         return _complex_product(fp, a, b)
@@ -132,7 +141,7 @@ def squared_difference(fp: Arithmetic, a: Array, b: Array) -> Bounded:
 _POWERS = two_tensors(mostly(mapped(np.abs)), mostly(between(-4, 6)))
 
 
-@_binary("Pow", NUMERIC, _POWERS, bound="the numeric model's, for this function")
+@_binary("Pow", NUMERIC, _POWERS, bound="the numeric model's, for this function", kind=RAISING)
 def raised(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if dtype_of(a).is_float:
         return power(fp, a, b)
@@ -170,7 +179,12 @@ def floor_div(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     ).accepting(lambda got: (least <= got[0]) & (got[0] <= greatest) & (got[0] == np.floor(got[0])))
 
 
-@_binary("Mod", NUMERIC, bound="inherited from a − b·floor(a/b); at a multiple of b, either side")
+@_binary(
+    "Mod",
+    NUMERIC,
+    bound="inherited from a − b·floor(a/b); at a multiple of b, either side",
+    kind=Kind.JUMPS,
+)
 def floor_mod(fp: Arithmetic, a: Array, b: Array) -> Bounded:
     if not dtype_of(a).is_float:
         return integer_division(np.mod, a, b)
@@ -220,7 +234,7 @@ def _add_n_calls(draw: Draw) -> Call:
     return Call({str(index): tensor for index in range(draw.pick(1, 2, 2, 3, 4, 5, 9, 18))})
 
 
-@op("AddN", _add_n_calls, NUMERIC, bound="a sum of n terms", summed=True)
+@op("AddN", _add_n_calls, NUMERIC, bound="a sum of n terms", summed=True, kind=Kind.POLYNOMIAL)
 def add_n(fp: Arithmetic, *tensors: Array) -> Bounded:
     require_same_shape(*tensors)
     if dtype_of(tensors[0]).is_float:

@@ -10,7 +10,8 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
-from ..op import require
+from ..kinds import Kind
+from ..op import require, require_covered
 from ..registry import op
 from ..shared.window_bounds import convolution
 from ..shared.windows import Windows, output_sizes, tap_counts
@@ -44,7 +45,7 @@ def convolution_windows(image: Shape, weights: Shape, attrs: Mapping[str, Any]) 
     """The windows of a filter of shape `weights` on an image of a shape in its data format."""
     data_format = attrs.get("dataFormat", "NHWC")
     channels, sizes = (image[1], image[2:]) if data_format == "NCHW" else (image[-1], image[1:-1])
-    require(min(weights) > 0, "inputs.filter: must not be empty")
+    require_covered(min(weights) > 0, "inputs.filter: must not be empty")
     require(weights[-2] == channels, f"inputs.filter: must take the input's {channels} channels")
     windows = windows_of(
         sizes,
@@ -152,6 +153,7 @@ def _convolved(
     differs=OWN_PADDING,
     model_sized=16,
     **_DETAILS,
+    kind=Kind.POLYNOMIAL,
 )
 def conv2d(
     fp: Arithmetic,
@@ -196,7 +198,7 @@ def fused_conv2d(
         require(bias is None or bias.ndim <= 1, "inputs.bias: must be a scalar or a vector in NCHW")
         slopes = slopes.transpose(1, 2, 0) if slopes is not None and slopes.ndim == 3 else slopes
     ranks = slopes is None or slopes.ndim in (0, 1, 3)
-    require(ranks, "inputs.preluActivationWeights: must have rank 0, 1 or 3")
+    require_covered(ranks, "inputs.preluActivationWeights: must have rank 0, 1 or 3")
     attrs = _attrs(strides, pad, dataFormat, dilations, dimRoundingMode)
     summed = _convolved(fp, x, filter, bias, **attrs)
     result = activated(fp, summed, activation, slopes, leakyreluAlpha)

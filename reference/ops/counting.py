@@ -10,7 +10,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import WIDTHS, Call, Draw, Tensor, Theme
 from ..drawing.values import below
-from ..op import NUMERIC, require, require_shape
+from ..op import NUMERIC, require, require_covered, require_shape
 from ..registry import op
 from ..signature import Indices
 from .indexing import require_int32
@@ -88,7 +88,7 @@ def dense_bincount(
     fp: Arithmetic, x: Indices, weights: Array, *, size: int, binaryOutput: bool = False
 ) -> Bounded:
     require_int32(x, "x")
-    require(x.ndim in (1, 2), "inputs.x: must have rank 1 or 2")
+    require_covered(x.ndim in (1, 2), "inputs.x: must have rank 1 or 2")
     require((x >= 0).all(), "inputs.x: must not be negative")
     require(weights.shape in (x.shape, (0,)), "inputs.weights: must have x's shape, or shape [0]")
     require_shape(shape := (*x.shape[:-1], size), "attrs.size")
@@ -109,5 +109,5 @@ def dense_bincount(
     traits=_bin_traits,
 )
 def bincount(fp: Arithmetic, x: Indices, weights: Array, *, size: int) -> Bounded:
-    require(x.ndim == 1, "inputs.x: must have rank 1")
+    require_covered(x.ndim == 1, "inputs.x: must have rank 1")
     return dense_bincount(fp, x, weights, size=size)

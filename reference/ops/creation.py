@@ -15,6 +15,7 @@ from ..bounds.bounded import Bounded
 from ..cases.traits import value_traits
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import below
+from ..kinds import Kind
 from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Indices
@@ -131,6 +132,7 @@ def _range_shrinks(case: Case) -> Iterator[Case]:
     fills=1,
     shrinks=_range_shrinks,
     traits=lambda case: constant_traits(case.attrs["start"], case.attrs["stop"]),
+    kind=Kind.STEERED,
 )
 def range_of(
     fp: Arithmetic,

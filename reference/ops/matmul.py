@@ -14,7 +14,8 @@ from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import CHANNELS, FEATURES, LONG, WIDTHS, Call, Draw, Theme
-from ..op import NUMERIC, require, require_shape
+from ..kinds import Kind
+from ..op import NUMERIC, require, require_covered, require_shape
 from ..registry import op
 from .fusion import Activation, activated, fused, require_operand
 
@@ -44,7 +45,9 @@ def einstein_sum(
     """Return the sum over the labels that `result` lacks, and the size of each of those."""
     sizes: dict[str, int] = {}
     for index, (term, x) in enumerate(zip(terms, tensors, strict=True)):
-        require(len(term) == x.ndim, f"inputs.{index}: must have rank {len(term)}, for {term!r}")
+        require_covered(
+            len(term) == x.ndim, f"inputs.{index}: must have rank {len(term)}, for {term!r}"
+        )
         for label, size in zip(term, x.shape, strict=True):
             require(sizes.setdefault(label, size) == size, f"inputs: {label!r} has two sizes")
     require_shape([sizes[label] for label in result])
@@ -154,6 +157,7 @@ def _matmul_traits(case: Case) -> Iterator[str]:
     fills=3,
     traits=_matmul_traits,
     model_sized=20,
+    kind=Kind.POLYNOMIAL,
 )
 def batch_matmul(
     fp: Arithmetic, a: Array, b: Array, *, transposeA: bool = False, transposeB: bool = False
@@ -251,6 +255,7 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
     traits=_einsum_traits,
     shrinks=_einsum_shrinks,
     model_sized=4,
+    kind=Kind.POLYNOMIAL,
 )
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result = _parsed(equation)

@@ -14,7 +14,7 @@ from ..bounds.bounded import Bounded
 from ..bounds.functions import function, power, root
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import mapped
-from ..op import require
+from ..op import require, require_covered
 from ..registry import op
 from ..shared.windows import reduce_windows, window
 from .binary import require_same_shape
@@ -138,7 +138,9 @@ def inverse_power(fp: Arithmetic, base: Bounded, beta: float) -> Bounded:
 
 
 def _response_norm(fp: Arithmetic, x: Array, radius: int, bias: float, alpha: float) -> Bounded:
-    require(x.ndim == 4 and x.shape[-1], "inputs.x: must have rank 4 and at least one channel")
+    require_covered(
+        x.ndim == 4 and x.shape[-1], "inputs.x: must have rank 4 and at least one channel"
+    )
     require(radius >= 0, "attrs.depthRadius: must not be negative")
     require(bias > 0 and alpha >= 0, "attrs: bias must be positive, and alpha not negative")
     terms = min(2 * radius + 1, x.shape[-1])

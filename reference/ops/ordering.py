@@ -13,6 +13,7 @@ from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import Filler, Values, mapped
+from ..kinds import Kind
 from ..op import NUMERIC, may_be_flushed, require
 from ..registry import op
 from ..signature import Axis
@@ -59,7 +60,13 @@ def leading_elements(x: Array, k: int, ordered: bool, largest: bool = True) -> l
     return outputs
 
 
-@op("TopK", _top_k_calls, NUMERIC, bound="any distinct indices of the k largest")
+@op(
+    "TopK",
+    _top_k_calls,
+    NUMERIC,
+    bound="any distinct indices of the k largest",
+    kind=Kind.SATURATES,
+)
 def top_k(x: Array, *, k: int = 1, sorted: bool = True) -> list[Bounded]:
     require(x.ndim, "inputs.x: must not be a scalar")
     require(0 <= k <= x.shape[-1], "attrs.k: must be from 0 to the size of the last axis")

@@ -10,7 +10,7 @@ from ...core.case import Case
 from ...core.dtypes import dtype_name
 from ...core.tensors import Array, Shape
 from ..drawing.draw import Call, Draw
-from ..op import ANY, require, require_shape
+from ..op import ANY, require, require_covered, require_shape
 from ..registry import op
 from ..signature import Paddings
 from .creation import constant, constant_traits, draw_constant
@@ -172,7 +172,7 @@ def _depth_shrinks(case: Case) -> Iterator[Case]:
 def depth_to_space(
     x: Array, *, blockSize: int, dataFormat: Literal["NHWC", "NCHW"] = "NHWC"
 ) -> Array:
-    require(x.ndim == 4, "inputs.x: must have rank 4")
+    require_covered(x.ndim == 4, "inputs.x: must have rank 4")
     require(blockSize >= 2, "attrs.blockSize: must be at least 2")
     image = np.moveaxis(x, dataFormat.index("C"), 3)
     batch, height, width, channels = image.shape

@@ -15,6 +15,7 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import Filler, Palette, Values
+from ..kinds import Kind
 from ..op import ANY, BOOL, NUMERIC, require
 from ..registry import op
 from ..signature import Axes, Axis
@@ -131,6 +132,7 @@ def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: boo
     summed=True,
     traits=axis_traits,
     model_sized=12,
+    kind=Kind.COMBINES | Kind.POLYNOMIAL,
 )
 def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return summed(fp, x, normal_axes(axis, x.ndim), keepDims)
@@ -164,12 +166,19 @@ def reduce_prod(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool =
     return multiplied(fp, lambda x: x.prod(axes, keepdims=keepDims), x, terms)
 
 
-@op("Max", _reduction_calls("reductionIndices"), NUMERIC, traits=axis_traits, model_sized=8)
+@op(
+    "Max",
+    _reduction_calls("reductionIndices"),
+    NUMERIC,
+    traits=axis_traits,
+    model_sized=8,
+    kind=Kind.COMBINES,
+)
 def reduce_max(x: Array, *, reductionIndices: Axes = None, keepDims: bool = False) -> Bounded:
     return extreme(np.max, x, normal_axes(reductionIndices, x.ndim, "reductionIndices"), keepDims)
 
 
-@op("Min", _reduction_calls(), NUMERIC, traits=axis_traits, model_sized=8)
+@op("Min", _reduction_calls(), NUMERIC, traits=axis_traits, model_sized=8, kind=Kind.COMBINES)
 def reduce_min(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return extreme(np.min, x, normal_axes(axis, x.ndim), keepDims)
 
@@ -209,12 +218,28 @@ def position(pick: Callable[..., Any], x: Array, axis: int) -> Bounded:
     return result.leave_open("the order of NaN", (x != x).any(axis))
 
 
-@op("ArgMax", _arg_calls, ANY, bound="any index of the maximum", traits=axis_traits, model_sized=6)
+@op(
+    "ArgMax",
+    _arg_calls,
+    ANY,
+    bound="any index of the maximum",
+    traits=axis_traits,
+    model_sized=6,
+    kind=Kind.SATURATES,
+)
 def arg_max(x: Array, *, axis: Axis = 0) -> Bounded:
     return position(np.argmax, x, axis)
 
 
-@op("ArgMin", _arg_calls, ANY, bound="any index of the minimum", traits=axis_traits, model_sized=6)
+@op(
+    "ArgMin",
+    _arg_calls,
+    ANY,
+    bound="any index of the minimum",
+    traits=axis_traits,
+    model_sized=6,
+    kind=Kind.SATURATES,
+)
 def arg_min(x: Array, *, axis: Axis = 0) -> Bounded:
     return position(np.argmin, x, axis)
 
@@ -317,6 +342,7 @@ def _softmax_traits(case: Case) -> Iterator[str]:
     bound="inherited from exp(x − max) / Σ exp(x − max)",
     traits=_softmax_traits,
     model_sized=12,
+    kind=Kind.SATURATES,
 )
 def softmax(fp: Arithmetic, logits: Array, *, dim: Axis = -1) -> Bounded:
     last = logits.ndim - 1

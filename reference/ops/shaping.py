@@ -9,6 +9,7 @@ import numpy as np
 from ...core.case import Case
 from ...core.tensors import Array, Shape
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
+from ..kinds import Kind
 from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Axes, Axis, Indices, PerAxis
@@ -34,7 +35,7 @@ def one_tensor_calls(draw: Draw) -> Call:
     return Call({"x": draw.tensor(draw.shape())})
 
 
-@op("Identity", one_tensor_calls, EVERY)
+@op("Identity", one_tensor_calls, EVERY, kind=Kind.MOVES)
 def identity(x: Array) -> Array:
     return x
 
@@ -65,7 +66,7 @@ def _reshape_shrinks(case: Case) -> Iterator[Case]:
         yield case.with_attrs({"shape": [*shape[:axis], *shape[axis + 1 :]]})
 
 
-@op("Reshape", _reshape_calls, EVERY, fills=2, shrinks=_reshape_shrinks)
+@op("Reshape", _reshape_calls, EVERY, fills=2, shrinks=_reshape_shrinks, kind=Kind.MOVES)
 def reshape(x: Array, *, shape: list[int]) -> Array:
     require(min(shape, default=0) >= -1, "attrs.shape: only -1 stands for an inferred size")
     return x.reshape(shape)
@@ -76,7 +77,7 @@ def _expand_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(shape)}, {"dim": draw.axis(len(shape) + 1)})
 
 
-@op("ExpandDims", _expand_calls, EVERY, fills=2)
+@op("ExpandDims", _expand_calls, EVERY, fills=2, kind=Kind.MOVES)
 def expand_dims(input: Array, *, dim: Axis = 0) -> Array:
     return np.expand_dims(input, normal_axes(dim, input.ndim + 1, "dim"))
 
@@ -98,7 +99,15 @@ def _transpose_shrinks(case: Case) -> Iterator[Case]:
             yield Case(case.op, {"x": x.take(0, axis)}, {"perm": rest})
 
 
-@op("Transpose", _transpose_calls, ANY, fills=2, shrinks=_transpose_shrinks, model_sized=12)
+@op(
+    "Transpose",
+    _transpose_calls,
+    ANY,
+    fills=2,
+    shrinks=_transpose_shrinks,
+    model_sized=12,
+    kind=Kind.MOVES,
+)
 def transpose(x: Array, *, perm: list[int]) -> Array:
     require(sorted(perm) == list(range(x.ndim)), "attrs.perm: must name each axis of x once")
     return x.transpose(perm)
@@ -160,7 +169,7 @@ def _joining_traits(case: Case) -> Iterator[str]:
         yield "inner-axis"
 
 
-@op("Concat", _concat_calls, EVERY, fills=2, traits=_joining_traits)
+@op("Concat", _concat_calls, EVERY, fills=2, traits=_joining_traits, kind=Kind.MOVES)
 def concat(*tensors: Array, axis: Axis = 0) -> Array:
     require(len(tensors) > 1, "inputs: needs two or more; one alone is an Identity")
     require_same_dtype(**{str(index): tensor for index, tensor in enumerate(tensors)})

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 from ...core.case import Case
 from ...core.tensors import Array
 from ..drawing.draw import MAX_RANK, Call, Draw
+from ..kinds import Kind
 from ..op import require
 from ..registry import op
 from ..signature import Role
@@ -83,7 +84,15 @@ def _slice_traits(case: Case) -> Iterator[str]:
         yield "offset"
 
 
-@op("Slice", _slice_calls, ANY_OR_STRING, fills=2, shrinks=_slice_shrinks, traits=_slice_traits)
+@op(
+    "Slice",
+    _slice_calls,
+    ANY_OR_STRING,
+    fills=2,
+    shrinks=_slice_shrinks,
+    traits=_slice_traits,
+    kind=Kind.MOVES,
+)
 def slice_of(x: Array, *, begin: LeadingAxes, size: LeadingAxes = None) -> Array:
     return x[_window(x, begin, size)]
 
@@ -200,6 +209,7 @@ def _strided_traits(case: Case) -> Iterator[str]:
     fills=1,
     shrinks=_strided_shrinks,
     traits=_strided_traits,
+    kind=Kind.MOVES,
 )
 def strided_slice(
     x: Array,

@@ -13,7 +13,7 @@ from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Values, below
-from ..op import ANY, NUMERIC, require, require_shape
+from ..op import ANY, NUMERIC, require, require_covered, require_shape
 from ..registry import op
 from ..signature import Indices
 
@@ -28,7 +28,7 @@ def int32_tensor(values: Any) -> Tensor:
 def require_int32(name: str, tensor: Array, *ranks: int) -> None:
     require(tensor.dtype == np.int32, f"inputs.{name}.dtype: must be int32")
     allowed = " or ".join(map(str, ranks))
-    require(not ranks or tensor.ndim in ranks, f"inputs.{name}: must have rank {allowed}")
+    require_covered(not ranks or tensor.ndim in ranks, f"inputs.{name}: must have rank {allowed}")
 
 
 def _places(dense: Shape, ordered: bool) -> Values:

@@ -13,6 +13,7 @@ from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Values, between, mapped, mostly
+from ..kinds import Kind
 from ..op import ANY, BOOL, NUMERIC, may_be_flushed, require
 from ..registry import op
 
@@ -29,36 +30,39 @@ POSITIVE = mostly(mapped(np.abs))
 UNIT_INTERVAL = mostly(between(-1, 1))
 
 
-def _elementary(name: str, values: Values | None = None) -> None:
+def _elementary(name: str, values: Values | None = None, kind: Kind = Kind.OTHER) -> None:
     def reference(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
-    op(name, one_tensor(values), bound="the numeric model's, for this function", model_sized=1)(
-        reference
-    )
+    bound = "the numeric model's, for this function"
+    op(name, one_tensor(values), bound=bound, kind=kind, model_sized=1)(reference)
 
 
-for _name in ("Exp", "Expm1", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh"):
+for _name in ("Exp", "Expm1", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Asinh", "Erf"):
     _elementary(_name)
-for _name in ("Erf", "Sigmoid", "Softplus"):
-    _elementary(_name)
-for _name in ("Log", "Log1p", "Sqrt", "Rsqrt"):
+_elementary("Softplus")
+_elementary("Sigmoid", kind=Kind.SATURATES)
+_elementary("Tanh", kind=Kind.SATURATES)
+_elementary("Log", POSITIVE, Kind.POLE)
+for _name in ("Log1p", "Sqrt", "Rsqrt"):
     _elementary(_name, POSITIVE)
 for _name in ("Asin", "Acos", "Atanh"):
     _elementary(_name, UNIT_INTERVAL)
 _elementary("Acosh", mostly(mapped(lambda x: 1 + np.abs(x))))
 
 
-def _exact(name: str, formula: Callable[[Array], Any], *dtypes: str, **details: str) -> None:
+def _exact(name: str, formula: Callable[[Array], Any], *dtypes: str, **details: Any) -> None:
     def reference(x: Array) -> Any:
         return formula(x)
 
     op(name, one_tensor(), dtypes or ("float32",), model_sized=1, **details)(reference)
 
 
-_exact("Ceil", np.ceil)
-_exact("Floor", np.floor)
-_exact("Round", np.round, *NUMERIC)  # halves go to the even neighbour
+_exact("Ceil", np.ceil, kind=Kind.JUMPS)
+_exact("Floor", np.floor, kind=Kind.JUMPS | Kind.SATURATES)
+_exact(
+    "Round", np.round, *NUMERIC, kind=Kind.JUMPS | Kind.SATURATES
+)  # halves go to the even neighbour
 _exact("IsNan", np.isnan)
 _exact("IsInf", np.isinf)
 _exact("IsFinite", np.isfinite)
@@ -73,11 +77,11 @@ def _chosen_by_sign(x: Array, value: Any) -> Bounded:
     return result.leave_open("subnormal flushed to zero", may_be_flushed(x))
 
 
-_exact("Relu", lambda x: _chosen_by_sign(x, np.maximum(x, 0)), *NUMERIC)
-_exact("Relu6", lambda x: _chosen_by_sign(x, np.clip(x, 0, 6)), *NUMERIC)
+_exact("Relu", lambda x: _chosen_by_sign(x, np.maximum(x, 0)), *NUMERIC, kind=Kind.SATURATES)
+_exact("Relu6", lambda x: _chosen_by_sign(x, np.clip(x, 0, 6)), *NUMERIC, kind=Kind.SATURATES)
 
 
-@op("Sign", one_tensor(), NUMERIC)
+@op("Sign", one_tensor(), NUMERIC, kind=Kind.JUMPS | Kind.SATURATES)
 def sign(x: Array) -> Bounded:
     # TensorFlow gives NaN; TensorFlow.js's own tests ask for 0.
     return _chosen_by_sign(x, np.sign(x)).leave_open("the sign of NaN", x != x)
@@ -98,7 +102,7 @@ def square(fp: Arithmetic, x: Array) -> Bounded:
     return fp.mul(x, x) if dtype_of(x).is_float else integer_result(np.square, x)
 
 
-@op("Reciprocal", one_tensor(), bound="the numeric model's division")
+@op("Reciprocal", one_tensor(), bound="the numeric model's division", kind=Kind.POLE)
 def reciprocal(fp: Arithmetic, x: Array) -> Bounded:
     return fp.div(1.0, x)
 
@@ -127,6 +131,7 @@ def leaky_relu(fp: Arithmetic, x: Array, *, alpha: float = 0.2) -> Bounded:
     one_tensor(alpha=(0, 0, 0.1, 2, -1)),
     bound="the rounding of alpha",
     differs="TensorFlow lacks it. TensorFlow.js documents `x > 0 ? 1 : alpha`, and keeps NaN.",
+    kind=Kind.JUMPS,
 )
 def step(fp: Arithmetic, x: Array, *, alpha: float = 0) -> Bounded:
     return choose(x <= 0, fp.of(alpha), fp.of(np.where(x > 0, x.dtype.type(1), x)))
@@ -146,7 +151,14 @@ def _clip_traits(case: Case) -> Iterator[str]:
         yield "equal-limits"
 
 
-@op("ClipByValue", _clip_calls, NUMERIC, bound="the rounding of the limits", traits=_clip_traits)
+@op(
+    "ClipByValue",
+    _clip_calls,
+    NUMERIC,
+    bound="the rounding of the limits",
+    traits=_clip_traits,
+    kind=Kind.SATURATES,
+)
 def clip_by_value(fp: Arithmetic, x: Array, *, clipValueMin: float, clipValueMax: float) -> Bounded:
     require(clipValueMin <= clipValueMax, "attrs.clipValueMin: must not exceed clipValueMax")
     if not dtype_of(x).is_float:
@@ -182,6 +194,7 @@ _CASTS = (*ANY, "complex64")
     _CASTS,
     bound="exact, but for one rounding to float32",
     fills=3,
+    kind=Kind.CASTS | Kind.POLYNOMIAL,
 )
 def cast(
     fp: Arithmetic, x: Array, *, dtype: Literal["float32", "int32", "bool", "complex64"] = "float32"

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from ...core.tensors import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import LONG, WIDTHS, Draw, Theme
-from ..op import require
+from ..op import require, require_covered
 from ..shared.layers import draw_layer
 from ..shared.windows import Padding, Window, Windows, output_sizes, reads_padding, window
 
@@ -84,7 +84,9 @@ def open_if_cropped(result: Bounded, windows: Windows, pad: Pad) -> Bounded:
 
 def require_rank(rank: int, **tensors: Array) -> None:
     for name, tensor in tensors.items():
-        require(tensor.ndim == rank, f"inputs.{name}: must have rank {rank}, not {tensor.ndim}")
+        require_covered(
+            tensor.ndim == rank, f"inputs.{name}: must have rank {rank}, not {tensor.ndim}"
+        )
     require(len({x.dtype for x in tensors.values()}) == 1, "inputs: must all have the same dtype")
 
 

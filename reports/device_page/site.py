@@ -16,11 +16,11 @@ from ...core.dtypes import dtype_name
 from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
 from ...core.results import FORMAT
 from ...core.tensors import Array
-from ...harness.checks.models.envelope import Spread, last_places
-from ...harness.checks.models.reference_run import DESCRIPTION, ModelCase
+from ...harness.checks.models.trace.case import DESCRIPTION, ModelCase
 from ...harness.session import library_versions
 from ...models.inputs import zeros_like
 from ...models.source import ModelSource
+from ...reference.oracle.envelope import Spread, last_places
 from ..ledger import digest
 from .bundles import BACKENDS, Bundles
 
@@ -107,10 +107,9 @@ def _model_data(source: ModelSource) -> dict[str, bytes]:
     if source.format != "onnx":
         return {"topology": source.description.encode(), "weights": source.data}
     from ...backends.onnx.models import proto_of
-    from ...backends.onnx.one_node import one_node_model
+    from ...backends.onnx.one_node import doubling_model
 
-    ones = np.ones(_DOUBLED, np.float32)
-    doubling = one_node_model("onnx.Add", {"A": ones, "B": ones}, {})
+    doubling = doubling_model(_DOUBLED)
     return {
         "weights": proto_of(source).SerializeToString(),
         "doubling": doubling.SerializeToString(),

@@ -13,8 +13,9 @@ from markupsafe import Markup
 
 from ...core.errors import Exit
 from ...core.results import BackendInfo, Result, Run, Status
+from ...core.settings.options import Suite
 from ...core.text import one_line, plural
-from ...reference.op import family_of
+from ...reference.family import CORE, family_of
 from ...reference.registry import all_ops
 from ..advice import AVOID, PASSED, Advice, advice_of, details_of
 from ..faults import by_severity, faults
@@ -27,14 +28,14 @@ from .data import report_data
 _PACKED_ABOVE = 300_000  # bytes of data; a smaller report stays searchable as text
 _LONG_NAME = 24
 _SUITES = {
-    "ops": ("Ops", "Op"),
-    "graphs": ("Graphs", "Idiom"),
-    "models": ("Models", "Model"),
-    "warmup": ("Warm-up", "Model"),
+    Suite.OPS: ("Ops", "Op"),
+    Suite.GRAPHS: ("Graphs", "Idiom"),
+    Suite.MODELS: ("Models", "Model"),
+    Suite.WARMUP: ("Warm-up", "Model"),
     "warmup of ops": ("Warm-up of ops", "Op"),
-    "compare": ("Comparison", "Models"),
-    "contract": ("Contract", "Rule"),
-    "regressions": ("Saved cases", "Case file"),
+    Suite.COMPARE: ("Comparison", "Models"),
+    Suite.CONTRACT: ("Contract", "Rule"),
+    Suite.REGRESSIONS: ("Saved cases", "Case file"),
 }
 
 
@@ -139,7 +140,9 @@ def _plain(value: object) -> str:
 
 def _advice(run: Run) -> list[Advice]:
     """Return what to use and to avoid, if the whole run is about one model."""
-    about = {(result.subject, result.suite in ("models", "warmup")) for result in run.results}
+    about = {
+        (result.subject, result.suite in (Suite.MODELS, Suite.WARMUP)) for result in run.results
+    }
     is_one = len(about) == 1 and all(fits and subject not in all_ops() for subject, fits in about)
     return advice_of(run) if is_one else []
 
@@ -172,7 +175,7 @@ def _summaries(run: Run) -> list[Summary]:
                 name,
                 info,
                 Counter(result.status for result in ran),
-                sum(result.suite == "ops" and result.status.judged for result in ran),
+                sum(result.suite == Suite.OPS and result.status.judged for result in ran),
                 sum(result.cases for result in ran),
                 sum(len(result.notes) for result in ran),
                 obstacles.get(name, ""),
@@ -186,8 +189,8 @@ def _matrices(run: Run) -> list[Matrix]:
     groups: dict[tuple[str, str], dict[str, dict[str, Result]]] = {}
     for result in run.results:
         if result.status not in NOT_RUN:
-            family = family_of(result.subject) if result.is_generated else "core"
-            of_op = result.suite == "warmup" and result.subject in all_ops()
+            family = family_of(result.subject).name if result.is_generated else CORE
+            of_op = result.suite == Suite.WARMUP and result.subject in all_ops()
             subjects = groups.setdefault(
                 (result.suite + " of ops" if of_op else result.suite, family), {}
             )
@@ -199,6 +202,6 @@ def _matrices(run: Run) -> list[Matrix]:
         title, corner = _SUITES.get(suite, (suite, "Subject"))
         backends = sorted({backend for row in subjects.values() for backend in row})
         rows = [Row(name, [row.get(b) for b in backends]) for name, row in subjects.items()]
-        title = title if family == "core" else f"{family.upper()} {title.lower()}"
+        title = title if family == CORE else f"{family.upper()} {title.lower()}"
         matrices.append(Matrix(title, corner, backends, rows))
     return matrices

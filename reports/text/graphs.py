@@ -6,6 +6,8 @@ from contextlib import suppress
 from ...core.errors import UsageError
 from ...core.graph import CaseGraph, Node
 from ...core.results import Run
+from ...core.settings.options import Suite
+from ...reference.family import short_name
 from ...reference.registry import get_op
 
 
@@ -22,7 +24,7 @@ def _line(node: Node) -> str:
     named = (
         source if port.isdigit() or len(port) < 2 else f"{port}={source}" for port, source in others
     )
-    call = f"{node.op_type}({', '.join(filter(None, [first[1], *named, *attrs]))})"
+    call = f"{short_name(node.op)}({', '.join(filter(None, [first[1], *named, *attrs]))})"
     branch = f"  (in both branches of an If on {node.guard})" if node.guard else ""
     return f"{', '.join(node.outputs)} = {call}{branch}"
 
@@ -30,7 +32,7 @@ def _line(node: Node) -> str:
 def pass_coverage(run: Run) -> Iterator[tuple[str, list[str], list[str]]]:
     """Yield each backend that names its passes, with those that fired and those that never did."""
     for name, info in run.backends.items():
-        rows = [row for row in run.results if (row.backend, row.suite) == (name, "graphs")]
+        rows = [row for row in run.results if (row.backend, row.suite) == (name, Suite.GRAPHS)]
         listed = [row.details.get("fired") for row in rows]
         fired = {str(each) for names in listed if isinstance(names, list) for each in names}
         fired.update(each for row in rows for f in row.findings for each in f.optimizers)

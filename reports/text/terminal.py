@@ -7,6 +7,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from ...core.results import Finding, Result, Run, Status
+from ...core.settings.options import Suite
 from ...core.text import first_few, one_line, plural
 from ..faults import Fault, by_severity, faults
 from ..summary import (
@@ -152,7 +153,7 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
         if not info.available:
             continue
         yield one_line(f"{name}: on {info.place}")
-        if info.untested and any(result.suite == "ops" for result in run.results):
+        if info.untested and any(result.suite == Suite.OPS for result in run.results):
             yield one_line(
                 f"{name}: untested, for want of a reference: {first_few(info.untested, 3)}"
             )

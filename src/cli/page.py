@@ -34,9 +34,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    from ..harness.checks.models.feeding import on_backend
-    from ..harness.checks.models.opaque import OpaqueFailed, OpaqueMissing
     from ..harness.checks.models.subjects import prepare
+    from ..harness.checks.models.trace.inputs import on_backend
+    from ..harness.checks.models.trace.opinions import OpaqueFailed, OpaqueMissing
     from ..harness.session import Session
     from ..reports.device_page.bundles import ortweb_bundles, tfjs_bundles
     from ..reports.device_page.folder import require_free, write_folder

@@ -28,7 +28,19 @@ class UsageError(KernelproofError, ValueError):
 
 
 class InvalidCall(UsageError):
-    """Inputs or attributes that the op does not accept."""
+    """Inputs or attributes that the op does not accept. The message starts with the field."""
+
+    @property
+    def may_be_valid(self) -> bool:
+        """Whether the op's format may allow the call, and only its reference doesn't."""
+        field = str(self).partition(":")[0].split(".")
+        return (field[0] == "attrs" and len(field) == 2) or field[2:] == ["dtype"]
+
+
+class UncoveredCall(InvalidCall):
+    """A call with an input of a rank, or an empty one, that the reference doesn't take."""
+
+    may_be_valid = True
 
 
 class NewerFormat(UsageError):
@@ -69,6 +81,12 @@ class Malformed(Exception):
 
 class MalformedShape(Malformed):
     kind = "shape"
+
+
+def silent(error: Exception) -> Exception:
+    """Mark an error that only an adapter sees. An app would get wrong values and no exception."""
+    error.is_silent = True  # type: ignore[attr-defined]
+    return error
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A graph: calls of registered ops on named tensors, in an order in which they can run."""
 
-from collections.abc import Mapping, Sequence, Set as AbstractSet
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -9,10 +9,12 @@ from .dtypes import dtype_name
 from .formats.records import attrs_to_json, read_record
 from .tensors import Array, Shape, StoredArray, tensor_to_json
 
+MAX_TENSOR = 2**16  # elements in a generated graph; a verdict may take dozens of reference runs
+
 
 class Part(Protocol):
     @property
-    def reads(self) -> AbstractSet[str]: ...
+    def reads(self) -> set[str]: ...
 
     @property
     def outputs(self) -> tuple[str, ...]: ...
@@ -33,11 +35,6 @@ class Node:
     @cached_property
     def reads(self) -> set[str]:
         return {*self.inputs.values(), self.guard} - {""}
-
-    @property
-    def op_type(self) -> str:
-        """Its op without the family's prefix."""
-        return self.op.rpartition(".")[2]
 
     def operands(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         return {name: tensors[source] for name, source in self.inputs.items()}
@@ -61,12 +58,13 @@ class Graph(Generic[N]):
         return read.difference(self.constants, *(node.outputs for node in self.nodes))
 
     @cached_property
-    def last_reads(self) -> dict[str, N]:
-        last = {name: node for node in self.nodes for name in node.reads}
-        return {name: node for name, node in last.items() if name not in self.outputs}
+    def schedule(self) -> list[tuple[N, list[str]]]:
+        """Each node, with the tensors that nothing after it needs."""
+        last = {name: node for node in self.nodes for name in node.reads.difference(self.outputs)}
+        return [(n, sorted(name for name in n.reads if last.get(name) is n)) for n in self.nodes]
 
     def giving(self, outputs: Sequence[str]) -> Self:
-        """Return it with these outputs, and without what none of them depends on."""
+        """Return the graph with these outputs, and without what none of them depends on."""
         needed, kept = set(outputs), []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
@@ -85,11 +83,12 @@ class _Written:
 
 @dataclass(frozen=True, eq=False)
 class CaseGraph(Graph[Node]):
-    """The graph of a case. Its file holds neither of these fields."""
+    """The graph of a case. Its file holds none of these fields."""
 
     # The dtype and shape of every tensor, which a model declares. The reference fills them in.
     types: Mapping[str, tuple[str, Shape]] = field(default_factory=dict)
     whole: "CaseGraph | None" = None  # that it is cut from, and whose opset it keeps
+    disabled: tuple[str, ...] = ()  # the optimiser's passes to turn off, as in `ModelSource`
 
     @cached_property
     def size(self) -> int:

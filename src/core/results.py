@@ -6,18 +6,15 @@ from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 from .case import CaseFile
 from .errors import Exit, UsageError, naming
 from .formats.files import read_json
 from .formats.records import read_record, read_value, require_format
 from .record import Failure, Record
-from .settings.options import GENERATED, SUITES
+from .settings.options import GENERATED, SUITES, Suite
 from .symptom import Symptom
-
-if TYPE_CHECKING:
-    from .baseline.entries import Known
 
 FORMAT = 1
 WRONG_ANSWERS = ("value", "shape", "dtype")
@@ -26,7 +23,10 @@ KINDS = (
     *("leak", "state", "flaky", "contract", "missing", "slow"),
 )
 LOST = Symptom("lost")  # of a finding that only a baseline gives: the backend did more before
-_PRELIMINARY = {"contract", "warmup"}  # passing these says nothing of the ops or models selected
+_PRELIMINARY = {
+    Suite.CONTRACT,
+    Suite.WARMUP,
+}  # passing these says nothing of the ops or models selected
 
 
 class Status(StrEnum):
@@ -87,7 +87,7 @@ class Finding:
     optimizers: tuple[str, ...] = ()  # the runtime's passes without which it goes away
     severity: str = ""  # "high", "medium" or "low", once it is in a run
     harmless: bool = False  # it is a node's, and leaves the model's outputs right: it fails no row
-    model: str | None = None  # a graph's .onnx file; lies beside `case`
+    model: str | None = None  # a graph's model file; lies beside `case`
     traceback: str = ""  # of the backend's exception
     models: tuple[str, ...] = ()  # those checked in the run that reach it
 
@@ -95,8 +95,8 @@ class Finding:
     def failure(self) -> Failure:
         return Failure(self.kind, self.symptom, frozenset(self.traits))
 
-    def known_as(self, cause: "Known | Finding | None") -> Self:
-        """Return it marked as known, with the reason of `cause`; unchanged if there is none."""
+    def known_as(self, cause: Any) -> Self:
+        """Return the finding as known, with the `reason` and `link` of its entry, if it has one."""
         return replace(self, known=True, reason=cause.reason, link=cause.link) if cause else self
 
     def to_json(self, *, witness: bool = False) -> dict[str, Any]:
@@ -185,7 +185,7 @@ class Result:
     def without_losses(self) -> Self:
         """Return it without the findings that only its baseline gave it."""
         if (
-            self.suite == "ops"
+            self.suite == Suite.OPS
             and not self.cases
             and any(f.kind == "missing" for f in self.findings)
         ):
@@ -286,7 +286,9 @@ class Run:
         with_verdict = {row.backend for row in ops if row.status.judged}
         named = self.settings.get("ops") or ()
         models = (
-            row for row in self.results if row.suite in ("models", "compare") and not row.accepted
+            row
+            for row in self.results
+            if row.suite in (Suite.MODELS, Suite.COMPARE) and not row.accepted
         )
         return [row for row in models if row.status is Status.INCONCLUSIVE] + [
             row

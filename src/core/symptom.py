@@ -36,6 +36,7 @@ class Symptom:
     varies: bool = False  # the same call gave another answer, as from unwritten memory
     # `error` is only known to be large. It stays out of the digests of stored records.
     unmeasured: bool = field(default=False, repr=False)
+    silent: bool = field(default=False, repr=False, compare=False)  # an app sees no such error
 
     @property
     def label(self) -> str:
@@ -52,13 +53,15 @@ class Symptom:
             extent=max(self.extent, other.extent),
             special=self.special or other.special,
             varies=self.varies or other.varies,
+            silent=self.silent or other.silent,
         )
 
     def for_any_case(self, kind: str) -> Self:
         """Return what an entry keeps: nothing that depends on the size of a tensor."""
         error = float(f"{self.error:.1g}")
         extent = self.extent if kind == "leak" else 0
-        return replace(self, error=error, extent=extent, special=self.special and error < GARBAGE)
+        special = self.special and error < GARBAGE
+        return replace(self, error=error, extent=extent, special=special, silent=False)
 
     def allows(self, other: "Symptom") -> bool:
         """Say whether a failure of some other case may be the fault that has this symptom."""

@@ -18,6 +18,7 @@ from .formats.records import NON_FINITE, at_least, number_to_json, one_of, read_
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+Tensors: TypeAlias = Mapping[str, Array]
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**28

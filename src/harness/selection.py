@@ -4,10 +4,11 @@ from fnmatch import filter as matching
 from itertools import islice
 
 from ..core.errors import unknown
-from ..core.settings.options import Settings
+from ..core.settings.options import Settings, Suite
+from ..reference.family import family_of
 from ..reference.graphs.generation import plain_graphs
 from ..reference.graphs.idiom import Idiom, all_idioms
-from ..reference.op import Op, family_of
+from ..reference.op import Op
 from ..reference.registry import all_ops
 
 _LOOKED_AT = 20  # graphs of an idiom, to learn its ops
@@ -20,8 +21,8 @@ def select(settings: Settings) -> tuple[list[Op], list[Idiom]]:
         if not (matches := matching([*ops, *idioms], glob)):
             raise unknown("op", glob, [*ops, *idioms])
         chosen.update(matches)
-    if "graphs" in settings.suites and chosen.isdisjoint(idioms):
-        families = set(map(family_of, chosen))
+    if Suite.GRAPHS in settings.suites and chosen.isdisjoint(idioms):
+        families = {family_of(name).name for name in chosen}
         near = (idiom for idiom in idioms.values() if idiom.family in families)
         chosen.update([idiom.name for idiom in near if _ops_of(idiom) & chosen])
     if settings.dtypes:

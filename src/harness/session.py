@@ -12,13 +12,14 @@ from ..backends.catalog import catalog, select_backends
 from ..backends.emulation.profile_file import read_profile
 from ..core.baseline.audit import Audit
 from ..core.baseline.baseline import Baseline
+from ..core.baseline.folder import Baselines
 from ..core.baseline.gate import Gate
 from ..core.baseline.looseness import stored_model
 from ..core.baseline.terms import Place
 from ..core.dtypes import DTYPES
 from ..core.errors import UsageError, unknown
 from ..core.results import BackendInfo, Result, Run
-from ..core.settings.options import SUITES, Settings
+from ..core.settings.options import SUITES, Settings, Suite
 from ..core.text import first_few
 from ..reference.cases.generation import SetupDealer, generate, generate_further
 from ..reference.cases.sampling import DTypeChoice
@@ -57,7 +58,9 @@ class Session:
         self.settings = settings
         for dtype in sorted(set(settings.dtypes) - DTYPES.keys()):
             raise unknown("dtype", dtype, DTYPES)
-        self.baseline = Baseline.read(Path(settings.baseline)) if settings.baseline else Baseline()
+        self._baselines = Baselines(Path(settings.baseline)) if settings.baseline else None
+        if self._baselines:
+            self._baselines.require_readable()
         self._holds_backends = of_suites or "baseline" not in settings.from_project
         self.expected = self._expected_backends()
         specs = select_backends(replace(settings, require=settings.require or self.expected))
@@ -70,19 +73,20 @@ class Session:
         self._audits: dict[Place, Audit] = {}
         self._cached: tuple[object, Iterator[OpSubject]] | None = None
         if core_is_free and len(self._runners) == 1:  # these two suites each replace the worker
-            resetting = {"contract", "warmup"}.intersection(settings.suites or SUITES)
+            resetting = {Suite.CONTRACT, Suite.WARMUP}.intersection(settings.suites or SUITES)
             self.runners[0].expect_resets(len(resetting))
 
     def _expected_backends(self) -> tuple[str, ...]:
         """Return the backends that must run because the baseline covers them and none is named."""
-        if self.settings.backends or self.settings.require or not self._holds_backends:
+        is_named = self.settings.backends or self.settings.require
+        if is_named or not self._baselines or not self._holds_backends:
             return ()
-        if others := [name for name in self.baseline.backends if name not in catalog()]:
+        if others := [name for name in self._baselines.backends if name not in catalog()]:
             raise UsageError(
-                f"{self.baseline.path} covers {first_few(others, 3)}, which would not run; "
+                f"{self._baselines.path} covers {first_few(others, 3)}, which would not run; "
                 "name the backends to run with --backend"
             )
-        return tuple(self.baseline.backends)
+        return tuple(self._baselines.backends)
 
     @property
     def runners(self) -> list[Runner]:
@@ -114,7 +118,7 @@ class Session:
     def _audit(self, runner: Runner) -> Audit:
         if (place := Place.of(runner.name, runner.info)) not in self._audits:
             self._audits[place] = Audit(
-                self.baseline,
+                self._baselines.of(runner.name) if self._baselines else Baseline(),
                 self.settings,
                 (runner.name, self.info(runner)),
                 [op.name for op in self.ops] + [idiom.name for idiom in self.idioms],

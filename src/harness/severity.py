@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..core.baseline.entries import with_implied
 from ..core.mismatch import FATAL, OCCASIONAL
 from ..core.results import WRONG_ANSWERS, Finding, Result, Run
+from ..core.settings.options import Suite
 from ..reference.cases.traits import DTYPE, value_traits
 
 HIGH, MEDIUM, LOW = SEVERITIES = ("high", "medium", "low")
@@ -17,7 +18,6 @@ _EDGES = frozenset(
 )
 _USUAL_RANK = 4
 _SILENT = (*WRONG_ANSWERS, "memory")
-_DROPPED = "rejected its work"  # an adapter saw that; an app gets whatever the buffer held
 _CLEAR_RULES = ("installed-versions", "ops-run", "error-recovery")
 
 
@@ -43,13 +43,15 @@ def rated(run: Run) -> Run:
 
 
 def _is_of_a_model(row: Result) -> bool:
-    return row.suite in ("models", "compare") or (row.suite == "warmup" and "inputs" in row.details)
+    return row.suite in (Suite.MODELS, Suite.COMPARE) or (
+        row.suite == Suite.WARMUP and "inputs" in row.details
+    )
 
 
 def severity_of(row: Result, finding: Finding) -> str:
-    """Return it for a finding that no checked model reaches."""
+    """Return the severity of a finding that no checked model reaches."""
     kind = _shows_as(row, finding)
-    is_silent = kind in _SILENT or _DROPPED in finding.message
+    is_silent = kind in _SILENT or bool(finding.symptom and finding.symptom.silent)
     if _needs_edge_values(row, finding):
         return MEDIUM if is_silent else LOW
     if is_silent or kind in FATAL:

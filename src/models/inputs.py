@@ -11,11 +11,11 @@ import numpy as np
 from ..core.arrays import as_inputs
 from ..core.dtypes import DTYPES, dtype_of
 from ..core.errors import UsageError, unknown
-from ..core.tensors import MAX_RANK, Array, Shape
+from ..core.tensors import MAX_RANK, Array, Shape, Tensors
 from ..core.text import named_shapes
 from .default_values import default_values
 from .input_files import MAX_INPUT_ELEMENTS, is_image, read_arrays, read_image
-from .model import Axis, InputSpec, Model, Tensors
+from .model import Axis, InputSpec, Model
 from .sizes import Recipe, colours_of, known_sizes, shapes_for
 
 

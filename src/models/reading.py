@@ -1,56 +1,34 @@
 """From a path to a model. The one place that picks a reader."""
 
-import codecs
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
-from ..core.errors import UsageError
-from ..core.formats.files import read_bytes
+from ..core.errors import UsageError, unknown
 from ..core.text import first_few
-from .builtin import PREFIX, built_in
+from ..reference.family import Family, resolved
+from ..reference.registry import families, model_formats
 from .files import head_of, refuse_other_format, refuse_stand_in
 from .model import Model
 
-
-@dataclass(frozen=True)
-class Reader:
-    what: str
-    module: str  # has `read(path) -> Model`; imported only when it is needed
-    claims: Callable[[Path, bytes], bool]  # given a file that the user named, and its first bytes
-    finds: Callable[[Path], bool]  # given any file of a folder
+BUILT_IN = "built-in:"
 
 
-def _is_json(path: Path, head: bytes) -> bool:
-    starts = (b"{", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.suffix.lower() == ".json" or (
-        head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(starts)
-    )
+def built_in_models() -> dict[str, Family]:
+    """Return the family of each model that the installed packages can build."""
+    return {name: family for family in families() for name in family.built_in_models}
 
 
-def _is_tfjs(path: Path) -> bool:
-    if path.suffix.lower() != ".json" or path.name.startswith("."):
-        return False
-    return path.name == "model.json" or b'"modelTopology"' in read_bytes(path)
-
-
-def _is_onnx(path: Path, head: bytes = b"") -> bool:
-    """The file has no magic number. It starts with its version, then another of its fields."""
-    return path.suffix.lower() == ".onnx" or bool(re.match(rb"\x08[\x03-\x20][\x12-\x3a]", head))
-
-
-READERS = (
-    Reader("a TensorFlow.js model.json", ".tfjs.reading", _is_json, _is_tfjs),
-    Reader("a .onnx file", ".onnx.reading", _is_onnx, _is_onnx),
-)
+def built_in(name: str, seed: int = 0) -> Model:
+    if not (family := built_in_models().get(name)):
+        raise unknown("built-in model", name, built_in_models())
+    model: Model = resolved(family.built_in_models[name])(BUILT_IN + name, seed)
+    return model
 
 
 def read_model(location: str | Path) -> Model:
-    """`location` is a file, a folder that holds one model, or `built-in:NAME`."""
-    if str(location).startswith(PREFIX):
-        return built_in(str(location).removeprefix(PREFIX))
+    """Read a file, a folder that holds one model, or `built-in:NAME`."""
+    if str(location).startswith(BUILT_IN):
+        return built_in(str(location).removeprefix(BUILT_IN))
     if "://" in str(location):
         raise UsageError(f"{location}: a URL; download the model and give its path")
     path = Path(location)
@@ -61,21 +39,27 @@ def read_model(location: str | Path) -> Model:
     if not (head := head_of(path)):
         raise UsageError(f"{path}: the file is empty; download or export it again")
     refuse_stand_in(path, head)
-    refuse_other_format(path, head)
-    for reader in READERS:
-        if reader.claims(path, head):
-            model: Model = import_module(reader.module, __package__).read(path)
-            return model
+    claiming = [
+        each for each in model_formats() if each.magic and re.match(each.magic, head, re.DOTALL)
+    ]
+    if not claiming:
+        refuse_other_format(path, head)
+    for each in claiming or (
+        each for each in model_formats() if path.suffix.lower() == each.suffix
+    ):
+        model: Model = resolved(each.read)(path)
+        return model
     raise UsageError(f"{path}: not a model in a format that kernelproof reads; give {_wanted()}")
 
 
 def _wanted() -> str:
-    return " or ".join(reader.what for reader in READERS)
+    return " or ".join(each.description for each in model_formats())
 
 
 def _only_model(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    found = [path for path in files if any(reader.finds(path) for reader in READERS)]
+    tests = {each.suffix: each.is_model for each in model_formats()}
+    found = [path for path in files if (test := tests.get(path.suffix.lower())) and test(path)]
     if len(found) > 1:
         names = first_few([path.name for path in found], 3)
         raise UsageError(f"{folder}: holds {len(found)} models ({names}); name one of them")

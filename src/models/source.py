@@ -1,20 +1,16 @@
 """A model as a runtime's own loader takes it."""
 
-import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.tensors import Array, as_tensor
 
-# After a format's name: the same model, to be loaded with graph optimisation off.
-UNOPTIMIZED = "-unoptimized"
+EVERY_PASS = "*"  # in `ModelSource.disabled`: graph optimisation is off altogether
 # Words of a setup, in any format. The first marks a node of a model, which runs as in an app.
 IN_MODEL = "in-model"
 FOLDED = "folded"  # all its inputs are constant, so a runtime may compute it while loading
-QUANTIZABLE = "quantizable:"  # and a product's float factor, whose other factor is quantised
 
 
 @dataclass(frozen=True)
@@ -25,19 +21,8 @@ class ModelSource:
     outputs: tuple[str, ...]
     dynamic: bool = False  # it has control flow, or shapes that depend on values
     path: str = ""  # in place of `data`, where the loader opens the file itself
-    disabled: tuple[str, ...] = ()  # optimisers to turn off, of those that the backend names
+    disabled: tuple[str, ...] = ()  # the optimiser's passes to turn off
     structured: frozenset[str] = frozenset()  # outputs that are sequences or maps, not tensors
-
-    def digest(self) -> str:
-        """Return a checksum of the model, with any external data."""
-        content = Path(self.path).read_bytes() if self.path else self.data
-        checksum, size = zlib.crc32(content, zlib.crc32(self.description.encode())), len(content)
-        if self.path:
-            from .onnx.external import external_chunks  # onnx is optional
-
-            for chunk in external_chunks(content, Path(self.path)):
-                checksum, size = zlib.crc32(chunk, checksum), size + len(chunk)
-        return f"{checksum:08x}-{size}"
 
 
 def flattened(value: Any) -> Array:

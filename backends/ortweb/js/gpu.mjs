@@ -67,7 +67,8 @@ export class WatchedGpu {
     }
     if (this.loss) throw new Error(this.loss);
     if (invalid && Object.values(result).some(output => output.size)) {
-      throw new Error(`WebGPU rejected its work: ${await this.compileError() ?? invalid.message.split('\n')[0]}`);
+      const error = new Error(`WebGPU rejected its work: ${await this.compileError() ?? invalid.message.split('\n')[0]}`);
+      throw Object.assign(error, {silent: true});
     }
     return result;
   }

@@ -81,7 +81,7 @@ export class Runtime {
       if (this.gpu?.loss) return {crashed: this.gpu.loss};
       if (error instanceof WebAssembly.RuntimeError) return {crashed: `WebAssembly trapped: ${text}`};
       const mayPoison = request.command === 'run';
-      return {error: text, poisoned: mayPoison && await this.runCanary().then(() => false, () => true)};
+      return {error: text, silent: error?.silent, poisoned: mayPoison && await this.runCanary().then(() => false, () => true)};
     } finally {
       this.log = null;
     }

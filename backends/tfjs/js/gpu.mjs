@@ -133,7 +133,8 @@ class WebGpu extends Gpu {
       if (invalid) for (const key of compiled) delete backend.pipelineCache[key];
     }
     if (invalid && result.outputs.some(output => !output.shape.includes(0))) {
-      throw new Error(`WebGPU rejected its work: ${invalid.message.split('\n')[0].replace(/ :\d+:\d+ error:/, '')}`);
+      const error = new Error(`WebGPU rejected its work: ${invalid.message.split('\n')[0].replace(/ :\d+:\d+ error:/, '')}`);
+      throw Object.assign(error, {silent: true});
     }
     return result;
   }

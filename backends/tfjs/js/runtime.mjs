@@ -70,7 +70,7 @@ export class Runtime {
     } catch (error) {
       const text = String(error?.message ?? error);
       const trapped = error instanceof WebAssembly.RuntimeError || /^abort/i.test(text);
-      reply = trapped && this.heap ? {crashed: `WebAssembly trapped: ${text}`} : {error: text};
+      reply = trapped && this.heap ? {crashed: `WebAssembly trapped: ${text}`} : {error: text, silent: error?.silent};
     }
     if (this.heap?.overrun) reply = {crashed: 'it wrote past the end of a buffer'};
     if (reply.crashed) await this.replaceBackend();

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..case import Case
 from ..record import Record
 from ..results import BackendInfo, Result
-from ..settings.options import Settings
+from ..settings.options import Settings, Suite
 from ..text import first_few
 from .baseline import Baseline, has_lost_witness
 from .entries import key_of
@@ -73,7 +73,7 @@ class Audit:
                 yield f"{name} {loss}; restore that, or accept it with {_UPDATE}"
             yield from self._left_out_by_the_project(terms, selected)
         has_rows = any(place == self._place for place, _, _ in baseline.rows)
-        if self._terms and self._terms.suites - {"contract"} and not has_rows:
+        if self._terms and self._terms.suites - {Suite.CONTRACT} and not has_rows:
             yield self._stale(f"has nothing of {name}")
 
     def _left_out_by_the_project(self, terms: Terms, selected: Collection[str]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..mismatch import OCCASIONAL
 from ..results import Finding, Result
+from ..settings.options import Suite
 
 # Traits that point at how a backend stores or indexes tensors, not at any one kernel.
 _WIDE_TRAITS = {
@@ -29,14 +30,14 @@ def by_cause(pairs: Iterable[Found]) -> list[tuple[str, list[Found]]]:
         )
     groups = []
     for (_, _, cause), members in alike.items():
-        least = _WIDE_IDIOMS if members[0][0].suite == "graphs" else _WIDE_OPS
+        least = _WIDE_IDIOMS if members[0][0].suite == Suite.GRAPHS else _WIDE_OPS
         wide = cause and len({finding.op for _, finding in members}) >= least
         groups += [(cause, members)] if wide else [("", [member]) for member in members]
     return groups
 
 
 def _cause(row: Result, finding: Finding) -> str:
-    if row.suite == "graphs":
+    if row.suite == Suite.GRAPHS:
         return _cause_in_graphs(finding)
     if row.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
         return ""
@@ -50,6 +51,10 @@ def _cause_in_graphs(finding: Finding) -> str:
     """Return the passes, with an error's words or else the ops that are left after shrinking."""
     if not finding.symptom or finding.kind in OCCASIONAL:
         return ""
-    ops = ", ".join(trait for trait in finding.traits if trait[:1].isupper() and ":" not in trait)
+    graph = finding.witness.case.graph if finding.witness else None
+    used = [f".{node.op}" for node in graph.nodes] if graph else []
+    ops = ", ".join(t for t in finding.traits if any(op.endswith(f".{t}") for op in used))
+    if not ops and finding.kind != "error":
+        return ""
     how = f'with "… {finding.symptom.message}"' if finding.kind == "error" else f"on {ops}"
     return f"in {' and '.join(finding.optimizers)} {how}" if finding.optimizers else how

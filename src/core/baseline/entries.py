@@ -10,6 +10,7 @@ from ..case import CaseFile
 from ..mismatch import CHANGES_INPUT, OCCASIONAL
 from ..record import Failure
 from ..results import Finding, Result
+from ..settings.options import Suite
 from ..symptom import Symptom, is_within
 from .privacy import portable
 
@@ -72,7 +73,7 @@ class Known:
 
     def belongs_to(self, row: Result) -> bool:
         """Say whether this is the row that tells when it is fixed."""
-        suite = self.suite or ("contract" if self.kind == "contract" else "")
+        suite = self.suite or (Suite.CONTRACT if self.kind == "contract" else "")
         in_suite = row.suite == suite if suite else row.is_generated
         return in_suite and (self.subject or self.op) == portable(row.subject)
 

@@ -9,6 +9,7 @@ from typing import Self
 from ..mismatch import FATAL, OCCASIONAL
 from ..record import CaseResult, Failure, Record, State
 from ..results import LOST, Finding, Result, Status, status_of
+from ..settings.options import Suite
 from ..symptom import Symptom
 from ..text import one_line, plural
 from .entries import Known, form_of, key_of
@@ -118,7 +119,7 @@ class Gate:
 
     def losses(self, row: Result) -> Iterator[str]:
         """Yield what the backend did before and no longer does."""
-        if row.suite == "warmup" and ("ops", row.subject) in self._recorded:
+        if row.suite == Suite.WARMUP and (Suite.OPS, row.subject) in self._recorded:
             return  # the op's own row says why
         narrowed = row.is_generated and not self._every_dtype and row.status is not Status.MISSING
         had_verdict = self.had_verdict(row) and not narrowed
@@ -185,7 +186,7 @@ class Gate:
 
     def _tests(self, entry: Known, row: Result) -> bool:
         """Say whether the own row of an entry with no witness would have shown its fault."""
-        if row.suite == "contract":
+        if row.suite == Suite.CONTRACT:
             return entry.traits <= set(row.traits)
         if not row.is_generated:
             return not any(f.kind in _CUTS_SHORT and f.kind != entry.kind for f in row.faults)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..record import Failure, Record, State
 from ..results import WRONG_ANSWERS, Result, Run, Status
+from ..settings.options import Suite
 from .audit import how_to_run_all_cases
 from .baseline import Baseline
 from .gate import Gate
@@ -35,7 +36,7 @@ def _held_of_backend(
         if row.is_generated
         and (why := _no_verdict(old, gate, row, rows) or _too_few(old, place, row, examples))
     }
-    works = any(row.own_status.judged and row.suite != "contract" for row in rows)
+    works = any(row.own_status.judged and row.suite != Suite.CONTRACT for row in rows)
     held = {}
     for row in rows:
         if (op := row.record.op if row.record else row.subject) in by_op:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..results import WRONG_ANSWERS, Finding, Result
 from ..settings.backend_argument import without_secrets
+from ..settings.options import Suite
 from ..text import one_line
 
 # A whole name, or the value of a backend's option.
@@ -40,7 +41,7 @@ def publishable(row: Result) -> Result:
 
     def public(finding: Finding) -> Finding:
         witness = finding.witness
-        of_an_op = row.suite == "warmup" and witness and witness.case.op == row.subject
+        of_an_op = row.suite == Suite.WARMUP and witness and witness.case.op == row.subject
         return finding if row.is_generated or of_an_op else replace(finding, witness=None)
 
     findings = tuple(map(public, row.findings))

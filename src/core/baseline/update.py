@@ -12,6 +12,7 @@ from ..mismatch import FATAL
 from ..processes import taking_turns
 from ..record import Failure, Record, State
 from ..results import Result, Run, Status
+from ..settings.options import Suite
 from .baseline import Baseline, witness_folder
 from .entries import Known, digest_of, with_implied
 from .file import BaselineFile
@@ -171,7 +172,7 @@ def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterato
     current = {row.key for place in places for row in old.current_rows(place).values()}
     for result in () if further else run.results:
         status = result.own_status
-        if result.suite == "contract" or not (status.judged or status.lacks_verdict):
+        if result.suite == Suite.CONTRACT or not (status.judged or status.lacks_verdict):
             continue
         if result.is_generated and status is Status.MISSING:
             continue  # the op may come back
@@ -185,7 +186,7 @@ def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterato
             current.add(key)
     entries = {place: new.entries_at(place) for place in {row.place for row in rows.values()}}
     for key, row in rows.items():
-        if row.suite == "warmup" and (row.place, "ops", row.subject) in rows:
+        if row.suite == Suite.WARMUP and (row.place, Suite.OPS, row.subject) in rows:
             continue  # the gate would pass it over
         digest = digest_of(form for form in entries[row.place] if form.op == row.record.op)
         yield replace(row, entries=digest) if key in current else row

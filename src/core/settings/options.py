@@ -6,12 +6,24 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
+from enum import StrEnum, auto
 from typing import Any, Self
 
 from .backend_argument import without_secrets
 
-SUITES = ("contract", "ops", "graphs", "models", "warmup", "regressions")
-GENERATED = ("ops", "graphs")  # the suites whose rows draw many cases, and shrink what fails
+
+class Suite(StrEnum):
+    CONTRACT = auto()
+    OPS = auto()
+    GRAPHS = auto()
+    MODELS = auto()
+    WARMUP = auto()
+    REGRESSIONS = auto()
+    COMPARE = auto()  # the rows of `kernelproof compare`, which `run` doesn't make
+
+
+SUITES = tuple(suite.value for suite in Suite if suite is not Suite.COMPARE)
+GENERATED = (Suite.OPS, Suite.GRAPHS)  # their rows draw many cases, and shrink what fails
 
 
 @dataclass(frozen=True)
@@ -125,7 +137,7 @@ BACKEND_OPTIONS = (
     Option("out", "out", "DIR", "the report folder"),
     Option("timeout", "timeout", "SECONDS", "the deadline for one case", positive(float)),
     Option("memory-cap", "memory_cap", "MB", "a worker's resident memory", positive(int)),
-    Option("baseline", "baseline", "FILE", "known failures, which don't fail the run"),
+    Option("baseline", "baseline", "PATH", "a folder or file of known failures, which are excused"),
     Option("profile", "profile", "P", "a device profile for the backends that emulate one"),
     Option("tfjs", "tfjs", "DIR", "a folder whose node_modules holds the TensorFlow.js to test"),
     Option("tfjs-load", "tfjs_load", "PKG,PKG", "the TensorFlow.js packages to load, in order"),

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from ...core.errors import Unavailable, UsageError
 from ...core.results import Result, Status
-from ...core.settings.options import GENERATED
+from ...core.settings.options import GENERATED, Suite
 from ...core.text import joined, one_line
-from ...reference.op import family_of
+from ...reference.family import family_of
 from ..session import Session
 from ..workers.runner import Runner
 from .contract.gate import Blocked, pass_gate
@@ -26,7 +26,7 @@ def guarded(
         return absent if runner.spec.required else None
     if runner.lost_for_good:
         row = Result(suite, runner.name, subject, Status.BLOCKED, message=runner.lost_for_good)
-        return row if suite not in GENERATED or family_of(subject) in runner.families else None
+        return row if suite not in GENERATED or family_of(subject).name in runner.families else None
     try:
         runner.losses.clear()
         pass_gate(session, runner, suite, subject)
@@ -37,7 +37,10 @@ def guarded(
     except Unavailable as reason:
         return _unavailable(runner, suite, subject, str(reason))
     except UsageError:
-        if suite not in (*GENERATED, "contract"):  # there every case comes from our own strategies
+        if suite not in (
+            *GENERATED,
+            Suite.CONTRACT,
+        ):  # there every case comes from our own strategies
             raise
         return _harness_error(runner, suite, subject)
     except Exception:

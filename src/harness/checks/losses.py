@@ -8,6 +8,7 @@ from ...core.baseline.entries import form_of
 from ...core.baseline.gate import Gate
 from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.results import Finding, Result
+from ...core.settings.options import Suite
 from ...core.symptom import Symptom
 from ...core.text import one_line
 from ..search.attempt import Outcome, attempt, conclude
@@ -40,7 +41,7 @@ def _unreported(runner: Runner, gate: Gate, row: Result) -> Iterator[Finding]:
             diagnosis = investigate(partial(attempt, runner), outcome, loss.history, runner.failed)
         told.add(loss.case.op)
         # In the ops suite the search made the case, so it isn't one of the row's.
-        made_up = row.suite == "ops" and diagnosis.repeatable
+        made_up = row.suite == Suite.OPS and diagnosis.repeatable
         yield diagnosis.finding(0 if made_up else 1).known_as(entry)
 
 
@@ -56,8 +57,8 @@ def charged_to_their_ops(rows: Sequence[Result]) -> list[Result]:
     """Move each crash or hang that another row met to its op's own, if the run has that."""
     by_key = {(row.suite, row.backend, row.subject): row for row in rows}
     for key, row in list(by_key.items()):
-        for finding in row.findings if row.suite in ("contract", "ops") else ():
-            home = ("ops", row.backend, finding.op or "")
+        for finding in row.findings if row.suite in (Suite.CONTRACT, Suite.OPS) else ():
+            home = (Suite.OPS, row.backend, finding.op or "")
             if finding.kind == "contract" or home == key or home not in by_key:
                 continue
             by_key[key] = by_key[key].keeping(f for f in by_key[key].findings if f is not finding)

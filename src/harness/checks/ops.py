@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...core.results import Result, Status
+from ...core.settings.options import Suite
 from ...reference.cases.traits import traits_of
 from ...reference.op import Op
 from ...reference.registry import get_op
@@ -22,7 +23,7 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
     op = get_op(name)
     if op.family not in runner.families:
         return None
-    row = Result("ops", runner.name, name, Status.MISSING)
+    row = Result(Suite.OPS, runner.name, name, Status.MISSING)
     if name not in runner.description.ops:
         return row
     with runner.small_cases():

@@ -12,8 +12,9 @@ from ...core.errors import UsageError, naming
 from ...core.numerics import LIBRARY, NUMERIC_MODELS
 from ...core.record import Failure, Record, fingerprint
 from ...core.results import Finding, Result, Run, Status, status_of
+from ...core.settings.options import Suite
 from ...core.tensors import Array
-from ...reference.op import family_of
+from ...reference.family import family_of
 from ...reference.registry import get_op
 from ..search.attempt import attempt
 from ..search.graph_subject import subject_of
@@ -39,7 +40,7 @@ class SavedCase:
 
     @property
     def family(self) -> str:
-        return family_of(self.subject.case.op)
+        return family_of(self.subject.case.op).name
 
     @property
     def is_tiny(self) -> bool:
@@ -78,7 +79,7 @@ def replay_everywhere(session: Session, cases: Sequence[SavedCase]) -> Run:
     def replay_all(runner: Runner) -> Iterator[Result | None]:
         for saved in cases:
             check = partial(replay_case, session, runner, saved, strict=True)
-            yield guarded(session, runner, "regressions", saved.name, check)
+            yield guarded(session, runner, Suite.REGRESSIONS, saved.name, check)
 
     families = {saved.family for saved in cases}
     return session.run_in_turn(lambda family: family in families, replay_all)
@@ -91,7 +92,7 @@ def replay_case(
     op, is_graph = saved.subject.case.op, bool(saved.subject.case.graph)
     if saved.family not in runner.families:
         return None
-    result = Result("regressions", runner.name, saved.name, Status.MISSING)
+    result = Result(Suite.REGRESSIONS, runner.name, saved.name, Status.MISSING)
     if not is_graph and op not in runner.description.ops:
         result = replace(result, message=f"it has no kernel for {op}")
         return _declined(result, op) if saved.is_users and runner.spec.required else result

@@ -10,6 +10,7 @@ import numpy as np
 from ...core.case import Case
 from ...core.dtypes import dtype_of
 from ...core.results import Result, Status, status_of
+from ...core.settings.options import Suite
 from ...reference.cases.generation import small_cases
 from ...reference.op import Op
 from ...reference.registry import get_op
@@ -29,7 +30,7 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
     op = get_op(name)
     if op.family not in runner.families:
         return None
-    row = Result("warmup", runner.name, name, Status.MISSING)
+    row = Result(Suite.WARMUP, runner.name, name, Status.MISSING)
     if name not in runner.description.ops:
         return row
     if not runner.has_warmed_op:  # once, since each op is still new to the worker after that

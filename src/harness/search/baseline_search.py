@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.baseline.entries import Known
-from ...core.baseline.update import identity, require_updatable, update_baseline
+from ...core.baseline.folder import Baselines
+from ...core.baseline.update import Update, identity, require_updatable, update_baseline
 from ...core.errors import UsageError
-from ...core.formats.files import followed
 from ...core.results import Result, Run, Status
 from ...core.settings.backend_argument import without_secrets
 from ...core.settings.options import Settings
@@ -25,11 +25,12 @@ _SEED_STRIDE = 1_000_003  # away from the seeds that people pick
 class BaselineUpdate:
     def __init__(self, settings: Settings, *, deep: bool = False) -> None:
         if not settings.baseline:
-            raise UsageError("--update-baseline needs a file; add --baseline FILE")
+            raise UsageError("--update-baseline needs a place to write; add --baseline baselines")
         if settings.dtypes:
             raise UsageError("a baseline records the cases of every dtype; leave out --dtype")
-        self._path = followed(Path(settings.baseline))
-        require_updatable(self._path)
+        self._baselines = Baselines(Path(settings.baseline))
+        for file in self._baselines.files or [self._baselines.file_of("")]:
+            require_updatable(file)
         self._settings, self._deep = settings, deep
         self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []
@@ -39,7 +40,7 @@ class BaselineUpdate:
 
     @property
     def settings(self) -> Settings:
-        started = self._path.exists() and self._path.stat().st_size
+        started = any(file.exists() and file.stat().st_size for file in self._baselines.files)
         return self._settings if started else replace(self._settings, baseline=None)
 
     def search(self, run_suites: Callable[[Settings], Run]) -> Run:
@@ -107,20 +108,30 @@ class BaselineUpdate:
         if not run.complete:
             return run
         widen = widen_entry if further else None
-        update = update_baseline(self._path, run, self._added, widen, is_valid_witness)
-        self._untried = update.untried
+        rows, self._untried = {}, ()
+        for file in dict.fromkeys(map(self._baselines.file_of, run.backends)):
+            own = {
+                n: info for n, info in run.backends.items() if self._baselines.file_of(n) == file
+            }
+            results = tuple(row for row in run.results if row.backend in own)
+            part = replace(run, backends=own, results=results)
+            self._note(update := update_baseline(file, part, self._added, widen, is_valid_witness))
+            rows |= {row.key: row for row in update.run.results}
+        return replace(run, results=tuple(rows.get(row.key, row) for row in run.results))
+
+    def _note(self, update: Update) -> None:
+        self._untried += update.untried
         ours, gone = set(map(identity, self._added)), set(map(identity, update.dropped))
         self._finds += update.added
         self._added = [*(e for e in self._added if identity(e) not in gone), *update.added]
         self._dropped += [entry for entry in update.dropped if identity(entry) not in ours]
         self._written |= update.written
-        return update.run
 
     def summary(self) -> str:
         if not self._written:
-            return one_line(f"Baseline: {self._path} is left as it was.")
+            return one_line(f"Baseline: {self._baselines.path} is left as it was.")
         changes = f"{len(self._added)} added, {len(self._dropped)} dropped"
-        return one_line(f"Baseline: {self._path} is updated ({changes}).")
+        return one_line(f"Baseline: {self._baselines.path} is updated ({changes}).")
 
 
 def _is_blocked(run: Run) -> bool:

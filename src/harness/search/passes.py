@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-OPTIMIZED = "only under graph optimisation"
-
 
 def needed_passes(names: Sequence[str], cures: Callable[[Sequence[str]], bool]) -> list[str]:
     """Return as few passes as cure a fault when they are turned off, the earlier by preference."""
@@ -26,4 +24,4 @@ def needed_passes(names: Sequence[str], cures: Callable[[Sequence[str]], bool]) 
 
 def under_optimisation(passes: Sequence[str], message: str) -> str:
     named = f" ({', '.join(passes)})" if passes else ""
-    return f"{OPTIMIZED}{named}: {message}"
+    return f"only under graph optimisation{named}: {message}"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ...backends.emulation.loading import Instance
 from ...core.case import Case
-from ...models.model import Model, Tensors
+from ...core.tensors import Tensors
+from ...models.model import Model
 from ...models.source import ModelSource
 from .model_tasks import LOAD, Event, Finished, Progress, exercise
 from .op_tasks import Answer, answer, growth

@@ -10,9 +10,10 @@ from ...backends.base import Backend, Usage
 from ...backends.capabilities import HoldsModels
 from ...core.case import Case
 from ...core.dtypes import DTYPES
-from ...core.tensors import Array, Shape, as_tensor
-from ...models.model import Machine, Model, Steps, Tensor, Tensors
+from ...core.tensors import Array, Shape, Tensors, as_tensor
+from ...models.model import Model, Steps
 from ...models.source import ModelSource, flattened
+from ...reference.machine import Machine, Tensor
 from ...reference.op import ANY
 from .op_tasks import as_outputs
 

@@ -1,7 +1,6 @@
 """Probes of a backend's memory. Each is a task that yields what it found wrong, if anything."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,6 @@ NARROW_SAMPLES = SAMPLES | {
     "float32": np.array([[0, 1, -2.5], [1 + 2**-10, 2.0**15, -(2.0**-14)]], np.float32),
     "int32": np.array([[0, 1, -1], [256, 2047, -2047]], np.int32),
 }
-ALIASING: dict[str, dict[str, Any]] = {"Identity": {}, "Reshape": {"shape": [3, 2]}}
 
 
 def _difference(sent: Array, got: Array) -> str | None:
@@ -59,19 +57,19 @@ def round_trip(instance: Instance, sent: Array, identity: Case | None) -> Iterat
     yield problem
 
 
-def outlive_source(instance: Instance, holder: str) -> Iterator[str | None]:
+def outlive_source(instance: Instance, view: Case | None) -> Iterator[str | None]:
     """Check that a second reference keeps the data, and that its release frees the buffer."""
     backend = instance.backend
     assert isinstance(backend, DeviceMemory)
     sent = NARROW_SAMPLES["float32"]
-    what = "a retained tensor" if holder == "retain" else f"the output of {holder}"
+    what = f"the output of {view.op}" if view else "a retained tensor"
     try:
         before = backend.live_buffers()
         source = kept = backend.upload(sent.copy())
-        if holder == "retain":
-            backend.retain(source)
+        if view:
+            (kept,) = backend.execute(view.op, dict.fromkeys(view.inputs, source), view.attrs)
         else:
-            (kept,) = backend.execute(holder, {"x": source}, ALIASING[holder])
+            backend.retain(source)
         backend.release(source)
         other = backend.upload(np.full_like(sent, 7))  # it would take over a freed buffer
         lost = _difference(sent.ravel(), np.ravel(backend.download(kept)))

@@ -13,11 +13,12 @@ import numpy as np
 from ...backends.base import ModelSupport, Usage
 from ...backends.capabilities import FallsBack, Needs, Optimizing
 from ...backends.emulation.loading import Instance
+from ...core.case import Case
 from ...core.errors import Unsupported
 from ...core.mismatch import Mismatch
-from ...core.tensors import Array, as_tensor
+from ...core.tensors import Array, Tensors, as_tensor
 from ...core.text import one_line
-from ...models.model import Model, Steps, Tensors
+from ...models.model import Model, Steps
 from ...models.source import ModelSource
 from .machines import Loaded, load
 from .op_tasks import mismatch_of
@@ -62,11 +63,11 @@ def support(
         yield Failed(mismatch_of(error))
 
 
-def optimizers(instance: Instance, source: ModelSource) -> Iterator[Sequence[str]]:
+def optimizers(instance: Instance, model: ModelSource | Case) -> Iterator[Sequence[str]]:
     names: Sequence[str] = ()
     if isinstance(instance.backend, Optimizing):
         with contextlib.suppress(Exception):  # a finding stands without them
-            names = instance.backend.optimizers(source)
+            names = instance.backend.optimizers(model)
     yield names
 
 

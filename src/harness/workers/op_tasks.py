@@ -17,7 +17,7 @@ from ...backends.capabilities import (
     Forkable,
     HasSetups,
     InProject,
-    NamesPasses,
+    Optimizing,
     OwnHeap,
     Restartable,
     RunsNodes,
@@ -62,6 +62,7 @@ class Description:
     setups: Mapping[str, Sequence[Sequence[str]]]  # by op
     graph_setups: Sequence[Sequence[str]] | None = None  # None: it runs no graphs
     passes: Sequence[str] = ()  # of its optimiser
+    turns_off_passes: bool = False
     falls_back: bool = False  # it can list the nodes that a model leaves to the CPU
     project: str | None = None  # the folder in which it found its runtime
     rare_dtypes: frozenset[str] = frozenset()
@@ -113,7 +114,8 @@ def describe(instance: Instance) -> Iterator[Description]:
             hung_after_cpu_seconds=backend.hung_after_cpu_seconds,
             setups=setups,
             graph_setups=graph_setups(backend),
-            passes=cast(NamesPasses, backend).all_passes() if offers(NamesPasses) else (),
+            passes=cast(Optimizing, backend).optimizers(None) if offers(Optimizing) else (),
+            turns_off_passes=offers(Optimizing),
             falls_back=offers(FallsBack),
             project=str(backend.folder) if isinstance(backend, InProject) else None,
             rare_dtypes=frozenset(map(str, backend.rare_dtypes)),
@@ -184,7 +186,9 @@ def mismatch_of(error: BaseException) -> Mismatch:
         return Mismatch("crash", one_line(error))
     if isinstance(error, MemoryFault):
         return Mismatch("memory", one_line(error), Symptom(words_of(str(error))))
-    return replace(Mismatch.error(f"{type(error).__name__}: {error}"), traceback=_traceback(error))
+    found = Mismatch.error(f"{type(error).__name__}: {error}")
+    symptom = replace(found.symptom, silent=hasattr(error, "is_silent"))
+    return replace(found, symptom=symptom, traceback=_traceback(error))
 
 
 def _traceback(error: BaseException) -> str:

@@ -24,7 +24,7 @@ from ...core.settings.options import Settings
 from ...models.source import IN_MODEL
 from ...reference.bounds.storage import uploaded
 from ...reference.cases.traits import is_model_sized
-from ...reference.op import family_of
+from ...reference.family import CORE, family_of
 from ...reference.registry import all_ops, get_op
 from . import op_tasks
 from .inspection import Inspection, inspect_backend
@@ -155,7 +155,7 @@ class Runner:
     @cached_property
     def families(self) -> frozenset[str]:
         """The families of ops that it speaks."""
-        return frozenset({family_of(op) for op in self.description.ops} or {"core"})
+        return frozenset({family_of(op).name for op in self.description.ops} or {CORE})
 
     def _live_worker(self) -> Worker | InProcessWorker:
         if self._absence is not None:

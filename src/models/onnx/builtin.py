@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..model import Model
 from .builder import OnnxBuilder
+from .parsing import parse
 
 _WIDTH, _HEADS = 16, 2
 
@@ -77,3 +79,7 @@ def classifier(seed: int = 0) -> OnnxBuilder:
     net.output(logits, ["batch", 10])
     net.output(net.add("Softmax", logits, name="probabilities"), ["batch", 10])
     return net
+
+
+def built_in(label: str, seed: int) -> Model:
+    return parse(label, classifier(seed).proto().SerializeToString())

@@ -1,25 +1,22 @@
 """Running a program on a machine, with ONNX's control flow."""
 
-import re
 from collections import ChainMap
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...core.errors import InvalidCall, UsageError
+from ...core.errors import InvalidCall
 from ...core.tensors import Array
-from ..model import MAX_STEPS, Machine, OpaqueCall
+from ...reference.machine import Machine, Values
+from ..model import OpaqueCall
 from .definitions import DEFINITIONS, by_definition
 from .microsoft import PORTS
 from .opsets import NodeCall
 from .program import Program, Step
 
 _Running: TypeAlias = Generator[str, None, list[Any]]
-# A refusal starts with its field. These may be the reference's own limits, not the model's fault.
-_UNCOVERED = re.compile(
-    r"(inputs\.\w+\.dtype|attrs\.\w+):|inputs\.\w+: must (have rank|not be empty)"
-)
 
 
 class Execution:
@@ -27,30 +24,25 @@ class Execution:
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self._steps = 0
 
     def run(self, program: Program, outer: Mapping[str, Any], *, top: bool = True) -> _Running:
-        own = dict(program.constants)
-        values = ChainMap(own, dict(outer))
-        for step in program.nodes:
-            self._count()
-            self.machine.node = step.node
-            yield step.node
-            if step.branches:
-                control = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[step.call.op]
-                results = yield from control(step, values)
-            else:
-                results = self._compute(step, values)
-            if len(results) < len(step.call.outputs):
-                raise ValueError(f"it lists {len(step.call.outputs)} outputs of {len(results)}")
-            for name, value in zip(step.call.outputs, results, strict=False):
-                own[name] = value
-                if top and name:
-                    self.machine.observe(name, self.tensor(value))
-            for name in step.reads:
-                if program.last_reads.get(name) is step:
-                    own.pop(name, None)
+        values = ChainMap(dict(program.constants), dict(outer))
+        yield from self.machine.walk(program.schedule, values, partial(self._step, top=top))
         return [values[name] for name in program.outputs]
+
+    def _step(self, step: Step, values: Values, *, top: bool) -> Iterator[str]:
+        yield step.node
+        if step.branches:
+            control = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[step.call.op]
+            results = yield from control(step, values)
+        else:
+            results = self._compute(step, values)
+        if len(results) < len(step.call.outputs):
+            raise ValueError(f"it lists {len(step.call.outputs)} outputs of {len(results)}")
+        for name, value in zip(step.call.outputs, results, strict=False):
+            values[name] = value
+            if top and name:
+                self.machine.observe(name, self.tensor(value))
 
     def apply(self, call: NodeCall, inputs: Mapping[str, Any]) -> list[Any]:
         tensors = {**inputs, **call.constants}
@@ -66,11 +58,6 @@ class Execution:
 
     def value(self, array: Array) -> Any:
         return array
-
-    def _count(self) -> None:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise UsageError(f"its loops ran past the limit of {MAX_STEPS:,} steps")
 
     def _compute(self, step: Step, values: Mapping[str, Any]) -> list[Any]:
         reason, refusal = step.opaque, None
@@ -95,7 +82,6 @@ class Execution:
         return [made.get(name) for name in step.call.outputs]
 
     def _call(self, body: Program, arguments: Sequence[Any], outer: Mapping[str, Any]) -> _Running:
-        self._count()  # a body may have no nodes
         given = dict(zip(body.parameters, arguments, strict=True))
         return self.run(body, {name: outer[name] for name in body.captured} | given, top=False)
 
@@ -142,8 +128,8 @@ class Execution:
 
 
 def _may_be_valid(op: str, refusal: InvalidCall) -> bool:
-    """The fused ops have more forms than their references take, and only a runtime knows all."""
-    return op in (*PORTS, "onnx.Attention") or bool(_UNCOVERED.match(str(refusal)))
+    """Say whether a runtime may take a refused call. Fused ops have forms that no reference has."""
+    return op in (*PORTS, "onnx.Attention") or refusal.may_be_valid
 
 
 def _stacked(rounds: Sequence[Sequence[Array]], body: Program, first: int) -> list[Array]:

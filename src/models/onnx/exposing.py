@@ -5,7 +5,7 @@ from pathlib import Path
 
 from onnx import helper
 
-from ..model import Tensor
+from ...reference.machine import Tensor
 from ..source import ModelSource
 from .graph import reads_of
 from .protos import prepared

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ...core.dtypes import dtype_name, dtype_of
-from ..model import Tensor
+from ...reference.machine import Tensor
 from .lowering import Attrs, CoreOps, direct, lowers, only_if
 
 _SAME_NAME = (

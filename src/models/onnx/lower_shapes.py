@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..model import Tensor
+from ...reference.machine import Tensor
 from .lowering import Attrs, CoreOps, lowers, only_if
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from ...core.case import Case
 from ...core.dtypes import dtype_name, dtype_of
 from ...core.errors import InvalidCall
-from ...core.tensors import Array
+from ...core.tensors import Array, Tensors
+from ...reference.machine import Machine, Tensor
 from ...reference.onnx.common import DATA_TYPES
 from ...reference.registry import evaluate, get_op
-from ..model import Machine, Model, Steps, Tensor, Tensors, Wire
+from ..model import Model, Steps, Wire
 from . import lower_math, lower_shapes, lower_windows  # noqa: F401
 from .execution import Execution
 from .lowering import CORE_DTYPES, KERNELS, LOWERINGS, CoreOps, NoLowering, only_if

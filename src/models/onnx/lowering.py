@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ...core.dtypes import dtype_name
+from ...reference.machine import Machine, Tensor
 from ...reference.registry import get_op
-from ..model import Machine, Tensor
 from ..tfjs.ops import Ops
 
 Attrs: TypeAlias = Mapping[str, Any]

@@ -5,14 +5,18 @@ import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence, Set as AbstractSet
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 from types import MappingProxyType
 
-from ...core.tensors import Array
-from ..model import InputSpec, Machine, Model, Steps, Tensor, Tensors, Wire
+from ...core.tensors import Array, Tensors
+from ...reference.machine import Machine, Tensor
+from ..model import InputSpec, Model, Steps, Wire
 from ..source import ModelSource, flattened
 from .execution import Execution
 from .exposing import with_outputs
+from .external import external_chunks
 from .lowered import LoweredModel
 from .program import Program
 
@@ -43,6 +47,12 @@ class OnnxModel(Model):
 
     def weights(self) -> Iterable[Array]:
         return [x for program in self.program.nested() for x in program.constants.values()]
+
+    def stored_bytes(self) -> Iterable[bytes]:
+        if not self.source.path:
+            return super().stored_bytes()
+        content = (path := Path(self.source.path)).read_bytes()
+        return chain([content], external_chunks(content, path))
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         _, *branches = self.program.nested()

@@ -7,6 +7,8 @@ from itertools import groupby
 
 from ...core.graph import Graph
 from ...core.tensors import Array
+from ...reference.kinds import Kind
+from ...reference.registry import kind_of
 from ..model import Wire
 from .alone import Alone
 from .opsets import NodeCall
@@ -54,5 +56,9 @@ class Program(Graph[Step]):
             made = (step.call.outputs for step in inner)
             sources = tuple(sorted(set().union(*(step.reads for step in steps)).difference(*made)))
             op = steps[-2].call.op if inner else last.call.op  # the last only reshapes or casts
-            wires += [Wire(name, node, op, sources) for name in filter(None, last.call.outputs)]
+            # ONNX Runtime has more quantised ops than the registry.
+            kind = kind_of(op) or (Kind.REQUANTIZES if ".QLinear" in op else Kind.OTHER)
+            wires += [
+                Wire(name, node, op, sources, kind) for name in filter(None, last.call.outputs)
+            ]
         return wires

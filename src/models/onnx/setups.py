@@ -10,7 +10,11 @@ import onnx
 from onnx import defs, helper, shape_inference
 
 from ...core.tensors import Array
-from ..source import FOLDED, IN_MODEL, QUANTIZABLE
+from ...reference.family import short_name
+from ...reference.kinds import Kind
+from ...reference.noise import QUANTIZABLE
+from ...reference.registry import is_kind
+from ..source import FOLDED, IN_MODEL
 from .functions import every_graph
 from .opsets import OLDEST, NodeCall
 
@@ -21,9 +25,6 @@ FREE = "free:"  # and an input's name, a colon and an axis, or ALL_BUT_LAST
 ALL_BUT_LAST = "leading"
 
 _SHAPE_SIZED = 64  # elements of a constant that shape inference may need
-_MEASURING = ("onnx.Shape", "onnx.Size")
-_MATRIX_PRODUCTS, _CONVOLUTIONS = ("onnx.MatMul", "onnx.Gemm"), ("onnx.Conv", "onnx.ConvTranspose")
-_DEQUANTIZE = "onnx.DequantizeLinear"
 
 
 class Setups:
@@ -32,8 +33,8 @@ class Setups:
     def __init__(self, model: onnx.ModelProto, opset: int) -> None:
         self._opset = opset
         self._constant: set[str] = set()
-        self._quantized: set[str] = set()  # weights that are levels, or were made from them
-        self._dequantized: set[str] = set()  # activations that are on levels already
+        self._quantized: set[str] = set()  # quantised weights, and what is computed from them alone
+        self._dequantized: set[str] = set()  # activations that have been quantised already
         weights = {tensor.name for tensor in model.graph.initializer}
         fed = (port for port in model.graph.input if port.name not in weights)
         self._is_static = all(axes == [] for axes in map(_free_axes, fed))
@@ -46,15 +47,15 @@ class Setups:
             self._quantized.add(name)
 
     def add_node(self, call: NodeCall, reads: set[str]) -> None:
-        is_measured = call.op in _MEASURING and not any(map(self._free_axes, reads))
+        is_measured = is_kind(call.op, Kind.MEASURES) and not any(map(self._free_axes, reads))
         if reads <= self._constant or is_measured:
             self._constant.update(call.outputs)
             self._quantized.update(() if reads.isdisjoint(self._quantized) else call.outputs)
-        elif call.op == _DEQUANTIZE:
+        elif is_kind(call.op, Kind.DEQUANTIZES):
             self._dequantized.update(call.outputs)
 
     def of(self, call: NodeCall) -> frozenset[str]:
-        return frozenset([IN_MODEL, *self._opsets(call.op_type), *self._inputs(call)])
+        return frozenset([IN_MODEL, *self._opsets(short_name(call.op)), *self._inputs(call)])
 
     def _opsets(self, op_type: str) -> Iterator[str]:
         """Yield the model's opset, and the first with this version of the op."""
@@ -72,12 +73,12 @@ class Setups:
             yield CONSTANT_WEIGHTS
         for port, source in call.inputs.items():
             yield from (f"{FREE}{port}:{axis}" for axis in self._free_axes(source))
-        if call.op in (*_MATRIX_PRODUCTS, *_CONVOLUTIONS) and len(call.inputs) > 1:
+        if is_kind(call.op, Kind.MATRIX_PRODUCT | Kind.CONVOLUTION) and len(call.inputs) > 1:
             (first, data), (second, weights) = list(call.inputs.items())[:2]
             if data in self._dequantized:
                 if weights in self._constant and weights not in self._quantized:
                     yield QUANTIZABLE + second
-            elif weights in self._quantized and call.op in _MATRIX_PRODUCTS:
+            elif weights in self._quantized and is_kind(call.op, Kind.MATRIX_PRODUCT):
                 yield QUANTIZABLE + first
 
     def _free_axes(self, name: str) -> list[int] | list[str]:

@@ -6,8 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.errors import UsageError
-from ...core.tensors import Array
-from ..model import MAX_NODES, InputSpec, Machine, Model, Steps, Tensor, Tensors, Wire
+from ...core.tensors import Array, Tensors
+from ...reference.kinds import Kind
+from ...reference.machine import Machine, Tensor
+from ...reference.registry import kind_of
+from ..model import MAX_NODES, InputSpec, Model, Steps, Wire
 from ..source import ModelSource
 from .lowering import LOWERINGS
 from .nodes import Node, parse_edge, parse_nodes, parse_shape
@@ -66,7 +69,7 @@ class GraphModel(Model):
 
     def wiring(self) -> list[Wire]:
         nodes = self._main.nodes.values()
-        return [Wire(node.name, node.name, node.op, tuple(node.sources)) for node in nodes]
+        return [Wire(n.name, n.name, n.op, tuple(n.sources), _kind(n.op)) for n in nodes]
 
     def exposing(self, wires: Mapping[str, Tensor], *, alone: bool = False) -> Model:
         outputs = tuple(dict.fromkeys([*(() if alone else self.source.outputs), *wires]))
@@ -81,8 +84,16 @@ class GraphModel(Model):
         return dict(zip(self.source.outputs, map(machine.read, results), strict=True))
 
 
+def _kind(op: str) -> Kind:
+    """Return the facts of a node's op, which are those of the one kernel that it calls."""
+    if op in ("Shape", "Size"):
+        return Kind.MEASURES
+    kernels = LOWERINGS[op].kernels if op in LOWERINGS and not op.startswith(_DYNAMIC) else ()
+    return kind_of(kernels[0] if len(kernels) == 1 else op)
+
+
 def _output_names(nodes: Mapping[str, Node], signature: Any) -> tuple[str, ...]:
-    """The signature's, else the nodes that nothing reads."""
+    """Return the outputs of the signature, or else the nodes that nothing reads."""
     if declared := signature.get("outputs"):
         names = (entry.get("name", key).removesuffix(":0") for key, entry in declared.items())
         return tuple(dict.fromkeys(names))
@@ -104,7 +115,7 @@ def _input(node: Node, declared: Mapping[str, Any]) -> InputSpec:
 
 
 def _functions(main: Program, library: Any) -> dict[str, Program]:
-    """Those that the graph can reach."""
+    """Return the functions of the library that the graph can reach."""
     entries = {entry["signature"]["name"]: entry for entry in library.get("function") or []}
     functions: dict[str, Program] = {}
     pending = [main]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ...core.errors import UsageError
 from ...core.tensors import Array
-from ..model import Tensor
+from ...reference.machine import Tensor
 from .ops import Ops, constant
 
 Apply = TypeVar("Apply", bound=Callable[..., Any])

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core.errors import UsageError
-from ...core.tensors import Array
-from ..model import MAX_NODES, InputSpec, Machine, Model, Steps, Tensor, Tensors
+from ...core.tensors import Array, Tensors
+from ...reference.machine import Machine, Tensor, Values
+from ..model import MAX_NODES, InputSpec, Model, Steps
 from ..source import ModelSource
 from . import layers_basic, layers_recurrent, layers_windows  # noqa: F401
 from .layer import KINDS, Layer
@@ -116,19 +117,17 @@ class _Network:
         return min((table.get("input_dim") for table in tables), default=None)
 
     def run(self, ops: Ops, given: Sequence[_Value]) -> Generator[str, None, list[_Value]]:
-        values = {layer.name: [value] for layer, value in zip(self.inputs, given, strict=True)}
-        for node, frees in zip(self._frame.items, self._frame.frees, strict=True):
-            assert isinstance(node, Node)
+        def step(node: Any, values: Values) -> Iterator[str]:
             part = self.parts[node.name]
             inputs = [values[edge.node][edge.output] for edge in node.inputs]
             if isinstance(part, _Network):
                 values[node.name] = yield from part.run(ops, inputs)
             elif node.name not in values:
-                ops.machine.node = node.name
                 yield node.name
                 values[node.name] = _apply(ops, part, inputs)
-            for name in frees:
-                del values[name]
+
+        values = {layer.name: [value] for layer, value in zip(self.inputs, given, strict=True)}
+        yield from ops.machine.walk(self._frame.schedule, values, step)
         return [values[edge.node][edge.output] for edge in self.outputs]
 
 

@@ -2,8 +2,8 @@
 
 from functools import reduce
 
+from ...reference.machine import Tensor
 from ...reference.op import require
-from ..model import Tensor
 from .layer import FUSED, Layer, activate, finish, kind, plain, project
 from .ops import Ops
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...reference.machine import Tensor
 from ...reference.op import require
-from ..model import Tensor
 from .layer import KINDS, Layer, activate, kind, project
 from .ops import Ops
 

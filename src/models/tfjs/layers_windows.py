@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...reference.machine import Tensor
 from ...reference.op import require
-from ..model import Tensor
 from .layer import FUSED, Layer, activate, finish, kind, plain
 from .ops import Ops
 

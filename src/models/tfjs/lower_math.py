@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import dtype_name
+from ...reference.machine import Tensor
 from ...reference.op import require
-from ..model import Tensor
 from .lowering import direct, lowers
 from .nodes import Node
 from .ops import Ops, constant

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ...reference.machine import Tensor
 from ...reference.op import require
-from ..model import Tensor
 from .lower_math import fusion
 from .lowering import direct, lowers
 from .nodes import Node

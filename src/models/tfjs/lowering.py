@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..model import Tensor
+from ...reference.machine import Tensor
 from .nodes import Node
 from .ops import Ops
 

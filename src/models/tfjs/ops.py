@@ -11,9 +11,9 @@ import numpy as np
 
 from ...core.dtypes import DTYPES, dtype_name
 from ...core.tensors import Array
+from ...reference.machine import Machine, Tensor
 from ...reference.op import require
 from ...reference.registry import get_op
-from ..model import Machine, Tensor
 
 _WIDENING = ("bool", "int32", "float32", "complex64")
 

@@ -1,13 +1,13 @@
 """Running a GraphDef, or a function of its library, with TensorFlow's control flow."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...core.errors import UsageError
 from ...core.tensors import Array
-from ..model import MAX_STEPS
+from ...reference.machine import Values
 from . import lower_lists, lower_math, lower_shapes, lower_windows  # noqa: F401
 from .lowering import LOWERINGS
 from .nodes import Edge, Node
@@ -60,7 +60,6 @@ class Execution:
         self._ops = ops
         self._weights = weights
         self._functions = functions
-        self._steps = 0
         self._top: Frame | None = None
 
     def run(self, program: Program, feeds: Mapping[str, Any]) -> _Running:
@@ -73,10 +72,8 @@ class Execution:
                 raise UsageError(f"the output {edge.node!r} is on a branch that wasn't taken")
         return results
 
-    def _pass(
-        self, frame: Frame, values: dict[str, _Outputs], *, first: bool
-    ) -> Generator[str, None, None]:
-        for item, frees in zip(frame.items, frame.frees, strict=True):
+    def _pass(self, frame: Frame, values: Values, *, first: bool) -> Iterator[str]:
+        def step(item: Node | Frame, values: Values) -> Iterator[str]:
             if isinstance(item, Frame):
                 yield from self._loop(item, values)
             elif item.op == "Enter" and not first and not item.get("is_constant"):
@@ -85,10 +82,10 @@ class Execution:
                 values[item.name] = outputs = yield from self._node(item, values)
                 if frame is self._top and outputs and item.op in LOWERINGS:
                     self._ops.machine.observe(item.name, outputs[0])
-            for name in frees:
-                values.pop(name, None)
 
-    def _loop(self, frame: Frame, values: dict[str, _Outputs]) -> Generator[str, None, None]:
+        return self._ops.machine.walk(frame.schedule, values, step)
+
+    def _loop(self, frame: Frame, values: Values) -> Iterator[str]:
         carried, conditions = frame.nodes("NextIteration"), frame.nodes("LoopCond")
         going, first = True, True
         while going:
@@ -102,9 +99,6 @@ class Execution:
             values.pop(node.name, None)
 
     def _node(self, node: Node, values: Mapping[str, _Outputs]) -> Generator[str, None, _Outputs]:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise UsageError(f"its loops ran past the limit of {MAX_STEPS:,} steps")
         inputs = [_take(values, edge) for edge in node.inputs]
         if node.op == "Merge":
             # After the first iteration the value from Enter is dead.
@@ -116,7 +110,6 @@ class Execution:
             return [self._weights[node.name]]
         if node.op in (*_PASSES, "PlaceholderWithDefault"):
             return inputs
-        self._ops.machine.node = node.name
         yield node.name
         if node.op == "Switch":
             return [None, inputs[0]] if self._ops.scalar(inputs[1]) else [inputs[0], None]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias, TypeVar
 
@@ -18,16 +18,14 @@ _Path: TypeAlias = tuple[str, ...]  # the names of nested frames
 class Frame:
     """The top level, or one iteration of a loop."""
 
-    items: "list[Node | Frame]" = field(default_factory=list)
-    # For each item, the values that nothing after it needs.
-    frees: list[list[str]] = field(default_factory=list)
+    schedule: "list[tuple[Node | Frame, list[str]]]"  # as `Machine.walk` takes it
 
     def nodes(self, op: str) -> list[Node]:
-        return [item for item in self.items if isinstance(item, Node) and item.op == op]
+        return [item for item, _ in self.schedule if isinstance(item, Node) and item.op == op]
 
 
 def _ordered(needs: Mapping[T, Iterable[T]], roots: Iterable[T]) -> list[T]:
-    """Depth first, so that a value is made shortly before it is used. There is no cycle."""
+    """Order a graph with no cycle depth first, so that a value is made shortly before its use."""
     order: list[T] = []
     seen: set[T] = set()
     stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
@@ -51,7 +49,7 @@ def _refuse_cycle(needs: Mapping[T, Iterable[T]]) -> None:
 
 
 def needed_nodes(nodes: Mapping[str, Node], outputs: Iterable[str]) -> dict[str, Node]:
-    """Those that the outputs depend on, each after its inputs, back edges of loops apart."""
+    """Return the nodes that the outputs need, each after its inputs, but for back edges."""
     for node in nodes.values():
         for source in node.sources:
             if source not in nodes:
@@ -66,7 +64,7 @@ def needed_nodes(nodes: Mapping[str, Node], outputs: Iterable[str]) -> dict[str,
 
 
 def schedule(nodes: Mapping[str, Node], kept: set[str]) -> Frame:
-    """`nodes` come from `needed_nodes`. The values of `kept` are never freed."""
+    """Return the top frame of the nodes from `needed_nodes`. The values of `kept` aren't freed."""
     homes: dict[str, _Path] = {}  # where a node runs
     results: dict[str, _Path] = {}  # where its value belongs
     for name, node in nodes.items():
@@ -104,9 +102,9 @@ def _frame(
         inside[key] if isinstance(key, str) else _frame(key, members[key], homes, results, kept)
         for key in order
     ]
-    frame = Frame(items, [[] for _ in order])
+    frame = Frame([(item, []) for item in items])
     last_use = {source: index for index, key in enumerate(order) for source in reads[key]}
     for source, index in last_use.items():
         if source not in kept and inside[source].op not in ("NextIteration", "LoopCond"):
-            frame.frees[index].append(source)
+            frame.schedule[index][1].append(source)
     return frame

@@ -6,8 +6,8 @@ from onnx_models import written
 from PIL import Image
 
 from kernelproof.core.errors import UsageError
-from kernelproof.harness.checks.models.feeding import other_shapes
 from kernelproof.harness.checks.models.subjects import prepare
+from kernelproof.harness.checks.models.trace.inputs import other_shapes
 
 CONVOLUTION = "(float[n, c, h, w] x) => (float[n, 2, a, b] y) { y = Conv(x, k) }"
 

@@ -25,13 +25,13 @@ def test_external_data_counts(tmp_path):
     how = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
     paths = [saved(tmp_path / name, w, **how) for name, w in (("a", 1), ("b", 1), ("c", 2))]
     assert len({path.read_bytes() for path in paths}) == 1
-    first, copy, other = (read_model(path).source.digest() for path in paths)
+    first, copy, other = (read_model(path).digest() for path in paths)
     assert first == copy != other
 
 
 def test_a_single_file_has_the_digest_that_stored_results_hold(tmp_path):
     data = (path := saved(tmp_path / "a", 1)).read_bytes()
-    assert read_model(path).source.digest() == f"{zlib.crc32(data):08x}-{len(data)}"
+    assert read_model(path).digest() == f"{zlib.crc32(data):08x}-{len(data)}"
 
 
 def test_accented_external_data_in_an_ascii_locale(tmp_path):

@@ -5,12 +5,12 @@ import pytest
 
 from kernelproof.core.case import Case
 from kernelproof.core.numerics import LIBRARY
-from kernelproof.models.model import Machine
 from kernelproof.models.onnx.lowered import LoweredExecution, narrowed
 from kernelproof.models.onnx.lowering import LOWERINGS
 from kernelproof.models.onnx.opsets import NodeCall
 from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.cases.sampling import DTypeChoice
+from kernelproof.reference.machine import Machine
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
 

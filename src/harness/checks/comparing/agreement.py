@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....core.dtypes import dtype_of
-from ....core.tensors import Array
-from ....models.model import Tensors
-from ..models.envelope import Spread, gaps_between
+from ....core.tensors import Array, Tensors
+from ....reference.oracle.envelope import Spread, gaps_between
 
 TOP = (1, 5)
 _VAST = 1e4

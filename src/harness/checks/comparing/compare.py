@@ -12,26 +12,26 @@ from ....core.dtypes import dtype_of
 from ....core.errors import UsageError
 from ....core.numerics import LIBRARY, NumericModel
 from ....core.results import BackendInfo, Finding, Result, Run, Status, status_of
-from ....core.settings.options import Settings
-from ....core.tensors import Array
+from ....core.settings.options import Settings, Suite
+from ....core.tensors import Array, Tensors
 from ....core.text import first_few, joined
-from ....models.model import NeedsBackend, Tensors
 from ....models.reading import read_model
+from ....reference.machine import NeedsBackend
 from ...session import Session, run_of
 from ...workers.runner import Runner
 from ..guard import guarded
-from ..models.feeding import on_backend, settled
-from ..models.observing import Observed
-from ..models.opaque import OpaqueFailed, OpaqueMissing
-from ..models.phases import exercise
-from ..models.reference_run import ModelCase, Reference
-from ..models.runs import ModelRuns
+from ..models.preflight import ask_support
+from ..models.runs.phases import exercise
+from ..models.trace.case import ModelCase, Reference
+from ..models.trace.inputs import on_backend, settled
+from ..models.trace.observer import Observed
+from ..models.trace.opinions import OpaqueFailed, OpaqueMissing
 from . import drift
 from .agreement import Agreement, Sample
 from .samples import DEFAULT_SAMPLES, Samples, paired
 from .verdicts import Ruling, differ_in_precision, same_function, to_rounding, within_limit
 
-SUITE = "compare"
+SUITE = Suite.COMPARE
 REFERENCE = "reference"  # in place of a backend's name
 _AT_ONCE = 16  # samples for one load of a model
 
@@ -149,7 +149,7 @@ class _Comparison:
             "outputs": [{"name": name, **each.figures()} for name, each in judged.items()],
             "drift": [asdict(point) for point in points],
             "enters": enters and enters.node,
-            "digest": "/".join(model.source.digest() for model in self._models),
+            "digest": "/".join(model.digest() for model in self._models),
             "max_error": self._request.max_error,
         }
         unjudged = [ruling.unjudged for ruling in rulings if ruling.unjudged][:1]
@@ -223,7 +223,7 @@ def _answers(runner: Runner | None, case: ModelCase, samples: Sequence[Tensors])
         raise UsageError(f"{case.subject}: {runner.name} doesn't run models of this format")
     runs = {f"sample {index + 1}": feeds for index, feeds in enumerate(samples)}
     with suppress(NeedsBackend):
-        ran = exercise(runner, spoken, ModelRuns(runner, spoken).source, runs)
+        ran = exercise(runner, spoken, ask_support(runner, spoken).source, runs)
         if not ran.failure:
             return [outputs for phase in runs if (outputs := ran.outputs(phase))]
         if ran.place.phase in runs:  # a sample that the model itself refuses is no backend's fault

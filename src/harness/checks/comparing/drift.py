@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ....core.dtypes import describe_dtype
 from ....core.tensors import Array
 from ....models.model import Model, Wire
-from ..models.observing import Observed
+from ....reference.kinds import Kind
+from ..models.trace.observer import Observed
 from .agreement import Distance
 
 BUCKETS = 65_521  # in a sketch, which then gives an error to 0.3%
@@ -49,7 +50,7 @@ class Drift:
         carried: dict[str, float] = {}
         points = []
         for wire in self._wiring:
-            sources = wire.sources if wire.carries_values else ()
+            sources = () if Kind.MEASURES in wire.kind else wire.sources
             before = max((carried.get(source, 0.0) for source in sources), default=0.0)
             carried[wire.name] = after = lasting.get(wire.name, before)
             if wire.name in errors:
@@ -83,7 +84,7 @@ def _lasting(
         if (error := errors.get(wire.name)) is not None and error <= _FADES * least:
             lasting[wire.name] = min(error, passed_on)
             least, passed_on = min(least, error), error
-        for source in wire.sources if wire.carries_values else ():
+        for source in () if Kind.MEASURES in wire.kind else wire.sources:
             narrowest[source] = max(narrowest[source], least)
             following[source] = max(following[source], passed_on)
     return lasting
@@ -96,12 +97,10 @@ def _restored(wiring: Sequence[Wire]) -> dict[str, str]:
     """
     readers = Counter(source for wire in wiring for source in wire.sources)
 
-    def after(op: str) -> dict[str, str]:
-        return {
-            source: wire.name for wire in wiring if wire.op_type == op for source in wire.sources
-        }
+    def after(kind: Kind) -> dict[str, str]:
+        return {source: w.name for w in wiring if kind in w.kind for source in w.sources}
 
-    levels, floats = after("QuantizeLinear"), after("DequantizeLinear")
+    levels, floats = after(Kind.QUANTIZES), after(Kind.DEQUANTIZES)
     return {name: floats[q] for name, q in levels.items() if readers[name] == 1 and q in floats}
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ....core.errors import UsageError
-from ....core.tensors import Array, Shape, all_identical
+from ....core.tensors import Array, Shape, Tensors, all_identical
 from ....models.inputs import InputPlan, fits
-from ....models.model import InputSpec, Model, Tensors
+from ....models.model import InputSpec, Model
 from ....models.sizes import Recipe
 
 DEFAULT_SAMPLES = 4

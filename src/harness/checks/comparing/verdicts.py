@@ -7,8 +7,9 @@ import numpy as np
 
 from ....core.dtypes import dtype_of
 from ....core.numerics import NumericModel
-from ..models.envelope import Comparison, Envelope, Spread
-from ..models.reference_run import ModelCase
+from ....reference.kinds import Kind
+from ....reference.oracle.envelope import Comparison, Envelope, Spread
+from ..models.trace.case import ModelCase
 from .agreement import Agreement
 
 # Zeros have a relative error of 1, an unrelated answer of the same size √2, and a negated one 2.
@@ -40,7 +41,7 @@ def _narrow_tensors(case: ModelCase) -> Iterator[str]:
     for wire in case.model.wiring():
         if sketch := case.trace.sketches.get(wire.name):
             is_half = dtype_of(sketch).is_float and sketch.dtype.itemsize < 4
-            if is_half or (wire.quantizes and dtype_of(sketch).is_integer):
+            if is_half or (wire.kind & Kind.GIVES_QUANTIZED and dtype_of(sketch).is_integer):
                 yield sketch.dtype.name
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ....core.results import Result, Status
 from ....core.settings.options import GENERATED
 from ....core.text import one_line
-from ....reference.op import family_of
+from ....reference.family import family_of
 from ...session import Session
 from ...workers.runner import Runner
 from .rules import SUITE, applies, blocking_break, is_blocked
@@ -26,7 +26,7 @@ def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> Non
             return
         if not applies(runner, subject):
             raise Blocked(None)
-    if suite in GENERATED and family_of(subject) not in runner.families:
+    if suite in GENERATED and family_of(subject).name not in runner.families:
         raise Blocked(None)
     message = f"it breaks the contract ({cause.subject}): {cause.findings[0].message}"
     result = Result(suite, runner.name, subject, Status.BLOCKED, message=one_line(message, 200))

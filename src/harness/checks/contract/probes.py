@@ -10,8 +10,9 @@ from ....core.case import Case
 from ....core.mismatch import Mismatch
 from ....reference.cases.generation import small_cases
 from ....reference.cases.traits import DTYPE
+from ....reference.family import family_of
 from ....reference.op import Op
-from ....reference.registry import all_ops
+from ....reference.registry import families, get_op
 from ...search.attempt import Outcome, attempt
 from ...search.subject import OpSubject, Subject
 from ...session import Session
@@ -38,7 +39,7 @@ class Probes:
     runner: Runner
 
     def round_trip(self) -> Iterator[Probe]:
-        identity = self._identity()
+        identity = next((get_op(view.op) for view in self._views() if not view.attrs), None)
         if not self.runner.inspection.has_device_memory and not identity:
             return
         samples = (
@@ -56,10 +57,9 @@ class Probes:
                 yield Probe(message, f"{DTYPE}={dtype}")
 
     def reference_counts(self) -> Iterator[Probe]:
-        aliasing = [op for op in memory_tasks.ALIASING if op in self.runner.description.ops]
-        for holder in ("retain", *aliasing):
-            for problem in self._task(memory_tasks.outlive_source, holder):
-                yield Probe(problem, f"holder={holder}")
+        for view in (None, *self._views()):
+            for problem in self._task(memory_tasks.outlive_source, view):
+                yield Probe(problem, f"holder={view.op if view else 'retain'}")
 
     def live_buffers(self) -> Iterator[Probe]:
         """Probe for a leak in every call. One that only some ops have is the ops suite's."""
@@ -132,9 +132,9 @@ class Probes:
     def _bad_calls(self, good: Case) -> Iterator[Case]:
         if good.inputs:
             yield Case(good.op, {}, good.attrs)
-        if good.op == "Add":
-            shapes = {"a": (2,), "b": (3,)}
-            yield good.with_inputs({name: np.ones(s, np.float32) for name, s in shapes.items()})
+        if good.op == family_of(good.op).addition:
+            sizes = zip(good.inputs, (2, 3), strict=True)
+            yield good.with_inputs({name: np.ones(size, np.float32) for name, size in sizes})
 
     def _ordinary_cases(self, op: Op) -> Iterator[OpSubject]:
         """Yield the first boundary case, which mostly suffices; then others, the plainest first."""
@@ -144,17 +144,20 @@ class Probes:
         by_traits = {subject.traits: subject for subject in cases if "empty" not in subject.traits}
         yield from sorted(by_traits.values(), key=lambda s: (len(s.traits), s.case.size))
 
-    def _identity(self) -> Op | None:
-        ops = self._implemented(all_ops().values())
-        return next((op for op in ops if op.name.rpartition(".")[2] == "Identity"), None)
+    def _views(self) -> Iterator[Case]:
+        """Yield a call of each op that keeps its input's values, if the backend has it."""
+        for family in families():
+            for op in self._implemented(map(get_op, family.views)):
+                inputs = {op.signature.inputs[0].name: memory_tasks.NARROW_SAMPLES["float32"]}
+                yield Case(op.name, inputs, family.views[op.name])
 
     def _implemented(self, ops: Iterable[Op]) -> list[Op]:
         return [op for op in ops if op.name in self.runner.description.ops]
 
     def _sample_ops(self) -> list[Op]:
-        """Return a few of the selected ops, Add first."""
+        """Return a few of the selected ops, an addition first."""
         selected = self._implemented(self.session.ops)
-        return sorted(selected, key=lambda op: op.name != "Add")[:_SAMPLE_OPS]
+        return sorted(selected, key=lambda op: op.name != family_of(op.name).addition)[:_SAMPLE_OPS]
 
     def _task(self, task: Callable[..., Iterator[str | None]], *args: Any) -> list[str | None]:
         try:

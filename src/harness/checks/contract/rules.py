@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ....core.results import Finding, Result, Status, status_of
+from ....core.settings.options import Suite
 from ....core.symptom import Symptom
 from ...session import Session
 from ...workers.runner import Runner
 from .probes import Probe, Probes
 
-SUITE = "contract"
+SUITE = Suite.CONTRACT
 # After a break of one of these, no other result means anything. The first that breaks is the cause.
 _BLOCKING = ("interface", "methods", "loaded-versions")
 _PROBES: dict[str, Callable[[Probes], Iterable[Probe]]] = {

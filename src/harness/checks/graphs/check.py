@@ -11,6 +11,7 @@ from ....core.baseline.entries import Known
 from ....core.case import Case
 from ....core.mismatch import NO_PASS, PASS
 from ....core.results import Result, Status
+from ....core.settings.options import Suite
 from ....reference.graphs.generation import grow
 from ....reference.graphs.idiom import Idiom, all_idioms
 from ....reference.graphs.traits import outline
@@ -34,7 +35,9 @@ def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
     if idiom.family not in runner.families or runner.description.graph_setups is None:
         return None
     graphs = graphs_of(session, runner, idiom)
-    check = _IdiomCheck(session, runner, idiom, Result("graphs", runner.name, name, Status.MISSING))
+    check = _IdiomCheck(
+        session, runner, idiom, Result(Suite.GRAPHS, runner.name, name, Status.MISSING)
+    )
     count = session.settings.examples or math.ceil(idiom.share * session.examples(runner))
     with runner.small_cases():
         row = replace(check.run(graphs, count, graphs), details=check.details())

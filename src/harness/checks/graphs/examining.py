@@ -6,22 +6,21 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from ....backends.capabilities import WITHOUT
 from ....core.case import Case
 from ....core.dtypes import dtype_name
 from ....core.graph import Node
 from ....core.mismatch import Mismatch
 from ....core.record import fingerprint
 from ....core.tensors import distance
-from ....reference.op import family_of
+from ....reference.family import family_of
 from ....reference.oracle.judge import Verdict
 from ....reference.registry import get_op
 from ...search.attempt import Outcome, attempt, conclude
 from ...search.graph_subject import GraphSubject
 from ...search.passes import needed_passes, under_optimisation
 from ...search.subject import OpSubject, Subject
-from ...workers.graph_tasks import suspect_passes
 from ...workers.junk import JUNK
+from ...workers.model_tasks import optimizers
 from ...workers.op_tasks import Answer
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
@@ -48,7 +47,8 @@ class Examiner:
         junk: int = JUNK,
     ) -> Outcome:
         # A runtime that loads each graph anew keeps nothing from one for the next.
-        restarts = fresh and (bool(before) or family_of(subject.case.op) == "core")
+        files = family_of(subject.case.op).model_format
+        restarts = fresh and (bool(before) or not (files and files.write))
         assert isinstance(subject, GraphSubject)
         subject = subject.in_full() if fresh else subject
         outcome = attempt(self._runner, subject, before, cap=cap, fresh=restarts, junk=junk)
@@ -96,13 +96,13 @@ class Examiner:
         if among is None:
             among = self._all_passes
             with suppress(WorkerLost):
-                (among,) = self._runner.stream(suspect_passes, subject.case)
+                (among,) = self._runner.stream(optimizers, subject.case)
         needed = needed_passes(among, partial(self._is_cured, subject))
         return tuple(name for name in dict.fromkeys([*self._all_passes, *needed]) if name in needed)
 
     def _is_cured(self, subject: GraphSubject, passes: Sequence[str]) -> bool:
-        setup = subject.case.setup | {WITHOUT + name for name in passes}
-        (answer,) = self._runner.answers([replace(subject.case, setup=setup)])
+        graph = replace(subject.evaluation.graph, disabled=tuple(passes))
+        (answer,) = self._runner.answers([replace(subject.case, graph=graph)])
         return answer.outputs is not None and not conclude(subject, answer).mismatch
 
     def _by_a_node(self, outcome: Outcome) -> Outcome | None:
@@ -154,7 +154,7 @@ class Examiner:
 
 
 def _told(mismatch: Mismatch, passes: Sequence[str]) -> Mismatch:
-    """Return it with its passes. An error is known by its end, since all start alike."""
+    """Return the mismatch with its passes. An error is known by its end, since all start alike."""
     if mismatch.kind == "error":
         ending = " ".join(mismatch.symptom.message.split()[-_LAST_WORDS:])
         mismatch = replace(mismatch, symptom=replace(mismatch.symptom, message=ending))

@@ -7,17 +7,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ....core.results import Result, Run
-from ....models.builtin import PREFIX, built_in, built_in_families
-from ....models.inputs import InputPlan
-from ....models.model import NeedsBackend
-from ....models.reading import read_model
-from ...session import Session
-from ...workers.runner import Runner
-from ..guard import guarded
+from kernelproof.core.results import Finding, Result, Run, Status
+from kernelproof.core.settings.options import Suite
+from kernelproof.core.text import one_line
+from kernelproof.harness.checks.guard import guarded
+from kernelproof.harness.session import Session
+from kernelproof.harness.workers.runner import Runner
+from kernelproof.models.inputs import InputPlan
+from kernelproof.models.reading import BUILT_IN, built_in, built_in_models, read_model
+from kernelproof.reference.machine import NeedsBackend
+
 from .check import ModelCheck
-from .feeding import settled
-from .reference_run import ModelCase
+from .trace.case import ModelCase
+from .trace.inputs import settled
 
 T = TypeVar("T")
 
@@ -32,7 +34,7 @@ def prepare(
     """Read a user's model with its inputs. Raises UsageError unless the reference can run it."""
     plan = InputPlan.of(read_model(location), seed, shapes, inputs)
     case = ModelCase(str(location), plan.model, plan.feeds(), seed, strict=strict, plan=plan)
-    case.digest = plan.model.source.digest()
+    case.digest = plan.model.digest()
     with suppress(NeedsBackend):  # each backend then settles it for itself
         return settled(case)
     return case
@@ -51,7 +53,7 @@ class SuiteModel:
     def case(self) -> ModelCase:
         if self.shipped:
             return prepare(self.name, self.seed, strict=False)
-        plan = InputPlan(built_in(self.name.removeprefix(PREFIX), self.seed), self.seed)
+        plan = InputPlan(built_in(self.name.removeprefix(BUILT_IN), self.seed), self.seed)
         return ModelCase(
             self.name, plan.model, plan.feeds(), self.seed, shipped=False, strict=False, plan=plan
         )
@@ -59,15 +61,15 @@ class SuiteModel:
 
 def suite_models(session: Session) -> Iterator[SuiteModel]:
     settings = session.settings
-    for name, family in () if settings.ops else built_in_families().items():
-        yield SuiteModel(name, settings.seed, family, shipped=False)
+    for name, family in () if settings.ops else built_in_models().items():
+        yield SuiteModel(name, settings.seed, family.name, shipped=False)
     for location in dict.fromkeys(settings.models):
         read_model(location)  # a bad file stops the run before it starts
         yield SuiteModel(location, settings.seed, None, shipped=True)
 
 
 def _suite_check(session: Session, runner: Runner, model: SuiteModel) -> ModelCheck | None:
-    """Return its check, if any. Each family has built-in models, so none of those is lowered."""
+    """Return a model's check, if any. A built-in one runs only in the ops of its own family."""
     if model.family and model.family not in runner.families:
         return None
     return ModelCheck.of(session, runner, model.case())
@@ -103,8 +105,8 @@ def guarded_check(
 
 
 def full_check(session: Session, runner: Runner, case: ModelCase) -> list[Result]:
-    """Return its rows in the models and warmup suites."""
-    judged, warmed = guarded_check(session, runner, "models", case, ModelCheck.both)
+    """Return a model's rows in the models and warmup suites."""
+    judged, warmed = guarded_check(session, runner, Suite.MODELS, case, ModelCheck.both)
     return [row for row in (judged, warmed and session.marked(runner, warmed)) if row]
 
 
@@ -116,3 +118,33 @@ def check_everywhere(
         return full_check(session, runner, case)
 
     return session.run_in_turn(lambda family: case.for_families({family}), check)
+
+
+def objection(session: Session, runner: Runner, case: ModelCase) -> str | None:
+    """Return why the model should not run on this backend; None if it should."""
+    row = comparison = None
+    if not (family := runner.spec.entry.family) or case.for_families({family}):
+        row, comparison = guarded_check(session, runner, Suite.WARMUP, case, ModelCheck.quick)
+    if row is None:
+        return "it doesn't run models of this format"
+    if row.status is Status.UNAVAILABLE:
+        return one_line(f"unavailable: {row.message}")
+    if comparison is None or _objections([row]):
+        return _objections([row]) or one_line(row.message or row.status)
+    if not comparison.inconclusive:
+        return None
+    # Rounding alone changes an output, so only its nodes can tell.
+    rows = full_check(session, runner, case)
+    undecided = (one_line(r.message or r.status) for r in rows if not r.status.judged)
+    return _objections(rows) or next(undecided, None)
+
+
+def _objections(rows: Sequence[Result]) -> str | None:
+    """Describe the first findings, less leaks: with one the model still loads and answers."""
+    found = [finding for row in rows for finding in row.faults if finding.kind != "leak"]
+    return "; ".join(map(_describe, found[:3])) or None
+
+
+def _describe(finding: Finding) -> str:
+    where = f" at the node {finding.node}" if finding.node else ""
+    return one_line(f"{finding.kind}{where}: {finding.message}")

@@ -9,7 +9,7 @@ from helpers import kernelproof, tfjs
 from model_helpers import checked, numpy_backend, small_graph
 
 import kernelproof as kp
-from kernelproof.harness.checks.models.sweep import points_to_try
+from kernelproof.harness.checks.models.runs.injections import points_to_try
 from kernelproof.models.builtin import build
 from kernelproof.models.tfjs.builder import GraphBuilder
 

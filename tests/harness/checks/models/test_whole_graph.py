@@ -5,8 +5,8 @@ import pytest
 from helpers import kernelproof
 from onnx_models import checked, perceptron, planted, written
 
-from kernelproof.harness.checks.models.locating import first_wrong
-from kernelproof.harness.checks.models.sketches import Sketch
+from kernelproof.harness.checks.models.outputs.causes import first_wrong
+from kernelproof.harness.checks.models.trace.observer import Sketch
 from kernelproof.harness.search.passes import needed_passes
 from kernelproof.models.model import Wire
 

@@ -1,1 +1,0 @@
-"""The idioms that graphs are grown from, by family."""

@@ -1,0 +1,43 @@
+"""The family of ONNX's ops, with those that ONNX Runtime adds under com.microsoft."""
+
+from importlib.util import find_spec
+
+from ...core.case import Case
+from ..family import ModelFormat, family
+from ..op import require
+from .common import CODES
+
+_MODELS = "kernelproof.models.onnx"
+_SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta"}
+_COMMON = """Add Sub Mul Div Pow Sqrt Exp Erf Tanh Sigmoid Relu Gelu Clip Softmax MatMul Gemm Conv
+MaxPool AveragePool GlobalAveragePool BatchNormalization LayerNormalization Mean ReduceMean Sum
+ReduceSum ArgMax Cast Reshape Transpose Concat Slice Gather Pad Where Resize QuantizeLinear
+DequantizeLinear"""
+
+
+def _require_standard(call: Case) -> None:
+    """Refuse the forms that runtimes and the references take, but that ONNX forbids."""
+    both = call.attrs.get("auto_pad", "NOTSET") != "NOTSET" and call.attrs["pads"] is not None
+    require(not both, "attrs.pads: can't go with auto_pad")
+    for name in _SCALARS.intersection(call.inputs):
+        require(not call.inputs[name].ndim, f"inputs.{name}: must be a scalar")
+
+
+family(
+    "onnx",
+    prefixes=("com.microsoft",),
+    model_format=ModelFormat(
+        "a .onnx file",
+        ".onnx",
+        f"{_MODELS}.reading:read",
+        "kernelproof.backends.onnx.graph_model:graph_file",
+        magic=rb"\x08[\x03-\x20][\x12-\x3a]",  # it has none, but starts with its version
+    ),
+    built_in_models={"onnx-classifier": f"{_MODELS}.builtin:built_in"} if find_spec("onnx") else {},
+    builder=f"{__package__}.idioms.builder:OnnxBuilder",
+    graph_rule=_require_standard,
+    script="kernelproof.reports.scripts.onnx:onnx_script",
+    dtype_codes=CODES,
+    common_ops=frozenset(f"onnx.{name}" for name in _COMMON.split()),
+    views={"onnx.Identity": {}},
+)

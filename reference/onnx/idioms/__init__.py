@@ -1,0 +1,1 @@
+"""The ONNX idioms: patterns that exporters write, from which graphs are grown."""

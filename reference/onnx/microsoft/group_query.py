@@ -1,0 +1,210 @@
+"""Causal attention with grouped heads and a cache, in which each sequence has its own length."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ....core.case import Case
+from ....core.tensors import Array
+from ...bounds.arithmetic import Arithmetic
+from ...bounds.bounded import Bounded, choose
+from ...drawing.draw import Call, Draw, Tensor, Theme
+from ...drawing.values import between, mostly
+from ...op import require, require_shape
+from ...registry import op
+from ...signature import Indices
+from .. import attention_steps as steps
+from ..attention_calls import draw_bias, draw_past, draw_scale, draw_sizes
+from ..attention_shrinks import attention_shrinks
+from ..common import OUTPUTS, Flag, draw_flag, fixed, require_dtype, require_like, single
+from ..rotary import rotary_embedding
+from .common import FLOAT_OR_HALF, require_attention_bias
+
+_PADDING = "a token past the end of its sequence"
+
+
+def _group_query_calls(draw: Draw) -> Call:
+    sizes, rotary = draw_sizes(draw, grouped=True, cross=False), draw.flag()
+    # Runtimes take heads of whole vectors only, so few calls have others.
+    step = 2 if draw.one_in(12) else 16 if rotary else 8
+    size = -(-sizes.size // step) * step
+    batch, new, past = sizes.batch, sizes.queries, sizes.past or 0
+    spare = 0 if sizes.past is None or draw.theme is Theme.EMPTY else draw.pick(0, 0, new, new + 3)
+    total, shortest = past + new, new if past else 1
+    lengths = [total, *(draw.pick(total, draw.integer(shortest, total)) for _ in range(batch - 1))]
+    cache = replace(
+        sizes, size=size, value_size=size, past=None if sizes.past is None else past + spare
+    )
+    inputs: dict[str, Tensor] = draw_past(draw, cache)
+    inputs["seqlens_k"] = fixed([length - 1 for length in lengths], "int32")
+    inputs["total_sequence_length"] = fixed(total, "int32")
+    heads = {"query": sizes.heads, "key": sizes.kv_heads, "value": sizes.kv_heads}
+    for name, count in ({"query": sum(heads.values())} if draw.one_in(3) else heads).items():
+        inputs[name] = draw.tensor((batch, new, count * size))
+    attrs: dict[str, Any] = {"num_heads": sizes.heads, "kv_num_heads": sizes.kv_heads}
+    if rotary:
+        pairs, offset = draw.pick(size, size, step) // 2, draw.pick(0, 0, 2)
+        angles = draw.tensor((total + spare + offset, pairs), mostly(between(-1, 1)))
+        inputs |= {"cos_cache": angles, "sin_cache": angles}
+        attrs |= {"do_rotary": 1, "rotary_interleaved": draw_flag(draw)}
+        if offset:
+            firsts = [length - new if past else 0 for length in lengths]
+            inputs["position_ids"] = fixed(np.add.outer(firsts, np.arange(new)) + offset)
+    if draw.one_in(5):
+        shape = (draw.pick(batch, 1), draw.pick(sizes.heads, 1), new, total)
+        inputs["attention_bias"] = draw_bias(draw, shape)
+    if draw.one_in(3):
+        attrs["local_window_size"] = draw.pick(1, 2, total // 2 + 1, total)
+    if draw.one_in(4):
+        attrs["softcap"] = draw.pick(0.0, 2.0, 50.0)
+    return Call(inputs, attrs | draw_scale(draw))
+
+
+def _group_query_traits(case: Case) -> Iterator[str]:
+    total = case.inputs["total_sequence_length"].item()
+    forms = {
+        "packed": "key" not in case.inputs,
+        "grouped": case.attrs["num_heads"] != case.attrs["kv_num_heads"],
+        "padded": (case.inputs["seqlens_k"] + 1 < total).any(),
+        "window": case.attrs["local_window_size"] > 0,
+        "softcap": case.attrs["softcap"],
+    }
+    yield from (form for form, present in forms.items() if present)
+
+
+def _unpacked(
+    query: Array, key: Array | None, value: Array | None, heads: int, kv_heads: int
+) -> list[Array]:
+    """Return the queries, keys and values, each with an axis of heads."""
+    require((key is None) == (value is None), "inputs: key and value go together")
+    require(min(heads, kv_heads) > 0, "attrs: there must be heads")
+    if key is None or value is None:
+        packed = steps.with_heads("query", query, heads + 2 * kv_heads)
+        return np.split(packed, [heads, heads + kv_heads], 1)
+    fits = key.shape == value.shape and key.shape[:2] == query.shape[:2]
+    require(fits, "inputs: there must be a key and a value, of one size, for each query")
+    parts = (("query", query, heads), ("key", key, kv_heads), ("value", value, kv_heads))
+    return [steps.with_heads(name, x, count) for name, x, count in parts]
+
+
+def _extents(
+    seqlens_k: Array, total_sequence_length: Array, batch: int, new: int, held: int
+) -> tuple[int, Array, Array]:
+    """Return the longest length, each sequence's own, and where its new tokens start.
+
+    A first prompt, which is as long as the longest, starts at 0 and is padded at its end.
+    """
+    require_dtype("seqlens_k", seqlens_k, "int32")
+    require_dtype("total_sequence_length", total_sequence_length, "int32")
+    require(seqlens_k.shape in ((batch,), (batch, 1)), "inputs.seqlens_k: needs one per sequence")
+    total = int(single("total_sequence_length", total_sequence_length))
+    lengths = seqlens_k.ravel().astype(np.int64) + 1
+    starts = np.zeros_like(lengths) if total == new else lengths - new
+    require(
+        0 < lengths.min() <= lengths.max() <= total, "inputs.seqlens_k: must be below the total"
+    )
+    fits = starts.min() >= 0 and (total <= held or total == held + new)
+    require(fits, "inputs: the past must have room for the new tokens, or end where they start")
+    return total, lengths, starts
+
+
+def _cached(fp: Arithmetic, past: Array | None, new: Bounded, starts: Array, rows: int) -> Bounded:
+    """Return a cache of `rows` tokens, in which each sequence's new ones begin at its start."""
+    batch, heads, tokens, size = new.value.shape
+    require_shape(shape := (batch, heads, rows, size))
+    earlier = np.zeros(shape)
+    if past is not None:
+        earlier[:, :, : past.shape[2]] = past
+    place = np.arange(rows)[:, None] - starts.reshape(-1, 1, 1, 1)
+    moved = new.moved(lambda x: np.take_along_axis(x, place.clip(0, tokens - 1), 2))
+    kept = Bounded(np.where(place < 0, earlier, 0.0), fp.dtype)
+    return choose((place >= 0) & (place < tokens), moved, kept)
+
+
+@op(
+    "com.microsoft.GroupQueryAttention",
+    _group_query_calls,
+    FLOAT_OR_HALF,
+    bound=f"{steps.BOUND}, and from the rotation",
+    differs=f"{OUTPUTS} No quantised or sliding cache, sinks, norms or `output_qk`.",
+    summed=True,
+    traits=_group_query_traits,
+    shrinks=attention_shrinks,
+    model_sized=8,
+)
+def group_query_attention(
+    fp: Arithmetic,
+    query: Array,
+    seqlens_k: Indices,
+    total_sequence_length: Indices,
+    key: Array | None = None,
+    value: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    cos_cache: Array | None = None,
+    sin_cache: Array | None = None,
+    position_ids: Indices | None = None,
+    attention_bias: Array | None = None,
+    *,
+    do_rotary: Flag = 0,
+    kv_num_heads: int,
+    local_window_size: int = -1,
+    num_heads: int,
+    rotary_interleaved: Flag = 0,
+    scale: float | None = None,
+    softcap: float | None = None,
+    outputs: Literal[3] = 3,
+) -> list[Bounded]:
+    require_like(query, key=key, value=value, past_key=past_key, past_value=past_value)
+    require_like(query, attention_bias=attention_bias)
+    require(local_window_size == -1 or local_window_size > 0, "attrs.local_window_size: is empty")
+    q, k, v = _unpacked(query, key, value, num_heads, kv_num_heads)
+    steps.require_past(k, v, past_key, past_value)
+    batch, new = query.shape[:2]
+    held = 0 if past_key is None else past_key.shape[2]
+    total, lengths, starts = _extents(seqlens_k, total_sequence_length, batch, new, held)
+    positions = starts[:, None] + np.arange(new)
+    rotated, ambiguous = [fp.of(q), fp.of(k)], False
+    given = [cache is not None for cache in (cos_cache, sin_cache)]
+    require(given == [bool(do_rotary)] * 2, "inputs: do_rotary goes with both of its caches")
+    require(do_rotary or position_ids is None, "inputs.position_ids: needs do_rotary")
+    if cos_cache is not None and sin_cache is not None:
+        require(cos_cache.ndim == 2 and len(cos_cache) >= total, "inputs.cos_cache: is too short")
+        ids = positions if position_ids is None else position_ids
+        require(ids.shape == (batch, new), f"inputs.position_ids: must have shape {[batch, new]}")
+        # In a first prompt a kernel may count on from the first position.
+        ambiguous = total == new and bool((ids != ids[0, 0] + positions).any())
+        turning = {
+            "interleaved": rotary_interleaved,
+            "rotary_embedding_dim": 2 * cos_cache.shape[1],
+        }
+        rotated = [
+            fp.of(rotary_embedding(fp, x, cos_cache, sin_cache, ids, **turning)) for x in (q, k)
+        ]
+    rows = max(total, held)
+    caches = [
+        _cached(fp, past, latest, starts, rows)
+        for past, latest in ((past_key, rotated[1]), (past_value, fp.of(v)))
+    ]
+    behind = positions[:, None, :, None] - np.arange(total)
+    allowed = (behind >= 0) & (behind < (total if local_window_size < 0 else local_window_size))
+    require_attention_bias(attention_bias, (batch, num_heads, new, total))
+    keys, values = (cache.moved(lambda x: x[:, :, :total]) for cache in caches)
+    y = steps.attended(
+        fp,
+        rotated[0],
+        keys,
+        values,
+        allowed,
+        bias=attention_bias,
+        scale=scale or None,
+        softcap=softcap,
+    )
+    unused = np.arange(rows)[:, None] >= lengths.reshape(-1, 1, 1, 1)
+    results = [y.leave_open(_PADDING, (positions >= lengths[:, None])[..., None])]
+    results += [cache.leave_open(_PADDING, unused) for cache in caches]
+    return [
+        x.leave_open("a first prompt whose positions don't count up", ambiguous) for x in results
+    ]

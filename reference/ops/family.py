@@ -1,0 +1,47 @@
+"""The family of the core ops. TensorFlow.js models call them."""
+
+import codecs
+from pathlib import Path
+
+from ...core.case import Case
+from ...core.formats.files import read_bytes
+from ..family import CORE, ModelFormat, family
+from ..op import require
+
+_MODELS = "kernelproof.models.tfjs"
+_COMMON = """Add Sub Multiply RealDiv Pow Sqrt Rsqrt Exp Erf Tanh Sigmoid Relu Relu6 ClipByValue
+Softmax BatchMatMul _FusedMatMul Conv2D FusedConv2D DepthwiseConv2dNative FusedDepthwiseConv2D
+MaxPool AvgPool FusedBatchNorm Mean Sum ArgMax Cast Reshape Transpose Concat Slice StridedSlice
+GatherV2 PadV2 Select ResizeBilinear"""
+
+
+def _is_model(path: Path) -> bool:
+    if path.name.startswith("."):
+        return False
+    return path.name == "model.json" or b'"modelTopology"' in read_bytes(path)
+
+
+def _require_public(call: Case) -> None:
+    """Refuse the kernel calls that no public op of TensorFlow.js makes."""
+    require(call.op != "Transpose" or call.inputs["x"].ndim > 1, "inputs.x: must have two axes")
+    require(call.op != "Softmax" or call.attrs["dim"] >= 0, "attrs.dim: must not be negative")
+
+
+family(
+    CORE,
+    model_format=ModelFormat(
+        "a TensorFlow.js model.json",
+        ".json",
+        f"{_MODELS}.reading:read",
+        magic=rb"(%b)?\s*\{" % codecs.BOM_UTF8,
+        is_model=_is_model,
+    ),
+    built_in_models=dict.fromkeys(
+        ("mobilenet", "detector", "attention"), f"{_MODELS}.builtin:built_in"
+    ),
+    builder=f"{__package__}.idioms:CoreBuilder",
+    graph_rule=_require_public,
+    common_ops=frozenset(_COMMON.split()),
+    addition="Add",
+    views={"Identity": {}, "Reshape": {"shape": [3, 2]}},
+)

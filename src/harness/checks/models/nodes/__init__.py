@@ -1,0 +1,1 @@
+"""Step 4: each node is judged alone."""

@@ -1,0 +1,1 @@
+"""Step 5: the outputs of whole runs are judged."""

@@ -1,0 +1,125 @@
+"""What a model's warm-up shows: state that changes answers, slowness and leaks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from kernelproof.core.numerics import NumericModel
+from kernelproof.core.results import Finding
+from kernelproof.core.symptom import Symptom
+from kernelproof.core.tensors import Tensors, all_identical
+from kernelproof.core.text import plural
+from kernelproof.harness.workers.model_tasks import DISPOSE
+from kernelproof.harness.workers.op_tasks import growth
+from kernelproof.models.inputs import another, describe_shapes, zeros_like
+from kernelproof.reference.oracle.envelope import Comparison, Envelope, Spread
+
+from ..nodes.judge import EntryFor
+from ..preflight import ask_support
+from ..runs.phases import (
+    COLD,
+    REAL,
+    SECOND,
+    ZEROS,
+    Exercise,
+)
+from ..runs.runs import ModelRuns
+from ..trace.case import ModelCase
+from .end_to_end import Evidence, Judgement, unjudged_outputs
+
+
+def warm_evidence(
+    runs: ModelRuns, judgement: Judgement, cold: Exercise | None, budget: float | None
+) -> Evidence:
+    """Return what the warm runs show, beside the cold one if there is one."""
+    warm, numerics = runs.warm_up(), runs.runner.model_numerics
+    leaks, notes = _leaks(warm)
+    findings = [warm.failure] if warm.failure and not runs.may_decline(warm) else []
+    findings += _state_findings(runs.case, numerics, warm, cold, judgement)
+    return Evidence(warm, None, [*findings, *_slowness(warm, budget), *leaks], notes)
+
+
+def add_other_shapes(seen: Evidence, runs: ModelRuns, first: Evidence, entry_for: EntryFor) -> None:
+    """Add what is wrong with the answers that the warm session gave at other shapes."""
+    if not first.comparison or not all(finding.harmless for finding in first.findings):
+        return  # it is wrong at the first shape already
+    for phase, case in runs.reshaped.items():
+        got, at = seen.ran.outputs(phase), f"at {describe_shapes(case.feeds)}"
+        if not got or _is_as_close(got, case.trace.outputs, first.comparison):
+            continue
+        judgement = Judgement(ModelRuns(runs.runner, ask_support(runs.runner, case)), entry_for)
+        if found := [finding for finding in judgement.evidence.findings if not finding.harmless]:
+            seen.findings += [replace(each, message=f"{at}: {each.message}") for each in found]
+        elif mismatch := (comparison := judgement.compare(got)).mismatch:
+            message = f"{at}, only after another shape: {mismatch.message}"
+            seen.findings.append(Finding("state", None, message))
+        elif unjudged := judgement.evidence.unjudged or unjudged_outputs(comparison):
+            seen.unjudged = f"{at}: {unjudged}"
+
+
+def _is_as_close(got: Tensors, want: Tensors, first: Comparison) -> bool:
+    """Say whether an answer is within the relative tolerances that held at the first shape."""
+    tolerances = {
+        name: Spread.size_of(x).times(first.measured[name].allowed)
+        if name in first.measured
+        else None
+        for name, x in want.items()
+    }
+    comparison = Envelope(want, tolerances, "").compare(got)
+    return not comparison.mismatch and set(comparison.inconclusive) <= set(first.inconclusive)
+
+
+def _state_findings(
+    case: ModelCase,
+    numerics: NumericModel,
+    warm: Exercise,
+    cold: Exercise | None,
+    judgement: Judgement,
+) -> Iterator[Finding]:
+    feeds = {ZEROS: zeros_like(case.feeds), REAL: case.feeds, SECOND: another(case.feeds)}
+    real, unwarmed = warm.outputs(REAL), cold and cold.outputs(COLD)
+    if real and unwarmed and not all_identical(real, unwarmed):
+        if mismatch := judgement.tolerance.compare(real, unwarmed).mismatch:
+            message = f"the answer after a warm-up differs from the cold one: {mismatch.message}"
+            yield Finding("state", None, message)
+            return
+    elif real and cold and cold.failure and not cold.declined:
+        yield Finding("state", cold.failure.op, f"only {cold.failure.message}", cold.failure.node)
+    for earlier, later in ((ZEROS, REAL), (REAL, SECOND), (ZEROS, SECOND)):
+        first, second = warm.outputs(earlier), warm.outputs(later)
+        if not (first and second and all_identical(first, second)):
+            continue
+        if unwarmed and all_identical(unwarmed, second) and earlier == ZEROS:
+            return  # it gives that answer with no history too, which is for the models suite
+        due = [case.reference(feeds[phase]) for phase in (earlier, later)]
+        if due[0] and due[1] and case.envelope(numerics).tells_apart(due[0], due[1]):
+            yield Finding("state", None, f"{later} returned the result of {earlier}")
+            return
+
+
+def _slowness(warm: Exercise, budget: float | None) -> Iterator[Finding]:
+    if budget and (first := warm.first(ZEROS)) and first.milliseconds > budget:
+        message = f"{ZEROS} took {first.milliseconds:.0f} ms, over the budget of {budget:g} ms"
+        yield Finding("slow", None, message)
+
+
+def _leaks(warm: Exercise) -> tuple[list[Finding], list[Finding]]:
+    """Return the backend's own leaks, and as notes those of the model code above it."""
+    findings, notes = [], []
+    for phases, when in (((ZEROS, REAL, SECOND), "run"), ((DISPOSE,), "load and disposal")):
+        events = [event for event in warm.finished if event.phase in phases]
+        live = _steady_growth([event.live_buffers for event in events])
+        above = _steady_growth([event.usage.referenced_buffers for event in events])
+        if (lost := live - above) > 0:
+            message = f"it leaks {plural(lost, 'buffer')} per {when}"
+            findings.append(Finding("leak", None, message, symptom=Symptom(extent=lost)))
+        if above:
+            kept = f"{plural(above, 'buffer')} per {when}"
+            notes.append(Finding("leak", None, f"the runtime keeps {kept}, on any backend"))
+    return findings, notes
+
+
+def _steady_growth(counts: list[int | None]) -> int:
+    """Return the least growth between counts. What only the first time keeps is a cache."""
+    steps = [growth(*pair) for pair in pairwise(counts)]
+    return min(steps) if len(steps) > 1 else 0

@@ -1,0 +1,1 @@
+"""Step 3: the backend loads the model and runs it."""

@@ -1,0 +1,1 @@
+"""Step 1: the reference runs the model."""
