@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence, Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..core import Array
 from ..core.numerics import LIBRARY, NumericModel
-from ..core.tensors import Array
 from ..models.source import ModelSource
 
 INTERFACE_VERSION = 1

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from ..core.case import Case
+from ..core import Array, Case
 from ..core.graph import CaseGraph
 from ..core.numerics import NumericModel
-from ..core.tensors import Array
 from ..models.source import ModelSource
 
 # Setups that several backends have.

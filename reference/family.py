@@ -11,7 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeAlias
 
-from ..core.case import Case
+from ..core import Case
 
 # A function or a class. As "module:name" it is imported on first use, with its heavy packages.
 Hook: TypeAlias = Callable[..., Any] | str

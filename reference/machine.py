@@ -6,10 +6,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from ..core.case import Case
+from ..core import MAX_ELEMENTS, Array, Case, Shape
 from ..core.errors import UsageError
 from ..core.graph import Graph, Node
-from ..core.tensors import MAX_ELEMENTS, Array, Shape
 from .registry import get_op
 
 MAX_STEPS = 200_000  # nodes run, counting each pass of a loop

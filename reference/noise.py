@@ -11,12 +11,10 @@ from itertools import product
 
 import numpy as np
 
-from ..core.case import Case
-from ..core.dtypes import DTYPES, dtype_of
+from ..core import DTYPES, Array, Case, distance, dtype_of
 from ..core.errors import InvalidCall
 from ..core.graph import MAX_TENSOR, Node
 from ..core.numerics import NumericModel
-from ..core.tensors import Array, distance
 from .bounds.arithmetic import finite_magnitude
 from .bounds.bounded import Bounded, widen
 from .bounds.storage import TINY

@@ -4,16 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import Flag, auto
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..core.case import Case
-from ..core.dtypes import DTYPES, dtype_name, dtype_of
+from ..core import DTYPES, MAX_ELEMENTS, Array, Case, dtype_name, dtype_of
 from ..core.errors import InvalidCall, UncoveredCall, UsageError, unknown
 from ..core.numerics import LIBRARY, NumericModel
-from ..core.tensors import MAX_ELEMENTS, Array
 from .bounds.arithmetic import Arithmetic
 from .bounds.bounded import Bounded
 from .bounds.noisy import Noise, Noisy
@@ -21,7 +20,6 @@ from .bounds.storage import ArithmeticOf, in_reduced_precision, uploaded
 from .bounds.unbounded import Unbounded
 from .drawing.draw import Call, Draw
 from .family import family_of
-from .kinds import Kind
 from .signature import REQUIRED, Role, Signature, read_signature
 
 FLOAT = ("float32",)
@@ -58,6 +56,33 @@ def require_shape(shape: Sequence[int], field: str = "inputs", most: int = MAX_E
 def may_be_flushed(x: Array) -> Array:
     """Return the elements of a float input that the backend may take for zero."""
     return np.asarray((x != 0) & (np.abs(x) < _numerics.get().underflow(dtype_of(x))))
+
+
+class Kind(Flag):
+    """What an op does with its operands. Shared code asks these, and never an op's name."""
+
+    OTHER = 0
+    EXACT = auto()  # it never rounds, although its reference takes an `Arithmetic`
+    MOVES = auto()  # it only rearranges values, so an error in its input shows in its output
+    CASTS = auto()
+    AVERAGES = auto()
+    MEASURES = auto()  # its result depends on shapes alone
+    COMBINES = auto()  # its operands may broadcast, or be reduced, to the result's shape
+    ORDERED = auto()  # it has two operands, which don't commute
+    POLYNOMIAL = auto()  # it only adds and multiplies, so on small integers any order is exact
+    JUMPS = auto()  # its result is a float that changes in steps, as a floor does
+    SATURATES = auto()  # its output can be right although its input is wrong
+    STEERED = auto()  # the operands after the first decide a sign or a size, so they get no noise
+    POLE = auto()  # its result is infinite where its last operand is zero
+    POWER = auto()  # the same for its first operand, where the second is negative
+    CLAMPS = auto()  # a quantisation after it can absorb it
+    MATRIX_PRODUCT = auto()  # of data and weights, with an optional bias, in that order
+    CONVOLUTION = auto()  # the same
+    QUANTIZES = auto()  # its inputs are the values, a scale and a zero point
+    CALIBRATES = auto()  # it quantises, with a scale and a zero point that it takes from the values
+    DEQUANTIZES = auto()  # its inputs are the integers, a scale and a zero point
+    REQUANTIZES = auto()  # it computes on quantised tensors, and gives one
+    GIVES_QUANTIZED = QUANTIZES | CALIBRATES | REQUANTIZES
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,15 +7,13 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
+from ..core import Array, Case
 from ..core.arrays import as_inputs
-from ..core.case import Case
 from ..core.errors import UsageError, unknown
 from ..core.telemetry import turn_off_telemetry
-from ..core.tensors import Array
 from .drawing.draw import Call, Draw
 from .family import Family, ModelFormat, all_families, built_in_folders
-from .kinds import Kind
-from .op import FLOAT, Op
+from .op import FLOAT, Kind, Op
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 

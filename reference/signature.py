@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_orig
 
 import numpy as np
 
+from ..core import Array
 from ..core.errors import InvalidCall
 from ..core.formats.records import NON_FINITE
-from ..core.tensors import Array
 
 
 class Role(Enum):

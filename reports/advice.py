@@ -30,9 +30,7 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
 
 def advice_of(run: Run) -> list[Advice]:
     """Return one for each backend that has rows, those that passed first."""
-    rows: dict[str, list[Result]] = {}
-    for result in run.results:
-        rows.setdefault(result.backend, []).append(result)
+    rows = run.by_backend()
     passed_first = sorted(rows, key=lambda name: any(r.status != "pass" for r in rows[name]))
     return [_advice(name, run.backends[name], rows[name]) for name in passed_first]
 

@@ -40,9 +40,8 @@ class Fault:
 
     @property
     def extent(self) -> str:
-        return plural(
-            len(self.subjects), "idiom" if self.members[0][0].suite == Suite.GRAPHS else "op"
-        )
+        is_graph = self.members[0][0].suite == Suite.GRAPHS
+        return plural(len(self.subjects), "idiom" if is_graph else "op")
 
 
 def faults(run: Run, *, known: bool) -> list[Fault]:
@@ -56,14 +55,10 @@ def faults(run: Run, *, known: bool) -> list[Fault]:
     own: list[tuple[Result, Finding]] = []
     for result, finding in pairs:
         candidates = generated.get((result.backend, finding.op, finding.kind), [])
-        repeats = result.suite == Suite.REGRESSIONS or (result.suite, result.subject) == (
-            Suite.WARMUP,
-            finding.op,
-        )
-        if repeats and (same := _covering(candidates, finding)):
-            echoes.setdefault(id(same), []).append(
-                result.subject if result.suite == Suite.REGRESSIONS else "its warm-up"
-            )
+        is_saved = result.suite == Suite.REGRESSIONS
+        is_warm_up = (result.suite, result.subject) == (Suite.WARMUP, finding.op)
+        if (is_saved or is_warm_up) and (same := _covering(candidates, finding)):
+            echoes.setdefault(id(same), []).append(result.subject if is_saved else "its warm-up")
         else:
             own.append((result, finding))
 
@@ -86,9 +81,8 @@ def urgency(result: Result, finding: Finding) -> tuple[float, ...]:
     After severity: what a model reaches, a broken contract, a large error in a common op, and then
     the fewer conditions that it needs.
     """
-    is_slight = finding.kind == "value" and bool(
-        finding.symptom and finding.symptom.error < GARBAGE
-    )
+    size = finding.symptom
+    is_slight = finding.kind == "value" and bool(size and size.error < GARBAGE)
     is_common = finding.op in family_of(finding.op or "").common_ops
     needs = set(finding.traits) - _EVERYWHERE
     sizes = sum(trait.startswith(("rank>=", "length>=")) for trait in needs)

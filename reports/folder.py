@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from ..core.case import CaseFile
+from ..core import CaseFile
 from ..core.errors import UsageError
 from ..core.formats.files import (
     encoded,

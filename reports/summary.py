@@ -1,6 +1,7 @@
 """The figures that every report shows."""
 
 from collections import Counter
+from dataclasses import replace
 
 from ..core.errors import Exit
 from ..core.results import Result, Run, Status
@@ -71,10 +72,8 @@ def caveats(run: Run) -> list[str]:
 
 def skips(run: Run) -> list[str]:
     """Return a line for each backend that wasn't given some cases, as they would crash or hang."""
-    rows: dict[str, list[Result]] = {}
-    for result in sorted(run.results, key=lambda result: -result.skipped):
-        if result.skipped:
-            rows.setdefault(result.backend, []).append(result)
+    most_first = replace(run, results=tuple(sorted(run.results, key=lambda row: -row.skipped)))
+    rows = most_first.by_backend(lambda row: row.skipped)
     return [
         f"{backend}: skipped {plural(sum(row.skipped for row in own), 'case')} after a crash or a "
         f"hang: {first_few([f'{r.subject} {r.skipped} of {r.skipped + r.cases}' for r in own], 4)}"
@@ -84,11 +83,8 @@ def skips(run: Run) -> list[str]:
 
 def why_no_verdict(run: Run) -> str:
     """Say why a run in which nothing failed is no pass either."""
-    declined = [
-        row
-        for row in run.results
-        if row.suite == Suite.REGRESSIONS and row.status is Status.UNCOVERED
-    ]
+    saved = (row for row in run.results if row.suite == Suite.REGRESSIONS)
+    declined = [row for row in saved if row.status is Status.UNCOVERED]
     if not (rows := run.unanswered or ([] if run.ran_something else declined)):
         return NOTHING_RAN if not any(r.status.judged for r in run.results) else _ONLY_PRELIMINARY
     more = f" (and {len(rows) - 1} more)" if rows[1:] else ""
@@ -112,10 +108,7 @@ def op_matrix(run: Run) -> dict[str, dict[str, Result]]:
 
 def not_run(run: Run) -> dict[str, str]:
     """For each backend that was blocked or unavailable, why, and how much that cost."""
-    rows: dict[str, list[Result]] = {}
-    for result in run.results:
-        if result.status in NOT_RUN:
-            rows.setdefault(result.backend, []).append(result)
+    rows = run.by_backend(lambda row: row.status in NOT_RUN)
     lines = {name: f"not run: {i.reason}" for name, i in run.backends.items() if not i.available}
     for name, (first, *others) in rows.items():
         why = f": {first.message}" if first.message else ""

@@ -17,6 +17,5 @@ from .reference.formulas.arithmetic import erf as erf
 from .reference.formulas.declaring import op as op
 from .reference.graphs.builder import Builder as Builder
 from .reference.graphs.idiom import idiom as idiom
-from .reference.kinds import Kind as Kind
-from .reference.op import require as require
+from .reference.op import Kind as Kind, require as require
 from .reference.signature import Axes as Axes, Axis as Axis, Indices as Indices

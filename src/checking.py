@@ -19,9 +19,7 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
-class ModelReport:
-    """True if something ran and nothing new failed. It prints as the command's summary."""
-
+class Report:
     run: Run
 
     @property
@@ -29,12 +27,19 @@ class ModelReport:
         return self.run.exit_status is Exit.OK
 
     @property
-    def results(self) -> tuple[Result, ...]:
-        return self.run.results
+    def findings(self) -> list[Finding]:
+        return [finding for result in self.run.results for finding in result.findings]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class ModelReport(Report):
+    """True if something ran and nothing new failed. It prints as the command's summary."""
 
     @property
-    def findings(self) -> list[Finding]:
-        return [finding for result in self.results for finding in result.findings]
+    def results(self) -> tuple[Result, ...]:
+        return self.run.results
 
     @property
     def passed(self) -> list[str]:
@@ -47,9 +52,6 @@ class ModelReport:
         """The backends on which it failed, in a known way or a new one."""
         bad = (Status.FAIL, Status.KNOWN, Status.BLOCKED)
         return list(dict.fromkeys(r.backend for r in self.results if r.status in bad))
-
-    def __bool__(self) -> bool:
-        return self.ok
 
     def __repr__(self) -> str:
         found = [describe_finding(r, finding) for r in self.results for finding in r.findings]
@@ -76,16 +78,10 @@ def check(
     `inputs` holds arrays or paths, by name. A report is written only if `out` is given. Bad input
     raises `UsageError`; a backend's failure is in the report.
     """
-    settings = Settings(
-        backends=(backends,) if isinstance(backends, str) else tuple(backends or ()),
-        seed=seed,
-        timeout=timeout,
-        baseline=None if baseline is None else os.fspath(baseline),
-        tfjs=None if tfjs is None else os.fspath(tfjs),
-        ortweb=None if ortweb is None else os.fspath(ortweb),
-        profile=None if profile is None else os.fspath(profile),
-        warmup_budget=warmup_budget,
-    )
+    named = (backends,) if isinstance(backends, str) else tuple(backends or ())
+    paths = {"baseline": baseline, "tfjs": tfjs, "ortweb": ortweb, "profile": profile}
+    limits = {"timeout": timeout, "warmup_budget": warmup_budget}
+    settings = Settings.of(backends=named, seed=seed, **paths, **limits)
     with Session(settings) as session:
         case = prepare(os.fspath(model), seed, shapes, inputs)
         if out is not None:

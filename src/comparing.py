@@ -2,36 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .checking import PathLike
-from .core.errors import Exit, UsageError
-from .core.results import Finding, Run, Status
+from .checking import PathLike, Report
+from .core.errors import UsageError
+from .core.results import Status
 from .core.settings.options import Settings
 from .harness.checks.comparing.compare import Request, compare_models
 from .reports.folder import check_writable, write_report
 from .reports.text.comparison import render_comparison
 
 
-@dataclass(frozen=True, repr=False)
-class ComparisonReport:
+class ComparisonReport(Report):
     """True if the second model passed, or was only measured. It prints as the command does."""
-
-    run: Run
-
-    @property
-    def ok(self) -> bool:
-        return self.run.exit_status is Exit.OK
 
     @property
     def status(self) -> Status:
         return self.run.results[0].status
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [finding for result in self.run.results for finding in result.findings]
 
     @property
     def outputs(self) -> dict[str, dict[str, Any]]:
@@ -51,9 +39,6 @@ class ComparisonReport:
     @property
     def _details(self) -> Mapping[str, Any]:
         return self.run.results[0].details
-
-    def __bool__(self) -> bool:
-        return self.ok
 
     def __repr__(self) -> str:
         return render_comparison(self.run)
@@ -84,13 +69,8 @@ def compare(
     if max_error is not None and not max_error >= 0:
         raise UsageError(f"max_error: must be a number from zero up, not {max_error}")
     given = {"": os.fspath(inputs)} if isinstance(inputs, str | os.PathLike) else inputs or {}
-    settings = Settings(
-        backends=(backend,) if backend else (),
-        seed=seed,
-        timeout=timeout,
-        tfjs=None if tfjs is None else os.fspath(tfjs),
-        ortweb=None if ortweb is None else os.fspath(ortweb),
-    )
+    named = (backend,) if backend else ()
+    settings = Settings.of(backends=named, seed=seed, timeout=timeout, tfjs=tfjs, ortweb=ortweb)
     if out is not None:
         check_writable(Path(out))
     request = Request(os.fspath(a), os.fspath(b), shapes or {}, given, samples, max_error)

@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .core import numerics as models
+from .core import DTYPES, Array, Case, all_identical, describe_dtype, numerics as models
 from .core.arrays import as_inputs, as_results
-from .core.case import Case
-from .core.dtypes import DTYPES, describe_dtype
 from .core.errors import UsageError, naming, unknown
 from .core.numerics import NumericModel
 from .core.results import Status
-from .core.tensors import Array, all_identical
 from .core.text import plural
 from .harness.checks.kernel import KernelCheck
 from .reference.bounds.storage import uploaded

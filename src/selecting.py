@@ -25,10 +25,6 @@ class Selection(str):
     device: str
     passed_over: dict[str, str]  # why, for each that came before it
 
-    @property
-    def backend(self) -> str:
-        return str(self)
-
 
 class NoBackendWorks(Unavailable):
     def __init__(self, message: str, passed_over: Mapping[str, str] | None = None) -> None:
@@ -58,15 +54,9 @@ def select_backend(
     backends = (prefer,) if isinstance(prefer, str) else tuple(prefer)
     if not backends:
         raise UsageError('prefer: it is empty; name a backend, as in prefer=["opengl", "opencl"]')
-    settings = Settings(
-        backends=backends,
-        seed=seed,
-        timeout=timeout,
-        warmup_budget=warmup_budget,
-        profile=None if profile is None else os.fspath(profile),
-        tfjs=None if tfjs is None else os.fspath(tfjs),
-        ortweb=None if ortweb is None else os.fspath(ortweb),
-    )
+    paths = {"tfjs": tfjs, "ortweb": ortweb, "profile": profile}
+    limits = {"timeout": timeout, "warmup_budget": warmup_budget}
+    settings = Settings.of(backends=backends, seed=seed, **paths, **limits)
     passed_over: dict[str, str] = {}
     with Session(settings) as session:
         case = prepare(os.fspath(model), seed, shapes, inputs)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelproof.core.case import CaseFile
+from kernelproof.core import CaseFile
 from kernelproof.core.errors import UsageError
 from kernelproof.harness.checks.replay import load_case
 from kernelproof.harness.session import Session

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ...core import Array, identical
 from ...core.errors import InputChanged, Unsupported
-from ...core.tensors import Array, identical
 from ..base import Backend, Device
 from ..capabilities import Needs
 from .dialect import Kernel, Scalar

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from ...core.tensors import Array
+from ...core import Array
 from ..base import Device
 from .dialect import Kernel, Scalar
 

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from ...core import Array
 from ...core.errors import Unsupported
-from ...core.tensors import Array
 from .dialect import PARAMETER_WORDS, Kernel, Scalar, kernels, resolve
 from .memory import Buffer, Memory, Tensor, scalar_of
 from .view import View, broadcast

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Array, Shape, dtype_name
 from ...core.errors import Unsupported
-from ...core.tensors import Array, Shape
 from .dialect import Scalar
 from .driver import STORAGE, DeviceError, Driver
 

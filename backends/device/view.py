@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ...core.tensors import Shape
+from ...core import Shape
 from .memory import Tensor
 
 

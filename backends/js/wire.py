@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Array, dtype_name, to_bytes, to_text
 from ...core.errors import Malformed, MalformedShape
-from ...core.tensors import Array, to_bytes, to_text
 
 LENGTHS = struct.Struct("<II")
 

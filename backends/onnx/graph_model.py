@@ -9,10 +9,9 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Array, dtype_name
 from ...core.errors import Unsupported
 from ...core.graph import CaseGraph, Node
-from ...core.tensors import Array
 from ...models.onnx.setups import OPSET
 from .nodes import attribute, empty_model, input_ports, output_places
 from .opsets import (

@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx
 from onnx import external_data_helper as external
 
+from ...core import Array
 from ...core.errors import Unsupported
-from ...core.tensors import Array
 from ...core.text import one_line
 from ...models.source import ModelSource
 from ..base import LoadedModel

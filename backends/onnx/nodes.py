@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from ...core.tensors import tensor_from_json
+from ...core import tensor_from_json
 from ...models.onnx import microsoft
 from .opsets import schemas
 

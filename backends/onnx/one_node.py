@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
+from ...core import Array
 from ...core.errors import Unsupported, UsageError
 from ...core.graph import CaseGraph
 from ...core.numerics import LIBRARY, NumericModel, numeric_model
-from ...core.tensors import Array
 from ...models.onnx import microsoft
 from ...models.onnx.setups import CONSTANT, CONSTANT_WEIGHTS, OPSET, free_axes_in
 from ...models.source import IN_MODEL

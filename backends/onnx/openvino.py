@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from ...core import Array
 from ...core.errors import HarnessError, Unavailable
 from ...core.numerics import BFLOAT16, LIBRARY, NumericModel, in_half_floats
-from ...core.tensors import Array
 from ...models.source import IN_MODEL, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing

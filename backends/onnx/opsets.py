@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import defs, helper
 
-from ...core.tensors import Array
+from ...core import Array
 from ...models.onnx import microsoft
 
 OLDEST, REGISTERED = 11, 23

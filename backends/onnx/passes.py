@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence, Set as AbstractSet
 from itertools import pairwise
 
-from ...core.case import Case
+from ...core import Case
 from ...models.source import ModelSource
 from .models import file_or_bytes
 from .one_node import OneNodeBackend, smallest_model

@@ -9,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Array, dtype_name
 from ...core.errors import Unavailable, Unsupported, UsageError
 from ...core.stderr import stderr_to_file
-from ...core.tensors import Array
 from ...models.source import EVERY_PASS, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing

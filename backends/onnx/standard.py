@@ -6,8 +6,8 @@ from unittest import SkipTest
 
 import onnx
 
+from ...core import Array
 from ...core.errors import Unavailable, Unsupported
-from ...core.tensors import Array
 from ...core.text import one_line
 from ...models.source import ModelSource
 from ..base import Device, LoadedModel

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ...core.text import one_line
 from .. import oclgrind
 from ..base import Device

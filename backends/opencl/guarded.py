@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
+from ...core import Array, Shape, dtype_of
 from ...core.errors import MemoryFault, UsageError
-from ...core.tensors import Array, Shape
 from ...core.text import plural
 from .. import oclgrind
 from .discovery import load_pyopencl

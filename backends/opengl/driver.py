@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ...core.text import one_line
 from ..base import Device
 from ..device.dialect import Kernel, Scalar, module_source

@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Array, Case, dtype_name
 from ...core.errors import Crashed, Malformed, MalformedShape, Unavailable, Unsupported, silent
 from ...core.numerics import numeric_model
-from ...core.tensors import Array
 from ...models.source import EVERY_PASS, ModelSource
 from ..base import Device, LoadedModel, ModelSupport, Usage
 from ..onnx.packages import importing

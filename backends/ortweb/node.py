@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...core.case import Case
+from ...core import Case
 from ...models.source import ModelSource
 from ..js.node import Node, find_program
 from ..onnx.packages import importing

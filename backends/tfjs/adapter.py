@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...core import Array
 from ...core.errors import Crashed, InputChanged, Unavailable, Unsupported, silent
-from ...core.tensors import Array
 from ...core.text import one_line
 from ..base import Device
 from ..js.projects import release_of

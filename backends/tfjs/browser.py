@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...core import Array
 from ...core.errors import Unavailable, Unsupported, UsageError, unknown
 from ...core.numerics import GLSL, WGSL
-from ...core.tensors import Array
 from ..base import Device
 from ..capabilities import ON_DEVICE
 from ..js.browser import Browser

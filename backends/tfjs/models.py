@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ...models.source import ModelSource
 from ..base import Backend, LoadedModel, ModelSupport, Usage
 from ..js.wire import well_formed

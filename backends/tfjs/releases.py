@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...core import Array
 from ...core.errors import Unsupported
-from ...core.tensors import Array
 from ..js.projects import Release
 
 KERNEL_REGISTRY: Release = (3, 0)  # from here on every kernel is registered, under today's name

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Array, dtype_name, identical
 from ...core.errors import InputChanged, Unavailable, Unsupported
-from ...core.tensors import Array, identical
 from ..base import Backend, Device
 from ..capabilities import THREADED, THREADS
 from ..onnx.packages import importing

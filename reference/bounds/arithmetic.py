@@ -10,9 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, Array
 from ...core.numerics import NumericModel
-from ...core.tensors import Array
 from . import typical
 from .bounded import Bounded, Open
 

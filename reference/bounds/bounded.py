@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name, dtype_of
-from ...core.tensors import Array, Shape
+from ...core import DTYPES, Array, Shape, dtype_name, dtype_of
 
 
 @dataclass(frozen=True, eq=False)

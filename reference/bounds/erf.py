@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 
 _STEPS = 256  # in a unit of the table
 _LAST = 6  # from here on it is 1 in float64

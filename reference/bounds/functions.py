@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...core import Array
 from ...core.numerics import APPROXIMATE, Accuracy
-from ...core.tensors import Array
 from .arithmetic import ULP, Arithmetic, Operand
 from .bounded import Bounded, Caution, choose
 from .erf import erf

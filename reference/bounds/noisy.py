@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, Array
 from ...core.numerics import NumericModel
-from ...core.tensors import Array
 from .arithmetic import ULP, Arithmetic, Operand, finite_magnitude
 from .bounded import Bounded
 from .storage import arithmetic_of

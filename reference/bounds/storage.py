@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_of
+from ...core import DTYPES, Array, Case, dtype_of
 from ...core.numerics import NumericModel
-from ...core.tensors import Array
 from .arithmetic import ULP, Arithmetic, Operand
 from .bounded import Bounded
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 
 FEWEST_TERMS = 32  # below this the worst case is as sharp
 FALSE_ALARM = 1e-12  # the chance that a correct result fails, in one case

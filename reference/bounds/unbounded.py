@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from .arithmetic import Arithmetic, Operand
 from .bounded import Bounded
 

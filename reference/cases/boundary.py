@@ -10,10 +10,8 @@ from itertools import count, cycle, islice, zip_longest
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, Case, Shape
 from ...core.errors import InvalidCall
-from ...core.tensors import Shape
 from ..drawing.decks import Decks
 from ..drawing.draw import Call, Theme
 from ..drawing.values import Filler, Palette, Plant

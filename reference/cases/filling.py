@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array
+from ...core import DTYPES, Array, Case
 from ..drawing.draw import Call, Tensor
 from ..drawing.values import Filler, Palette
 from ..op import Op

@@ -6,7 +6,7 @@ A strategy draws a structure (dtype, shapes and attributes), and NumPy fills it 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice, pairwise
 
-from ...core.case import Case
+from ...core import Case
 from ..drawing.decks import Decks
 from ..drawing.draw import Call
 from ..op import Op

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name
-from ...core.tensors import Array
+from ...core import DTYPES, Array, Case, dtype_name
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..op import Op
 from .filling import seed_for
 from .moves import groups_of, swapped

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Self
 
-from ...core.dtypes import EXTRA_DTYPES
+from ...core import EXTRA_DTYPES
 from ..drawing.draw import Call, Draw, Source, Theme
 from ..op import Op
 

@@ -6,11 +6,9 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, EXTRA_DTYPES
+from ...core import DTYPES, EXTRA_DTYPES, Array, Case, Shape
 from ...core.errors import InvalidCall
 from ...core.numerics import LIBRARY
-from ...core.tensors import Array, Shape
 from ..drawing.draw import Draw
 from ..drawing.values import Filler, Palette
 from ..op import Op

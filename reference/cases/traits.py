@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DType, dtype_name, dtype_of
-from ...core.tensors import Array
+from ...core import Array, Case, DType, dtype_name, dtype_of
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 

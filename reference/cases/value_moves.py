@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DType, dtype_of
-from ...core.tensors import Array
+from ...core import Array, Case, DType, dtype_of
 from ..op import Op
 from .traits import value_masks
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
-from ...core.dtypes import EXTRA_DTYPES
-from ...core.tensors import Array, Shape
+from ...core import EXTRA_DTYPES, Array, Shape
 from .values import Filler
 
 T = TypeVar("T")

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array, Shape
+from ...core import DTYPES, Array, Shape
 
 
 class Palette(Enum):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import Arithmetic, finite_magnitude
 from ..bounds.bounded import Bounded
 from ..bounds.functions import TRUE_VALUES, atan2, function, power, root

@@ -8,10 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, MAX_ELEMENTS, Array, Case, Shape
 from ...core.errors import InvalidCall, UsageError
-from ...core.tensors import MAX_ELEMENTS, Array, Shape
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values
 from ..op import Op

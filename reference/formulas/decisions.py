@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, describe_dtype
-from ...core.tensors import Array, distance
+from ...core import DTYPES, Array, describe_dtype, distance
 from ..bounds.bounded import Bounded
 from .arithmetic import broadcast_floats
 from .tracked import RULES, Tracked, as_floats, covers, tracked

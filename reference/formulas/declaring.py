@@ -5,15 +5,13 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, get_type_hints
 
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, Array
 from ...core.errors import UsageError, unknown
-from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..cases.generation import small_cases
 from ..drawing.draw import Call, Draw
-from ..kinds import Kind
-from ..op import FLOAT, Op
+from ..op import FLOAT, Kind, Op
 from ..registry import Reference, declare, get_op
 from ..signature import REQUIRED, Indices
 from .calls import with_shapes

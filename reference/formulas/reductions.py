@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import finite_magnitude
 from ..op import require_shape
 from .decisions import monotonic

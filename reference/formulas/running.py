@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import Array, dtype_name, dtype_of
 from ...core.errors import InvalidCall, UsageError
-from ...core.tensors import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from .tracked import NotCovered, Trace, Tracked, tracked, widest

@@ -9,10 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, MAX_RANK, Case, Shape
 from ...core.errors import UsageError, unknown
-from ...core.tensors import MAX_RANK, Shape
 from ..drawing.draw import CHANNELS, FEATURES, MODEL_ELEMENTS, Draw, Theme
 from ..op import require
 

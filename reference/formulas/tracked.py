@@ -9,9 +9,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ...core.dtypes import DTYPES, describe_dtype, dtype_name, dtype_of
+from ...core import DTYPES, Array, Shape, describe_dtype, dtype_name, dtype_of
 from ...core.errors import InvalidCall
-from ...core.tensors import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, widen
 from ..op import require_shape

@@ -6,17 +6,14 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core import DTYPES, Array, Case, Shape, dtype_name, dtype_of
 from ...core.errors import InvalidCall
 from ...core.graph import Node
-from ...core.tensors import Array, Shape
 from ..cases.filling import fills_of
 from ..drawing.draw import Draw
 from ..drawing.values import Filler, Palette
 from ..family import family_of
-from ..kinds import Kind
-from ..op import require
+from ..op import Kind, require
 from ..registry import all_ops, get_op
 from ..signature import REQUIRED
 from .draft import Draft

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-from ...core.case import Case
+from ...core import Array, Case
 from ...core.graph import CaseGraph, Node
-from ...core.tensors import Array
 from .evaluation import Evaluation, Memo
 
 

@@ -7,11 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
+from ...core import Array, Case, dtype_of
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import MAX_TENSOR, CaseGraph, Node, types_of
-from ...core.tensors import Array
 from ..bounds.bounded import Bounded
 from ..family import family_of
 from ..machine import Machine, Values

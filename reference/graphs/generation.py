@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from ...core.dtypes import EXTRA_DTYPES, dtype_name
+from ...core import EXTRA_DTYPES, dtype_name
 from ...core.errors import HarnessError, InvalidCall
 from ...core.graph import CaseGraph
 from ..drawing.decks import Decks

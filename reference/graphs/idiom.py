@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array
+from ...core import Array, Case, dtype_of
 from ..family import family_of
 from ..registry import all_ops, import_folders
 from .builder import Builder, Value

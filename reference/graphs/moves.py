@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_name, dtype_of
-from ...core.tensors import Array, identical
+from ...core import Array, Case, dtype_name, dtype_of, identical
 from ..family import family_of
-from ..kinds import Kind
+from ..op import Kind
 from ..registry import get_op, is_kind
 from ..signature import REQUIRED
 from .draft import Draft

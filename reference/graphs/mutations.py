@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import Array, Shape, dtype_name, dtype_of
 from ...core.graph import Node
-from ...core.tensors import Array, Shape
 from ..op import require
 from ..registry import get_op
 from ..signature import REQUIRED

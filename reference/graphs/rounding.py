@@ -5,14 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name, dtype_of
+from ...core import DTYPES, Array, dtype_name, dtype_of
 from ...core.graph import Node
 from ...core.numerics import NumericModel
-from ...core.tensors import Array
 from ..bounds.arithmetic import finite_magnitude
 from ..bounds.bounded import Bounded
-from ..kinds import Kind
 from ..noise import Amplitudes
+from ..op import Kind
 from ..registry import get_op, is_kind
 from .evaluation import Evaluation
 

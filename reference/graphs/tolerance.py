@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case, CaseFile
-from ...core.dtypes import DTYPES, dtype_of
+from ...core import DTYPES, Array, Case, CaseFile, distance, dtype_of, identical
 from ...core.errors import InvalidCall
 from ...core.mismatch import Mismatch
 from ...core.numerics import LIBRARY, NumericModel
-from ...core.tensors import Array, distance, identical
 from ..bounds.arithmetic import finite_magnitude
 from ..bounds.bounded import Bounded
 from ..noise import GraphNoise

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...core.dtypes import dtype_name
+from ...core import dtype_name
 from ...core.graph import CaseGraph, Node
 from ..cases.traits import DTYPE, choice_trait
 from ..family import short_name
-from ..kinds import Kind
+from ..op import Kind
 from ..registry import get_op
 from ..signature import REQUIRED
 from .evaluation import Evaluation

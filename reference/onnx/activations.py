@@ -1,19 +1,18 @@
 """Activation functions, each bounded by the formula that the specification gives for it."""
 
 import math
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array
+from ...core import Array, dtype_of
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw
 from ..drawing.values import mapped
-from ..kinds import Kind
-from ..op import FLOAT, require
+from ..op import FLOAT, Kind, require
 from ..ops import binary, unary
 from ..ops.normalization import either
 from ..registry import get_op, op
@@ -29,12 +28,11 @@ def relu(X: Array) -> Bounded:
     return result
 
 
-@op(
-    "onnx.LeakyRelu",
-    one_tensor("X", alpha=(0.01, 0.1, 0.2, 0, 1, 3, -0.5)),
-    FLOATS,
-    bound="one product",
-    model_sized=1,
+_activation = partial(op, dtypes=FLOATS, model_sized=1)
+
+
+@_activation(
+    "onnx.LeakyRelu", one_tensor("X", alpha=(0.01, 0.1, 0.2, 0, 1, 3, -0.5)), bound="one product"
 )
 def leaky_relu(fp: Arithmetic, X: Array, *, alpha: float = 0.01) -> Bounded:
     result = unary.leaky_relu(fp, X, alpha=alpha)
@@ -112,12 +110,10 @@ def hard_sigmoid(fp: Arithmetic, X: Array, *, alpha: float = 0.2, beta: float = 
     return fp.clip(fp.add(fp.mul(alpha, X), beta), 0, 1)
 
 
-@op(
+@_activation(
     "onnx.HardSwish",
     one_tensor("X"),
-    FLOATS,
     bound="inherited from x·HardSigmoid(x), or from x·Relu6(x + 3)/6",
-    model_sized=1,
 )
 def hard_swish(fp: Arithmetic, X: Array) -> Bounded:
     sixth = fp.div(fp.clip(fp.add(X, 3.0), 0, 6), 6.0)
@@ -136,12 +132,10 @@ def mish(fp: Arithmetic, X: Array) -> Bounded:
     return result.leave_open(AT_INFINITY, np.isneginf(X))
 
 
-@op(
+@_activation(
     "onnx.Gelu",
     one_tensor("X", approximate=("none", "tanh")),
-    FLOATS,
     bound="inherited from x/2·(1 + erf(x/√2)), or from the formula with tanh",
-    model_sized=1,
 )
 def gelu(fp: Arithmetic, X: Array, *, approximate: Literal["none", "tanh"] = "none") -> Bounded:
     return gelu_of(fp, X, approximate)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array, Shape
+from ...core import DTYPES, Array, Shape
 from ..drawing.draw import Draw, Tensor, Theme
 from ..drawing.values import Filler, Values
 

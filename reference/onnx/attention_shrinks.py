@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 
 _PASTS = ("past", "past_key", "past_value")
 _MASKS = ("attn_mask", "attention_bias", "mask_index", "key_padding_mask")

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array
+from ...core import DTYPES, Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..bounds.functions import function, root

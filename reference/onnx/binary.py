@@ -6,16 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_of
-from ...core.tensors import Array, Shape
+from ...core import DTYPES, Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..bounds.functions import power
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values, below, between, mapped, mostly
-from ..kinds import Kind
-from ..op import BOOL, require, require_shape
+from ..op import BOOL, Kind, require, require_shape
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged

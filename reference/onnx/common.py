@@ -9,9 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name
-from ...core.tensors import Array, Shape
+from ...core import DTYPES, Array, Case, Shape, dtype_name
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Draw, Tensor

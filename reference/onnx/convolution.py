@@ -1,17 +1,16 @@
 """Convolution and its transpose, over any number of spatial axes."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
-from ..kinds import Kind
-from ..op import require
+from ..op import Kind, require
 from ..ops.convolution import BOUND
 from ..registry import op
 from ..shared.window_bounds import convolution, transposed_convolution
@@ -92,17 +91,17 @@ def _require_bias(bias: Array | None, channels: int) -> None:
     require(bias is None or bias.shape == (channels,), f"inputs.B: must have shape [{channels}]")
 
 
-@op(
-    "onnx.Conv",
-    _conv_calls,
-    FLOATS,
+_convolution = partial(
+    op,
+    dtypes=FLOATS,
     bound=BOUND,
     summed=True,
-    traits=convolution_traits,
-    model_sized=20,
     shrinks=window_shrinks,
     kind=Kind.POLYNOMIAL | Kind.CONVOLUTION,
 )
+
+
+@_convolution("onnx.Conv", _conv_calls, traits=convolution_traits, model_sized=20)
 def conv(
     fp: Arithmetic,
     X: Array,
@@ -197,17 +196,7 @@ def _transposed_traits(case: Case) -> Iterator[str]:
     yield from (f"with-{n}" for n in ("output_padding", "output_shape") if any(case.attrs[n] or ()))
 
 
-@op(
-    "onnx.ConvTranspose",
-    _transposed_calls,
-    FLOATS,
-    bound=BOUND,
-    summed=True,
-    traits=_transposed_traits,
-    model_sized=12,
-    shrinks=window_shrinks,
-    kind=Kind.POLYNOMIAL | Kind.CONVOLUTION,
-)
+@_convolution("onnx.ConvTranspose", _transposed_calls, traits=_transposed_traits, model_sized=12)
 def conv_transpose(
     fp: Arithmetic,
     X: Array,

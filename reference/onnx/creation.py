@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_of
+from ...core import DTYPES, Array, Case, dtype_of, tensor_from_json, tensor_to_json
 from ...core.errors import InvalidCall, UsageError
-from ...core.tensors import Array, tensor_from_json, tensor_to_json
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import below
-from ..kinds import Kind
-from ..op import require, require_covered, require_shape
+from ..op import Kind, require, require_covered, require_shape
 from ..ops.creation import progression
 from ..registry import op
 from ..signature import Indices

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from ...core.case import Case
+from ...core import Case
 from ..family import ModelFormat, family
 from ..op import require
 from .common import CODES

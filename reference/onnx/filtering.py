@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..shared.resampling import Coordinates, along

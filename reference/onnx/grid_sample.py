@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.tensors import Array, Shape
+from ...core import Array, Shape
 from ..bounds.arithmetic import ULP, Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme

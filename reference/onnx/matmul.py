@@ -8,14 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
-from ..kinds import Kind
-from ..op import require, require_shape
+from ..op import Kind, require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
 from ..registry import get_op, op
@@ -48,16 +45,12 @@ def product_traits(case: Case) -> Iterator[str]:
         yield "vector"
 
 
-@op(
-    "onnx.MatMul",
-    _matmul_calls,
-    WIDE,
-    bound=core.BOUND,
-    summed=True,
-    traits=product_traits,
-    model_sized=20,
-    kind=Kind.POLYNOMIAL | Kind.MATRIX_PRODUCT,
+_product = partial(
+    op, dtypes=WIDE, bound=core.BOUND, summed=True, kind=Kind.POLYNOMIAL | Kind.MATRIX_PRODUCT
 )
+
+
+@_product("onnx.MatMul", _matmul_calls, traits=product_traits, model_sized=20)
 def matmul(fp: Arithmetic, A: Array, B: Array) -> Bounded:
     require(A.ndim and B.ndim, "inputs: must not be scalars")
     core.require_product(A, B)
@@ -80,15 +73,11 @@ def _gemm_calls(draw: Draw) -> Call:
     return Call(inputs, attrs)
 
 
-@op(
+@_product(
     "onnx.Gemm",
     _gemm_calls,
-    WIDE,
-    bound=core.BOUND,
-    summed=True,
     differs="For integers alpha and beta are 1: the specification doesn't say how to round.",
     model_sized=16,
-    kind=Kind.POLYNOMIAL | Kind.MATRIX_PRODUCT,
 )
 def gemm(
     fp: Arithmetic,

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from ...core.tensors import Array, Shape
+from ...core import Array, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..drawing.draw import Call, Draw, Tensor, Theme
@@ -196,14 +197,11 @@ def _rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@op(
-    "onnx.LayerNormalization",
-    _layer_calls,
-    FLOATS,
-    bound=STANDARDISED,
-    differs=OUTPUTS,
-    traits=outer_axis,
-    model_sized=12,
+_along_an_axis = partial(op, dtypes=FLOATS, traits=outer_axis)
+
+
+@_along_an_axis(
+    "onnx.LayerNormalization", _layer_calls, bound=STANDARDISED, differs=OUTPUTS, model_sized=12
 )
 def layer_norm(
     fp: Arithmetic,
@@ -230,14 +228,7 @@ def rms_calls(draw: Draw) -> Call:
     return Call({"X": x, "scale": scale}, attrs)
 
 
-@op(
-    "onnx.RMSNormalization",
-    rms_calls,
-    FLOATS,
-    bound=BY_RMS,
-    traits=outer_axis,
-    model_sized=12,
-)
+@_along_an_axis("onnx.RMSNormalization", rms_calls, bound=BY_RMS, model_sized=12)
 def rms_norm(
     fp: Arithmetic,
     X: Array,
@@ -310,14 +301,7 @@ def _lp_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(shape)}, {"axis": axis, "p": draw.pick(2, 2, 1)})
 
 
-@op(
-    "onnx.LpNormalization",
-    _lp_calls,
-    FLOATS,
-    bound="inherited from x/‖x‖",
-    traits=outer_axis,
-    model_sized=4,
-)
+@_along_an_axis("onnx.LpNormalization", _lp_calls, bound="inherited from x/‖x‖", model_sized=4)
 def lp_norm(fp: Arithmetic, input: Array, *, axis: Axis = -1, p: Literal[1, 2] = 2) -> Bounded:
     norm = (l1_norm if p == 1 else l2_norm)(fp, input, (axis_of(axis, input.ndim),), True)
     return choose(norm.value == 0, fp.of(input), fp.div(input, norm))

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array
+from ...core import Array, dtype_of
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
-from ..kinds import Kind
-from ..op import may_be_flushed, require, require_shape
+from ..op import Kind, may_be_flushed, require, require_shape
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size

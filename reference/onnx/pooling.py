@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
@@ -88,16 +88,17 @@ def _argmax(x: Array, maxima: Array, windows: Windows, column_major: bool) -> Bo
     return places.accepting(lambda got: np.moveaxis(wins(channels_last(got[1])), -1, 1))
 
 
-@op(
+_pool = partial(
+    op, traits=pool_traits, shrinks=window_shrinks, model_sized=12, tries_attributes_alone=True
+)
+
+
+@_pool(
     "onnx.MaxPool",
     pool_calls(outputs=(1, 1, 2), storage_order=(0, 0, 0, 1)),
     (*FLOATS, *BYTES),
     bound="exact; any index of the maximum",
     differs=OUTPUTS,
-    traits=pool_traits,
-    shrinks=window_shrinks,
-    model_sized=12,
-    tries_attributes_alone=True,
 )
 def max_pool(
     X: Array,
@@ -122,16 +123,12 @@ def max_pool(
     ]
 
 
-@op(
+@_pool(
     "onnx.AveragePool",
     pool_calls(count_include_pad=(0, 1)),
     FLOATS,
     bound=AVERAGE_BOUND,
     summed=True,
-    traits=pool_traits,
-    shrinks=window_shrinks,
-    model_sized=12,
-    tries_attributes_alone=True,
 )
 def mean_pool(
     fp: Arithmetic,

@@ -1,19 +1,17 @@
 """Converting between floats and 8-bit integers, which stand for (q − zero point)·scale."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name
-from ...core.tensors import Array, Shape
+from ...core import DTYPES, Array, Case, Shape, dtype_name
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, widen
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values, finite
-from ..kinds import Kind
-from ..op import FLOAT, require
+from ..op import FLOAT, Kind, require
 from ..ops.shaping import with_size
 from ..registry import op
 from ..signature import Axis, Indices
@@ -134,15 +132,11 @@ def _quantize_calls(draw: Draw) -> Call:
     return Call(inputs | {"y_zero_point": Tensor(draw.pick_dtype(*BYTES, *_LEVELS), each)}, attrs)
 
 
-@op(
-    "onnx.QuantizeLinear",
-    _quantize_calls,
-    _SCALES,
-    bound=ROUNDING_BOUND,
-    asked_dtypes=named_data_types,
-    traits=_granularity_traits,
-    model_sized=6,
-    kind=Kind.QUANTIZES,
+_conversion = partial(op, asked_dtypes=named_data_types, traits=_granularity_traits, model_sized=6)
+
+
+@_conversion(
+    "onnx.QuantizeLinear", _quantize_calls, _SCALES, bound=ROUNDING_BOUND, kind=Kind.QUANTIZES
 )
 def quantize(
     fp: Arithmetic,
@@ -180,14 +174,11 @@ def _dequantize_calls(draw: Draw) -> Call:
     return Call(inputs, attrs | {"output_dtype": draw.pick(0, 0, stated)})
 
 
-@op(
+@_conversion(
     "onnx.DequantizeLinear",
     _dequantize_calls,
     (*BYTES, "int32", "uint16", "int16"),
     bound="one product, folded with the zero point or not, and the rounding of an int32",
-    asked_dtypes=named_data_types,
-    traits=_granularity_traits,
-    model_sized=6,
     kind=Kind.DEQUANTIZES,
 )
 def dequantize(

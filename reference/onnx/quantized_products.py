@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_name
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_name
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import below
-from ..kinds import Kind
-from ..op import require
+from ..op import Kind, require
 from ..ops.matmul import require_product
 from ..registry import op
 from ..shared.windows import correlate
@@ -136,15 +134,10 @@ def _linear_matmul_calls(draw: Draw) -> Call:
     return Call(linear_inputs(draw, "ab", operands, operands[0].shape[-1]))
 
 
-@op(
-    "onnx.QLinearMatMul",
-    _linear_matmul_calls,
-    BYTES,
-    bound=ROUNDING_BOUND,
-    model_sized=12,
-    **_PRODUCT,
-    kind=Kind.REQUANTIZES,
-)
+_requantizing = partial(op, dtypes=BYTES, bound=ROUNDING_BOUND, kind=Kind.REQUANTIZES)
+
+
+@_requantizing("onnx.QLinearMatMul", _linear_matmul_calls, model_sized=12, **_PRODUCT)
 def linear_matmul(
     fp: Arithmetic,
     a: Array,
@@ -206,15 +199,7 @@ def _linear_conv_calls(draw: Draw) -> Call:
     return Call(inputs | bias, attrs)
 
 
-@op(
-    "onnx.QLinearConv",
-    _linear_conv_calls,
-    BYTES,
-    bound=ROUNDING_BOUND,
-    model_sized=16,
-    **_CONVOLUTION,
-    kind=Kind.REQUANTIZES,
-)
+@_requantizing("onnx.QLinearConv", _linear_conv_calls, model_sized=16, **_CONVOLUTION)
 def linear_conv(
     fp: Arithmetic,
     x: Array,

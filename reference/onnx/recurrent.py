@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, stacked
 from ..op import require, require_shape

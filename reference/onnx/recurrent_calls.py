@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..drawing.draw import Call, Draw, Tensor, Theme
 from ..drawing.values import Filler, Palette, Values, below
 from .recurrent_steps import ACTIVATIONS

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function

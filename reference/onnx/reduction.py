@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array
+from ...core import Array, Case, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function, root
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Values
-from ..kinds import Kind
+from ..op import Kind
 from ..ops import reduction as core
 from ..ops.matmul import contraction
 from ..ops.normalization import either
@@ -232,12 +231,12 @@ def outer_axis(case: Case) -> Iterator[str]:
         yield "outer-axis"
 
 
-@op(
+_softmax = partial(op, strategy=_softmax_calls, dtypes=FLOATS, traits=outer_axis)
+
+
+@_softmax(
     "onnx.Softmax",
-    _softmax_calls,
-    FLOATS,
     bound="inherited from exp(x − max) / Σ exp(x − max)",
-    traits=outer_axis,
     model_sized=12,
     kind=Kind.SATURATES,
 )
@@ -245,20 +244,13 @@ def softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     return core.softmax_along(fp, input, axis_of(axis, input.ndim))
 
 
-@op(
-    "onnx.LogSoftmax",
-    _softmax_calls,
-    FLOATS,
-    bound="inherited from x − max − log Σ exp(x − max)",
-    traits=outer_axis,
-    model_sized=8,
-)
+@_softmax("onnx.LogSoftmax", bound="inherited from x − max − log Σ exp(x − max)", model_sized=8)
 def log_softmax(fp: Arithmetic, input: Array, *, axis: Axis = -1) -> Bounded:
     shifted, logarithm, top = _shifted_log_sum(fp, input, axis_of(axis, input.ndim))
     return fp.sub(shifted, logarithm).leave_open("softmax with an infinite maximum", np.isinf(top))
 
 
-@op("onnx.Hardmax", _softmax_calls, FLOATS, traits=outer_axis, kind=Kind.JUMPS | Kind.SATURATES)
+@_softmax("onnx.Hardmax", kind=Kind.JUMPS | Kind.SATURATES)
 def hardmax(input: Array, *, axis: Axis = -1) -> Bounded:
     axis = axis_of(axis, input.ndim)
     marks = np.zeros_like(input)

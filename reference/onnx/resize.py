@@ -7,12 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
-from ...core.tensors import Array
+from ...core import Array, dtype_name, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
-from ..kinds import Kind
-from ..op import require, require_shape
+from ..op import Kind, require, require_shape
 from ..registry import op
 from ..shared.resampling import (
     Coordinates,

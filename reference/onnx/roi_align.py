@@ -8,8 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, Caution, choose, stacked
 from ..drawing.draw import Call, Draw, Tensor, Theme

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..drawing.draw import Call, Draw, Tensor

@@ -6,11 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 from ..drawing.draw import MAX_RANK, Call, Draw
-from ..kinds import Kind
-from ..op import require, require_covered, require_shape
+from ..op import Kind, require, require_covered, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes
 from ..registry import op

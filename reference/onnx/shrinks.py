@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 
 
 def without_unit_axes(*per_axis: str) -> Callable[[Case], Iterator[Case]]:

@@ -5,13 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array
+from ...core import DTYPES, Array, Case
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..kinds import Kind
-from ..op import require, require_covered, require_shape
+from ..op import Kind, require, require_covered, require_shape
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
 from ..registry import op

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme

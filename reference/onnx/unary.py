@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name, dtype_of
-from ...core.tensors import Array
+from ...core import DTYPES, Array, dtype_name, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Values, mapped, mostly
-from ..kinds import Kind
-from ..op import BOOL, require
+from ..op import BOOL, Kind, require
 from ..ops import unary as core
 from ..registry import op
 from ..signature import Indices
@@ -136,13 +135,13 @@ def _cast_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(draw.shape())}, {"to": draw_data_type(draw)})
 
 
-@op(
+_cast = partial(op, dtypes=EVERY, bound=_CAST_BOUND, fills=3)
+
+
+@_cast(
     "onnx.Cast",
     _cast_calls,
-    EVERY,
     asked_dtypes=named_data_types,
-    bound=_CAST_BOUND,
-    fills=3,
     model_sized=1,
     kind=Kind.CASTS | Kind.POLYNOMIAL,
 )
@@ -155,12 +154,9 @@ def _cast_like_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(draw.shape()), "target_type": target})
 
 
-@op(
+@_cast(
     "onnx.CastLike",
     _cast_like_calls,
-    EVERY,
-    bound=_CAST_BOUND,
-    fills=3,
     traits=lambda case: [f"to-{dtype_name(case.inputs['target_type'])}"],
     kind=Kind.POLYNOMIAL,
 )

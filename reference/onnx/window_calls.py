@@ -7,8 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Draw, Theme
 from ..op import require

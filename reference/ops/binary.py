@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import atan2, power
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Values, between, mapped, mostly
-from ..kinds import Kind
-from ..op import ANY, BOOL, FLOAT, NUMERIC, require, require_shape
+from ..op import ANY, BOOL, FLOAT, NUMERIC, Kind, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .complex import COMPLEX, joined, parts

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 from ..bounds.arithmetic import ULP, Arithmetic
 from ..bounds.bounded import Bounded
 from ..bounds.functions import function
@@ -110,27 +110,22 @@ def _fourier(fp: Arithmetic, x: Array, inverse: bool) -> Bounded:
 _BOUND = "a sum of n terms, with the error of their angles, sines and cosines"
 
 
-@op(
-    "FFT",
-    _fourier_calls,
-    COMPLEX,
+_transform = partial(
+    op,
+    strategy=_fourier_calls,
+    dtypes=COMPLEX,
     bound=_BOUND,
     summed=True,
     traits=_fourier_traits,
     stretches=False,
 )
+
+
+@_transform("FFT")
 def fourier(fp: Arithmetic, input: Array) -> Bounded:
     return _fourier(fp, input, inverse=False)
 
 
-@op(
-    "IFFT",
-    _fourier_calls,
-    COMPLEX,
-    bound=_BOUND,
-    summed=True,
-    traits=_fourier_traits,
-    stretches=False,
-)
+@_transform("IFFT")
 def inverse_fourier(fp: Arithmetic, input: Array) -> Bounded:
     return _fourier(fp, input, inverse=True)

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
-from ..kinds import Kind
-from ..op import require, require_covered
+from ..op import Kind, require, require_covered
 from ..registry import op
 from ..shared.window_bounds import convolution
 from ..shared.windows import Windows, output_sizes, tap_counts
@@ -110,13 +109,9 @@ def _traits(case: Case) -> Iterator[str]:
             yield f"{name}-broadcast"
 
 
-_DETAILS: dict[str, Any] = {
-    "bound": BOUND,
-    "summed": True,
-    "fills": 2,
-    "traits": _traits,
-    "shrinks": window_shrinks,
-}
+_convolution = partial(
+    op, bound=BOUND, summed=True, fills=2, traits=_traits, shrinks=window_shrinks
+)
 
 
 def _attrs(*values: Any) -> dict[str, Any]:
@@ -147,13 +142,11 @@ def _convolved(
     return open_if_cropped(sums, windows, attrs["pad"])
 
 
-@op(
-    "Conv2D",
-    lambda draw: _conv2d_call(draw, depthwise=False),
-    differs=OWN_PADDING,
-    model_sized=16,
-    **_DETAILS,
-    kind=Kind.POLYNOMIAL,
+_conv2d = partial(_convolution, differs=OWN_PADDING)
+
+
+@_conv2d(
+    "Conv2D", lambda draw: _conv2d_call(draw, depthwise=False), model_sized=16, kind=Kind.POLYNOMIAL
 )
 def conv2d(
     fp: Arithmetic,
@@ -171,13 +164,7 @@ def conv2d(
     return result.moved(lambda y: from_channels_last(y, dataFormat))
 
 
-@op(
-    "FusedConv2D",
-    lambda draw: _conv2d_call(draw, depthwise=False, fuse=True),
-    differs=OWN_PADDING,
-    model_sized=10,
-    **_DETAILS,
-)
+@_conv2d("FusedConv2D", lambda draw: _conv2d_call(draw, depthwise=False, fuse=True), model_sized=10)
 def fused_conv2d(
     fp: Arithmetic,
     x: Array,
@@ -205,13 +192,7 @@ def fused_conv2d(
     return result.moved(lambda y: from_channels_last(y, dataFormat))
 
 
-@op(
-    "DepthwiseConv2dNative",
-    lambda draw: _conv2d_call(draw, depthwise=True),
-    differs=OWN_PADDING,
-    model_sized=10,
-    **_DETAILS,
-)
+@_conv2d("DepthwiseConv2dNative", lambda draw: _conv2d_call(draw, depthwise=True), model_sized=10)
 def depthwise_conv2d(
     fp: Arithmetic,
     x: Array,
@@ -227,12 +208,10 @@ def depthwise_conv2d(
     return _convolved(fp, x, filter, depthwise=True, **attrs)
 
 
-@op(
+@_conv2d(
     "FusedDepthwiseConv2D",
     lambda draw: _conv2d_call(draw, depthwise=True, fuse=True),
-    differs=OWN_PADDING,
     model_sized=6,
-    **_DETAILS,
 )
 def fused_depthwise_conv2d(
     fp: Arithmetic,
@@ -254,7 +233,7 @@ def fused_depthwise_conv2d(
     return activated(fp, summed, activation, preluActivationWeights, leakyreluAlpha)
 
 
-@op("Conv3D", _conv3d_calls, **_DETAILS)
+@_convolution("Conv3D", _conv3d_calls)
 def conv3d(
     fp: Arithmetic,
     x: Array,

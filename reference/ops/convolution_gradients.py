@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw
@@ -108,16 +108,12 @@ def _for_filter(
     )
 
 
-_DETAILS: dict[str, Any] = {
-    "bound": BOUND,
-    "summed": True,
-    "fills": 2,
-    "traits": _traits,
-    "shrinks": window_shrinks,
-}
+_convolution = partial(
+    op, bound=BOUND, summed=True, fills=2, traits=_traits, shrinks=window_shrinks
+)
 
 
-@op("Conv2DBackpropInput", _calls("2d", "input"), differs=OWN_PADDING, model_sized=8, **_DETAILS)
+@_convolution("Conv2DBackpropInput", _calls("2d", "input"), differs=OWN_PADDING, model_sized=8)
 def conv2d_input(
     fp: Arithmetic,
     dy: Array,
@@ -133,7 +129,7 @@ def conv2d_input(
     return _for_input(fp, "2d", dy, filter, inputShape, strides=strides, pad=pad, **attrs)
 
 
-@op("Conv2DBackpropFilter", _calls("2d", "filter"), differs=OWN_PADDING, model_sized=4, **_DETAILS)
+@_convolution("Conv2DBackpropFilter", _calls("2d", "filter"), differs=OWN_PADDING, model_sized=4)
 def conv2d_filter(
     fp: Arithmetic,
     x: Array,
@@ -149,27 +145,24 @@ def conv2d_filter(
     return _for_filter(fp, "2d", x, dy, filterShape, strides=strides, pad=pad, **attrs)
 
 
-@op("Conv3DBackpropInputV2", _calls("3d", "input"), **_DETAILS)
+@_convolution("Conv3DBackpropInputV2", _calls("3d", "input"))
 def conv3d_input(
     fp: Arithmetic, dy: Array, filter: Array, *, inputShape: list[int], strides: Sizes, pad: PadMode
 ) -> Bounded:
     return _for_input(fp, "3d", dy, filter, inputShape, strides=strides, pad=pad)
 
 
-@op("Conv3DBackpropFilterV2", _calls("3d", "filter"), **_DETAILS)
+@_convolution("Conv3DBackpropFilterV2", _calls("3d", "filter"))
 def conv3d_filter(
     fp: Arithmetic, x: Array, dy: Array, *, filterShape: list[int], strides: Sizes, pad: PadMode
 ) -> Bounded:
     return _for_filter(fp, "3d", x, dy, filterShape, strides=strides, pad=pad)
 
 
-@op(
-    "DepthwiseConv2dNativeBackpropInput",
-    _calls("depthwise", "input"),
-    differs=OWN_PADDING,
-    model_sized=4,
-    **_DETAILS,
-)
+_depthwise = partial(_convolution, differs=OWN_PADDING, model_sized=4)
+
+
+@_depthwise("DepthwiseConv2dNativeBackpropInput", _calls("depthwise", "input"))
 def depthwise_input(
     fp: Arithmetic,
     dy: Array,
@@ -185,13 +178,7 @@ def depthwise_input(
     return _for_input(fp, "depthwise", dy, filter, inputShape, strides=strides, pad=pad, **attrs)
 
 
-@op(
-    "DepthwiseConv2dNativeBackpropFilter",
-    _calls("depthwise", "filter"),
-    differs=OWN_PADDING,
-    model_sized=4,
-    **_DETAILS,
-)
+@_depthwise("DepthwiseConv2dNativeBackpropFilter", _calls("depthwise", "filter"))
 def depthwise_filter(
     fp: Arithmetic,
     x: Array,

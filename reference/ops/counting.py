@@ -1,11 +1,11 @@
 """Sums by group: segment sums and bin counts."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import WIDTHS, Call, Draw, Tensor, Theme
@@ -75,15 +75,12 @@ def _bin_traits(case: Case) -> Iterator[str]:
         yield "past-last-bin"
 
 
-@op(
-    "DenseBincount",
-    _dense_calls,
-    NUMERIC,
-    bound="a sum of the bin's weights",
-    summed=True,
-    fills=2,
-    traits=_bin_traits,
+_bincount = partial(
+    op, dtypes=NUMERIC, bound="a sum of the bin's weights", summed=True, fills=2, traits=_bin_traits
 )
+
+
+@_bincount("DenseBincount", _dense_calls)
 def dense_bincount(
     fp: Arithmetic, x: Indices, weights: Array, *, size: int, binaryOutput: bool = False
 ) -> Bounded:
@@ -99,15 +96,7 @@ def dense_bincount(
     return Bounded.exact((sums.value > 0).astype(weights.dtype)) if binaryOutput else sums
 
 
-@op(
-    "Bincount",
-    lambda draw: _draw_bins(draw, draw.sizes(1, limit=4200)),
-    NUMERIC,
-    bound="a sum of the bin's weights",
-    summed=True,
-    fills=2,
-    traits=_bin_traits,
-)
+@_bincount("Bincount", lambda draw: _draw_bins(draw, draw.sizes(1, limit=4200)))
 def bincount(fp: Arithmetic, x: Indices, weights: Array, *, size: int) -> Bounded:
     require_covered(x.ndim == 1, "inputs.x: must have rank 1")
     return dense_bincount(fp, x, weights, size=size)

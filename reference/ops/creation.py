@@ -7,16 +7,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array
+from ...core import DTYPES, Array, Case
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..cases.traits import value_traits
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
 from ..drawing.values import below
-from ..kinds import Kind
-from ..op import ANY, require, require_shape
+from ..op import ANY, Kind, require, require_shape
 from ..registry import op
 from ..signature import Indices
 from .shaping import one_tensor_calls

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from ...core.case import Case
+from ...core import Case
 from ...core.formats.files import read_bytes
 from ..family import CORE, ModelFormat, family
 from ..op import require

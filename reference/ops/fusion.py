@@ -5,8 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function

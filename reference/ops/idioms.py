@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from ...core.dtypes import DTYPES
+from ...core import DTYPES
 from ..graphs.builder import Builder, Value
 from ..graphs.idiom import idiom
 from ..op import FLOAT, NUMERIC

@@ -7,8 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose
 from ..bounds.functions import function

@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import CHANNELS, FEATURES, LONG, WIDTHS, Call, Draw, Theme
-from ..kinds import Kind
-from ..op import NUMERIC, require, require_covered, require_shape
+from ..op import NUMERIC, Kind, require, require_covered, require_shape
 from ..registry import op
 from .fusion import Activation, activated, fused, require_operand
 
@@ -148,17 +145,10 @@ def _matmul_traits(case: Case) -> Iterator[str]:
             yield f"{name}-broadcast"
 
 
-@op(
-    "BatchMatMul",
-    _matmul_call,
-    NUMERIC,
-    bound=BOUND,
-    summed=True,
-    fills=3,
-    traits=_matmul_traits,
-    model_sized=20,
-    kind=Kind.POLYNOMIAL,
-)
+_product = partial(op, dtypes=NUMERIC, bound=BOUND, summed=True, kind=Kind.POLYNOMIAL)
+
+
+@_product("BatchMatMul", _matmul_call, fills=3, traits=_matmul_traits, model_sized=20)
 def batch_matmul(
     fp: Arithmetic, a: Array, b: Array, *, transposeA: bool = False, transposeB: bool = False
 ) -> Bounded:
@@ -245,17 +235,8 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
             yield case.with_inputs(sliced).with_attrs({"equation": equation.replace(label, "")})
 
 
-@op(
-    "Einsum",
-    _einsum_calls,
-    NUMERIC,
-    bound=BOUND,
-    summed=True,
-    fills=2,
-    traits=_einsum_traits,
-    shrinks=_einsum_shrinks,
-    model_sized=4,
-    kind=Kind.POLYNOMIAL,
+@_product(
+    "Einsum", _einsum_calls, fills=2, traits=_einsum_traits, shrinks=_einsum_shrinks, model_sized=4
 )
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result = _parsed(equation)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw

@@ -7,14 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.bounded import Bounded
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import Filler, Values, mapped
-from ..kinds import Kind
-from ..op import NUMERIC, may_be_flushed, require
+from ..op import NUMERIC, Kind, may_be_flushed, require
 from ..registry import op
 from ..signature import Axis
 from .reduction import normal_axes, shape_and_axis

@@ -6,9 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_name
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_name
 from ..drawing.draw import Call, Draw
 from ..op import ANY, require, require_covered, require_shape
 from ..registry import op

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw, Theme
 from ..drawing.values import Filler, Palette, Values
-from ..kinds import Kind
-from ..op import ANY, BOOL, NUMERIC, require
+from ..op import ANY, BOOL, NUMERIC, Kind, require
 from ..registry import op
 from ..signature import Axes, Axis
 
@@ -124,13 +122,14 @@ def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: boo
     return result.leave_open("the extreme of no elements", no_elements, may_raise=True)
 
 
-@op(
+_along_axes = partial(op, dtypes=NUMERIC, traits=axis_traits)
+
+
+@_along_axes(
     "Sum",
     _reduction_calls(),
-    NUMERIC,
     bound="a sum of n terms",
     summed=True,
-    traits=axis_traits,
     model_sized=12,
     kind=Kind.COMBINES | Kind.POLYNOMIAL,
 )
@@ -138,13 +137,11 @@ def reduce_sum(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = 
     return summed(fp, x, normal_axes(axis, x.ndim), keepDims)
 
 
-@op(
+@_along_axes(
     "Mean",
     _reduction_calls(),
-    NUMERIC,
     bound="a sum of n quotients",
     summed=True,
-    traits=axis_traits,
     differs="The mean of int32 is float32, as in TensorFlow.js's own tests; TensorFlow truncates.",
     model_sized=12,
 )
@@ -152,33 +149,19 @@ def reduce_mean(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool =
     return averaged(fp, x, normal_axes(axis, x.ndim), keepDims)
 
 
-@op(
-    "Prod",
-    _reduction_calls(values=near_one),
-    NUMERIC,
-    bound="a product of n terms",
-    traits=axis_traits,
-    model_sized=4,
-)
+@_along_axes("Prod", _reduction_calls(values=near_one), bound="a product of n terms", model_sized=4)
 def reduce_prod(fp: Arithmetic, x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     axes = normal_axes(axis, x.ndim)
     terms = math.prod(x.shape[axis] for axis in axes)
     return multiplied(fp, lambda x: x.prod(axes, keepdims=keepDims), x, terms)
 
 
-@op(
-    "Max",
-    _reduction_calls("reductionIndices"),
-    NUMERIC,
-    traits=axis_traits,
-    model_sized=8,
-    kind=Kind.COMBINES,
-)
+@_along_axes("Max", _reduction_calls("reductionIndices"), model_sized=8, kind=Kind.COMBINES)
 def reduce_max(x: Array, *, reductionIndices: Axes = None, keepDims: bool = False) -> Bounded:
     return extreme(np.max, x, normal_axes(reductionIndices, x.ndim, "reductionIndices"), keepDims)
 
 
-@op("Min", _reduction_calls(), NUMERIC, traits=axis_traits, model_sized=8, kind=Kind.COMBINES)
+@_along_axes("Min", _reduction_calls(), model_sized=8, kind=Kind.COMBINES)
 def reduce_min(x: Array, *, axis: Axes = None, keepDims: bool = False) -> Bounded:
     return extreme(np.min, x, normal_axes(axis, x.ndim), keepDims)
 
@@ -218,28 +201,17 @@ def position(pick: Callable[..., Any], x: Array, axis: int) -> Bounded:
     return result.leave_open("the order of NaN", (x != x).any(axis))
 
 
-@op(
-    "ArgMax",
-    _arg_calls,
-    ANY,
-    bound="any index of the maximum",
-    traits=axis_traits,
-    model_sized=6,
-    kind=Kind.SATURATES,
+_position = partial(
+    op, strategy=_arg_calls, dtypes=ANY, traits=axis_traits, model_sized=6, kind=Kind.SATURATES
 )
+
+
+@_position("ArgMax", bound="any index of the maximum")
 def arg_max(x: Array, *, axis: Axis = 0) -> Bounded:
     return position(np.argmax, x, axis)
 
 
-@op(
-    "ArgMin",
-    _arg_calls,
-    ANY,
-    bound="any index of the minimum",
-    traits=axis_traits,
-    model_sized=6,
-    kind=Kind.SATURATES,
-)
+@_position("ArgMin", bound="any index of the minimum")
 def arg_min(x: Array, *, axis: Axis = 0) -> Bounded:
     return position(np.argmin, x, axis)
 
@@ -260,14 +232,8 @@ def scan(step: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) ->
     return np.moveaxis(step.accumulate(rows)[:: -1 if reverse else 1], 0, axis)
 
 
-@op(
-    "Cumsum",
-    _scan_calls(),
-    NUMERIC,
-    bound="a sum of k terms at place k",
-    summed=True,
-    traits=axis_traits,
-    model_sized=4,
+@_along_axes(
+    "Cumsum", _scan_calls(), bound="a sum of k terms at place k", summed=True, model_sized=4
 )
 def cumsum(
     fp: Arithmetic, x: Array, *, axis: Axis = 0, exclusive: bool = False, reverse: bool = False
@@ -282,7 +248,7 @@ def cumsum(
     return integer_result(running, x)
 
 
-@op("Cumprod", _scan_calls(near_one), NUMERIC, bound="a product of n terms", traits=axis_traits)
+@_along_axes("Cumprod", _scan_calls(near_one), bound="a product of n terms")
 def cumprod(
     fp: Arithmetic, x: Array, *, axis: Axis = 0, exclusive: bool = False, reverse: bool = False
 ) -> Bounded:

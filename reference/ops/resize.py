@@ -1,12 +1,12 @@
 """Resizing a batch of images, and its gradients."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from ..drawing.draw import WIDTHS, Call, Draw, Theme
@@ -114,14 +114,13 @@ def _resize_traits(case: Case) -> Iterator[str]:
         yield "batch"
 
 
-@op(
-    "ResizeBilinear",
-    _resize_calls,
-    NUMERIC,
-    bound="inherited from rounding the coordinates, and from two interpolations",
-    fills=2,
-    traits=_resize_traits,
-    model_sized=6,
+_resize = partial(
+    op, strategy=_resize_calls, dtypes=NUMERIC, fills=2, traits=_resize_traits, model_sized=6
+)
+
+
+@_resize(
+    "ResizeBilinear", bound="inherited from rounding the coordinates, and from two interpolations"
 )
 def resize_bilinear(
     fp: Arithmetic,
@@ -134,14 +133,9 @@ def resize_bilinear(
     return linear(fp, images, _grid(fp, images, size, alignCorners, halfPixelCenters, -0.5))
 
 
-@op(
+@_resize(
     "ResizeNearestNeighbor",
-    _resize_calls,
-    NUMERIC,
     bound="exact; either pixel where a rounded coordinate lies on their border",
-    fills=2,
-    traits=_resize_traits,
-    model_sized=6,
 )
 def resize_nearest_neighbor(
     fp: Arithmetic,
@@ -206,13 +200,12 @@ def _nearest_weights(fp: Arithmetic, candidates: list[Array], old: int) -> Bound
     return Bounded(first.astype(float), fp.dtype, doubt.astype(float))
 
 
-@op(
+_gradient = partial(op, strategy=_gradient_calls, summed=True, fills=2, traits=_resize_traits)
+
+
+@_gradient(
     "ResizeBilinearGrad",
-    _gradient_calls,
     bound="a sum of n terms, whose weights inherit from rounding the coordinates",
-    summed=True,
-    fills=2,
-    traits=_resize_traits,
 )
 def resize_bilinear_grad(
     fp: Arithmetic,
@@ -228,13 +221,9 @@ def resize_bilinear_grad(
     return _handed_back(fp, dy, *(_linear_weights(fp, grid[a], images.shape[a]) for a in grid))
 
 
-@op(
+@_gradient(
     "ResizeNearestNeighborGrad",
-    _gradient_calls,
     bound="a sum of n terms; one on the border of two pixels may go to either",
-    summed=True,
-    fills=2,
-    traits=_resize_traits,
 )
 def resize_nearest_neighbor_grad(
     fp: Arithmetic,

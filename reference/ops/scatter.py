@@ -6,13 +6,12 @@ outside its buffer, and later cases would take the blame.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
@@ -146,17 +145,18 @@ def _scatter_shrinks(case: Case) -> Iterator[Case]:
                 yield rebuilt(np.delete(indices, axis, 1), updates, cut)
 
 
-@op(
+_scatter = partial(op, dtypes=ANY, fills=2, traits=_scatter_traits, shrinks=_scatter_shrinks)
+
+
+@_scatter(
     "ScatterNd",
     _scatter_calls,
-    ANY,
     bound="a sum of the updates at each index",
     summed=True,
-    differs="A vector of indices selects rows of an output of any rank, as in TensorFlow.js's own "
-    "tests; TensorFlow wants a column.",
-    fills=2,
-    traits=_scatter_traits,
-    shrinks=_scatter_shrinks,
+    differs=(
+        "A vector of indices selects rows of an output of any rank, as in TensorFlow.js's own "
+        "tests; TensorFlow wants a column."
+    ),
 )
 def scatter_nd(fp: Arithmetic, indices: Indices, updates: Array, *, shape: list[int]) -> Bounded:
     require_shape(shape, "attrs.shape")
@@ -169,15 +169,7 @@ def _update_calls(draw: Draw) -> Call:
     return Call({"tensor": draw.tensor(shape), **inputs})
 
 
-@op(
-    "TensorScatterUpdate",
-    _update_calls,
-    ANY,
-    bound="any of the updates at a repeated index",
-    fills=2,
-    traits=_scatter_traits,
-    shrinks=_scatter_shrinks,
-)
+@_scatter("TensorScatterUpdate", _update_calls, bound="any of the updates at a repeated index")
 def tensor_scatter_update(tensor: Array, indices: Indices, updates: Array) -> Bounded:
     require_same_dtype(tensor=tensor, updates=updates)
     rows, targets, count = _scattered(indices, updates, tensor.shape)

@@ -6,11 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
-from ..kinds import Kind
-from ..op import ANY, require, require_shape
+from ..op import ANY, Kind, require, require_shape
 from ..registry import op
 from ..signature import Axes, Axis, Indices, PerAxis
 from .reduction import normal_axes, shape_and_axes, shape_and_axis

@@ -1,14 +1,13 @@
 """Slice and StridedSlice."""
 
 from collections.abc import Iterator
+from functools import partial
 from types import EllipsisType
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from ...core.case import Case
-from ...core.tensors import Array
+from ...core import Array, Case
 from ..drawing.draw import MAX_RANK, Call, Draw
-from ..kinds import Kind
-from ..op import require
+from ..op import Kind, require
 from ..registry import op
 from ..signature import Role
 from .shaping import ANY_OR_STRING
@@ -84,15 +83,10 @@ def _slice_traits(case: Case) -> Iterator[str]:
         yield "offset"
 
 
-@op(
-    "Slice",
-    _slice_calls,
-    ANY_OR_STRING,
-    fills=2,
-    shrinks=_slice_shrinks,
-    traits=_slice_traits,
-    kind=Kind.MOVES,
-)
+_slicing = partial(op, dtypes=ANY_OR_STRING, kind=Kind.MOVES)
+
+
+@_slicing("Slice", _slice_calls, fills=2, shrinks=_slice_shrinks, traits=_slice_traits)
 def slice_of(x: Array, *, begin: LeadingAxes, size: LeadingAxes = None) -> Array:
     return x[_window(x, begin, size)]
 
@@ -202,15 +196,7 @@ def _strided_traits(case: Case) -> Iterator[str]:
     yield from (name for name in _MASKS if case.attrs[name])
 
 
-@op(
-    "StridedSlice",
-    _strided_calls,
-    ANY_OR_STRING,
-    fills=1,
-    shrinks=_strided_shrinks,
-    traits=_strided_traits,
-    kind=Kind.MOVES,
-)
+@_slicing("StridedSlice", _strided_calls, fills=1, shrinks=_strided_shrinks, traits=_strided_traits)
 def strided_slice(
     x: Array,
     *,

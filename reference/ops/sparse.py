@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, integer_result
 from ..drawing.draw import Call, Draw, Tensor, Theme
@@ -173,14 +172,10 @@ def _by_segment(rows: Array, sizes: Array) -> Array:
     return totals
 
 
-@op(
-    "SparseSegmentSum",
-    _segment_calls,
-    NUMERIC,
-    bound="a sum of n terms",
-    summed=True,
-    traits=_segment_traits,
-)
+_segment_sum = partial(op, strategy=_segment_calls, summed=True, traits=_segment_traits)
+
+
+@_segment_sum("SparseSegmentSum", dtypes=NUMERIC, bound="a sum of n terms")
 def sparse_segment_sum(
     fp: Arithmetic, data: Array, indices: Indices, segmentIds: Indices
 ) -> Bounded:
@@ -190,13 +185,7 @@ def sparse_segment_sum(
     return fp.sums(lambda rows: _by_segment(rows, sizes), data[indices], terms=sizes)
 
 
-@op(
-    "SparseSegmentMean",
-    _segment_calls,
-    bound="a sum of n quotients",
-    summed=True,
-    traits=_segment_traits,
-)
+@_segment_sum("SparseSegmentMean", bound="a sum of n quotients")
 def sparse_segment_mean(
     fp: Arithmetic, data: Array, indices: Indices, segmentIds: Indices
 ) -> Bounded:

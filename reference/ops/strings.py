@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from ...core.case import Case
+from ...core import Array, Case, Shape, to_bytes, to_text
 from ...core.errors import InvalidCall
-from ...core.tensors import Array, Shape, to_bytes, to_text
 from ..drawing.draw import Call, Draw, Tensor
 from ..drawing.values import Filler, Palette, Values
 from ..op import require, require_shape
@@ -95,14 +95,15 @@ def _replace_traits(case: Case) -> Iterator[str]:
         yield "empty-match"
 
 
-@op(
+_of_text = partial(op, dtypes=STRING, shrinks=_shorter_texts)
+
+
+@_of_text(
     "StaticRegexReplace",
     _replace_calls,
-    STRING,
     differs="The reference reads only the syntax that RE2 shares with Python.",
     fills=2,
     traits=_replace_traits,
-    shrinks=_shorter_texts,
 )
 def static_regex_replace(
     x: Array, *, pattern: str, rewrite: str, replaceGlobal: bool = True
@@ -200,14 +201,7 @@ def _split_calls(draw: Draw) -> Call:
     return Call(inputs, {"skipEmpty": draw.flag()})
 
 
-@op(
-    "StringSplit",
-    _split_calls,
-    STRING,
-    differs=INT32_INDICES,
-    traits=_text_traits,
-    shrinks=_shorter_texts,
-)
+@_of_text("StringSplit", _split_calls, differs=INT32_INDICES, traits=_text_traits)
 def string_split(input: Array, delimiter: Array, *, skipEmpty: bool = True) -> list[Array]:
     require(input.ndim == 1, "inputs.input: must be a vector")
     require(
@@ -239,14 +233,12 @@ def _hash_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(draw.shape(limit=33), _KEYS)}, {"numBuckets": buckets})
 
 
-@op(
+@_of_text(
     "StringToHashBucketFast",
     _hash_calls,
-    STRING,
     stretches=False,
     differs=INT32_INDICES,
     traits=_text_traits,
-    shrinks=_shorter_texts,
 )
 def string_to_hash_bucket(input: Array, *, numBuckets: int) -> Array:
     require(0 < numBuckets <= 2**31, "attrs.numBuckets: must be from 1 to 2^31")

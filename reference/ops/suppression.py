@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.tensors import Array, Shape
+from ...core import Array, Case, Shape
 from ..bounds.arithmetic import ULP, Arithmetic
 from ..bounds.bounded import Bounded
 from ..bounds.functions import function

@@ -5,16 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_of
-from ...core.tensors import Array
+from ...core import DTYPES, Array, Case, dtype_of
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded, choose, integer_result
 from ..bounds.functions import function
 from ..drawing.draw import Call, Draw
 from ..drawing.values import Values, between, mapped, mostly
-from ..kinds import Kind
-from ..op import ANY, BOOL, NUMERIC, may_be_flushed, require
+from ..op import ANY, BOOL, NUMERIC, Kind, may_be_flushed, require
 from ..registry import op
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from ...core.tensors import Array, Shape
+from ...core import Array, Shape
 from ..bounds.bounded import Bounded
 from ..drawing.draw import LONG, WIDTHS, Draw, Theme
 from ..op import require, require_covered

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
+from ...core import Array, Case, Shape
 from ...core.errors import InvalidCall
-from ...core.tensors import Array, Shape
 from ..shared.windows import output_sizes
 from .window_calls import channels_last, from_channels_last, in_format, per_axis, windows_of
 

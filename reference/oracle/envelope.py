@@ -10,10 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import Array, Tensors, distance, dtype_name, dtype_of
 from ...core.mismatch import Mismatch
 from ...core.symptom import Symptom
-from ...core.tensors import Array, Tensors, distance
 from .judge import symptom_of
 
 VAGUE = 0.25  # an error of this share of an output's size is no evidence that it is right

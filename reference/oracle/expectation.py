@@ -7,12 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ...core.case import Case, CaseFile
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import Array, Case, CaseFile, distance, dtype_name, dtype_of
 from ...core.mismatch import MALFORMED, Mismatch
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
-from ...core.tensors import Array, distance
 from ..bounds.bounded import Bounded
 from ..bounds.noisy import Noise
 from ..bounds.storage import arithmetic_of

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_of
+from ...core import DTYPES, Array, Case, distance, dtype_of, identical
 from ...core.mismatch import Mismatch
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
-from ...core.tensors import Array, distance, identical
 from ..bounds.bounded import Bounded
 from ..bounds.typical import limit_of_score
 

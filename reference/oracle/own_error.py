@@ -13,8 +13,7 @@ from itertools import count, islice, product
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array
+from ...core import Array, dtype_of
 from ..bounds.bounded import Bounded
 from ..bounds.noisy import Noise
 

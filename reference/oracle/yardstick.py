@@ -10,8 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array, Tensors
+from ...core import Array, Tensors, dtype_of
 from ..noise import ROUNDING_GAIN
 from .envelope import Comparison, Envelope, Spread
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import ULP, Arithmetic
 from ..bounds.bounded import Bounded
 

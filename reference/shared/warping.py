@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from ...core.tensors import Array
+from ...core import Array
 from ..bounds.arithmetic import Arithmetic
 from ..bounds.bounded import Bounded
 from .resampling import (

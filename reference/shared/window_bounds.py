@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
-from ...core.tensors import Array
+from ...core import Array, dtype_of
 from ..bounds.arithmetic import Arithmetic, Operand
 from ..bounds.bounded import Bounded
 from ..op import may_be_flushed

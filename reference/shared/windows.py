@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from ...core.tensors import Array, Shape
+from ...core import Array, Shape
 from ..op import require, require_shape
 
 # "same" puts an odd cell of padding after the input, and "same_lower" before it.

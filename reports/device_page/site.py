@@ -12,10 +12,9 @@ import numpy as np
 from ...backends import ortweb
 from ...backends.tfjs.adapter import SCRIPTS
 from ...backends.tfjs.releases import required_methods
-from ...core.dtypes import dtype_name
+from ...core import Array, dtype_name
 from ...core.numerics import GLSL, LIBRARY, WGSL, NumericModel, in_half_floats
 from ...core.results import FORMAT
-from ...core.tensors import Array
 from ...harness.checks.models.trace.case import DESCRIPTION, ModelCase
 from ...harness.session import library_versions
 from ...models.inputs import zeros_like
@@ -74,15 +73,12 @@ def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:
     }
     data = _model_data(source) | {"tensors": bytes(tensors)}
     parts = {key: _parts(content, files) for key, content in data.items()}
+    runtime = bundles.runtime
     manifest = {
         "digest": "",
         "format": FORMAT,
         "versions": library_versions(),
-        "runtime": {
-            "key": bundles.runtime.key,
-            "title": bundles.runtime.title,
-            "release": bundles.release,
-        },
+        "runtime": {"key": runtime.key, "title": runtime.title, "release": bundles.release},
         "subject": case.subject,
         "seed": case.seed,
         "deadlineMs": timeout * 1000,
@@ -109,11 +105,8 @@ def _model_data(source: ModelSource) -> dict[str, bytes]:
     from ...backends.onnx.models import proto_of
     from ...backends.onnx.one_node import doubling_model
 
-    doubling = doubling_model(_DOUBLED)
-    return {
-        "weights": proto_of(source).SerializeToString(),
-        "doubling": doubling.SerializeToString(),
-    }
+    models = {"weights": proto_of(source), "doubling": doubling_model(_DOUBLED)}
+    return {key: model.SerializeToString() for key, model in models.items()}
 
 
 def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:

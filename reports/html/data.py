@@ -11,9 +11,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import Array, distance, dtype_name, dtype_of
 from ...core.results import Finding, Result, Run
-from ...core.tensors import Array, distance
 from ..faults import urgency
 from ..replaying import replay_flags
 from ..summary import declined_share
@@ -32,24 +31,17 @@ def report_data(run: Run, out: Path) -> dict[str, Any]:
     indices = {trait: index for index, trait in enumerate(traits)}
 
     def row(result: Result) -> dict[str, Any]:
-        return _lean(
-            result.to_json()
-            | {
-                "record": None,
-                "caveat": None,
-                "least_rank": None,
-                "address": address_of(result),
-                "declined": result.refusals,
-                "share": round(declined_share(result), 3),
-                "traits": [indices[trait] for trait in result.traits],
-                "findings": [
-                    _finding(result, f, False)
-                    for f in sorted(result.findings, key=partial(urgency, result))
-                ],
-                "notes": [_finding(result, note, True) for note in result.notes],
-                "fixed": [{"kind": f.kind, "traits": f.traits} for f in result.fixed],
-            }
-        )
+        findings = sorted(result.findings, key=partial(urgency, result))
+        shown = {
+            "address": address_of(result),
+            "declined": result.refusals,
+            "share": round(declined_share(result), 3),
+            "traits": [indices[trait] for trait in result.traits],
+            "findings": [_finding(result, finding, False) for finding in findings],
+            "notes": [_finding(result, note, True) for note in result.notes],
+            "fixed": [{"kind": f.kind, "traits": f.traits} for f in result.fixed],
+        }
+        return _lean(result.to_json() | dict.fromkeys(("record", "caveat", "least_rank")) | shown)
 
     return {
         "traits": traits,

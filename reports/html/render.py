@@ -140,9 +140,7 @@ def _plain(value: object) -> str:
 
 def _advice(run: Run) -> list[Advice]:
     """Return what to use and to avoid, if the whole run is about one model."""
-    about = {
-        (result.subject, result.suite in (Suite.MODELS, Suite.WARMUP)) for result in run.results
-    }
+    about = {(row.subject, row.suite in (Suite.MODELS, Suite.WARMUP)) for row in run.results}
     is_one = len(about) == 1 and all(fits and subject not in all_ops() for subject, fits in about)
     return advice_of(run) if is_one else []
 
@@ -170,17 +168,10 @@ def _summaries(run: Run) -> list[Summary]:
     obstacles, summaries = not_run(run), []
     for name, info in run.backends.items():
         ran = [r for r in run.results if r.backend == name and r.status not in NOT_RUN]
-        summaries.append(
-            Summary(
-                name,
-                info,
-                Counter(result.status for result in ran),
-                sum(result.suite == Suite.OPS and result.status.judged for result in ran),
-                sum(result.cases for result in ran),
-                sum(len(result.notes) for result in ran),
-                obstacles.get(name, ""),
-            )
-        )
+        counts, obstacle = Counter(row.status for row in ran), obstacles.get(name, "")
+        ops = sum(row.suite == Suite.OPS and row.status.judged for row in ran)
+        cases, notes = sum(row.cases for row in ran), sum(len(row.notes) for row in ran)
+        summaries.append(Summary(name, info, counts, ops, cases, notes, obstacle))
     return sorted(summaries, key=lambda summary: not summary.info.available)
 
 
@@ -191,9 +182,7 @@ def _matrices(run: Run) -> list[Matrix]:
         if result.status not in NOT_RUN:
             family = family_of(result.subject).name if result.is_generated else CORE
             of_op = result.suite == Suite.WARMUP and result.subject in all_ops()
-            subjects = groups.setdefault(
-                (result.suite + " of ops" if of_op else result.suite, family), {}
-            )
+            subjects = groups.setdefault((result.suite + " of ops" * of_op, family), {})
             subjects.setdefault(result.subject, {})[result.backend] = result
     ranks = {suite: rank for rank, suite in enumerate(_SUITES)}
     matrices = []

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...backends.catalog import BackendSpec
-from ...core.case import Case
+from ...core import Array, Case, tensor_to_json, to_bytes
 from ...core.errors import Unsupported, UsageError
 from ...core.results import BackendInfo, Finding
-from ...core.tensors import Array, tensor_to_json, to_bytes
 from ...reference.family import family_of, resolved
 from ...reference.graphs.evaluation import evaluate
 from ..templating import render

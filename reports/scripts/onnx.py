@@ -8,9 +8,8 @@ from onnx import helper, numpy_helper
 
 from ...backends.capabilities import THREADED, THREADS
 from ...backends.onnx.one_node import OneNodeBackend, Session, stated_types
-from ...core.case import Case
+from ...core import Array, Case
 from ...core.results import BackendInfo
-from ...core.tensors import Array
 from ...models.source import IN_MODEL
 from .finding import Reproduction, model_file
 from .python import py, python_script

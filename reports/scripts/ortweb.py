@@ -5,8 +5,7 @@ import base64
 import numpy as np
 import onnx
 
-from ...core.dtypes import dtype_name
-from ...core.tensors import Array
+from ...core import Array, dtype_name
 from .finding import Reproduction, js, model_file
 from .onnx import node_model
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.catalog import split_target
-from ...core import telemetry
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import dtype_name, dtype_of, telemetry
 from ...core.redaction import MASK, variable_of, why_unset
 from .finding import Reproduction, elements
 

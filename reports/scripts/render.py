@@ -4,7 +4,7 @@ Each script prints what it expected and what it got, and exits with 1 while the 
 """
 
 from ...backends.catalog import parse_backend
-from ...core.case import Case
+from ...core import Case
 from ...core.errors import UsageError
 from ...core.results import BackendInfo, Finding, Result, Run
 from ...core.settings.options import Settings

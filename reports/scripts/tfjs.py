@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...backends.capabilities import ON_DEVICE
-from ...core.case import Case
-from ...core.dtypes import dtype_name
-from ...core.tensors import Array, to_bytes
+from ...core import Array, Case, dtype_name, to_bytes
 from ...core.text import one_line
 from .finding import Reproduction, elements, js
 

@@ -37,11 +37,9 @@ def _parts(run: Run, row: Result) -> Iterator[str]:
 def _outputs(outputs: Sequence[Point]) -> str:
     shown = sorted(outputs, key=lambda each: -float(each["error"]))[:_OUTPUTS]
     keys = [key for key in _FIGURES if any(key in each for each in shown)]
-    rows: list[list[object]] = [
-        [each["name"], *(_figure(each, key) for key in keys)] for each in shown
-    ]
+    rows = [[each["name"], *(_figure(each, key) for key in keys)] for each in shown]
     rest = f"\n… and {len(outputs) - len(shown)} closer ones" if outputs[_OUTPUTS:] else ""
-    return table(rows, ["output", *(_FIGURES[key] for key in keys)]) + rest if rows else ""
+    return table(rows, ["output", *(_FIGURES[key] for key in keys)]) + rest
 
 
 def _figure(figures: Point, key: str) -> str:
@@ -51,15 +49,8 @@ def _figure(figures: Point, key: str) -> str:
 def _along(points: Sequence[Point]) -> str:
     """Return the tensor that ends each of a few equal stretches of the graph."""
     ends = {math.ceil(len(points) * (part + 1) / _STRETCHES) - 1 for part in range(_STRETCHES)}
-    rows: list[list[object]] = [
-        [
-            end + 1,
-            _figure(points[end], "error"),
-            _bar(float(points[end]["error"])),
-            points[end]["node"],
-        ]
-        for end in sorted(ends)
-    ]
+    shown = ((end + 1, points[end]) for end in sorted(ends))
+    rows = ([n, _figure(p, "error"), _bar(float(p["error"])), p["node"]] for n, p in shown)
     title = f"Error along the graph, at some of the {plural(len(points), 'tensor')} that both have:"
     return f"{title}\n{table(rows, ['tensor', 'error', 'log scale', 'node'])}"
 
@@ -71,7 +62,7 @@ def _bar(error: float) -> str:
 
 def _adders(points: Sequence[Point]) -> str:
     most = sorted(points, key=lambda point: -float(point["added"]))[:_ADDERS]
-    rows: list[list[object]] = [
+    rows = [
         [_figure(point, "added"), _figure(point, "error"), point["op"], point["node"]]
         for point in most
         if point["added"]

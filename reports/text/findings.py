@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...backends.catalog import BUILT_IN
-from ...core.case import CaseFile
-from ...core.dtypes import dtype_name
+from ...core import Array, CaseFile, dtype_name
 from ...core.results import WRONG_ANSWERS, Finding, Result, Run
-from ...core.tensors import Array
 from ...core.text import first_few, one_line
 from ..replaying import replay_command
 from .graphs import node_lines

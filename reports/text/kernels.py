@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...core.dtypes import dtype_of
+from ...core import Array, distance, dtype_of
 from ...core.mismatch import Mismatch
-from ...core.tensors import Array, distance
 from ...reference.oracle.expectation import Expectation
 from .findings import as_rows, witness_rows
 

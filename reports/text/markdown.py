@@ -63,10 +63,8 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _totals(run: Run) -> str:
-    counts: dict[str, Counter[Status]] = {}
-    for result in run.results:
-        if result.status not in NOT_RUN:
-            counts.setdefault(result.backend, Counter())[result.status] += 1
+    ran = run.by_backend(lambda row: row.status not in NOT_RUN)
+    counts = {name: Counter(row.status for row in rows) for name, rows in ran.items()}
     statuses = [status for status in Status if any(status in count for count in counts.values())]
     rows = []
     for name, count in sorted(counts.items()):
@@ -88,10 +86,5 @@ def _rows(found: list[Fault]) -> Iterator[list[str]]:
         if fault.cause:
             subject = f"{fault.extent}: {_code(', '.join(fault.subjects))}"
             what = _code(fault.cause)
-        yield [
-            _code(rating(result, finding)),
-            _code(result.backend),
-            subject,
-            _code(finding.kind),
-            what,
-        ]
+        severity, backend = _code(rating(result, finding)), _code(result.backend)
+        yield [severity, backend, subject, _code(finding.kind), what]

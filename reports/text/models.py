@@ -29,16 +29,12 @@ def condensed(run: Run) -> Run:
             more = f" and {plural(len(others), 'more node')}"
             yield replace(first, node=f"{first.node}{more}") if others else first
 
-    return replace(
-        run, results=tuple(replace(r, findings=tuple(grouped(r.findings))) for r in run.results)
-    )
+    rows = (replace(row, findings=tuple(grouped(row.findings))) for row in run.results)
+    return replace(run, results=tuple(rows))
 
 
 def render_verdicts(run: Run) -> str:
-    rows: dict[str, list[Result]] = {}
-    for result in run.results:
-        rows.setdefault(result.backend, []).append(result)
-    measured = [_measurements(name, found) for name, found in rows.items()]
+    measured = [_measurements(name, found) for name, found in run.by_backend().items()]
     measured = [cells for cells in measured if any(cells[1:])]
     table = tabulate(measured, [*_COLUMNS, "end to end"], disable_numparse=True) if measured else ""
     told = (r for r in run.results if r.message and r.status.judged and "missing" not in r.details)

@@ -14,8 +14,8 @@ _INJECTIONS = ["backend", "injection", "call", "during", "node", "outcome"]
 
 def needs_table(run: Run) -> str:
     found = {r.backend: r.details["needs"] for r in run.results if "needs" in r.details}
-    rows: list[list[object]] = [[name, *_cells(needs)] for name, needs in found.items()]
-    return table(rows, _NEEDS) if rows else ""
+    rows = [[name, *_cells(needs)] for name, needs in found.items()]
+    return table(rows, _NEEDS)
 
 
 def injections_table(run: Run) -> str:
@@ -25,7 +25,7 @@ def injections_table(run: Run) -> str:
         for trial in sorted(trials, key=itemgetter("fault", "point")):
             cells = (trial.get(key) or "" for key in ("fault", "point", "phase", "node"))
             rows.append([result.backend, *cells, one_line(trial["outcome"], 100)])
-    return table(rows, _INJECTIONS) if rows else ""
+    return table(rows, _INJECTIONS)
 
 
 def _cells(needs: Mapping[str, Any]) -> Iterator[str]:

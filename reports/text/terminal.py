@@ -1,7 +1,7 @@
 """A run as text for the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tabulate import tabulate
@@ -40,15 +40,16 @@ def render_run(run: Run, out: Path | None, *, shown: bool = False) -> str:
     return "\n\n".join(filter(None, (*parts, "\n".join(_closing(run, out)))))
 
 
-def table(rows: list[list[object]], headers: list[str]) -> str:
+def table(rows: Iterable[Iterable[object]], headers: list[str]) -> str:
+    """Return the rows in columns; nothing if there are none."""
     cells = [[one_line(cell) for cell in row] for row in rows]
-    return tabulate(cells, [one_line(header) for header in headers], disable_numparse=True)
+    return tabulate(cells, list(map(one_line, headers)), disable_numparse=True) if cells else ""
 
 
 def _coverage(run: Run) -> str:
     matrix = op_matrix(run)
     backends = sorted({backend for row in matrix.values() for backend in row})
-    rows: list[list[object]] = [
+    rows = [
         [op, *(cell_text(row[backend]) if backend in row else "" for backend in backends)]
         for op, row in matrix.items()
     ]
@@ -62,10 +63,9 @@ def _gaps(run: Run) -> str:
     partial = sorted(filter(is_partial, ops), key=declined_share)
     rows = [*lines, *(("partial", row, why_partial(row)) for row in reversed(partial))]
     shown = [one_line(f"{word} {r.backend} {r.subject}: {why}", 180) for word, r, why in rows]
-    rest = len(shown) - _GAPS_SHOWN
-    return "\n".join(shown[:_GAPS_SHOWN]) + (
-        f"\n… and {rest} more, in the report" if rest > 0 else ""
-    )
+    if rest := shown[_GAPS_SHOWN:]:
+        shown[_GAPS_SHOWN:] = [f"… and {len(rest)} more, in the report"]
+    return "\n".join(shown)
 
 
 def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
@@ -80,16 +80,10 @@ def _new_findings(run: Run, out: Path | None) -> Iterator[str]:
         if fault.saved_cases:
             more.append(("also in", ", ".join(fault.saved_cases)))
         yield describe_finding(result, finding, more)
-    if rest := found[in_full:]:
-        lines = [
-            _brief(fault, _with_conditions(fault.members[0][1])) for fault in rest[:_NEW_SHOWN]
-        ]
-        yield "\n".join(
-            [
-                *lines,
-                f"{plural(len(found), 'new fault')}: {by_severity(found)}. See the report.",
-            ]
-        )
+    if rest := found[in_full:][:_NEW_SHOWN]:
+        lines = [_brief(fault, _with_conditions(fault.members[0][1])) for fault in rest]
+        total = f"{plural(len(found), 'new fault')}: {by_severity(found)}. See the report."
+        yield "\n".join([*lines, total])
 
 
 def _with_conditions(finding: Finding) -> str:
@@ -142,9 +136,7 @@ def _totals(run: Run) -> str:
         return [*(counts[status] for status in statuses), *sums, unjudged]
 
     rows = [[*key, *cells(own)] for key, own in groups.items()]
-    return (
-        table(rows, ["backend", "suite", *statuses, "cases", "notes", "unjudged"]) if rows else ""
-    )
+    return table(rows, ["backend", "suite", *statuses, "cases", "notes", "unjudged"])
 
 
 def _closing(run: Run, out: Path | None) -> Iterator[str]:
@@ -154,9 +146,8 @@ def _closing(run: Run, out: Path | None) -> Iterator[str]:
             continue
         yield one_line(f"{name}: on {info.place}")
         if info.untested and any(result.suite == Suite.OPS for result in run.results):
-            yield one_line(
-                f"{name}: untested, for want of a reference: {first_few(info.untested, 3)}"
-            )
+            untested = first_few(info.untested, 3)
+            yield one_line(f"{name}: untested, for want of a reference: {untested}")
     for name, fired, idle in pass_coverage(run):
         total = len(fired) + len(idle)
         yield one_line(f"{name}: the graphs fired {len(fired)} of its {total} optimiser passes")

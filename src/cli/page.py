@@ -39,12 +39,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
     from ..harness.checks.models.trace.opinions import OpaqueFailed, OpaqueMissing
     from ..harness.session import Session
     from ..reports.device_page.bundles import ortweb_bundles, tfjs_bundles
-    from ..reports.device_page.folder import require_free, write_folder
     from ..reports.device_page.site import build_site, code_files
+    from ..reports.ledger import Ledger, Writer
 
     settings, location, out = settings_from(arguments), Path(arguments.model), Path(arguments.out)
     shapes, inputs = by_input(arguments, "shape"), by_input(arguments, "input")
-    require_free(out, code_files())  # before the slow part
+    Ledger(out, Writer.PAGE).require_free(code_files())  # before the slow part
     case = prepare(arguments.model, settings.seed, shapes, inputs)
     source = case.model.source
     for name in sorted(source.structured):
@@ -53,8 +53,10 @@ def execute(arguments: argparse.Namespace) -> Exit:
         )
     if source.format == "onnx":
         bundles = ortweb_bundles(settings.ortweb, arguments.webgpu)
-    else:
+    elif source.format.startswith("tfjs"):
         bundles = tfjs_bundles(settings.tfjs, source.format)
+    else:
+        raise UsageError(f"{location}: no browser runs this format; give ONNX or TensorFlow.js")
 
     # The name is published, so it leaves out where the developer keeps things.
     case.subject = subject = location.name if location.is_absolute() else arguments.model
@@ -67,7 +69,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
                 f"{location}: ortweb-wasm can't run it ({error}); try `check`"
             ) from None
         site = build_site(case, bundles, settings.timeout)
-    write_folder(out, site.files)
+    Ledger(out, Writer.PAGE).replace_all(site.files)
 
     megabytes = sum(map(len, site.files.values())) / 2**20
     lines = [

@@ -1,7 +1,7 @@
 """Findings, results and whole runs, with the format of results.json."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import partial
@@ -23,10 +23,7 @@ KINDS = (
     *("leak", "state", "flaky", "contract", "missing", "slow"),
 )
 LOST = Symptom("lost")  # of a finding that only a baseline gives: the backend did more before
-_PRELIMINARY = {
-    Suite.CONTRACT,
-    Suite.WARMUP,
-}  # passing these says nothing of the ops or models selected
+_PRELIMINARY = {Suite.CONTRACT, Suite.WARMUP}  # passing these says nothing of ops or models
 
 
 class Status(StrEnum):
@@ -268,6 +265,12 @@ class Run:
         if statuses & {Status.FAIL, Status.BLOCKED} or any(row.breach for row in self.results):
             return Exit.FAILURES
         return Exit.OK if self.ran_something and not self.unanswered else Exit.UNAVAILABLE
+
+    def by_backend(self, keep: Callable[[Result], object] = bool) -> dict[str, list[Result]]:
+        """Return the rows that `keep` takes, for each backend that has any."""
+        rows = list(filter(keep, self.results))
+        names = dict.fromkeys(row.backend for row in rows)
+        return {name: [row for row in rows if row.backend == name] for name in names}
 
     @property
     def ran_something(self) -> bool:

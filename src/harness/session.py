@@ -10,13 +10,13 @@ from typing import Self
 
 from ..backends.catalog import catalog, select_backends
 from ..backends.emulation.profile_file import read_profile
+from ..core import DTYPES
 from ..core.baseline.audit import Audit
 from ..core.baseline.baseline import Baseline
 from ..core.baseline.folder import Baselines
 from ..core.baseline.gate import Gate
 from ..core.baseline.looseness import stored_model
 from ..core.baseline.terms import Place
-from ..core.dtypes import DTYPES
 from ..core.errors import UsageError, unknown
 from ..core.results import BackendInfo, Result, Run
 from ..core.settings.options import SUITES, Settings, Suite

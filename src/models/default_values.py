@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..core.dtypes import DTYPES
-from ..core.tensors import Array, Shape, as_tensor
+from ..core import DTYPES, Array, Shape, as_tensor
 from .model import Axis, Content, InputSpec, Model
 from .sizes import Recipe, axes_of, colours_of
 

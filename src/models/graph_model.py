@@ -4,9 +4,8 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..core.case import Case
+from ..core import Array, Case, Tensors
 from ..core.graph import CaseGraph
-from ..core.tensors import Array, Tensors
 from ..reference.family import family_of, resolved
 from ..reference.machine import Machine, Tensor
 from ..reference.registry import get_op, kind_of

@@ -11,9 +11,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from ..core.dtypes import describe_dtype
+from ..core import Array, as_tensor, describe_dtype
 from ..core.errors import UsageError
-from ..core.tensors import Array, as_tensor
 from ..core.text import one_line
 from .files import head_of, refuse_stand_in
 

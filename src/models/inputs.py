@@ -8,10 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..core import DTYPES, MAX_RANK, Array, Shape, Tensors, dtype_of
 from ..core.arrays import as_inputs
-from ..core.dtypes import DTYPES, dtype_of
 from ..core.errors import UsageError, unknown
-from ..core.tensors import MAX_RANK, Array, Shape, Tensors
 from ..core.text import named_shapes
 from .default_values import default_values
 from .input_files import MAX_INPUT_ELEMENTS, is_image, read_arrays, read_image

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Any, TypeAlias
 
-from ..core.tensors import Array, Tensors
+from ..core import Array, Tensors
 from ..reference.family import CORE
-from ..reference.kinds import Kind
 from ..reference.machine import Machine, Tensor
+from ..reference.op import Kind
 from .source import ModelSource
 
 MAX_NODES = 100_000

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ..core import Shape
 from ..core.errors import UsageError
-from ..core.tensors import Shape
 from .model import Axis, InputSpec, Model
 
 # Sizes that models insist on without saying so: of pictures, and of spectra, audio and one step.

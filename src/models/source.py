@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.tensors import Array, as_tensor
+from ..core import Array, as_tensor
 
 EVERY_PASS = "*"  # in `ModelSource.disabled`: graph optimisation is off altogether
 # Words of a setup, in any format. The first marks a node of a model, which runs as in an app.

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from ....core import Shape
 from ....core.errors import Unsupported
-from ....core.tensors import Shape
 from ..job import Job
 from ..memory import Tensor
 from ..view import broadcast

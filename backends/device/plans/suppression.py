@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ....core.tensors import Array
+from ....core import Array
 from ..job import Job
 from ..memory import Tensor
 from .layout import require_shape

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ....core.tensors import Shape
+from ....core import Shape
 from ..job import Job
 from ..memory import Tensor
 from .layout import transposed

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ....core.dtypes import dtype_name
-from ....core.tensors import Array
+from ....core import Array, dtype_name
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
 from ...graphs.mutations import change_a_constant, change_an_attribute

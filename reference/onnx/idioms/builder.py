@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ....core.dtypes import DTYPES, dtype_name, dtype_of
+from ....core import DTYPES, dtype_name, dtype_of
 from ...graphs.builder import Builder, Value
 from ...graphs.mutations import OF_OPERANDS, OF_STRUCTURE, is_data, one_of, ports_where
 from ...op import require

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ....core.tensors import Array
+from ....core import Array
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
 from ..common import CODES, EVERY, FLOATS

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ....core.tensors import Shape
+from ....core import Shape
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
 from ..common import FLOATS

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ....core.dtypes import DTYPES
-from ....core.tensors import Array
+from ....core import DTYPES, Array
 from ...graphs.builder import Builder, Value
 from ..common import CODES
 

@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ....core.dtypes import dtype_of
-from ....core.tensors import Array
+from ....core import Array, dtype_of
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
 from .convolutions import pooled, window

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....core.tensors import Array
+from ....core import Array
 from ...bounds.arithmetic import Arithmetic, Operand
 from ...bounds.bounded import Bounded
 from ...bounds.functions import function

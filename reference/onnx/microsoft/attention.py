@@ -1,12 +1,13 @@
 """Attention with a padding mask: with its own projection, or on projected tensors."""
 
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
 
-from ....core.tensors import Array, Shape
+from ....core import Array, Shape
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Call, Draw, Tensor, Theme
@@ -109,14 +110,14 @@ def _attention_calls(draw: Draw) -> Call:
     return Call(inputs, attrs)
 
 
-@op(
+_attention = partial(op, dtypes=FLOAT_OR_HALF, summed=True, shrinks=attention_shrinks)
+
+
+@_attention(
     "com.microsoft.Attention",
     _attention_calls,
-    FLOAT_OR_HALF,
     bound=f"{steps.BOUND}, and from the projection's sums",
     differs=f"{OUTPUTS} No rotary embedding, shared cache, or mask of rank 4 or 3·batch + 2.",
-    summed=True,
-    shrinks=attention_shrinks,
     model_sized=6,
 )
 def attention(
@@ -176,14 +177,11 @@ def _multi_head_calls(draw: Draw) -> Call:
     return Call(inputs | draw_past(draw, sizes), attrs)
 
 
-@op(
+@_attention(
     "com.microsoft.MultiHeadAttention",
     _multi_head_calls,
-    FLOAT_OR_HALF,
     bound=steps.BOUND,
     differs=f"{OUTPUTS} No packed inputs, shared cache, beams or `qk` output.",
-    summed=True,
-    shrinks=attention_shrinks,
     model_sized=8,
 )
 def multi_head_attention(

@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from ....core.case import Case
+from ....core import Array, Case, Shape
 from ....core.numerics import DYNAMIC_GROUP
-from ....core.tensors import Array, Shape
 from ...bounds import typical
 from ...bounds.arithmetic import ULP, Arithmetic
 from ...bounds.bounded import Bounded

@@ -1,6 +1,6 @@
 """What the ops of com.microsoft share. Their specification is ONNX Runtime's schemas."""
 
-from ....core.tensors import Array, Shape
+from ....core import Array, Shape
 from ...op import require
 from ..common import require_broadcasts
 

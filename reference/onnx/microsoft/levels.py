@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....core.dtypes import dtype_name
-from ....core.tensors import Array
+from ....core import Array, dtype_name
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Draw, Tensor

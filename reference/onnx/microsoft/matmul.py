@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....core.tensors import Array, Shape
+from ....core import Array, Shape
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Call, Draw

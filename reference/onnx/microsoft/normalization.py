@@ -1,11 +1,12 @@
 """Layer normalisation of a sum: a residual connection, or a token's embeddings."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from ....core.tensors import Array, Shape
+from ....core import Array, Shape
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Call, Draw, Tensor, Theme
@@ -61,13 +62,13 @@ def _residual(fp: Arithmetic, x: Array, skip: Array, **vectors: Array | None) ->
     return _total(fp, x, skip, vectors["bias"])
 
 
-@op(
+_with_skip = partial(op, dtypes=_SKIP_DTYPES, differs=_WITH_SUM, model_sized=8)
+
+
+@_with_skip(
     "com.microsoft.SkipLayerNormalization",
     _skip_calls("beta", "bias"),
-    _SKIP_DTYPES,
     bound=f"{standard.STANDARDISED}, at x = input + skip + bias",
-    differs=_WITH_SUM,
-    model_sized=8,
 )
 def skip_layer_norm(
     fp: Arithmetic,
@@ -84,13 +85,10 @@ def skip_layer_norm(
     return [standard.layer_normalized(fp, total, gamma, beta, epsilon), total][:outputs]
 
 
-@op(
+@_with_skip(
     "com.microsoft.SkipSimplifiedLayerNormalization",
     _skip_calls("bias"),
-    _SKIP_DTYPES,
     bound=f"{standard.BY_RMS}, at x = input + skip + bias",
-    differs=_WITH_SUM,
-    model_sized=8,
 )
 def skip_rms_norm(
     fp: Arithmetic,

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ....core.case import Case
-from ....core.dtypes import DTYPES, dtype_name
-from ....core.tensors import Array, Shape
+from ....core import DTYPES, Array, Case, Shape, dtype_name
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded, choose
 from ...bounds.functions import function
 from ...drawing.draw import Call, Draw, Tensor
-from ...kinds import Kind
-from ...op import require, require_shape
+from ...op import Kind, require, require_shape
 from ...ops.binary import broadcast_shapes, require_alike
 from ...ops.reduction import shape_and_axis, softmax_along
 from ...registry import get_op, op
@@ -48,15 +46,16 @@ def _broadcast_traits(case: Case) -> Iterator[str]:
         yield "broadcast"
 
 
-@op(
+_quantized = partial(op, dtypes=BYTES, kind=Kind.REQUANTIZES)
+
+
+@_quantized(
     "com.microsoft.QLinearAdd",
     _binary_calls(2 * STEP),
-    BYTES,
     bound="a sum of five quotients; where its error spans a half, either neighbour",
     differs=NEEDS_ZERO_POINTS,
     traits=_broadcast_traits,
     model_sized=6,
-    kind=Kind.REQUANTIZES,
 )
 def add(
     fp: Arithmetic,
@@ -82,15 +81,13 @@ def add(
     return quantised(quotient, offset, dtype_name(A))
 
 
-@op(
+@_quantized(
     "com.microsoft.QLinearMul",
     _binary_calls(4 * STEP),
-    BYTES,
     bound=BOUND.format("one product"),
     differs=NEEDS_ZERO_POINTS,
     traits=_broadcast_traits,
     model_sized=4,
-    kind=Kind.REQUANTIZES,
 )
 def multiply(
     fp: Arithmetic,
@@ -114,14 +111,12 @@ def _activation_inputs(draw: Draw, typical: float) -> dict[str, Tensor]:
     return {"X": draw.tensor(draw.shape())} | draw_range(draw, "X") | result
 
 
-@op(
+@_quantized(
     "com.microsoft.QLinearSigmoid",
     lambda draw: Call(_activation_inputs(draw, 2.0**-6)),
-    BYTES,
     bound=BOUND.format("the sigmoid"),
     differs=NEEDS_ZERO_POINTS,
     model_sized=2,
-    kind=Kind.REQUANTIZES,
 )
 def sigmoid(
     fp: Arithmetic,
@@ -135,16 +130,14 @@ def sigmoid(
     return requantised(fp, real, "Y", X, Y_scale, Y_zero_point)
 
 
-@op(
+@_quantized(
     "com.microsoft.QLinearLeakyRelu",
     lambda draw: Call(
         _activation_inputs(draw, STEP), {"alpha": draw.pick(0.01, 0.1, 0.2, 0.5, 0, 2, -0.5)}
     ),
-    BYTES,
     bound=BOUND.format("one product"),
     differs=NEEDS_ZERO_POINTS,
     model_sized=2,
-    kind=Kind.REQUANTIZES,
 )
 def leaky_relu(
     fp: Arithmetic,
@@ -190,15 +183,13 @@ def _softmax_traits(case: Case) -> Iterator[str]:
     yield from (trait for trait, present in found.items() if present)
 
 
-@op(
+@_quantized(
     "com.microsoft.QLinearSoftmax",
     _softmax_calls,
-    BYTES,
     bound=BOUND.format("the softmax"),
     differs=NEEDS_ZERO_POINTS,
     traits=_softmax_traits,
     model_sized=4,
-    kind=Kind.REQUANTIZES,
 )
 def softmax(
     fp: Arithmetic,
@@ -238,14 +229,12 @@ def _where_calls(draw: Draw) -> Call:
     return Call({**get_op("onnx.Where").strategy(draw).inputs, **_draw_ranges(draw, *"xyz")})
 
 
-@op(
+@_quantized(
     "com.microsoft.QLinearWhere",
     _where_calls,
-    BYTES,
     bound=BOUND.format("choosing"),
     traits=_broadcast_traits,
     model_sized=1,
-    kind=Kind.REQUANTIZES,
 )
 def where(
     fp: Arithmetic,
@@ -284,16 +273,14 @@ def _without_a_part(case: Case) -> Iterator[Case]:
         yield replace(case, inputs=named | {str(place): x for place, x in enumerate(kept)})
 
 
-@op(
+@_quantized(
     "com.microsoft.QLinearConcat",
     _concat_calls,
-    BYTES,
     bound=BOUND.format("joining"),
     differs='The inputs "0", "1", … are each part, followed by its scale and its zero point.',
     fills=2,
     traits=lambda case: ["several-parts"] if "3" in case.inputs else [],
     shrinks=_without_a_part,
-    kind=Kind.REQUANTIZES,
 )
 def concat(
     fp: Arithmetic, Y_scale: Indices, Y_zero_point: Array, *inputs: Array, axis: int

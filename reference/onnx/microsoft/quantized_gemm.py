@@ -6,14 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....core.case import Case
-from ....core.tensors import Array
+from ....core import Array, Case
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Call, Draw, Tensor
 from ...drawing.values import below
-from ...kinds import Kind
-from ...op import require, require_shape
+from ...op import Kind, require, require_shape
 from ...registry import op
 from ...signature import Indices
 from ..common import (

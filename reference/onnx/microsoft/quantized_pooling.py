@@ -5,13 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from ....core.case import Case
-from ....core.tensors import Array
+from ....core import Array, Case
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Call, Draw
-from ...kinds import Kind
-from ...op import require
+from ...op import Kind, require
 from ...registry import op
 from ...signature import Indices
 from ..common import BYTES, Flag, draw_flag
@@ -51,16 +49,21 @@ def _shrinks(case: Case) -> Iterator[Case]:
     )
 
 
-@op(
+_pool = partial(
+    op,
+    dtypes=BYTES,
+    bound=BOUND.format("a sum of n quotients"),
+    model_sized=6,
+    kind=Kind.REQUANTIZES,
+)
+
+
+@_pool(
     "com.microsoft.QLinearAveragePool",
     _calls(pool_calls(dilated=False, count_include_pad=(0, 1)), optional=True),
-    BYTES,
-    bound=BOUND.format("a sum of n quotients"),
     differs=NEEDS_ZERO_POINTS,
     traits=lambda case: pool_traits(_with_channels_first(case)),
     shrinks=_shrinks,
-    model_sized=6,
-    kind=Kind.REQUANTIZES,
 )
 def average(
     fp: Arithmetic,
@@ -92,14 +95,7 @@ def average(
     return requantised(fp, real, "y", X, y_scale, y_zero_point)
 
 
-@op(
-    "com.microsoft.QLinearGlobalAveragePool",
-    _calls(global_calls, optional=False),
-    BYTES,
-    bound=BOUND.format("a sum of n quotients"),
-    model_sized=6,
-    kind=Kind.REQUANTIZES,
-)
+@_pool("com.microsoft.QLinearGlobalAveragePool", _calls(global_calls, optional=False))
 def global_average(
     fp: Arithmetic,
     X: Array,

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from ....core.tensors import Array
+from ....core import Array
 from ...bounds.arithmetic import Arithmetic
 from ...bounds.bounded import Bounded
 from ...drawing.draw import Call, Draw, Tensor

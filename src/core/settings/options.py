@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -57,30 +58,23 @@ class Settings:
     def from_options(cls, options: Mapping[str, Any], prefix: str = "") -> Self:
         """Build settings from parsed options, where None means the default."""
         given = {f.name: options.get(prefix + f.name) for f in fields(cls)}
-        chosen: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in given.items()
-            if value is not None
-        }
-        return cls(**chosen)
+        return cls.of(**given)
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """Build settings from a caller's arguments, which may be paths, lists or None."""
+        for name, value in given.items():
+            if isinstance(value, list | os.PathLike):
+                given[name] = tuple(value) if isinstance(value, list) else os.fspath(value)
+        return cls(**{name: value for name, value in given.items() if value is not None})
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
     def recorded(self) -> dict[str, Any]:
         """Return what results.json keeps: all that decides what ran, and what a replay needs."""
-        optional = (
-            "backends",
-            "dtypes",
-            "minutes",
-            "models",
-            "cases",
-            "shard",
-            "profile",
-            "tfjs",
-            "tfjs_load",
-            "ortweb",
-        )
+        optional = ["backends", "dtypes", "minutes", "models", "cases", "shard", "profile"]
+        optional += ["tfjs", "tfjs_load", "ortweb"]
         always = {"examples": self.examples, "suites": self.suites, "ops": self.ops}
         shown = replace(self, backends=tuple(map(without_secrets, self.backends)))
         return always | {name: value for name in optional if (value := getattr(shown, name))}

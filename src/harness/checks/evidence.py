@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
-from ...core.case import Case
-from ...core.dtypes import dtype_name
+from ...core import Array, Case, dtype_name
 from ...core.results import Status
-from ...core.tensors import Array
 from ...core.text import first_few, named_shapes, plural
 from ..search.attempt import Outcome
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, Case, dtype_name
 from ...reference.cases.refilling import TWO_TILES, VERY_LONG, stretched, with_ordinary_values
 from ...reference.op import Op
 from ..search.attempt import Outcome

@@ -8,8 +8,8 @@ from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any
 
+from ...core import EXTRA_DTYPES
 from ...core.baseline.entries import Known
-from ...core.dtypes import EXTRA_DTYPES
 from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.record import CaseResult, Record, State, fingerprint
 from ...core.results import Finding, Result, status_of

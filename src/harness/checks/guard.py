@@ -37,10 +37,7 @@ def guarded(
     except Unavailable as reason:
         return _unavailable(runner, suite, subject, str(reason))
     except UsageError:
-        if suite not in (
-            *GENERATED,
-            Suite.CONTRACT,
-        ):  # there every case comes from our own strategies
+        if suite not in (*GENERATED, Suite.CONTRACT):  # whose cases are all our own
             raise
         return _harness_error(runner, suite, subject)
     except Exception:

@@ -2,22 +2,19 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
-from math import inf
 from typing import Any
 
 import numpy as np
 
 from ...backends import oclgrind
+from ...core import EXTRA_DTYPES, Case, identical
 from ...core.arrays import as_results
-from ...core.case import Case
-from ...core.dtypes import EXTRA_DTYPES
 from ...core.errors import InputChanged, KernelproofError, Unsupported, UsageError, naming
 from ...core.numerics import NumericModel
 from ...core.results import Status
-from ...core.tensors import identical
 from ...core.text import one_line
 from ...reference.bounds.storage import uploaded
 from ...reference.cases.generation import generate
@@ -86,22 +83,14 @@ class KernelCheck:
             evidence.add_invalid()
 
     def _shrunk(self, failure: Outcome) -> KernelVerdict:
-        mismatch = failure.mismatch
-        assert mismatch
+        mismatch = failure.fault
         budget = Budget(elements=_SHRUNK_ELEMENTS)
         shrinker = Shrinker(self.attempt, failure, lambda o: mismatch.like(o.mismatch), budget)
         smallest = shrinker.shrink()
         return KernelVerdict(smallest, self._raised.get(smallest.case))
 
-    def attempt(
-        self,
-        subject: Subject,
-        before: Sequence[Case] = (),
-        *,
-        cap: float = inf,
-        fresh: bool = False,
-        junk: int = JUNK,
-    ) -> Outcome:
+    def attempt(self, subject: Subject, *before: Any, junk: int = JUNK, **limits: Any) -> Outcome:
+        """Run one case in this process, which has no deadline and can't be restarted."""
         sizes = [x.rounded().nbytes for x in subject.expectation.outputs if x.value.size < 2048]
         with junk_in_new_memory(junk):
             answer = self._answer(subject.case, lambda: soil_caches(junk, sizes))

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ...core.case import Case, CaseFile
+from ...core import Array, Case, CaseFile
 from ...core.errors import UsageError, naming
 from ...core.numerics import LIBRARY, NUMERIC_MODELS
 from ...core.record import Failure, Record, fingerprint
 from ...core.results import Finding, Result, Run, Status, status_of
 from ...core.settings.options import Suite
-from ...core.tensors import Array
 from ...reference.family import family_of
 from ...reference.registry import get_op
 from ..search.attempt import attempt
@@ -118,9 +117,8 @@ def replay_case(
         findings = (found.finding(),)
         result_of_case = findings[0].failure
     elif strict and outcome.answer.by_profile:
-        findings = (
-            Finding("error", op, f"it declines: {outcome.answer.declined}", witness=witness),
-        )
+        message = f"it declines: {outcome.answer.declined}"
+        findings = (Finding("error", op, message, witness=witness),)
     notes = [Diagnosis("value", note, outcome.traits, witness) for note in sorted(verdict.notes)]
     unjudged = Status.UNCOVERED if outcome.answer.outputs is None else Status.INCONCLUSIVE
     result = replace(

@@ -7,8 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_of
+from ...core import Case, dtype_of
 from ...core.results import Result, Status, status_of
 from ...core.settings.options import Suite
 from ...reference.cases.generation import small_cases
@@ -88,8 +87,7 @@ def _order_dependence(attempt: Attempt, outcomes: Sequence[Outcome]) -> Diagnosi
     if not wrong or (outcomes[wrong[0]].answer.fatal and not wrong[0]):
         return None
     failure, before = outcomes[wrong[0]], [outcome.case for outcome in outcomes[: wrong[0]]]
-    mismatch = failure.mismatch
-    assert mismatch
+    mismatch = failure.fault
     if not before:
         again = attempt(failure.subject)
         if again.mismatch or not again.judged:

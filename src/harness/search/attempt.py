@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, Protocol
 
-from ...core.case import Case, CaseFile
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, Case, CaseFile
 from ...core.mismatch import CHANGES_INPUT, NO_PASS, PASS, Mismatch
 from ...core.record import CaseResult, Failure, State
 from ...core.symptom import Symptom
@@ -35,6 +34,12 @@ class Outcome:
         return self.verdict.mismatch
 
     @property
+    def fault(self) -> Mismatch:
+        """The mismatch of an outcome that is known to have failed."""
+        assert self.mismatch
+        return self.mismatch
+
+    @property
     def traits(self) -> frozenset[str]:
         overwrote = self.mismatch and self.mismatch.symptom.message == CHANGES_INPUT
         own = {CHANGES_INPUT} if overwrote else set()
@@ -54,8 +59,7 @@ class Outcome:
 
     @property
     def failure(self) -> Failure:
-        assert self.mismatch
-        return Failure(self.mismatch.kind, self.mismatch.symptom, self.traits)
+        return Failure(self.fault.kind, self.fault.symptom, self.traits)
 
     @property
     def result(self) -> CaseResult:

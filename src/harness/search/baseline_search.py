@@ -108,7 +108,7 @@ class BaselineUpdate:
         if not run.complete:
             return run
         widen = widen_entry if further else None
-        rows, self._untried = {}, ()
+        rows, self._untried = {row.key: row for row in run.results}, ()
         for file in dict.fromkeys(map(self._baselines.file_of, run.backends)):
             own = {
                 n: info for n, info in run.backends.items() if self._baselines.file_of(n) == file
@@ -117,7 +117,7 @@ class BaselineUpdate:
             part = replace(run, backends=own, results=results)
             self._note(update := update_baseline(file, part, self._added, widen, is_valid_witness))
             rows |= {row.key: row for row in update.run.results}
-        return replace(run, results=tuple(rows.get(row.key, row) for row in run.results))
+        return replace(run, results=tuple(rows.values()))
 
     def _note(self, update: Update) -> None:
         self._untried += update.untried

@@ -7,11 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from ...core.case import Case
-from ...core.dtypes import dtype_name
+from ...core import MAX_ELEMENTS, Case, dtype_name, identical
 from ...core.errors import InvalidCall
 from ...core.numerics import NumericModel
-from ...core.tensors import MAX_ELEMENTS, identical
 from ...reference.cases.traits import DTYPE
 from ...reference.graphs import traits
 from ...reference.graphs.evaluation import Evaluation, evaluate

@@ -4,12 +4,11 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ...core import Case, CaseFile, identical
 from ...core.baseline.entries import strongest
-from ...core.case import Case, CaseFile
 from ...core.mismatch import FATAL, OCCASIONAL, PASS, Mismatch
 from ...core.results import Finding
 from ...core.symptom import Symptom
-from ...core.tensors import identical
 from ...core.text import plural
 from ..workers.junk import JUNK, OTHER_JUNK
 from .attempt import Attempt, Outcome
@@ -35,24 +34,16 @@ class Diagnosis:
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
         """Return a failure as it is."""
-        wrong = outcome.mismatch
-        assert wrong
-        shown = (outcome.traits, outcome.witness(), wrong.symptom)
-        return cls(
-            wrong.kind,
-            wrong.message,
-            *shown,
-            passes=outcome.passes or (),
-            traceback=wrong.traceback,
-        )
+        wrong = outcome.fault
+        found = cls(wrong.kind, wrong.message, outcome.traits, outcome.witness(), wrong.symptom)
+        return replace(found, passes=outcome.passes or (), traceback=wrong.traceback)
 
     @classmethod
     def occasional(
         cls, kind: str, cause: str, outcome: Outcome, before: Sequence[Case] = ()
     ) -> Self:
         """Return a failure that its case alone doesn't give. Its symptom is how it shows."""
-        wrong = outcome.mismatch
-        assert wrong
+        wrong = outcome.fault
         shows_as = Symptom(" ".join(wrong.sort).strip())
         shown = (frozenset[str](), outcome.witness(before), shows_as)
         return cls(kind, f"{cause}: {wrong.message}", *shown, traceback=wrong.traceback)
@@ -91,8 +82,7 @@ def investigate(
 
     `history` is what ran before it, of which `failed` may have damaged the runtime.
     """
-    mismatch = failure.mismatch
-    assert mismatch
+    mismatch = failure.fault
 
     def persists(outcome: Outcome) -> bool:
         return mismatch.like(outcome.mismatch) and not is_known(outcome)
@@ -124,8 +114,7 @@ def _after(before: Sequence[Case], failure: Outcome, *, blamed: bool) -> Diagnos
 def _shrink_and_confirm(
     attempt: Attempt, failure: Outcome, persists: Callable[[Outcome], bool]
 ) -> Diagnosis | None:
-    mismatch = failure.mismatch
-    assert mismatch
+    mismatch = failure.fault
     budget = Budget(workers=6, seconds=HANG_SECONDS) if mismatch.kind == "timeout" else Budget()
     shrinker = Shrinker(attempt, failure, persists, budget)
     smallest = shrinker.shrink()
@@ -142,8 +131,7 @@ def _shrink_and_confirm(
 def answer_varies(attempt: Attempt, failures: Sequence[Outcome]) -> bool:
     """Say whether any of these calls answers otherwise with other junk in memory."""
     for failure in (failure for failure in failures if not failure.answer.fatal):
-        mismatch = failure.mismatch
-        assert mismatch
+        mismatch = failure.fault
         for junk in (OTHER_JUNK, JUNK) if mismatch.kind == "value" else (OTHER_JUNK,):
             again = attempt(failure.subject, junk=junk)
             pairs = zip(failure.answer.outputs or (), again.answer.outputs or (), strict=False)

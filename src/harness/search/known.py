@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, zip_longest
 
+from ...core import Case
 from ...core.baseline.entries import Known
 from ...core.baseline.gate import Ruling
-from ...core.case import Case
 from ...core.mismatch import FATAL
 from ...core.numerics import LIBRARY
 from ...core.record import CaseResult, Failure, State
@@ -73,14 +73,12 @@ class KnownFailures:
         return ruling.known
 
     def _count(self, entry: Known, outcome: Outcome, place: int | None) -> None:
-        mismatch = outcome.mismatch
-        assert mismatch
+        mismatch = outcome.fault
         group = self._groups.get(key := (entry, mismatch.sort))
         if not group or outcome.case.size < group.diagnosis.witness.case.size:
             shown = replace(Diagnosis.of(outcome), traits=entry.traits)
-            group = self._groups[key] = Group(
-                shown, mismatch, group.members if group else Members()
-            )
+            members = group.members if group else Members()
+            group = self._groups[key] = Group(shown, mismatch, members)
         group.fatal |= outcome.answer.fatal
         group.members.add(outcome, place)
 
@@ -120,18 +118,16 @@ class KnownFailures:
     ) -> Iterator[Finding]:
         """Yield the smallest as it is. Shrinking it would lead to the fault that is known."""
         smallest = min(outcomes.values(), key=lambda outcome: outcome.case.size)
-        assert smallest.mismatch
         alone = self._attempt(smallest.subject, fresh=True)
-        if not smallest.mismatch.like(alone.mismatch):
+        if not smallest.fault.like(alone.mismatch):
             for place, outcome in outcomes.items():
                 self._refer(outcome, place)
             return
-        group = Group(replace(Diagnosis.of(smallest), traits=entry.traits), smallest.mismatch)
+        group = Group(replace(Diagnosis.of(smallest), traits=entry.traits), smallest.fault)
         for place, outcome in outcomes.items():
             group.members.add(outcome, place)
         finding = group.finding()
         assert finding.symptom
         symptom = replace(finding.symptom, varies=self._varies(group.members))
-        yield replace(
-            finding, symptom=symptom, earlier=f"{plural(len(outcomes), 'case')} {earlier}"
-        )
+        earlier = f"{plural(len(outcomes), 'case')} {earlier}"
+        yield replace(finding, symptom=symptom, earlier=earlier)

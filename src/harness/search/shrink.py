@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from ...core.case import Case
+from ...core import Case
 from ...reference.cases.moves import bold_slices
 from ...reference.cases.traits import is_model_sized
 from .attempt import Attempt, Outcome

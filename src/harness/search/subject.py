@@ -9,12 +9,10 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from ...core.case import Case, CaseFile
-from ...core.dtypes import dtype_name
+from ...core import MAX_ELEMENTS, Array, Case, CaseFile, dtype_name
 from ...core.errors import InvalidCall
 from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
-from ...core.tensors import MAX_ELEMENTS, Array
 from ...reference.bounds.bounded import Bounded
 from ...reference.cases import moves, value_moves
 from ...reference.cases.traits import DTYPE, attribute_traits, choice_trait, is_choice, traits_of

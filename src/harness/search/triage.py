@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, MutableSet, Sequence
 from dataclasses import dataclass, field, replace
 
+from ...core import Case
 from ...core.baseline.entries import Known
-from ...core.case import Case
 from ...core.mismatch import PASS
 from ...core.record import CaseResult, Failure, State
 from ...core.results import Finding
@@ -56,9 +56,8 @@ class Triage:
 
     def add(self, outcome: Outcome, place: int | None = None) -> None:
         """Keep the smallest failure of each sort, to be settled later."""
-        assert outcome.mismatch
         self._failed.add(outcome.case)
-        item = self._pending.get(key := (outcome.mismatch.sort, outcome.traits))
+        item = self._pending.get(key := (outcome.fault.sort, outcome.traits))
         if not item or outcome.case.size < item.outcome.case.size:
             members = item.members if item else Members()
             item = self._pending[key] = _Pending(outcome, tuple(self._history), members)
@@ -94,8 +93,7 @@ class Triage:
         return self._is_known(outcome) or self._group_of(outcome) is not None
 
     def _group_of(self, outcome: Outcome) -> Group | None:
-        assert outcome.mismatch
-        return next((g for g in self._groups if g.covers(outcome.mismatch, outcome.traits)), None)
+        return next((g for g in self._groups if g.covers(outcome.fault, outcome.traits)), None)
 
     def _settle(self, item: _Pending) -> None:
         find = self._group_by_needs if item.outcome.subject.trait_moves else self._group_of
@@ -116,8 +114,7 @@ class Triage:
 
     def _group_by_needs(self, outcome: Outcome) -> Group | None:
         """Return the group that has all the traits which the failure can't do without."""
-        mismatch = outcome.mismatch
-        assert mismatch
+        mismatch = outcome.fault
         groups = [group for group in self._groups if group.covers(mismatch, outcome.traits)]
         passes = {trait for trait in outcome.traits if trait.startswith(PASS)}
         groups = [group for group in groups if passes <= group.diagnosis.traits]
@@ -131,19 +128,15 @@ class Triage:
 
     def _leave_unexamined(self, item: _Pending) -> None:
         """Put it with the others of its sort, under the traits that they all have."""
-        mismatch = item.outcome.mismatch
-        assert mismatch
+        mismatch = item.outcome.fault
         if not item.members.failures:
             return
         if not (group := self._unexamined.get(mismatch.sort)):
             first = Diagnosis.of(item.outcome)
-            first = replace(
-                first, message=f"not shrunk, as the op has many faults: {first.message}"
-            )
-            group = self._unexamined[mismatch.sort] = Group(first, mismatch)
-        group.diagnosis = replace(
-            group.diagnosis, traits=group.diagnosis.traits & item.outcome.traits
-        )
+            told = f"not shrunk, as the op has many faults: {first.message}"
+            group = self._unexamined[mismatch.sort] = Group(replace(first, message=told), mismatch)
+        shared = group.diagnosis.traits & item.outcome.traits
+        group.diagnosis = replace(group.diagnosis, traits=shared)
         group.members.absorb(item.members)
 
     def _join_unrepeatable(self, item: _Pending) -> bool:
@@ -179,8 +172,7 @@ class Triage:
 
     def _record(self, diagnosis: Diagnosis, item: _Pending) -> None:
         """Add a diagnosis to the group that has it, or start one that absorbs narrower ones."""
-        mismatch = item.outcome.mismatch
-        assert mismatch
+        mismatch = item.outcome.fault
         self._investigations += 1
         self._unrepeatable += not diagnosis.repeatable
         new = Group(diagnosis, mismatch, item.members, item.outcome.answer.fatal)

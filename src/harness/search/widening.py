@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 
+from ...core import Case
 from ...core.baseline.entries import Known, strongest, with_implied
-from ...core.case import Case
 from ...core.errors import InvalidCall
 from ...core.mismatch import CHANGES_INPUT
 from ...reference.cases.generation import BOUNDARY_CASES, generate

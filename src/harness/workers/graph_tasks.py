@@ -6,9 +6,8 @@ from typing import Any, cast
 from ...backends.base import Backend
 from ...backends.capabilities import DeviceMemory, HoldsModels, LogsPasses, RunsGraphs
 from ...backends.emulation.loading import Instance
-from ...core.case import Case
+from ...core import Array, Case
 from ...core.graph import CaseGraph
-from ...core.tensors import Array
 from ...reference.machine import Machine, Values
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ...backends.emulation.loading import Instance
-from ...core.case import Case
-from ...core.tensors import Tensors
+from ...core import Case, Tensors
 from ...models.model import Model
 from ...models.source import ModelSource
 from .model_tasks import LOAD, Event, Finished, Progress, exercise

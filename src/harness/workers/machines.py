@@ -8,9 +8,7 @@ import numpy as np
 
 from ...backends.base import Backend, Usage
 from ...backends.capabilities import HoldsModels
-from ...core.case import Case
-from ...core.dtypes import DTYPES
-from ...core.tensors import Array, Shape, Tensors, as_tensor
+from ...core import DTYPES, Array, Case, Shape, Tensors, as_tensor
 from ...models.model import Model, Steps
 from ...models.source import ModelSource, flattened
 from ...reference.machine import Machine, Tensor

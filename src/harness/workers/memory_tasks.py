@@ -6,10 +6,8 @@ import numpy as np
 
 from ...backends.capabilities import DeviceMemory
 from ...backends.emulation.loading import Instance
-from ...core.case import Case
-from ...core.dtypes import dtype_name
+from ...core import Array, Case, dtype_name, identical
 from ...core.errors import Unsupported
-from ...core.tensors import Array, identical
 from ...core.text import one_line
 from .op_tasks import answer, growth, mismatch_of
 

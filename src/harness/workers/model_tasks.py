@@ -13,10 +13,9 @@ import numpy as np
 from ...backends.base import ModelSupport, Usage
 from ...backends.capabilities import FallsBack, Needs, Optimizing
 from ...backends.emulation.loading import Instance
-from ...core.case import Case
+from ...core import Array, Case, Tensors, as_tensor
 from ...core.errors import Unsupported
 from ...core.mismatch import Mismatch
-from ...core.tensors import Array, Tensors, as_tensor
 from ...core.text import one_line
 from ...models.model import Model, Steps
 from ...models.source import ModelSource

@@ -24,8 +24,7 @@ from ...backends.capabilities import (
 )
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
-from ...core.case import Case
-from ...core.dtypes import DTYPES, EXTRA_DTYPES, dtype_of
+from ...core import DTYPES, EXTRA_DTYPES, Array, Case, as_tensor, dtype_of, identical
 from ...core.errors import (
     Crashed,
     InputChanged,
@@ -39,7 +38,6 @@ from ...core.mismatch import CHANGES_INPUT, MALFORMED, Mismatch
 from ...core.numerics import NumericModel, in_half_floats, numeric_model
 from ...core.profile import Emulated
 from ...core.symptom import Symptom, words_of
-from ...core.tensors import Array, as_tensor, identical
 from ...core.text import one_line
 from .graph_tasks import graph_setups, run_graph
 from .junk import JUNK, junk_in_new_memory, soil_caches

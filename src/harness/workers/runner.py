@@ -11,8 +11,7 @@ from weakref import WeakSet
 
 from ...backends.base import Backend, Device
 from ...backends.catalog import BackendSpec, parse_backend
-from ...core.case import Case
-from ...core.dtypes import EXTRA_DTYPES, dtype_name
+from ...core import EXTRA_DTYPES, Case, dtype_name
 from ...core.errors import Unavailable
 from ...core.graph import CaseGraph
 from ...core.mismatch import FATAL, Mismatch

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ...core.tensors import Array
+from ...core import Array
 from ..model import OpaqueCall
 from .microsoft import DOMAIN
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...core import Array
 from ...core.errors import InvalidCall
-from ...core.tensors import Array
 from ...reference.machine import Machine, Values
 from ..model import OpaqueCall
 from .definitions import DEFINITIONS, by_definition

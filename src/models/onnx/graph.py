@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import defs, helper
 
+from ...core import Array, as_tensor
 from ...core.errors import UsageError
-from ...core.tensors import Array, as_tensor
 from .alone import Alone, header_of
 from .functions import every_graph, every_node
 from .microsoft import PORTS, op_name

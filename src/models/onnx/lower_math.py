@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import dtype_name, dtype_of
 from ...reference.machine import Tensor
 from .lowering import Attrs, CoreOps, direct, lowers, only_if
 

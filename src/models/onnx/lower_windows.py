@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 from functools import partial
 
-from ...core.dtypes import dtype_of
+from ...core import dtype_of
 from ...reference.machine import Tensor
 from ...reference.onnx.window_calls import explicit_pads, per_axis, windows_of
 from ...reference.shared.windows import Window, Windows, reads_padding, window

@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.case import Case
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import Array, Case, Tensors, dtype_name, dtype_of
 from ...core.errors import InvalidCall
-from ...core.tensors import Array, Tensors
 from ...reference.machine import Machine, Tensor
 from ...reference.onnx.common import DATA_TYPES
 from ...reference.registry import evaluate, get_op

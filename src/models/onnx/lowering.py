@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...core.dtypes import dtype_name
+from ...core import dtype_name
 from ...reference.machine import Machine, Tensor
 from ...reference.registry import get_op
 from ..tfjs.ops import Ops

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core.dtypes import DTYPES
+from ...core import DTYPES
 from ..model import Axis, Content, InputSpec
 
 _AXES = (

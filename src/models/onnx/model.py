@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from types import MappingProxyType
 
-from ...core.tensors import Array, Tensors
+from ...core import Array, Tensors
 from ...reference.machine import Machine, Tensor
 from ..model import InputSpec, Model, Steps, Wire
 from ..source import ModelSource, flattened

@@ -8,11 +8,9 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from ...core.case import Case
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, Array, Case, tensor_to_json
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import Node
-from ...core.tensors import Array, tensor_to_json
 from ...reference.op import Op
 from ...reference.registry import all_ops
 from ...reference.signature import REQUIRED

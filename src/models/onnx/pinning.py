@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ...core.tensors import Array
+from ...core import Array
 from ..model import RandomCall
 from .alone import header_of
 from .drawing import enlarged

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import onnx
 
+from ...core import Array
 from ...core.errors import UsageError
-from ...core.tensors import Array
 from ..model import InputSpec
 from .meanings import with_meanings
 from .program import Program, Step

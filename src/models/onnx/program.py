@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
+from ...core import Array
 from ...core.graph import Graph
-from ...core.tensors import Array
-from ...reference.kinds import Kind
+from ...reference.op import Kind
 from ...reference.registry import kind_of
 from ..model import Wire
 from .alone import Alone

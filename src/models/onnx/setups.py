@@ -9,10 +9,10 @@ from contextlib import suppress
 import onnx
 from onnx import defs, helper, shape_inference
 
-from ...core.tensors import Array
+from ...core import Array
 from ...reference.family import short_name
-from ...reference.kinds import Kind
 from ...reference.noise import QUANTIZABLE
+from ...reference.op import Kind
 from ...reference.registry import is_kind
 from ..source import FOLDED, IN_MODEL
 from .functions import every_graph

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from ...core.dtypes import DTYPES
+from ...core import DTYPES, MAX_RANK, Array, as_tensor
 from ...core.errors import UsageError
-from ...core.tensors import MAX_RANK, Array, as_tensor
 from ..files import file_beside
 from ..model import MAX_WEIGHT_BYTES
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import dtype_name, dtype_of
+from ...core import dtype_name, dtype_of
 from ..model import Model
 from .reading import assemble
 

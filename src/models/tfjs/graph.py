@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...core import Array, Tensors
 from ...core.errors import UsageError
-from ...core.tensors import Array, Tensors
-from ...reference.kinds import Kind
 from ...reference.machine import Machine, Tensor
+from ...reference.op import Kind
 from ...reference.registry import kind_of
 from ..model import MAX_NODES, InputSpec, Model, Steps, Wire
 from ..source import ModelSource

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ...core import Array
 from ...core.errors import UsageError
-from ...core.tensors import Array
 from ...reference.machine import Tensor
 from .ops import Ops, constant
 

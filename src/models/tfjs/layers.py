@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ...core import Array, Tensors
 from ...core.errors import UsageError
-from ...core.tensors import Array, Tensors
 from ...reference.machine import Machine, Tensor, Values
 from ..model import MAX_NODES, InputSpec, Model, Steps
 from ..source import ModelSource

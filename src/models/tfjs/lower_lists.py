@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name
+from ...core import DTYPES, dtype_name
 from ...reference.machine import Tensor
 from ...reference.op import require
 from .lowering import lowers

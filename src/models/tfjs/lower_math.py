@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import dtype_name
+from ...core import dtype_name
 from ...reference.machine import Tensor
 from ...reference.op import require
 from .lowering import direct, lowers

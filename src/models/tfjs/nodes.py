@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...core import to_text
 from ...core.errors import UsageError
-from ...core.tensors import to_text
 
 # TensorFlow.js narrows every dtype to one of its own. The numbers are those of types.proto.
 _DTYPES = {

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, dtype_name
-from ...core.tensors import Array
+from ...core import DTYPES, Array, dtype_name
 from ...reference.machine import Machine, Tensor
 from ...reference.op import require
 from ...reference.registry import get_op

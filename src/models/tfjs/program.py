@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...core import Array
 from ...core.errors import UsageError
-from ...core.tensors import Array
 from ...reference.machine import Values
 from . import lower_lists, lower_math, lower_shapes, lower_windows  # noqa: F401
 from .lowering import LOWERINGS

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import DTYPES, describe_dtype
+from ...core import DTYPES, MAX_RANK, Array, describe_dtype, to_text
 from ...core.errors import UsageError
-from ...core.tensors import MAX_RANK, Array, to_text
 from ..files import file_beside
 from ..model import MAX_WEIGHT_BYTES
 

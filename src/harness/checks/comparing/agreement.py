@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....core.dtypes import dtype_of
-from ....core.tensors import Array, Tensors
+from ....core import Array, Tensors, dtype_of
 from ....reference.oracle.envelope import Spread, gaps_between
 
 TOP = (1, 5)

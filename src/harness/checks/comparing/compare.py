@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ....core.dtypes import dtype_of
+from ....core import Array, Tensors, dtype_of
 from ....core.errors import UsageError
 from ....core.numerics import LIBRARY, NumericModel
 from ....core.results import BackendInfo, Finding, Result, Run, Status, status_of
 from ....core.settings.options import Settings, Suite
-from ....core.tensors import Array, Tensors
 from ....core.text import first_few, joined
 from ....models.reading import read_model
 from ....reference.machine import NeedsBackend
@@ -31,7 +30,6 @@ from .agreement import Agreement, Sample
 from .samples import DEFAULT_SAMPLES, Samples, paired
 from .verdicts import Ruling, differ_in_precision, same_function, to_rounding, within_limit
 
-SUITE = Suite.COMPARE
 REFERENCE = "reference"  # in place of a backend's name
 _AT_ONCE = 16  # samples for one load of a model
 
@@ -85,10 +83,12 @@ class _Comparison:
         return (first,) if first and first == second else ()
 
     def guarded_row(self, session: Session, runner: Runner) -> Result | None:
-        return guarded(session, runner, SUITE, self._subject, lambda: self.row(runner))
+        return guarded(session, runner, Suite.COMPARE, self._subject, lambda: self.row(runner))
 
     def row(self, runner: Runner | None) -> Result:
-        row = Result(SUITE, runner.name if runner else REFERENCE, self._subject, Status.PASS)
+        row = Result(
+            Suite.COMPARE, runner.name if runner else REFERENCE, self._subject, Status.PASS
+        )
         try:
             return self._measured(row, runner)
         except _Stopped as stopped:

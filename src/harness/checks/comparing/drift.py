@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ....core.dtypes import describe_dtype
-from ....core.tensors import Array
+from ....core import Array, describe_dtype
 from ....models.model import Model, Wire
-from ....reference.kinds import Kind
+from ....reference.op import Kind
 from ..models.trace.observer import Observed
 from .agreement import Distance
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ....core import Array, Shape, Tensors, all_identical
 from ....core.errors import UsageError
-from ....core.tensors import Array, Shape, Tensors, all_identical
 from ....models.inputs import InputPlan, fits
 from ....models.model import InputSpec, Model
 from ....models.sizes import Recipe

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....core.dtypes import dtype_of
+from ....core import dtype_of
 from ....core.numerics import NumericModel
-from ....reference.kinds import Kind
+from ....reference.op import Kind
 from ....reference.oracle.envelope import Comparison, Envelope, Spread
 from ..models.trace.case import ModelCase
 from .agreement import Agreement

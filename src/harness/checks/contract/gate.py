@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from ....core.results import Result, Status
-from ....core.settings.options import GENERATED
+from ....core.settings.options import GENERATED, Suite
 from ....core.text import one_line
 from ....reference.family import family_of
 from ...session import Session
 from ...workers.runner import Runner
-from .rules import SUITE, applies, blocking_break, is_blocked
+from .rules import applies, blocking_break, is_blocked
 
 
 class Blocked(Exception):
@@ -20,7 +20,7 @@ def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> Non
     """Raise Blocked if the contract is broken. Its rule's row has the cause, or else the first."""
     if not (cause := blocking_break(session, runner)):
         return
-    if suite == SUITE:
+    if suite == Suite.CONTRACT:
         runner.block_explained = True
         if not is_blocked(subject, cause):
             return

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ....core.case import Case
+from ....core import Case
 from ....core.mismatch import Mismatch
 from ....reference.cases.generation import small_cases
 from ....reference.cases.traits import DTYPE

@@ -10,7 +10,6 @@ from ...session import Session
 from ...workers.runner import Runner
 from .probes import Probe, Probes
 
-SUITE = Suite.CONTRACT
 # After a break of one of these, no other result means anything. The first that breaks is the cause.
 _BLOCKING = ("interface", "methods", "loaded-versions")
 _PROBES: dict[str, Callable[[Probes], Iterable[Probe]]] = {
@@ -55,14 +54,14 @@ def check_rule(session: Session, runner: Runner, rule: str) -> Result | None:
     if not probes:
         return None
     tried = tuple(sorted({probe.trait for probe in probes if probe.trait}))
-    row = Result(SUITE, runner.name, rule, Status.PASS, len(probes), traits=tried)
+    row = Result(Suite.CONTRACT, runner.name, rule, Status.PASS, len(probes), traits=tried)
     findings = tuple(_finding(probe) for probe in probes if probe.problem)
     return session.gate(runner).excuse(replace(row, status=status_of(findings), findings=findings))
 
 
 def _finding(probe: Probe) -> Finding:
     assert probe.problem
-    finding = Finding(SUITE, None, probe.problem, traits=(probe.trait,) if probe.trait else ())
+    finding = Finding("contract", None, probe.problem, traits=(probe.trait,) if probe.trait else ())
     if not (failure := probe.failure) or not (mismatch := failure.mismatch):
         return finding
     shows_as = Symptom(f"{mismatch.kind} {mismatch.symptom.message}".strip())

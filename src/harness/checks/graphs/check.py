@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ....core import Case
 from ....core.baseline.entries import Known
-from ....core.case import Case
 from ....core.mismatch import NO_PASS, PASS
 from ....core.results import Result, Status
 from ....core.settings.options import Suite
@@ -35,9 +35,8 @@ def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
     if idiom.family not in runner.families or runner.description.graph_setups is None:
         return None
     graphs = graphs_of(session, runner, idiom)
-    check = _IdiomCheck(
-        session, runner, idiom, Result(Suite.GRAPHS, runner.name, name, Status.MISSING)
-    )
+    blank = Result(Suite.GRAPHS, runner.name, name, Status.MISSING)
+    check = _IdiomCheck(session, runner, idiom, blank)
     count = session.settings.examples or math.ceil(idiom.share * session.examples(runner))
     with runner.small_cases():
         row = replace(check.run(graphs, count, graphs), details=check.details())

@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import inf
+from typing import Any
 
-from ....core.case import Case
-from ....core.dtypes import dtype_name
+from ....core import Case, distance, dtype_name
 from ....core.graph import Node
 from ....core.mismatch import Mismatch
 from ....core.record import fingerprint
-from ....core.tensors import distance
 from ....reference.family import family_of
 from ....reference.oracle.judge import Verdict
 from ....reference.registry import get_op
@@ -19,7 +17,6 @@ from ...search.attempt import Outcome, attempt, conclude
 from ...search.graph_subject import GraphSubject
 from ...search.passes import needed_passes, under_optimisation
 from ...search.subject import OpSubject, Subject
-from ...workers.junk import JUNK
 from ...workers.model_tasks import optimizers
 from ...workers.op_tasks import Answer
 from ...workers.runner import Runner
@@ -38,20 +35,14 @@ class Examiner:
         self._refusals: dict[tuple[str, ...], str] = {}  # by op and dtypes
 
     def __call__(
-        self,
-        subject: Subject,
-        before: Sequence[Case] = (),
-        *,
-        cap: float = inf,
-        fresh: bool = False,
-        junk: int = JUNK,
+        self, subject: Subject, before: Sequence[Case] = (), *, fresh: bool = False, **how: Any
     ) -> Outcome:
         # A runtime that loads each graph anew keeps nothing from one for the next.
         files = family_of(subject.case.op).model_format
         restarts = fresh and (bool(before) or not (files and files.write))
         assert isinstance(subject, GraphSubject)
         subject = subject.in_full() if fresh else subject
-        outcome = attempt(self._runner, subject, before, cap=cap, fresh=restarts, junk=junk)
+        outcome = attempt(self._runner, subject, before, fresh=restarts, **how)
         return self.examined(outcome, thoroughly=fresh)
 
     def examined(self, outcome: Outcome, *, thoroughly: bool = False) -> Outcome:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from kernelproof.core.case import Case
+from kernelproof.core import Case
 from kernelproof.core.record import Record, State, fingerprint
 from kernelproof.core.results import Finding, Result, Status, status_of
 from kernelproof.core.text import first_few, joined

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from kernelproof.core import Array, Case, CaseFile
 from kernelproof.core.baseline.entries import Known
-from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.record import Failure
 from kernelproof.core.results import Finding
-from kernelproof.core.tensors import Array
 from kernelproof.harness.search.attempt import Attempt, Outcome, attempt
 from kernelproof.harness.search.investigate import Diagnosis, explain_note, investigate
 from kernelproof.harness.search.shrink import Budget, Shrinker, cut_down

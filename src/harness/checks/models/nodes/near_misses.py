@@ -1,7 +1,6 @@
 """Telling a node that narrowly misses its bound from one that is plainly wrong."""
 
-from kernelproof.core.dtypes import dtype_of
-from kernelproof.core.tensors import distance
+from kernelproof.core import distance, dtype_of
 from kernelproof.harness.search.attempt import Outcome
 from kernelproof.reference.noise import away_from_ties
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from kernelproof.core import Array
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.symptom import Symptom
-from kernelproof.core.tensors import Array
 from kernelproof.models.model import RandomCall
 from kernelproof.reference.bounds.typical import FALSE_ALARM
 

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.core.case import Case
-from kernelproof.core.dtypes import describe_dtype
+from kernelproof.core import Array, Case, Tensors, describe_dtype
 from kernelproof.core.mismatch import FATAL
 from kernelproof.core.results import Finding
-from kernelproof.core.tensors import Array, Tensors
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.models.model import Model, OpaqueCall, Wire
 from kernelproof.reference.bounds.storage import OVERFLOW, exceeds_range

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from kernelproof.core import Tensors
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.results import Finding
-from kernelproof.core.tensors import Tensors
 from kernelproof.core.text import first_few
 from kernelproof.harness.search.passes import needed_passes, under_optimisation
 from kernelproof.harness.workers.model_tasks import optimizers

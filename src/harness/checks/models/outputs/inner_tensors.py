@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
-from kernelproof.core.dtypes import describe_dtype
+from kernelproof.core import Tensors, all_identical, describe_dtype
 from kernelproof.core.errors import UsageError
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.numerics import NumericModel
 from kernelproof.core.results import Finding
-from kernelproof.core.tensors import Tensors, all_identical
-from kernelproof.reference.kinds import Kind
 from kernelproof.reference.machine import NeedsBackend
+from kernelproof.reference.op import Kind
 from kernelproof.reference.oracle.envelope import Comparison, Envelope, Spread
 from kernelproof.reference.oracle.yardstick import Floors, Yardstick, floors_of
 

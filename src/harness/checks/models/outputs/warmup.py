@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+from kernelproof.core import Tensors, all_identical
 from kernelproof.core.numerics import NumericModel
 from kernelproof.core.results import Finding
 from kernelproof.core.symptom import Symptom
-from kernelproof.core.tensors import Tensors, all_identical
 from kernelproof.core.text import plural
 from kernelproof.harness.workers.model_tasks import DISPOSE
 from kernelproof.harness.workers.op_tasks import growth

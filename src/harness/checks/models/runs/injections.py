@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
+from kernelproof.core import Tensors
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.results import Finding
-from kernelproof.core.tensors import Tensors
 from kernelproof.harness.checks.sweep import InjectedRun
 from kernelproof.harness.workers.injection_tasks import Aftermath, Counted, model_under
 from kernelproof.harness.workers.model_tasks import LOAD, Failed

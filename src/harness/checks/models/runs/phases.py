@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from kernelproof.core import Tensors
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.results import Finding
-from kernelproof.core.tensors import Tensors
 from kernelproof.harness.workers import model_tasks
 from kernelproof.harness.workers.model_tasks import LOAD, Failed, Finished, Progress
 from kernelproof.harness.workers.runner import Runner

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from kernelproof.backends.capabilities import Needs
+from kernelproof.core import Tensors
 from kernelproof.core.errors import Unavailable
-from kernelproof.core.tensors import Tensors
 from kernelproof.harness.workers.model_tasks import host_nodes
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.harness.workers.worker import WorkerLost

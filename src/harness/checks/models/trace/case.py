@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.core.case import Case
-from kernelproof.core.dtypes import dtype_of
+from kernelproof.core import Array, Case, Tensors, dtype_of
 from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import NumericModel
-from kernelproof.core.tensors import Array, Tensors
 from kernelproof.core.text import one_line
 from kernelproof.models.inputs import InputPlan, describe_shapes
 from kernelproof.models.model import Model, OpaqueCall
 from kernelproof.models.sizes import Recipe
-from kernelproof.reference.kinds import Kind
 from kernelproof.reference.machine import NeedsBackend, Tensor, reference_outputs
 from kernelproof.reference.noise import (
     BOUND_GAIN,
@@ -27,6 +24,7 @@ from kernelproof.reference.noise import (
     away_from_ties,
     quantizable,
 )
+from kernelproof.reference.op import Kind
 from kernelproof.reference.oracle.envelope import Envelope
 from kernelproof.reference.oracle.yardstick import Floors, floors_of
 from kernelproof.reference.registry import is_kind

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelproof.core.dtypes import dtype_of
+from kernelproof.core import all_identical, dtype_of
 from kernelproof.core.errors import UsageError
-from kernelproof.core.tensors import all_identical
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.models.inputs import InputPlan, describe_shapes
 from kernelproof.models.sizes import Recipe

@@ -8,9 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernelproof.core.case import Case
-from kernelproof.core.dtypes import dtype_of
-from kernelproof.core.tensors import Array, Shape, Tensors
+from kernelproof.core import Array, Case, Shape, Tensors, dtype_of
 from kernelproof.models.model import Model, OpaqueCall
 from kernelproof.reference.machine import Machine, Tensor
 

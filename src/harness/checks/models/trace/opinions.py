@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelproof.core.dtypes import dtype_of
+from kernelproof.core import Array, Tensors, dtype_of
 from kernelproof.core.errors import Unavailable
 from kernelproof.core.mismatch import Mismatch
-from kernelproof.core.tensors import Array, Tensors
 from kernelproof.core.text import one_line
 from kernelproof.harness.workers.model_tasks import Failed, imported, run_once
 from kernelproof.harness.workers.runner import Runner
