@@ -11,6 +11,7 @@ from kernelproof.backends.onnx.runtime import OnnxRuntime
 from kernelproof.core.dtypes import DTYPES, dtype_name
 from kernelproof.core.graph import CaseGraph, Node
 from kernelproof.core.tensors import Array
+from kernelproof.reference.family import short_name
 
 _NARROW = {"float16": 10, "bfloat16": 16}
 _FLOAT32 = 1
@@ -65,16 +66,19 @@ class _Rewriter:
     def _plain(self, node: Node) -> Node:
         """Drop an `output_dtype` that says nothing, since ONNX Runtime can't load float16's."""
         names = (node.inputs.get("x_scale", ""), node.outputs[0])
-        if node.op_type == "DequantizeLinear" and len({self._types[n][0] for n in names}) == 1:
+        if (
+            short_name(node.op) == "DequantizeLinear"
+            and len({self._types[n][0] for n in names}) == 1
+        ):
             return replace(node, attrs={**node.attrs, "output_dtype": 0})
         return node
 
     def graph(self) -> CaseGraph:
         for node in self._source.nodes:
             node = replace(self._plain(node), guard="")
-            rule = getattr(self, f"_{node.op_type.lower()}", None)
+            rule = getattr(self, f"_{short_name(node.op).lower()}", None)
             is_float = DTYPES[self._types[node.outputs[0]][0]].is_float
-            if result := (is_float or node.op_type == "Cast") and rule and rule(node):
+            if result := (is_float or short_name(node.op) == "Cast") and rule and rule(node):
                 node = Node("onnx.Identity", {"input": result}, node.outputs)
             self._makers.update(dict.fromkeys(node.outputs, node))
         nodes = list(dict.fromkeys(self._makers.values()))
@@ -96,11 +100,15 @@ class _Rewriter:
 
     def _maker(self, name: str) -> Node | None:
         node = self._makers.get(name)
-        return self._maker(node.inputs["input"]) if node and node.op_type == "Identity" else node
+        return (
+            self._maker(node.inputs["input"])
+            if node and short_name(node.op) == "Identity"
+            else node
+        )
 
     def _with_constant(self, node: Node | None, op: str) -> tuple[str, Array] | None:
         """Return the other operand and the finite constant of a node of this op."""
-        names = list(node.inputs.values()) if node and node.op_type == op else []
+        names = list(node.inputs.values()) if node and short_name(node.op) == op else []
         for other, name in zip(names, names[::-1], strict=True):
             if name in self._constants and np.isfinite(self._constants[name]).all():
                 return other, self._constants[name]
@@ -135,9 +143,9 @@ class _Rewriter:
         ):
             return None
         full = factor.reshape((1,) * (len(shape) - factor.ndim) + factor.shape)
-        if node.op_type == "Conv" and full.size == full.shape[1] in (1, shape[1]):
+        if short_name(node.op) == "Conv" and full.size == full.shape[1] in (1, shape[1]):
             factors = {"W": full.reshape(-1, *[1] * (len(shape) - 1)), "B": full.ravel()}
-        elif node.op_type in ("MatMul", "Gemm") and factor.size == 1:
+        elif short_name(node.op) in ("MatMul", "Gemm") and factor.size == 1:
             factors = dict.fromkeys(weights, factor.reshape(()))
         else:
             return None
@@ -166,7 +174,7 @@ class _Rewriter:
     def _matmul(self, node: Node) -> str | None:
         """Take scalar factors out of a product, which then sums the levels of a quantised one."""
         inputs, factor = dict(node.inputs), None
-        for port in ("A", "B") if node.op_type == "MatMul" else ("X", "W"):
+        for port in ("A", "B") if short_name(node.op) == "MatMul" else ("X", "W"):
             if (found := self._with_constant(self._maker(inputs[port]), "Mul")) and not found[
                 1
             ].ndim:
@@ -208,7 +216,7 @@ class _Rewriter:
         maker, ends = self._maker(levels), DTYPES[self._types[levels][0]]
         if (
             maker
-            and maker.op_type == "QuantizeLinear"
+            and short_name(maker.op) == "QuantizeLinear"
             and [*maker.inputs.values()][1:] == parameters
         ):
             self._counts["levels skipped"] += 1

@@ -7,8 +7,9 @@ from real_models import human_models, upscaler
 
 from kernelproof.backends.opencl.backend import OpenCL
 from kernelproof.harness.workers.machines import load
-from kernelproof.models.builtin import build, built_in
 from kernelproof.models.inputs import make_inputs
+from kernelproof.models.reading import built_in
+from kernelproof.models.tfjs.builtin import build
 
 
 def test_faceres_passes_on_wasm():

@@ -10,14 +10,16 @@ from kernelproof.backends.onnx.runtime import OnnxRuntime
 from kernelproof.core.errors import Unsupported
 from kernelproof.reference.drawing.draw import Draw, Theme
 from kernelproof.reference.drawing.values import Filler, Palette
-from kernelproof.reference.graphs.builder import Builder, Value
+from kernelproof.reference.family import family_of, resolved
+from kernelproof.reference.graphs.builder import Value
 from kernelproof.reference.graphs.evaluation import evaluate
 
 
 def graph_of(build, *inputs, dtype="float32", idiom="onnx.arithmetic"):
     """The evaluation of what `build(g, *inputs)` returns."""
     draw = Draw(lambda size, site: 0, dtype, Theme.SMALL)
-    g = Builder(idiom, draw, Filler(np.random.default_rng(0), Palette.NORMAL))
+    builder = resolved(family_of(idiom).builder)
+    g = builder(idiom, draw, Filler(np.random.default_rng(0), Palette.NORMAL))
     built = build(g, *(g.fed(np.asarray(x).astype(dtype)) for x in inputs))
     g.outputs = [y.name for y in ([built] if isinstance(built, Value) else built)]
     return evaluate(g.case())

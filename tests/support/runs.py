@@ -7,6 +7,7 @@ from kernelproof.core.case import Case
 from kernelproof.core.results import BackendInfo, Finding, Result, Run, Status, in_order, status_of
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
+from kernelproof.reports.ledger import Ledger, Writer
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1">|`@all`\x1b[31m\x00]]>\ud800\n# é'
 
@@ -41,3 +42,7 @@ def command(capsys, *arguments):
     """In this process, which spares a start-up. Returns the status, stdout and stderr."""
     status = main([str(argument) for argument in arguments])
     return status, *capsys.readouterr()
+
+
+def write_page(out, files):
+    Ledger(out, Writer.PAGE).replace_all(files)

@@ -14,11 +14,10 @@ from kernelproof.core.record import fingerprint
 from kernelproof.core.tensors import identical
 from kernelproof.reference.drawing.draw import Draw, Theme
 from kernelproof.reference.drawing.values import Filler, Palette
-from kernelproof.reference.graphs.builder import Builder
 from kernelproof.reference.graphs.evaluation import evaluate
 from kernelproof.reference.graphs.generation import grow
 from kernelproof.reference.graphs.idiom import all_idioms
-from kernelproof.reference.graphs.mutations import MUTATIONS
+from kernelproof.reference.onnx.idioms.builder import OnnxBuilder
 
 WORDS = sorted({word for group in graph_setups(23) for word in group})
 
@@ -54,7 +53,7 @@ def test_only_claimed_and_selected_dtypes_come():
     assert all("float16" in {t for t, _ in g.graph.types.values()} for g in selected)
 
 
-@pytest.mark.parametrize("mutation", dict.fromkeys(MUTATIONS["onnx"]), ids=lambda m: m.__name__)
+@pytest.mark.parametrize("mutation", OnnxBuilder.mutations, ids=lambda m: m.__name__)
 def test_each_mutation_gives_another_valid_graph(mutation):
     def build(g, x):
         pooled = g("MaxPool", g("Relu", x) - g.weight([4]), kernel_shape=[1])
@@ -63,7 +62,7 @@ def test_each_mutation_gives_another_valid_graph(mutation):
     plain, rng, changed = graph_of(build, np.ones((2, 2, 4))), np.random.default_rng(0), 0
     draw = Draw(lambda size, site: int(rng.integers(size)), "float32", Theme.SMALL)
     for _ in range(20):
-        g = Builder(plain.case.op, draw, Filler(rng, Palette.NORMAL)).resume(plain)
+        g = OnnxBuilder(plain.case.op, draw, Filler(rng, Palette.NORMAL)).resume(plain)
         try:
             mutation(g)
             changed += evaluate(g.case(), g.memo).case.digest() != plain.case.digest()

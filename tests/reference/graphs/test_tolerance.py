@@ -7,8 +7,8 @@ import pytest
 from graph_cases import graph_of
 
 from kernelproof.core.numerics import LIBRARY
-from kernelproof.reference.graphs.phrases import dequantised, round_trip
 from kernelproof.reference.graphs.tolerance import GraphExpectation
+from kernelproof.reference.onnx.idioms.phrases import dequantised, round_trip
 
 X = np.random.default_rng(0).normal(size=(4, 8))
 

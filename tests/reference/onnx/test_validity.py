@@ -21,7 +21,7 @@ from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.graphs.generation import grow
 from kernelproof.reference.graphs.idiom import all_idioms
 from kernelproof.reference.registry import all_ops, get_op
-from kernelproof.reports.scripts.onnx_source import node_model
+from kernelproof.reports.scripts.onnx import node_model
 
 INFO = BackendInfo(True, details={"opset": onnx.defs.onnx_opset_version()})
 

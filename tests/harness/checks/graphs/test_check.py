@@ -12,6 +12,7 @@ from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.graphs.check import check_idiom
 from kernelproof.harness.checks.ops import check_op
 from kernelproof.harness.session import Session
+from kernelproof.reference.family import short_name
 
 FUSING = f"{ROOT}/benchmarks/mutation/fusing.py:Fusing"
 
@@ -27,7 +28,7 @@ def checked(backend, idiom, examples=None, *, in_process=True, **settings):
 
 
 def ops_of(finding):
-    return [node.op_type for node in finding.witness.case.graph.nodes]
+    return [short_name(node.op) for node in finding.witness.case.graph.nodes]
 
 
 @pytest.mark.parametrize("idiom", ["conv-epilogue", "quantised-product", "layer-norm", "casts"])

@@ -50,7 +50,7 @@ WRONG_OPTIMISER = """
         def load_model(self, source):
             model = onnx.load(source.path)
             for node in model.graph.node:
-                if node.op_type == "Clip" and source.format in {formats}:
+                if node.op_type == "Clip" and ({always} or not source.disabled):
                     node.input[1] = ""  # as if it were fused into the convolution, and forgotten
             return super().load_model(replace(source, path="", data=model.SerializeToString()))
 """
@@ -114,11 +114,11 @@ def test_a_wrong_core_op_is_blamed_on_the_onnx_nodes(vision, tmp_path):
     assert [f.node for f in row.findings] == ["stem", "pointwise"]
 
 
-@pytest.mark.parametrize("formats", [["onnx"], ["onnx", "onnx-unoptimized"]])
-def test_a_fault_is_the_optimisers_only_if_it_goes_with_that_off(vision, tmp_path, formats):
-    row = judged(prepare(vision), backend(tmp_path, WRONG_OPTIMISER.format(formats=formats)))
+@pytest.mark.parametrize("always", [False, True])
+def test_a_fault_is_the_optimisers_only_if_it_goes_with_that_off(vision, tmp_path, always):
+    row = judged(prepare(vision), backend(tmp_path, WRONG_OPTIMISER.format(always=always)))
     (finding,) = row.findings
-    assert finding.message.startswith("only under graph optimisation") == (formats == ["onnx"])
+    assert finding.message.startswith("only under graph optimisation") != always
     assert (finding.kind, finding.node) == ("value", "Clip6")
     assert all(node["ok"] for node in row.details["nodes"])
 

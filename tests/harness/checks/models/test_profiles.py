@@ -10,8 +10,8 @@ from model_helpers import checked, numpy_backend, small_graph
 
 import kernelproof as kp
 from kernelproof.harness.checks.models.runs.injections import points_to_try
-from kernelproof.models.builtin import build
 from kernelproof.models.tfjs.builder import GraphBuilder
+from kernelproof.models.tfjs.builtin import build
 
 EVERY_FAULT = {"fail_allocation": "sweep", "fail_link": "sweep", "lose_context": "sweep"}
 
