@@ -28,7 +28,8 @@ class ModelFormat:
     suffix: str
     read: Hook  # from a path to a `Model`
     # From a graph to the bytes of a file. Its keywords are the case's `setup` and the `details` of
-    # the backend. It raises ImportError or Unsupported for a graph that it can't write here.
+    # the backend. A model's graph has `types` for its inputs only. It raises ImportError or
+    # Unsupported for a graph that it can't write here.
     write: Hook | None = None
     magic: bytes = b""  # a regular expression for the start of a file, whatever its name
     is_model: Callable[[Path], bool] = lambda path: True  # of a folder's files with the suffix

@@ -148,10 +148,7 @@ class Op:
             value = case.attrs.get(name, parameter.default)
             require(value is not REQUIRED, f"attrs.{name}: {self.name} needs it")
             attrs[name] = parameter.convert(value)
-        completed = Case(self.name, self._ordered(case.inputs), attrs, case.setup)
-        if self.rule:
-            self.rule(completed)
-        return completed
+        return Case(self.name, self._ordered(case.inputs), attrs, case.setup)
 
     def _ordered(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         names = [p.name for p in self.signature.inputs if p.default is REQUIRED or p.name in inputs]
@@ -185,6 +182,8 @@ class Op:
             return fp.drawn(fp.result(fp.drawn(output), 0.0))
 
     def _compute(self, numerics: NumericModel, case: Case, kind: ArithmeticOf) -> list[Bounded]:
+        if self.rule:
+            self.rule(case)
         signature, lead = self.signature, self.lead(case)
         dtype = self.dtypes[0] if lead is None else dtype_name(lead)
         if dtype not in self.dtypes:

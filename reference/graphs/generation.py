@@ -34,8 +34,9 @@ def grow(
 ) -> Iterator[Evaluation]:
     """Yield graphs without end. `extra` are the rarer dtypes that the backend takes."""
     grower = _Grower(idiom, zlib.crc32(f"{idiom.name} {seed}".encode()), frozenset(extra), only)
+    can_join = any(each.joins and each.family == idiom.family for each in all_idioms().values())
     for number in count():
-        plain = grower.plain(joined=number % 9 == 8)
+        plain = grower.plain(joined=can_join and number % 9 == 8)
         for changes in grower.mutation_counts(number):
             mutant = plain
             for _ in range(changes):
@@ -84,9 +85,11 @@ class _Grower:
         for _ in range(_BARREN):
             self._last = self._fresh()
             g = self._builder(self._idiom.name, *self._last)
-            with suppress(InvalidCall):
+            try:
                 return self._finished(self._built(g, joined, glued))
-        raise HarnessError(f"the idiom {self._idiom.name} draws no valid graph")
+            except InvalidCall as error:
+                reason = str(error)
+        raise HarnessError(f"the idiom {self._idiom.name} draws no valid graph, as in: {reason}")
 
     def _built(self, g: Builder, joined: bool, glued: bool) -> Builder:
         first, *others = _listed(self._idiom.build(g))

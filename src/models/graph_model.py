@@ -3,11 +3,14 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..core import Array, Case, Tensors
+from ..core.errors import naming
 from ..core.graph import CaseGraph
 from ..reference.family import family_of, resolved
 from ..reference.machine import Machine, Tensor
+from ..reference.op import require
 from ..reference.registry import get_op, kind_of
 from .model import InputSpec, Model, Steps, Wire
 from .source import ModelSource
@@ -19,13 +22,19 @@ class GraphModel(Model):
     def __init__(
         self, label: str, data: bytes, inputs: Sequence[InputSpec], graph: CaseGraph
     ) -> None:
-        self.label, self.inputs, self.family = label, inputs, family_of(graph.nodes[0].op).name
+        known, nodes = {*graph.constants, *(spec.name for spec in inputs)}, []
+        with naming(label):
+            for node in graph.nodes:
+                require(node.reads <= known, f"{node.op} reads a tensor that no earlier node makes")
+                known.update(node.outputs)
+                # Defaults are filled in here, since a worker may not have the ops.
+                call = get_op(node.op).complete(Case(node.op, node.inputs, node.attrs))  # type: ignore[arg-type]
+                nodes.append(replace(node, attrs=call.attrs))
+            require(nodes and known >= set(graph.outputs) != set(), "no node makes its outputs")
+        self.label, self.inputs, self.family = label, inputs, family_of(nodes[0].op).name
         self.source = ModelSource(self.family, "", data, graph.outputs)
-        nodes = []
-        for node in graph.nodes:  # completed here, since a worker may not have the ops
-            call = get_op(node.op).complete(Case(node.op, node.inputs, node.attrs))  # type: ignore[arg-type]
-            nodes.append(replace(node, attrs=call.attrs))
-        self._graph = replace(graph, nodes=nodes).giving(graph.outputs)
+        types: Any = {spec.name: (spec.dtype, spec.shape) for spec in inputs}
+        self._graph = replace(graph, nodes=nodes, types=types).giving(graph.outputs)
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         values = {**self._graph.constants, **feeds}

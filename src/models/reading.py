@@ -39,14 +39,14 @@ def read_model(location: str | Path) -> Model:
     if not (head := head_of(path)):
         raise UsageError(f"{path}: the file is empty; download or export it again")
     refuse_stand_in(path, head)
-    claiming = [
-        each for each in model_formats() if each.magic and re.match(each.magic, head, re.DOTALL)
-    ]
-    if not claiming:
+    formats = model_formats()
+    by_name = [each for each in formats if path.suffix.lower() == each.suffix]
+    by_content = [each for each in formats if each.magic and re.match(each.magic, head, re.DOTALL)]
+    # A file's start outranks its name, unless the format of that name has no known start.
+    fitting = [each for each in by_name if not each.magic or each in by_content] + by_content
+    if not fitting:
         refuse_other_format(path, head)
-    for each in claiming or (
-        each for each in model_formats() if path.suffix.lower() == each.suffix
-    ):
+    for each in fitting or by_name:
         model: Model = resolved(each.read)(path)
         return model
     raise UsageError(f"{path}: not a model in a format that kernelproof reads; give {_wanted()}")

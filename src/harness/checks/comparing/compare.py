@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....backends.catalog import select_backends
 from ....core import Array, Tensors, dtype_of
 from ....core.errors import UsageError
 from ....core.numerics import LIBRARY, NumericModel
@@ -16,6 +17,7 @@ from ....core.settings.options import Settings, Suite
 from ....core.text import first_few, joined
 from ....models.reading import read_model
 from ....reference.machine import NeedsBackend
+from ...own_ops import declare_own_ops
 from ...session import Session, run_of
 from ...workers.runner import Runner
 from ..guard import guarded
@@ -50,6 +52,8 @@ class _Stopped(Exception):
 
 def compare_models(request: Request, settings: Settings) -> Run:
     """Compare on the named backends; with none, on the models' usual runtime, or the reference."""
+    if settings.backends:  # a model format may be declared beside one
+        declare_own_ops(select_backends(settings), strict=False)
     comparison = _Comparison(request, settings.seed)
     backends = settings.backends or comparison.usual_runtime
     with Session(replace(settings, backends=backends)) as session:
