@@ -34,7 +34,7 @@ class ModelSupport:
 
 @dataclass(frozen=True)
 class Usage:
-    """Of a loaded model. None is unknown."""
+    """The time and resources that a loaded model has used. None is unknown."""
 
     milliseconds: float | None = None  # of its last load or run, without the adapter's overhead
     compiles: int | None = None  # since it was loaded
@@ -94,11 +94,11 @@ class Backend:
         return False
 
     def live_buffers(self) -> int | None:
-        """How many buffers are allocated, if it can count them."""
+        """Return the number of allocated buffers, if the backend can count them."""
         return None
 
     def model_support(self, model_format: str, ops: AbstractSet[str]) -> ModelSupport:
-        """`ops` are those that the model needs."""
+        """Say whether the backend can run a model of this format that needs these ops."""
         return ModelSupport(frozenset(ops) - set(self.ops()), model_format in self.model_formats)
 
     def load_model(self, source: ModelSource) -> LoadedModel:

@@ -33,18 +33,18 @@ class Packaged(Protocol):
     """An adapter for a runtime that comes as several packages."""
 
     def missing_methods(self) -> Sequence[str]:
-        """Return those that the runtime needs, and its backend lacks or only inherits as stubs."""
+        """Return the methods that the runtime needs, and its backend lacks or has as stubs."""
 
     def loaded_conflict(self) -> str | None:
         """Describe the loaded packages that don't belong together, and the fix."""
 
     def installed_conflict(self) -> str | None:
-        """Do the same for all that are installed, loaded or not."""
+        """Describe the installed packages that don't belong together, loaded or not."""
 
 
 @runtime_checkable
 class InProject(Packaged, Protocol):
-    """One whose packages lie in a project, which it may have found from the current folder."""
+    """An adapter whose packages lie in a project, such as that of the current folder."""
 
     folder: Path
 

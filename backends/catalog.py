@@ -19,7 +19,7 @@ _PROJECTS = ("tfjs", "ortweb")  # settings that name the folder of an npm runtim
 
 @dataclass(frozen=True)
 class Entry:
-    """What is known of a backend before it starts."""
+    """The facts about a backend that are needed before it starts."""
 
     target: str  # "module:Class", or "FILE.py:Class"
     family: str | None = None  # of the ops that it speaks

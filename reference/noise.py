@@ -90,7 +90,7 @@ def _typical_error(output: Bounded, rounded: Array, summed: bool) -> Array:
 
 
 class HalfStorageNoise(BoundNoise):
-    """The same, with every tensor also rounded to float16's precision.
+    """Bound-sized noise, with every tensor also rounded to float16's precision.
 
     Truncation is biased, and adds up over layers as noise doesn't, so each run has a direction.
     The range stays that of float32: an overflow is an error to report, not one to tolerate.
@@ -239,7 +239,7 @@ def _quantized(case: Case) -> Case:
 
 
 def away_from_ties(case: Case, index: int, have: Array, wrong: Array) -> Array:
-    """Return those of an output's wrong elements that no slight change of an input explains."""
+    """Return the wrong elements of an output that no slight change of an input explains."""
     nudged = _nudged_outputs(case)
     while wrong.any() and (outputs := next(nudged, None)):
         if outputs[index].shape == have.shape:

@@ -209,7 +209,7 @@ class Op:
     def expect_unvetted(
         self, case: Case, numerics: NumericModel = LIBRARY, limit: int = MAX_ELEMENTS
     ) -> list[Bounded]:
-        """Return the same for a case that no strategy made. Any refusal raises InvalidCall.
+        """Return the bounded outputs of a case that no strategy made. Raises InvalidCall.
 
         An output that would grow past `limit` elements is refused before it is computed.
         """

@@ -43,7 +43,7 @@ class Parameter:
     choices: tuple[Any, ...]  # the values of a bool or Literal attribute
 
     def convert(self, value: Any) -> Any:
-        """`value` in the form that the reference and the backends get."""
+        """Return an attribute's value in the form that the reference and the backends get."""
         if value is self.default and isinstance(value, int | float | str | None):
             return value
         try:

@@ -29,7 +29,7 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
 
 
 def advice_of(run: Run) -> list[Advice]:
-    """Return one for each backend that has rows, those that passed first."""
+    """Return the advice on each backend that has rows, those that passed first."""
     rows = run.by_backend()
     passed_first = sorted(rows, key=lambda name: any(r.status != "pass" for r in rows[name]))
     return [_advice(name, run.backends[name], rows[name]) for name in passed_first]

@@ -41,7 +41,7 @@ class Change:
 
 
 def changes_between(old: Run, new: Run) -> list[Change]:
-    """Hold each run to the other as to a baseline. What the old one fails is an improvement."""
+    """Gate each run with the other as its baseline. What only the old run fails is fixed."""
     before, after = ({row.key: row.without_losses() for row in run.results} for run in (old, new))
     changes: list[Change] = []
     for backend in sorted({key[0] for key in before | after}):

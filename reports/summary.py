@@ -32,7 +32,7 @@ def tally(run: Run) -> str:
 
 
 def qualifiers(result: Result) -> list[str]:
-    """What keeps a verdict from holding for the whole op, on the backend's own device."""
+    """Return the caveats of a verdict, such as declined cases or work done on the host."""
     marks = []
     if result.on_host:
         always = result.on_host >= result.cases - sum(result.declined.values())
@@ -107,7 +107,7 @@ def op_matrix(run: Run) -> dict[str, dict[str, Result]]:
 
 
 def not_run(run: Run) -> dict[str, str]:
-    """For each backend that was blocked or unavailable, why, and how much that cost."""
+    """Return why each blocked or unavailable backend didn't run, and how much it missed."""
     rows = run.by_backend(lambda row: row.status in NOT_RUN)
     lines = {name: f"not run: {i.reason}" for name, i in run.backends.items() if not i.available}
     for name, (first, *others) in rows.items():

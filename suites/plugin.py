@@ -47,7 +47,7 @@ def pytest_make_collect_report(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """For a suite with no trials pytest makes one skipped item, which stands for nothing."""
+    """Drop the skipped item that pytest makes for a suite with no trials."""
     items[:] = [
         item
         for item in items

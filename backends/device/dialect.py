@@ -55,7 +55,7 @@ class Parameter:
 
     @property
     def words(self) -> int:
-        """Its room at the head of the block. A list or view has there the place of its items."""
+        """The words that it takes at the head of the block. A list has its items' offset there."""
         return {"index": 0, "tensor": 0, "int3": 3}.get(self.kind, 1)
 
 
@@ -108,7 +108,7 @@ class Kernel:
 
 
 def resolve(element: str, scalar: Scalar) -> Scalar:
-    """How a type of the dialect is stored, where T is `scalar`."""
+    """Return how a type of the dialect is stored, where T is `scalar`."""
     return scalar if element == "T" else "float" if element == "float" else "int"
 
 

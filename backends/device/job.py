@@ -127,7 +127,7 @@ class Job:
 
 
 def _generic_dtype(kernel: Kernel, arguments: dict[str, Any]) -> str:
-    """What T stands for: the widest dtype among the tensors of T."""
+    """Return the dtype that T stands for: the widest among the tensors of type T."""
     tensors = (arguments[p.name] for p in kernel.tensors if p.element == "T")
     dtypes = {(value.tensor if isinstance(value, View) else value).dtype for value in tensors}
     return next((dtype for dtype in ("float32", "int32", "bool") if dtype in dtypes), "float32")

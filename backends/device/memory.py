@@ -42,7 +42,7 @@ class Tensor:
         return len(self.shape)
 
     def reshape(self, *shape: int) -> "Tensor":
-        """The same buffer, with no new reference to it."""
+        """Return a view of the same buffer, which adds no reference to it."""
         if math.prod(shape) != self.size or min(shape, default=0) < 0:
             raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
         return Tensor(self.buffer, shape, self.dtype)

@@ -19,7 +19,7 @@ _UNCLEAR = re.compile(
 
 @dataclass(frozen=True)
 class Tally:
-    """What an emulator has counted since it was last armed."""
+    """The calls that an emulator has counted since it was last armed."""
 
     calls: Mapping[str, int] = field(
         default_factory=dict

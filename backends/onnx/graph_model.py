@@ -45,7 +45,7 @@ def graph_setups(newest: int) -> list[list[str]]:
 
 
 def graph_model(graph: CaseGraph, setup: frozenset[str], newest: int) -> onnx.ModelProto:
-    """Return it at the opset that is set up, or the first after that which can say it."""
+    """Return a graph as an ONNX model, at the setup's opset or the first later one that fits."""
     asked = [word.removeprefix(OPSET) for word in setup if word.startswith(OPSET)]
     first = next((int(number) for number in asked if number.isdecimal()), USUAL_OPSET)
     whole = graph.whole or graph

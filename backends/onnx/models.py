@@ -21,7 +21,7 @@ def file_or_bytes(source: ModelSource) -> str | bytes:
 
 
 def proto_of(source: ModelSource) -> onnx.ModelProto:
-    """With its external data, whose locations the reader has checked."""
+    """Load a model with its external data, whose locations the reader has checked."""
     if not source.path:
         return onnx.load_model_from_string(source.data)
     folder = Path(source.path).parent
@@ -37,7 +37,7 @@ def proto_of(source: ModelSource) -> onnx.ModelProto:
 
 
 class LoadedOnnx(LoadedModel):
-    """`refusal` tells an error with which the runtime declines from one that is a fault."""
+    """A loaded ONNX model. `refusal` tells the runtime's deliberate refusals from its faults."""
 
     def __init__(
         self, load: Callable[[], Session], refusal: Callable[[Exception], str | None]

@@ -58,7 +58,7 @@ def exists_at(op: str, opset: int) -> bool:
 
 
 def usual_version(op: str, newest: int) -> int:
-    """Return that of the reference, or else the newest that the runtime loads."""
+    """Return the reference's version of an op, or else the newest that the runtime loads."""
     return versions(op, min(newest, REGISTERED))[-1]
 
 

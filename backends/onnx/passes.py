@@ -32,7 +32,7 @@ class WithPasses(OneNodeBackend):
     optimize: bool
 
     def log_of_loading(self, model: str | bytes, disabled: Sequence[str]) -> tuple[str, bool]:
-        """Return what it logs at the level of information, and whether the model loads."""
+        """Return the runtime's INFO log of loading a model, and whether the model loads."""
         raise NotImplementedError
 
     def _logged(

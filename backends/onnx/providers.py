@@ -24,7 +24,7 @@ def numerics_of(provider: str, options: Mapping[str, str]) -> NumericModel:
 
 
 def optimized(numerics: NumericModel) -> NumericModel:
-    """Return it with what the optimiser does by design.
+    """Return a numeric model that also allows what the optimiser does by design.
 
     It fuses dequantised weights and a MatMul into MatMulNBits at accuracy level 4, and quantises
     the float weights of a product that lies between quantised tensors.

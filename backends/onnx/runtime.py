@@ -189,7 +189,7 @@ class OnnxRuntime(WithPasses):
 def _run_with_bfloat16(
     session: onnxruntime.InferenceSession, inputs: dict[str, Array]
 ) -> list[Array]:
-    """Run it on the runtime's own values, since `run` takes only the dtypes built into NumPy."""
+    """Run a session on OrtValues, since `run` takes only the dtypes built into NumPy."""
     wrap = onnxruntime.OrtValue
     if not hasattr(wrap, "ortvalue_from_numpy_with_onnx_type"):
         raise Unsupported("this release's Python package can't pass bfloat16")

@@ -17,7 +17,7 @@ from .refusals import ONNXRUNTIME, OPENVINO
 
 
 class StandardBackend(OneNodeBackend):
-    """That interface has no list of ops, so one that a runtime lacks is uncovered, not missing."""
+    """Adapts an `onnx.backend`. That lists no ops, so one that it lacks is uncovered."""
 
     refusals = (*ONNXRUNTIME, *OPENVINO)  # many such backends wrap one of these
     model_formats = frozenset({"onnx"})

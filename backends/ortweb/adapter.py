@@ -39,7 +39,7 @@ class OrtWebError(Exception):
 
 
 class Poisoned(OrtWebError):
-    """One that leaves the runtime unable to run anything, which no refusal may do."""
+    """An error after which the runtime can run nothing. It never counts as a refusal."""
 
 
 class OrtWebBackend(OneNodeBackend):

@@ -26,7 +26,7 @@ _LAUNCHES_PER_BROWSER = 16  # which never unloads a copy of the runtime
 
 
 class OrtWebGpu(OrtWebBackend):
-    """`implementation` is `jsep`, in JavaScript, or `native`, in C++."""
+    """onnxruntime-web on WebGPU. `implementation` is `jsep` (JavaScript) or `native` (C++)."""
 
     name = "ortweb-webgpu"
     numeric_model = WGSL

@@ -22,7 +22,7 @@ _SOFTWARE_ITERATIONS = 2**25
 
 
 class BrowserBackend(TfjsBackend):
-    """`init_script` is a file that runs in the tab before TensorFlow.js does.
+    """TensorFlow.js in a browser. `init_script` is a file that runs in the tab first.
 
     Options in capitals are flags of TensorFlow.js, as in `tfjs-webgl:WEBGL_PACK=false`.
     """

@@ -80,7 +80,7 @@ def find_package(folder: Path, name: str) -> Package:
 
 
 def packages_to_load(folder: Path, backend: str, order: str | None) -> list[Package]:
-    """Those named in `order`, else what an app on this backend would import."""
+    """Return the packages named in `order`, or else those that an app would import."""
     if names := [name.strip() for name in (order or "").split(",") if name.strip()]:
         return [find_package(folder, name) for name in names]
     main = Package.read(folder / "node_modules" / UNION) or find_package(folder, CORE)
@@ -90,7 +90,7 @@ def packages_to_load(folder: Path, backend: str, order: str | None) -> list[Pack
 
 
 def describe_conflict(folder: Path, packages: Iterable[Package]) -> str | None:
-    """Each package, version and path, and the commands that mend it. None if they agree."""
+    """Describe the packages of mixed releases, and the commands that fix it. None if they agree."""
     ours = list({os.path.realpath(p.path): p for p in packages if p.in_lockstep}.values())
     releases = sorted({package.core for package in ours}, key=release_of)
     if len(releases) < 2:

@@ -12,7 +12,7 @@ KERNEL_REGISTRY: Release = (3, 0)  # from here on every kernel is registered, un
 
 
 def required_methods(release: Release, backend: str) -> list[str]:
-    """What the engine and the kernels of this release call on the backend's instance."""
+    """Return the methods that this release's engine and kernels call on a backend."""
     methods = ["write", "move", "read", "readSync", "disposeData", "numDataIds"]
     if release >= (3, 1):
         return ["incRef", "refCount", *methods]

@@ -22,7 +22,7 @@ def only_if(condition: Any, lacking: str) -> None:
 
 
 def _in_order(function: Callable[..., Any]) -> Call:
-    """For an op with no attributes, whose inputs have the function's order."""
+    """Adapt a function that takes an op's inputs in their own order, and no attributes."""
     return lambda **inputs: function(*inputs.values())
 
 

@@ -6,7 +6,7 @@ from ...core.numerics import LIBRARY, TF32, NumericModel
 
 
 def numerics_of(device_type: str, *, tf32_products: bool, tf32_convolutions: bool) -> NumericModel:
-    """Return it under these flags. By default only cuDNN's convolutions use TF32.
+    """Return PyTorch's numeric model on a device. By default only convolutions use TF32.
 
     A GPU's library may choose Winograd's algorithm.
     """

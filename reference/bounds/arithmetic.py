@@ -78,7 +78,7 @@ class Arithmetic:
     def result(
         self, value: Any, carried: Any, *operands: Bounded, relative: float | Array | None = None
     ) -> Bounded:
-        """`value`, off by `carried` before a last step that loses `relative` (one rounding)."""
+        """Return `value` with the error `carried`, plus a last step's `relative` error."""
         value = np.asarray(value)
         relative = self.u if relative is None else relative
         magnitude = np.abs(value)

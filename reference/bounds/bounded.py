@@ -28,7 +28,7 @@ class Caution:
 
 @dataclass(frozen=True, eq=False)
 class Bounded:
-    """`value` ± `error`, per element. An infinite error leaves the element unjudged.
+    """An array of values, each with an error bound. An infinite bound leaves it unjudged.
 
     Floats are held in float64 (or complex128); `dtype` is what the backend must return.
     """
@@ -77,7 +77,7 @@ class Bounded:
         return replace(self, open=(*self.open, Open(reason, mask, may_raise)))
 
     def unjudged(self, where: Any = True) -> Self:
-        """Return it with no bound for these elements."""
+        """Return these values with no bound on the elements that `where` selects."""
         return replace(self, error=np.where(where, np.inf, self.error))
 
     def widened(self, extra: Any) -> Self:
@@ -89,7 +89,7 @@ class Bounded:
         return replace(self, accepts=accepts)
 
     def in_view_of(self, got: Sequence[Array]) -> "Bounded":
-        """Return the bound that a backend with these outputs is held to."""
+        """Return the bound given the backend's outputs, for one that depends on the others."""
         if self.following is None:
             return self
         with np.errstate(all="ignore"):
@@ -121,7 +121,7 @@ def widen(array: Array) -> Array:
 
 
 def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
-    """`np.where` for bounded values."""
+    """Select between bounded values, as `np.where` does."""
     sides = ((then, np.asarray(condition)), (otherwise, np.logical_not(condition)))
     return Bounded(
         np.where(condition, then.value, otherwise.value),
@@ -132,7 +132,7 @@ def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
 
 
 def stacked(parts: Sequence[Bounded], each_shape: Shape, dtype: str) -> Bounded:
-    """`np.stack` for bounded floats, of which there may be none."""
+    """Stack bounded floats, as `np.stack` does. There may be none."""
     shape = (len(parts), *each_shape)
     values, errors = [part.value for part in parts], [part.errors for part in parts]
     result = Bounded(np.reshape(values, shape), dtype, np.reshape(errors, shape))

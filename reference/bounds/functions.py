@@ -45,7 +45,7 @@ _NARROW_ULPS, _NARROW_ULPS_OF = 2, {"pow": 4, "erf": 4}
 
 
 def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
-    """`name`(x), for a name in TRUE_VALUES."""
+    """Apply an elementary function of TRUE_VALUES to `x`, with the numeric model's error."""
     x = fp.of(x)
     value = np.asarray(TRUE_VALUES[name](x.value))
     if not fp.tracks_error:
@@ -141,7 +141,7 @@ def _within(
 
 
 def _carried(name: str, x: Bounded, value: Array) -> Any:
-    """How far the function moves over the interval that its argument may lie in."""
+    """Return how far the function moves over the interval that its argument may lie in."""
     if not np.any(x.error):
         return 0.0
     if name in _PERIODIC:

@@ -68,7 +68,7 @@ class Noisy(Arithmetic):
         return held if held.is_exact else replace(held, value=self.drawn(held), error=0.0)
 
     def drawn(self, held: Bounded) -> Array:
-        """Return one of the values that its bound allows."""
+        """Return random values from within a result's bound."""
         noise = np.where(held.errors > 0, held.error * self._noise.on(held.value), 0.0)
         return np.where(np.isinf(held.error), np.nan, held.value + noise)
 

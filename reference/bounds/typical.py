@@ -43,7 +43,7 @@ def deviation_to_nearest(u: float, terms: int, total: Array, magnitude: Array) -
 
 
 def deviation_if_biased(relative: float, total: Array, squares: Array) -> Array:
-    """Return the same where the roundings may all go one way, as truncation's do.
+    """Return a sum's deviation where the roundings may all go one way, as truncation's do.
 
     Their relative errors then add up, to `relative`. In an order that doesn't depend on the values,
     a partial sum has a mean square of at most S² + Σt².
@@ -52,7 +52,7 @@ def deviation_if_biased(relative: float, total: Array, squares: Array) -> Array:
 
 
 def deviation_of_cuts(step: float, factors: int, total: Array, squares: Array) -> Array:
-    """Return that of a sum whose factors are truncated or rounded to relative steps of `step`.
+    """Return a sum's deviation where its factors are cut to relative steps of `step`.
 
     Each factor loses at most half a step on average, with a variance of at most step²/12.
     """

@@ -35,7 +35,7 @@ _EMPTY_TRIES, _EMPTY_FORMS = 120, 16  # in the first dtype
 
 
 def boundary_cases(op: Op, dtypes: DTypeChoice) -> Iterator[Case]:
-    """Yield them without end. Only the small shapes go on for ever."""
+    """Yield an op's fixed boundary cases, which end in an endless series of small shapes."""
     series = (
         _timed(small_shapes(op, dtypes), start=0, step=1),
         _timed(special_values(op, dtypes), start=4, step=0.75),

@@ -34,7 +34,7 @@ class DTypeChoice:
         only: Collection[str] = (),
         rare: Collection[str] = (),
     ) -> Self:
-        """`only` selects. If the backend claims none of those, their cases will say so."""
+        """Choose an op's dtypes. Those in `only` are tried even if the backend claims none."""
         chosen = tuple(dtype for dtype in op.dtypes if not only or dtype in only)
         unclaimed = EXTRA_DTYPES - extra - {op.dtypes[0]}
         claimed = tuple(dtype for dtype in chosen if dtype not in unclaimed)

@@ -23,7 +23,7 @@ def _data(op: Op, case: Case) -> dict[str, Array]:
 
 
 def without_trait(op: Op, case: Case, trait: str) -> Iterator[Case]:
-    """Yield the case with the values that have `trait` mended, in all its inputs."""
+    """Yield the case with plain values in place of all those that have `trait`."""
     data = _data(op, case)
     masks = {name: value_masks(x).get(trait, np.False_) for name, x in data.items()}
     if not any(mask.any() for mask in masks.values()):

@@ -105,7 +105,7 @@ class Draw:
         return self.integer(low, max(low, min(usual, high)))
 
     def sizes(self, count: int, *, limit: int = 12_000, empty: bool = True) -> Shape:
-        """`count` sizes in the theme, whose product is at most `limit`, or a model's size."""
+        """Draw `count` sizes, whose product is at most `limit` unless the theme is a model's."""
         if self.theme is Theme.MODEL:
             return self._model_sizes(count)
         largest = 3 if count > 4 or self.theme is Theme.LONG else 5
@@ -150,7 +150,7 @@ class Draw:
         return self.ragged_at_times(sizes)
 
     def ragged_at_times(self, sizes: Sequence[int]) -> Shape:
-        """`sizes`, or now and then all of them odd, so that no tile or share divides anything."""
+        """Return `sizes`, or at times make them all odd, so that no tile divides them."""
         return tuple(size | 1 for size in sizes) if self.one_in(4) else tuple(sizes)
 
     def shape(

@@ -210,7 +210,7 @@ def mapped(change: Callable[[Array], Any]) -> Values:
 
 
 def mostly(values: Values) -> Values:
-    """`values` in place of the ordinary palettes: for an op whose domain is narrow."""
+    """Return a fill that mostly uses `values`, for an op whose domain is narrow."""
 
     def fill(filler: Filler, dtype: str, shape: Shape) -> Array:
         ordinary = filler.palette in (Palette.NORMAL, Palette.ONE_SIGN, Palette.LARGE)

@@ -32,7 +32,7 @@ def broadcast_floats(*operands: Any) -> tuple[Arithmetic, list[Tracked]]:
 
 
 def _step(result: Bounded, a: Tracked, b: Tracked, absorbing: Any, **origin: Any) -> Tracked:
-    """Return it unjudged where it makes a NaN, or has one that a kernel may skip.
+    """Return a result, unjudged where the step makes a NaN or has one that a kernel may skip.
 
     Such are ∞ − ∞, which another formula avoids, and NaN times a mask's zero.
     """
@@ -113,7 +113,7 @@ def subtract(left: Any, right: Any) -> Tracked:
 
 
 def _scalable(fp: Arithmetic, x: Tracked, factor: Tracked) -> Bounded:
-    """Return it with what more is lost if the factor goes into each of its terms, in two halves."""
+    """Return `x` with the further error of moving a factor into its terms, in two halves."""
     if x.origin.spread is not None and factor.origin.spread is None:  # (a − b)² isn't expanded
         return x.bounded.widened(2 * fp.u * x.origin.spread)
     if not (terms := x.origin.terms):

@@ -14,7 +14,7 @@ from .tracked import RULES, Tracked, as_floats, covers, tracked
 
 
 def in_range(x: Tracked) -> Bounded:
-    """Return it unjudged where it may have overflowed."""
+    """Return `x`, unjudged where it may have overflowed."""
     return x.run.arithmetic(x.type_name).of(x.bounded)
 
 
@@ -119,7 +119,7 @@ def cast(x: Tracked, dtype: Any, copy: bool = True) -> Tracked:
 
 @covers("argmax")
 def place_of_largest(a: Tracked, axis: int | None = None, keepdims: bool = False) -> Tracked:
-    """Return it, unjudged at a tie."""
+    """Return the index of the largest element, unjudged at a tie."""
     held = in_range(a)
     floor = np.max(held.value - held.error, axis, keepdims=True)
     rivals: Array = np.sum(~(held.value + held.error < floor), axis, keepdims=keepdims)

@@ -30,7 +30,7 @@ def name_of(formula: Formula) -> str:
 
 
 def parameters_of(formula: Formula, inputs: Collection[str] = ()) -> list[Parameter]:
-    """Return its inputs as positional parameters, and then its attributes as keyword-only ones.
+    """Return a formula's inputs as positional parameters, and its attributes as keywords.
 
     `inputs` are names that the caller has tensors for.
     """
@@ -87,7 +87,7 @@ def reference_of(formula: Formula, parameters: Sequence[Parameter]) -> Formula:
 
 
 def with_parameters(reference: Formula, parameters: Sequence[Parameter]) -> Formula:
-    """Return it as declared with `fp` and these, from which an op reads its signature."""
+    """Give a reference the signature of `fp` and these parameters, which its op then reads."""
     first = Parameter("fp", Parameter.POSITIONAL_ONLY)
     vars(reference)["__signature__"] = inspect.Signature([first, *parameters])
     reference.__annotations__ = {}

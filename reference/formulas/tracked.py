@@ -56,7 +56,7 @@ class Trace:
         self._arithmetic = cache(fp.similar)
 
     def arithmetic(self, dtype: str) -> Arithmetic:
-        """Return that of a dtype. A cast to float64 is for the formula's sake, not the kernel's."""
+        """Return a dtype's arithmetic. A cast to float64 asks nothing more of the kernel."""
         return self._arithmetic(self.home if dtype == "float64" else dtype)
 
     def refuse(self, what: str) -> NoReturn:
@@ -66,7 +66,7 @@ class Trace:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Of a reduction, into which a kernel may move a later factor or addend."""
+    """The terms of a reduction, into which a kernel may move a later factor or addend."""
 
     count: int
     magnitude: Callable[[], Array]  # Σ|terms|
@@ -74,7 +74,7 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class Addends:
-    """Of a chain of additions, which a kernel may do in any order."""
+    """The operands of a chain of additions, which a kernel may do in any order."""
 
     count: int
     magnitude: Array
@@ -97,7 +97,7 @@ _PLAIN = Origin()
 
 
 class Tracked(NDArrayOperatorsMixin):
-    """`value` ± `error`. Both have one layout, so a view or a write in place acts on both alike."""
+    """An array that carries its error through NumPy, also through views and writes in place."""
 
     def __init__(
         self, trace: Trace, value: Array, error: Array, type_name: str, origin: Origin = _PLAIN
@@ -313,7 +313,7 @@ def tracked(beside: Tracked, x: Any) -> Tracked:
 
 
 def _constant(plain: Tracked, dtype: str) -> Tracked:
-    """Return it with two roundings unless it needs none, since a kernel may compute it."""
+    """Return a constant with two roundings unless it is exact, since a kernel may compute it."""
     fp, value = plain.run.arithmetic(dtype), plain.value.astype(np.float64)
     value = np.where(np.abs(value) > fp.largest, value * np.inf, value)  # as a cast gives
     once = fp.of(value)

@@ -10,7 +10,7 @@ from .evaluation import Evaluation, Memo
 
 
 class Draft:
-    """`values` has the tensors as they were last computed."""
+    """A graph that is being edited. `values` has its tensors as they were last computed."""
 
     def __init__(self, case: Case) -> None:
         self._case = case
@@ -61,7 +61,7 @@ class Draft:
         self.outputs = list(dict.fromkeys(new if name == old else name for name in self.outputs))
 
     def case(self) -> Case:
-        """Return it in running order, without what no output needs."""
+        """Return the graph as a case, in running order and without what no output needs."""
         makers = {name: node for node in self.nodes for name in node.outputs}
         nodes, needed = dict[Node, None](), set[str]()
 

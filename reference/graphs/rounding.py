@@ -48,7 +48,7 @@ class Rounding:
         return jumps and any(map(self._is_float, node.inputs.values()))
 
     def _rounding_nodes(self) -> set[Node]:
-        """Return those that may round: by themselves, or once merged with one that does."""
+        """Return the nodes that may round: by themselves, or once merged with one that does."""
         computing = [node for node in self._nodes if self._computes(node)]
         rough = {node for node in computing if not self._is_whole(node)}
         after: set[str] = set()

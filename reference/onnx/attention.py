@@ -148,6 +148,6 @@ def attention(
 
 
 def _softmax_arithmetic(fp: Arithmetic, precision: int | None) -> Arithmetic:
-    """Return that of the named dtype, unless it holds every number of the tensors' own."""
+    """Return the named dtype's arithmetic, unless that dtype is at least as wide as the inputs'."""
     own, named = DTYPES[fp.dtype], DTYPES[DATA_TYPES[precision] if precision else fp.dtype]
     return fp if named.eps <= own.eps and named.largest >= own.largest else in_dtype(fp, named.name)

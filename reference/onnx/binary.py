@@ -171,7 +171,7 @@ def _variadic_calls(draw: Draw) -> Call:
 def _variadic(
     name: str, dtypes: tuple[str, ...], formula: Callable[[Arithmetic, Array], Any], **details: Any
 ) -> None:
-    """`formula` gets the inputs stacked along a first axis."""
+    """Declare an op with any number of inputs. `formula` gets them stacked along a first axis."""
 
     def reference(fp: Arithmetic, *tensors: Array) -> Any:
         require_alike(*tensors)

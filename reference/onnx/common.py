@@ -62,7 +62,7 @@ def draw_index_dtype(draw: Draw) -> str:
 
 
 def either_end(draw: Draw, axes: Sequence[int], rank: int) -> list[int]:
-    """`axes`, some of them counted from the end."""
+    """Return `axes`, with some of them counted from the end."""
     return [axis % rank - (rank if draw.one_in(4) else 0) for axis in axes]
 
 
@@ -100,7 +100,7 @@ def not_scalar(*names: str) -> Callable[[Case], bool]:
 
 
 def counted(field: str, axes: Sequence[int], rank: int) -> list[int]:
-    """`axes` from the front, in their own order."""
+    """Return `axes` counted from the front, in their own order."""
     require(all(-rank <= axis < rank for axis in axes), f"{field}: no such axis at rank {rank}")
     forward = [axis % rank for axis in axes]
     require(len(set(forward)) == len(forward), f"{field}: names an axis twice")
@@ -122,12 +122,12 @@ def narrowed(fp: Arithmetic, wide: Bounded) -> Bounded:
 
 
 def stepwise(fp: Arithmetic) -> Arithmetic:
-    """For an op that may store each partial result in the tensor's own dtype."""
+    """Return the arithmetic of an op that may store each partial result in its own dtype."""
     return fp.similar(fp.dtype, accumulator=None) if fp.numerics.accumulator else fp
 
 
 def require_broadcasts(name: str, operand: Array | None, shape: Shape) -> None:
-    """What ONNX calls unidirectional broadcasting."""
+    """Require that an operand broadcasts to `shape`: ONNX's unidirectional broadcasting."""
     own = () if operand is None else operand.shape
     fits = all(size in (1, full) for size, full in zip(own[::-1], shape[::-1], strict=False))
     require(fits and len(own) <= len(shape), f"inputs.{name}: must broadcast to {list(shape)}")

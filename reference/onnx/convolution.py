@@ -38,7 +38,7 @@ def taps_first(weights: Array) -> Array:
 
 
 def _draw_groups(draw: Draw, geometry: Geometry) -> tuple[int, int, int]:
-    """How many groups, and the channels and filters of each."""
+    """Draw the number of groups, and the channels and filters of each."""
     match draw.pick("dense", "dense", "dense", "depthwise", "depthwise", "grouped"):
         case "depthwise":
             return geometry.channels, 1, draw.pick(1, 1, 2)
@@ -158,7 +158,7 @@ def _transposed_calls(draw: Draw) -> Call:
 
 
 def _transposed_windows(image: Shape, weights: Shape, attrs: Mapping[str, Any]) -> Windows:
-    """Those of the convolution that would take the result back to the image's shape."""
+    """Return the windows of the convolution that takes the result back to the image's shape."""
     _require_weights(image, weights, attrs)
     require(image[1] == weights[0], f"inputs.W: must take the image's {image[1]} channels")
     require(all(image[1:]), "inputs: only the batch may be empty")

@@ -38,7 +38,7 @@ def cubic_kernel(a: float) -> Kernel:
 def _taps(
     coordinates: Coordinates, size: int, kernel: Kernel, width: float, exclude_outside: bool
 ) -> tuple[Array, Array, Array]:
-    """For each output: the elements that it may read, their weights, and the weights' total error.
+    """Return, for each output, the elements it may read, their weights and the weights' error.
 
     Weights w that are each off by d and then normalised are off by n·d·(1 + Σ|w|/W)/W in all,
     where W is their sum.

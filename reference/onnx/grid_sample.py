@@ -32,7 +32,7 @@ class _Axis:
 
     @property
     def overhang(self) -> float:
-        """How far the border lies beyond the centres of the end elements."""
+        """The distance from the centres of the end elements to the border."""
         return 0.0 if self.aligned else 0.5
 
     def coordinates(self, fp: Arithmetic, grid: Array) -> Coordinates:

@@ -26,7 +26,7 @@ _SCATTER_BOUND = "exact, or a sum or product of the updates that meet; without o
 
 
 def _signed(draw: Draw, values: Values, limits: int | Shape) -> Values:
-    """`values`, in half of the calls with some counted from the end."""
+    """Return indices, of which some are counted from the end in half of the calls."""
 
     def fill(filler: Filler, dtype: str, shape: Shape) -> Array:
         back = filler.rng.integers(0, 2, shape) * np.array(limits)
@@ -133,7 +133,7 @@ def gather_nd(data: Array, indices: Indices, *, batch_dims: int = 0) -> Any:
 
 
 def _combined(fp: Arithmetic, base: Array, rows: Array, targets: Array, how: str) -> Bounded:
-    """`base` with each of `rows` written or reduced into the row that is its target."""
+    """Return `base` with each of `rows` written or reduced into its target row."""
     if how == "none":
         return write_rows(base, rows, targets)
     require(base.dtype != bool, "attrs.reduction: must be 'none' for bool")

@@ -61,7 +61,7 @@ def _pool_windows(x: Array, attrs: Mapping[str, Any]) -> Windows:
 
 
 def _finished(result: Bounded, windows: Windows, auto_pad: str) -> Bounded:
-    """With a stride longer than its window, the formula for SAME padding goes below zero."""
+    """Leave a result open where SAME padding's formula goes below zero, as with a long stride."""
     negative = any((w.outputs - 1) * w.stride + w.span < w.size for w in windows)
     unsettled = negative and auto_pad.startswith("SAME")
     return channels_first(result).leave_open("negative SAME padding", unsettled, may_raise=True)

@@ -57,7 +57,7 @@ def _level(quotient: Array, zero: Any, dtype: str) -> Array:
 
 
 def _reachable(got: Array, quotient: Bounded, zero: Any) -> Array:
-    """Where `got` is the level of some quotient within the error."""
+    """Say where `got` is the quantised value of some quotient within the error."""
     low, high = (
         _level(quotient.value + side, zero, got.dtype.name)
         for side in (-quotient.errors, quotient.errors)

@@ -21,7 +21,7 @@ def _surely_nan(x: Bounded) -> Array:
 
 
 def _settled(x: Bounded, where: Array) -> Bounded:
-    """Return it as exact there.
+    """Return `x` with no error in the elements that `where` selects.
 
     `Arithmetic` gives up on a NaN or an infinity that meets a number of doubtful sign, such as a
     state of zero. A backend that drops NaN would then always pass.

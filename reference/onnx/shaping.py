@@ -50,7 +50,7 @@ def _reshape_calls(draw: Draw) -> Call:
 
 
 def _reshape_shrinks(case: Case) -> Iterator[Case]:
-    """With one size inferred, the data can be sliced."""
+    """Yield the case with one size inferred, so that the shrinker can slice the data."""
     shape = case.inputs["shape"]
     for axis in range(len(shape)):
         yield case.with_inputs({"shape": np.delete(shape, axis)})

@@ -26,7 +26,7 @@ def _operand_shape(draw: Draw, result: Shape, rank: int) -> Shape:
 
 
 def fused(draw: Draw, call: Call, result: Shape, bias_rank: int, slope_rank: int) -> Call:
-    """`call` with a bias and an activation. `result` is its channels-last shape."""
+    """Add a bias and an activation to a call. `result` is its channels-last shape."""
     inputs, activation = dict(call.inputs), draw.pick("prelu", *get_args(Activation))
     attrs: dict[str, Any] = {**call.attrs, "activation": activation}
     if not draw.one_in(4):
@@ -48,7 +48,7 @@ def require_operand(name: str, operand: Array | None, result: Shape) -> None:
 
 
 def _kinked(y: Bounded, below: Bounded) -> Bounded:
-    """`y` above zero and `below` under it. Within y's error of zero, a backend may take either."""
+    """Return `y` above zero and `below` under it. Within y's error of zero, either is right."""
     result = choose(y.value > 0, y, below)
     in_doubt = np.abs(y.value) <= y.error
     return replace(result, error=np.where(in_doubt, np.fmax(y.error, below.error), result.error))

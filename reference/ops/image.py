@@ -75,7 +75,7 @@ def _crop_traits(case: Case) -> Iterator[str]:
 
 
 def _crop_axis(fp: Arithmetic, start: Array, end: Array, old: int, new: int) -> Coordinates:
-    """`new` evenly spaced coordinates for each box; a single one lies at its centre."""
+    """Return `new` evenly spaced coordinates for each box; a single one lies at its centre."""
     start, end = start.astype(np.float64)[:, None], end.astype(np.float64)[:, None]
     share = np.arange(new) / (new - 1) if new > 1 else np.array([0.5])
     size = (np.abs(start) + share * (np.abs(start) + np.abs(end))) * (old - 1)

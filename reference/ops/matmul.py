@@ -27,7 +27,7 @@ def contraction(
     terms: int,
     bias: Array | None = None,
 ) -> Bounded:
-    """`fp.sums` for any dtype. An integer sum is open if some order of it overflows."""
+    """Return a sum of products in any dtype. An integer sum is open if some order overflows."""
     require(len({x.dtype for x in factors}) == 1, "inputs: must all have the same dtype")
     if dtype_of(factors[0]).is_float:
         return fp.sums(formula, *factors, terms=terms, bias=bias)

@@ -27,12 +27,12 @@ def require_splits(name: str, splits: Array, count: int) -> None:
 
 
 def _columns(lengths: Array) -> Array:
-    """For each element of rows of these lengths, its place in its row."""
+    """Return the index in its row of each element, for rows of these lengths."""
     return np.asarray(np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths))
 
 
 def _generator(draw: Draw) -> np.random.Generator:
-    """For values that decide shapes, and so belong to the structure."""
+    """Return a random source for values that decide shapes, and so belong to the structure."""
     return np.random.default_rng(draw.integer(0, 2**16))
 
 
@@ -59,7 +59,7 @@ def _gather_calls(draw: Draw) -> Call:
 
 
 def without_a_row(splits: Sequence[Array], values: Array) -> Iterator[tuple[list[Array], Array]]:
-    """The same ragged tensor with half of its outer rows, one row fewer, or one value fewer."""
+    """Yield the ragged tensor with half of its outer rows, one row fewer, or one value fewer."""
     rows = np.arange(splits[0].size - 1)
     halves = (rows[: rows.size // 2], rows[(rows.size + 1) // 2 :]) if rows.size > 1 else ()
     for kept in (*halves, *(np.delete(rows, row) for row in rows[:8])):

@@ -20,7 +20,7 @@ from ..signature import Axes, Axis
 
 
 def normal_axes(axes: int | list[int] | None, rank: int, field: str = "axis") -> tuple[int, ...]:
-    """`axes` counted from the front; None means all of them."""
+    """Return `axes` counted from the front; None means all of them."""
     listed = range(rank) if axes is None else [axes] if isinstance(axes, int) else axes
     require(all(-rank <= a < rank for a in listed), f"attrs.{field}: no such axis at rank {rank}")
     counted = tuple(axis % rank for axis in listed)
@@ -113,7 +113,7 @@ def averaged(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bou
 
 
 def extreme(pick: Callable[..., Any], x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
-    """`pick` is np.max or np.min. Over no elements, TensorFlow gives the far end of the range."""
+    """Reduce with np.max or np.min. Over no elements, TensorFlow gives the end of the range."""
     low, high = (-np.inf, np.inf)
     if not dtype_of(x).is_float:
         low, high = (False, True) if x.dtype == bool else (dtype_of(x).lowest, dtype_of(x).largest)
@@ -186,7 +186,7 @@ def _arg_calls(draw: Draw) -> Call:
 
 
 def position(pick: Callable[..., Any], x: Array, axis: int) -> Bounded:
-    """`pick` is np.argmax or np.argmin. Any index of the extreme value is right."""
+    """Reduce with np.argmax or np.argmin. Any index of the extreme value is right."""
     (axis,) = normal_axes(axis, x.ndim)
     require(x.shape[axis], "inputs.x: the axis must not be empty")
     first = np.asarray(pick(x, axis))

@@ -42,7 +42,7 @@ def _multinomial_calls(draw: Draw) -> Call:
 
 
 def _plausible(sample: Array, chances: Array, slack: Array) -> Array:
-    """For each row, whether independent draws with `chances` ± `slack` may give `sample`."""
+    """Say for each row whether independent draws with `chances` ± `slack` may give `sample`."""
     (batch, classes), draws = chances.shape, sample.shape[1]
     in_range = ((sample >= 0) & (sample < classes)).all(axis=1)
     cells = np.clip(sample, 0, classes - 1) + classes * np.arange(batch)[:, None]

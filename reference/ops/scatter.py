@@ -24,7 +24,7 @@ from .shaping import ANY_OR_STRING, require_same_dtype
 
 
 def sum_rows(fp: Arithmetic, rows: Array, targets: Array, count: int) -> Bounded:
-    """`count` rows, each the sum of those whose target it is. Other targets are dropped."""
+    """Return `count` rows, each the sum of those that target it. Other targets are dropped."""
     kept = (targets >= 0) & (targets < count)
     rows, targets, width = rows[kept], targets[kept], math.prod(rows.shape[1:])
     places = (targets[:, None].astype(np.int64) * width + np.arange(width)).ravel()
@@ -40,7 +40,7 @@ def sum_rows(fp: Arithmetic, rows: Array, targets: Array, count: int) -> Bounded
 
 
 def write_rows(base: Array, rows: Array, targets: Array) -> Bounded:
-    """`base` with `rows` written at `targets`. Where several meet, any of them may be the last."""
+    """Return `base` with `rows` written at `targets`. Where several meet, any may be the last."""
     result = base.copy()
     result[targets] = rows
 

@@ -56,7 +56,7 @@ def _reshape_calls(draw: Draw) -> Call:
 
 
 def _reshape_shrinks(case: Case) -> Iterator[Case]:
-    """With one size inferred, x can be sliced."""
+    """Yield the case with one size inferred, so that the shrinker can slice x."""
     shape = case.attrs["shape"]
     yield case.with_attrs({"shape": [-1]})
     for axis in range(len(shape)):

@@ -154,7 +154,7 @@ def _segment_traits(case: Case) -> Iterator[str]:
 
 
 def _segment_sizes(data: Array, indices: Array, ids: Array) -> Array:
-    """How many rows each segment has, shaped to broadcast against the result."""
+    """Return the number of rows in each segment, shaped to broadcast against the result."""
     require(data.ndim, "inputs.data: must have at least one axis")
     require_int32("indices", indices, 1)
     require_int32("segmentIds", ids, 1)

@@ -168,7 +168,7 @@ def clip_by_value(fp: Arithmetic, x: Array, *, clipValueMin: float, clipValueMax
 
 
 def converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
-    """`x` in another dtype: floats truncate towards zero, and anything but zero is true."""
+    """Return `x` in another dtype: floats truncate towards zero, and all but zero is true."""
     row, target = DTYPES[dtype], DTYPES[dtype].numpy
     if row.is_float and x.dtype != target:
         exact = x.astype(target) == x.astype(np.float64)

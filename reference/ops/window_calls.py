@@ -167,7 +167,7 @@ def _draw_extents(draw: Draw, rank: int) -> list[int]:
 
 
 def _draw_pad(draw: Draw, kind: str, spans: list[int], *, within: bool) -> Any:
-    """`within` keeps the padding narrower than the window, as pooling needs."""
+    """Draw a padding. `within` keeps it narrower than the window, as pooling needs."""
     limits = [min(span - 1, 3) if within else min(span, 3) for span in spans]
     if kind == "number":
         return min(draw.pick(0, 1, 1, 1, 2, 3), *limits)

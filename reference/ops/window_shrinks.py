@@ -104,7 +104,7 @@ def _simpler_attributes(plan: _Plan) -> Iterator[_Plan]:
 
 
 def _fitted(x: Array, shape: Shape, from_end: bool) -> Array:
-    """`x` cut down to `shape`, or repeated up to it."""
+    """Return `x` cut down to `shape`, or repeated up to it."""
     if not x.size:
         return np.ones(shape, x.dtype)
     for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
@@ -161,7 +161,7 @@ def window_shrinks(case: Case) -> Iterator[Case]:
 def with_derived(
     shrinks: Callable[[Case], Iterator[Case]], source: str, derive: Callable[[Case], Case]
 ) -> Callable[[Case], Iterator[Case]]:
-    """For a gradient that takes the forward pass's result: `derive` recomputes it from `source`."""
+    """Wrap the shrinks of a gradient op, so that `derive` recomputes its forward result."""
 
     def simpler_values(case: Case) -> Iterator[Case]:
         x = case.inputs[source]

@@ -152,7 +152,7 @@ class Envelope:
     def _judge(
         self, name: str, have: Array, want: Array
     ) -> tuple[Measured | None, tuple[str, str] | None]:
-        """Return its figures, and the kind and words of any fault. Neither: it can't be judged."""
+        """Return an output's figures, and its fault if any. With neither, it can't be judged."""
         tolerance = self.tolerances[name]
         if have.dtype != want.dtype:
             return None, ("dtype", f"{dtype_name(have)}, expected {dtype_name(want)}")

@@ -28,7 +28,7 @@ Floors = Mapping[str, Spread | None]
 
 
 class Yardstick:
-    """`floors` takes several runs of the reference, so it is called only if it may matter."""
+    """A tolerance from a backend's own node errors. `floors` is slow, so it is called on demand."""
 
     def __init__(self, want: Tensors, stepwise: Tensors, floors: Callable[[], Floors]) -> None:
         tolerances = {name: _allowed(value, stepwise[name]) for name, value in want.items()}

@@ -16,7 +16,7 @@ from ..bounds.bounded import Bounded
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """For each output position along one axis, where it lies in the input: `at` ± `slack`."""
+    """The place in the input of each output position along one axis: `at` ± `slack`."""
 
     at: Array
     slack: Array
@@ -62,7 +62,7 @@ def reachable(coordinates: Coordinates, size: int) -> list[Array]:
 
 
 def linear(fp: Arithmetic, x: Array, axes: Mapping[int, Coordinates]) -> Bounded:
-    """`x` interpolated along each of `axes`. Beyond its ends, the end elements repeat."""
+    """Return `x` interpolated along each of `axes`. Beyond its ends, the end elements repeat."""
 
     def interpolate(values: Array) -> Array:
         for axis, coordinates in axes.items():

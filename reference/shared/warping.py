@@ -59,7 +59,7 @@ def pixels(fp: Arithmetic, images: Array, which: Array, method: str) -> Reader:
 
 
 def framed(fp: Arithmetic, images: Array, fill: Array | float, method: str) -> Reader:
-    """`pixels` of each image in turn, with `fill` all around it."""
+    """Return a reader of each image's pixels, with `fill` all around the image."""
     batch, height, width, depth = images.shape
     padded = np.full((batch, height + 2, width + 2, depth), fill, images.dtype)
     padded[:, 1:-1, 1:-1] = images
@@ -68,7 +68,7 @@ def framed(fp: Arithmetic, images: Array, fill: Array | float, method: str) -> R
 
 
 def on_either_side(read: Reader, y: Coordinates, x: Coordinates) -> Bounded:
-    """What `read` gives. Where it jumps within a coordinate's slack, either side is right."""
+    """Return what `read` gives. At a jump within a coordinate's slack, either side is right."""
     # With a slack of half a pixel there would be more than two sides.
     vague = [~(axis.slack < 0.25) for axis in (y, x)]
     y, x = (

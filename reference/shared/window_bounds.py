@@ -30,7 +30,7 @@ ONLY_PADDING = "a window that holds only padding"
 def _winograd_error(
     fp: Arithmetic, windows: Windows, terms: int, magnitude: Callable[[], Array]
 ) -> Any:
-    """What a fast convolution may add. `magnitude` gives Σ|w|·max|x| over the summed channels."""
+    """Return a fast convolution's extra error. `magnitude` gives Σ|w|·max|x| over the channels."""
     axes = sum(axis.taps > 1 for axis in windows)
     if not (fp.numerics.fast_convolution and axes):
         return 0.0
@@ -139,7 +139,7 @@ def only_padding(windows: Windows) -> Array:
 
 
 def open_maxima(result: Bounded, maxima: Array, windows: Windows) -> Bounded:
-    """`result`, open wherever runtimes differ on purpose over the maximum of a window."""
+    """Return `result`, left open where runtimes differ on purpose over a window's maximum."""
     if reads_padding(windows):
         result = result.leave_open(ONLY_PADDING, only_padding(windows), may_raise=True)
     result = result.leave_open("the order of NaN", maxima != maxima)
@@ -189,7 +189,7 @@ def places_of_maxima(
 
 
 def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:
-    """How many elements each window averages: [1, *outputs, 1]."""
+    """Return the number of elements that each window averages: [1, *outputs, 1]."""
     counts = np.ones(1)
     for axis in windows:
         starts = np.arange(axis.outputs) * axis.stride - axis.before

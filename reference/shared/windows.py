@@ -42,7 +42,7 @@ class Window:
 
     @property
     def overhang(self) -> int:
-        """How far the last window reaches past the end of the input."""
+        """The distance that the last window reaches past the end of the input."""
         return max((self.outputs - 1) * self.stride + self.span - self.before - self.size, 0)
 
 
@@ -226,7 +226,7 @@ def _contract(seen: Array, weights: Array, rows: int, groups: int) -> Array:
 
 
 def correlate(x: Array, weights: Array, windows: Windows, groups: int = 1) -> Array:
-    """What machine learning calls convolution: [batch, *outputs, output channels]."""
+    """Return what machine learning calls convolution: [batch, *outputs, output channels]."""
     require_shape(shape := (len(x), *output_sizes(windows), weights.shape[-1]))
     view, rows = _unfold(_padded(x, windows, 0), windows), math.prod(shape[:-1])
     flat = weights.reshape(math.prod(tap_counts(windows)), *weights.shape[-2:])

@@ -40,7 +40,7 @@ class Bundles:
     absent: Mapping[str, str]  # the other backends, each with the command that installs it
 
     def place(self, file: Path) -> str:
-        """Return its path in the page. That has the release, so that no cache can mix two."""
+        """Return a file's path in the page. It has the release, so that no cache can mix two."""
         release = re.sub(r"[^\w.-]", "_", self.release, flags=re.ASCII)
         name = file.name.replace(".mjs", ".js")  # many hosts don't know the first as JavaScript
         return f"{self.runtime.key}-{release}/{name}"

@@ -122,7 +122,7 @@ def _backend(case: ModelCase, bundles: Bundles, name: str) -> dict[str, Any]:
 
 
 def _standard(case: ModelCase, numerics: NumericModel) -> dict[str, Any]:
-    """Return what the outputs are held to."""
+    """Return the expected outputs and their tolerances."""
     envelope, rules = case.envelope(numerics), []
     for name in case.model.source.outputs:
         want = envelope.outputs[name]
@@ -149,7 +149,7 @@ def _tensor(name: str, array: Array, store: bytearray) -> dict[str, Any]:
 
 
 def _output(name: str, array: Array, store: bytearray) -> dict[str, Any]:
-    """Return it stored as numbers that JavaScript can subtract."""
+    """Return an output stored as numbers that JavaScript can subtract."""
     if (dtype := dtype_name(array)) not in ("float16", "int64", "uint64"):
         return _tensor(name, array, store)
     stored = "float32" if dtype == "float16" else "float64"
@@ -167,7 +167,7 @@ def _parts(content: bytes, files: dict[str, bytes]) -> list[str]:
 
 
 def _methods_by_release() -> dict[str, list[dict[str, Any]]]:
-    """For each backend, the releases at which its required methods change. An app's may be any."""
+    """Return, for each backend, the releases at which its required methods change."""
     table: dict[str, list[dict[str, Any]]] = {}
     for backend, release in product(BACKENDS, product(range(10), range(30))):
         steps, methods = table.setdefault(backend, []), required_methods(release, backend)

@@ -176,7 +176,7 @@ def _summaries(run: Run) -> list[Summary]:
 
 
 def _matrices(run: Run) -> list[Matrix]:
-    """Return one for each suite, and for each family of ops, since no backend speaks them all."""
+    """Return a matrix for each suite and each family of ops, since no backend has them all."""
     groups: dict[tuple[str, str], dict[str, dict[str, Result]]] = {}
     for result in run.results:
         if result.status not in NOT_RUN:

@@ -11,7 +11,7 @@ from .tensors import Array, as_tensor
 
 
 def as_array(value: Any) -> Array:
-    """Return it on the host, with its dtype and every bit. Raises UsageError."""
+    """Return a value as a NumPy array with the same dtype and bits. Raises UsageError."""
     kind = type(value).__name__
     if hasattr(value, "detach"):  # PyTorch exports nothing with a gradient, and NumPy no bfloat16
         value = value.detach().cpu()
@@ -38,7 +38,7 @@ def as_inputs(given: Mapping[str, Any]) -> dict[str, Array]:
 
 
 def as_results(returned: Any) -> tuple[Array, ...]:
-    """Return one array, or a tuple or list of them, as a tuple."""
+    """Return a kernel's result as a tuple, whether it is one array or several."""
     several = isinstance(returned, list | tuple)
     if several and any(isinstance(item, list | int | float) for item in returned):
         raise UsageError("a list of numbers has no dtype; make it an array")

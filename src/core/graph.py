@@ -53,7 +53,7 @@ class Graph(Generic[N]):
 
     @cached_property
     def captured(self) -> set[str]:
-        """What it reads from the inputs, or from the graph around it."""
+        """The tensors that the graph reads from its inputs, or from the graph around it."""
         read = set(self.outputs).union(*(node.reads for node in self.nodes))
         return read.difference(self.constants, *(node.outputs for node in self.nodes))
 

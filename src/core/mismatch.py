@@ -31,7 +31,7 @@ class Mismatch:
 
     @property
     def sort(self) -> tuple[str, str]:
-        """What tells apart the faults of one op; free of sizes and values."""
+        """A label that tells the faults of one op apart, and has no sizes or values in it."""
         return self.kind, self.symptom.label
 
     def like(self, other: "Mismatch | None") -> bool:

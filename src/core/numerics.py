@@ -122,7 +122,7 @@ NUMERIC_MODELS = {each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL, TF32
 
 
 def in_half_floats(model: NumericModel) -> NumericModel:
-    """Return the same arithmetic on a device that can only store float16."""
+    """Return a numeric model as it is on a device that can only store float16."""
     if model.storage:
         return model
     return replace(model, name=f"{model.name}, stored as float16", storage="float16")

@@ -96,7 +96,7 @@ class Record:
         return found if len(found) == size else [None] * size
 
     def to_json(self, *, traits: bool = True) -> dict[str, Any]:
-        """Return it compactly. Only the newer side of a comparison needs its failures' traits."""
+        """Return the record in its compact form. Failures' traits are left out unless asked for."""
         failures = [case for case in self.cases if isinstance(case, Failure)]
         messages = sorted({(f.symptom or Symptom()).message for f in failures})
         named = sorted({trait for f in failures for trait in f.traits}) if traits else []

@@ -165,7 +165,7 @@ class Result:
         return tuple(finding for finding in self.findings if not finding.harmless)
 
     def charged_with(self, findings: Iterable[Finding]) -> Self:
-        """Return it with findings that its own check didn't make."""
+        """Return the row with added findings, which its own check didn't make."""
         every, bare = (*self.findings, *findings), self.own_status
         status = status_of(every)
         if status is Status.KNOWN and not bare.judged:
@@ -173,14 +173,14 @@ class Result:
         return replace(self, findings=every, status=status, bare_status=bare)
 
     def keeping(self, findings: Iterable[Finding]) -> Self:
-        """Return it with only these of its findings, which undoes `charged_with`."""
+        """Return the row with only these of its findings, which undoes `charged_with`."""
         kept, bare = tuple(findings), self.own_status
         has_new = not all(finding.known for finding in kept)
         status = status_of(kept) if has_new or bare.judged else bare
         return replace(self, findings=kept, status=status)
 
     def without_losses(self) -> Self:
-        """Return it without the findings that only its baseline gave it."""
+        """Return the row without the findings that only its baseline gave it."""
         if (
             self.suite == Suite.OPS
             and not self.cases

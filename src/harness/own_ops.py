@@ -20,7 +20,7 @@ _IMPORT = re.compile(r"^[ \t]*(?:from|import) [^\n(#]*(?:\([^)]*)?", re.MULTILIN
 
 
 def declare_own_ops(specs: Iterable[BackendSpec], *, strict: bool) -> None:
-    """Import them. Unless `strict`, a backend that fails to load is left to its worker."""
+    """Import the files that declare ops. Unless `strict`, load errors are left to the worker."""
     for path in filter(_declares_ops, map(Path, _CONFTESTS)):
         _load(path.resolve(), "")
     for spec in specs:

@@ -15,7 +15,7 @@ _LOOKED_AT = 20  # graphs of an idiom, to learn its ops
 
 
 def select(settings: Settings) -> tuple[list[Op], list[Idiom]]:
-    """Return those that match. An op selects the idioms that use it only if graphs are named."""
+    """Return the selected ops and idioms. An op selects its idioms only if graphs are named."""
     ops, idioms, chosen = all_ops(), all_idioms(), set[str]()
     for glob in settings.ops or ["*"]:
         if not (matches := matching([*ops, *idioms], glob)):

@@ -174,7 +174,7 @@ class Session:
     def run_in_turn(
         self, takes: Callable[[str], object], check: Callable[[Runner], Iterable[Result | None]]
     ) -> Run:
-        """Run `check` on each backend, unless `takes` refuses the family of ops that it speaks.
+        """Run `check` on each backend that has a family of ops which `takes` accepts.
 
         Only one is alive at a time, so that they neither share memory nor disturb each other's
         times. An interrupt gives a run that isn't complete.

@@ -35,7 +35,7 @@ class InputPlan:
         shapes: Mapping[str, Sequence[int]] | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> Self:
-        """`given` holds arrays or paths. In both mappings "" stands for the only input."""
+        """Plan a model's inputs. `given` has arrays or paths, and "" names the only input."""
         chosen = {_spec(model, name, "--shape"): tuple(s) for name, s in (shapes or {}).items()}
         for spec, shape in chosen.items():
             _check_shape(model, spec, shape, "--shape")
@@ -49,7 +49,7 @@ class InputPlan:
         return any(Axis.PAST in spec.axes for spec in self.model.inputs)
 
     def freed(self) -> Self:
-        """Return it without whatever fixes the size of a free axis."""
+        """Return the plan without whatever fixes the size of a free axis."""
         fixed = {spec.name for spec in self.model.inputs if None not in (spec.shape or ())}
         shapes = {name: shape for name, shape in self.shapes.items() if name in fixed}
         given = {name: x for name, x in self.given.items() if name in fixed}
@@ -86,7 +86,7 @@ def describe_shapes(feeds: Tensors) -> str:
 
 
 def zeros_like(feeds: Tensors) -> dict[str, Array]:
-    """What an app warms up with. A lone number among other inputs is a setting, and stays."""
+    """Return the zeros that an app warms up with. A scalar among other inputs keeps its value."""
     settings = any(x.size > 1 for x in feeds.values())
     return {
         name: x if x.dtype == object or (settings and x.size == 1) else np.zeros_like(x)
@@ -95,7 +95,7 @@ def zeros_like(feeds: Tensors) -> dict[str, Array]:
 
 
 def another(feeds: Tensors) -> dict[str, Array]:
-    """The same values in other places, which are as valid as the first whatever they mean."""
+    """Return the inputs with their values reordered, which keeps them valid."""
     return {
         name: np.roll(x.ravel()[::-1], x.size // 3).reshape(x.shape) for name, x in feeds.items()
     }
@@ -180,7 +180,7 @@ def _converted(origin: str, array: Array, spec: InputSpec) -> Array:
 
 
 def _open_shape(spec: InputSpec) -> list[int | None]:
-    """Return its shape, with the number of colours if the graph tells that."""
+    """Return an input's shape, with the number of colour channels if the graph tells that."""
     shape = list(spec.shape or (1, None, None, 3))
     if (axis := spec.channel_axis) is not None:
         shape[axis] = known_sizes(spec)[axis]

@@ -37,7 +37,7 @@ def gather(job: Job, x: Tensor, indices: Tensor, *, axis: int, batchDims: int) -
 
 
 def _rows_at(job: Job, coordinates: Tensor, shape: Sequence[int]) -> tuple[Tensor, Shape]:
-    """`shape` with the axes that the coordinates index merged into one, and their places on it."""
+    """Return `shape` with the indexed axes merged into one, and the coordinates on that axis."""
     rank = coordinates.shape[-1]
     places = job.launch(
         "flat_index", coordinates.shape[:-1], coordinates=coordinates, rank=rank, sizes=shape[:rank]

@@ -24,7 +24,7 @@ def axis_indices(axes: Axes, rank: int) -> list[int]:
 
 
 def around(x: Tensor, axis: int) -> Tensor:
-    """`x` at rank 3, with `axis` in the middle."""
+    """Return `x` at rank 3, with `axis` in the middle."""
     return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 

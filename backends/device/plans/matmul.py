@@ -83,7 +83,7 @@ def fused_matmul(
 def _arranged(
     job: Job, x: Tensor, term: str, labels: Sequence[str], sizes: Mapping[str, int]
 ) -> Tensor:
-    """`x`, whose axes are `term`, with the axes `labels`. The others are summed."""
+    """Return `x`, whose axes are `term`, with the axes `labels`. The others are summed."""
     steps = dict.fromkeys([*labels, *term], 0)
     for label, stride in zip(term, strides_of(x.shape), strict=True):
         steps[label] += stride  # a repeated label walks a diagonal

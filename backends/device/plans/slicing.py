@@ -11,7 +11,7 @@ from .plan import plan
 
 
 def sliced(job: Job, x: Tensor, ranges: Sequence[range]) -> Tensor:
-    """`ranges` has the places to keep along each axis."""
+    """Return a slice of `x`. `ranges` has the indices to keep along each axis."""
     offset, strides = 0, []
     for places, size, stride in zip(ranges, x.shape, strides_of(x.shape), strict=True):
         if places and not (0 <= places[0] < size and 0 <= places[-1] < size):

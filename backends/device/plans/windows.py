@@ -61,7 +61,7 @@ def windows_over(
     dimRoundingMode: str | None = None,
     dataFormat: str = "NHWC",
 ) -> Windows:
-    """`image` is channels-last; `dataFormat` says only how an explicit `pad` is laid out."""
+    """Return the windows over a channels-last image. `dataFormat` is that of an explicit `pad`."""
     sizes = image[1:-1]
     taps, stride, dilation = (
         (value,) * len(sizes) if isinstance(value, int) else tuple(value)

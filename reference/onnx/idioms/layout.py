@@ -72,7 +72,7 @@ def reshapes(g: Builder) -> Value:
 
 @idiom("onnx.empty-tensors", FLOATS, joins=False)
 def empty_tensors(g: Builder) -> Value:
-    """What follows a detector that has found nothing, or a cache that holds nothing yet."""
+    """Draw ops on an empty tensor, as after a detector finds nothing or with an empty cache."""
     x = g.data(2)
     y = g.fed(x.array.take([], axis := g.some_axis(x)))
     if g.one_in(4):

@@ -27,7 +27,7 @@ def _scaled(g: Builder, x: Value, shape: Shape) -> Value:
 
 
 def _widened(g: Builder, x: Value) -> tuple[Value, Callable[[Value], Value]]:
-    """Return it, at times in float32, and the way back to its dtype."""
+    """Return `x`, at times cast to float32, and a function that casts a result back."""
     if x.dtype != "float32" and g.flag():
         return cast(g, x, "float32"), lambda y: cast(g, y, g.dtype)
     return x, lambda y: y

@@ -31,7 +31,7 @@ _COMMON = {
 
 
 def _activations(g: Builder, x: Array, levels: str) -> Value:
-    """Return floats from an input in levels, or from one that is quantised on the spot."""
+    """Return floats from a quantised input, or from one that is quantised on the spot."""
     return round_trip(g, g.fed(x), levels) if g.one_in(4) else dequantised(g, x, levels)
 
 
@@ -91,7 +91,7 @@ def quantised_product(g: Builder) -> Value:
 
 
 def quantised_op(ops: list[str], g: Builder) -> list[Value]:
-    """Draw an op between levels. One that only moves values often keeps their scale."""
+    """Draw an op between quantised tensors. One that only moves values often keeps the scale."""
     levels, fed = some_levels(g), list[Value]()
 
     def from_levels(x: Array) -> Value:
@@ -134,7 +134,7 @@ def quantised_clamp(g: Builder) -> Value:
 
 @idiom("onnx.requantising", QUANTISED)
 def requantising(g: Builder) -> Value:
-    """Levels after levels, with at most a rearrangement between them."""
+    """Draw one quantisation after another, with at most a rearrangement between them."""
     x, levels = g.data(2), some_levels(g)
     axis = g.some_axis(x) if g.one_in(4) else None
     y = dequantised(g, x.array, levels, axis) if g.flag() else round_trip(g, x, levels)
@@ -169,7 +169,7 @@ def integer_matmul(g: Builder) -> Value:
 
 @idiom("onnx.quantised-weights", QUANTISED, joins=False, share=0.3)
 def quantised_weights(g: Builder) -> Value:
-    """A float product, whose weights alone are in levels."""
+    """Draw a float product whose weights alone are quantised."""
     depth, width = g.pick(16, 32), g.size()
     x = g.input([*g.sizes(g.pick(1, 2)), depth])
     scales = g.constant(g.rng.uniform(0.02, 0.2, (width, depth // 16)))

@@ -213,7 +213,7 @@ def softmax(
 
 
 def _draw_ranges(draw: Draw, *names: str) -> dict[str, Tensor]:
-    """Draw a range for each name. Some share one, which lets a kernel copy the levels."""
+    """Draw a range for each name. Some share one, which lets a kernel copy the integers."""
     shared = {"scale": fixed(0.1, "float32"), "zero_point": fixed(draw.pick(0, 5), draw.dtype)}
     ranges: dict[str, Tensor] = {}
     for name in names:

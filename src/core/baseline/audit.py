@@ -134,7 +134,7 @@ class Audit:
         return not shared and min(earlier.size, row.record.size) >= _SHARES_A_BLOCK
 
     def _caveat(self, row: Result) -> str:
-        """Say in one line why the row was held to less than an exact record, if it was."""
+        """Say in one line why the row could not be compared with an exact record, if so."""
         place, path = self._place, self._baseline.path
         if not row.findings and not row.record:
             return ""

@@ -19,7 +19,7 @@ from .sweep import CallTarget, sweep, sweep_priority
 
 
 def check_op(session: Session, runner: Runner, name: str) -> Result | None:
-    """Return the row of one op; None if the backend doesn't speak its family."""
+    """Return the row of one op; None if the backend has no op of its family."""
     op = get_op(name)
     if op.family not in runner.families:
         return None

@@ -50,7 +50,7 @@ class Target(Protocol):
         """Return the points worth trying, or the finding if it fails with nothing injected."""
 
     def run(self, injection: str | None = None, point: int = 0) -> InjectedRun:
-        """Run it. With no injection it meets whatever the last run left."""
+        """Run the subject once. With no injection it meets the state that the last run left."""
 
 
 def sweep(runner: Runner, target: Target, row: Result, *, until_failure: bool = False) -> Result:

@@ -63,7 +63,7 @@ class Outcome:
 
     @property
     def result(self) -> CaseResult:
-        """What the record keeps of it."""
+        """The case's result, as the record keeps it."""
         if self.mismatch:
             return self.failure
         if self.answer.declined:
@@ -72,7 +72,7 @@ class Outcome:
 
     @property
     def counts(self) -> dict[str, Any]:
-        """What it adds to a row, by the names of the row's fields."""
+        """The counts that this case adds to a row, by the names of the row's fields."""
         elements = {"elements": self.verdict.elements, "unjudged": self.verdict.unjudged}
         return {"cases": 1, "on_host": int(self.answer.on_host), **elements}
 

@@ -29,8 +29,7 @@ class BaselineUpdate:
         if settings.dtypes:
             raise UsageError("a baseline records the cases of every dtype; leave out --dtype")
         self._baselines = Baselines(Path(settings.baseline))
-        for file in self._baselines.files or [self._baselines.file_of("")]:
-            require_updatable(file)
+        require_updatable(self._baselines.file_of(""))  # a folder's files wait for their backends
         self._settings, self._deep = settings, deep
         self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []

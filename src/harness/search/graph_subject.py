@@ -52,7 +52,7 @@ class GraphSubject(Subject):
         return GraphSubject(replace(self.evaluation, case=case), numerics)
 
     def in_full(self) -> "GraphSubject":
-        """Return it to be judged with all care, as a finding is."""
+        """Return the graph with the slower, complete judgement that a finding needs."""
         other = self.under(self.numerics)
         other.passes = self.passes
         return other

@@ -20,7 +20,7 @@ class Members:
     samples: list[Outcome] = field(default_factory=list)
 
     def add(self, outcome: Outcome, place: int | None) -> None:
-        """Take one in. A case that the search made, or a witness, has no place."""
+        """Add a failure. A case that the search made, or a witness, has no place in the run."""
         if place is not None:
             self.failures[place] = outcome.failure
         self._sample([outcome])

@@ -53,7 +53,7 @@ class Subject(ABC):
         """Return a changed case as a subject, if the reference accepts it."""
 
     def simpler(self, case: Case) -> "Subject | None":
-        """Return it if it is valid, lighter, and adds no complication, which may hide a fault."""
+        """Return a subject for the case if it is valid, simpler, and has no new odd trait."""
         other = self.variant(case)
         return other if other and other.is_simpler_than(self) else None
 
@@ -62,7 +62,7 @@ class Subject(ABC):
 
     @abstractmethod
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "Subject":
-        """Return it for another backend."""
+        """Return the same case under another backend's numeric model and setup."""
 
     @cached_property
     @abstractmethod
@@ -80,7 +80,7 @@ class Subject(ABC):
     @cached_property
     @abstractmethod
     def weight(self) -> tuple[float, ...]:
-        """How hard it is to read. Shrinking makes this smaller."""
+        """A measure of how hard the case is to read. Shrinking makes it smaller."""
 
     @abstractmethod
     def candidates(self, move: Any) -> Iterator[Case]: ...
@@ -90,7 +90,7 @@ class Subject(ABC):
         """Yield each choice; whether it is the plainest; and the case's forms for each other."""
 
     def without(self, trait: str) -> Case | None:
-        """Return the case with the values that have `trait` mended, if it has any."""
+        """Return the case with plain values in place of those that have `trait`, if any do."""
         return None
 
 
@@ -135,7 +135,7 @@ class OpSubject(Subject):
         return None
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "OpSubject":
-        """Return it for another backend. Each answer of the reference is computed once for all."""
+        """Return the case for another backend. Backends share the reference's answers."""
         case = replace(self.case, setup=setup) if setup else self.case
         other = OpSubject(self.op, case, numerics)
         other._outputs = self._outputs
@@ -143,7 +143,7 @@ class OpSubject(Subject):
 
     @property
     def _key(self) -> NumericModel | None:
-        """What the answer depends on. Without arithmetic it is the same for every backend."""
+        """The cache key of the reference's answer. An exact op's is the same on any backend."""
         reduced = self.numerics.storage or self.numerics.precision
         depends = self.op.signature.takes_arithmetic or reduced
         halves = any(x.dtype == np.float16 for x in self.case.inputs.values())  # may be flushed

@@ -127,7 +127,7 @@ class Triage:
         return next((group for group in groups if needed <= group.diagnosis.traits), None)
 
     def _leave_unexamined(self, item: _Pending) -> None:
-        """Put it with the others of its sort, under the traits that they all have."""
+        """Put a failure with others of its sort, unshrunk, under the traits that all have."""
         mismatch = item.outcome.fault
         if not item.members.failures:
             return
@@ -140,7 +140,7 @@ class Triage:
         group.members.absorb(item.members)
 
     def _join_unrepeatable(self, item: _Pending) -> bool:
-        """Count it with an unrepeatable fault if it seems one, since explaining it is costly."""
+        """Count a failure with a flaky fault that it resembles, since examining it is slow."""
         unrepeatable = (group for group in self._groups if not group.diagnosis.repeatable)
         group = next((g for g in unrepeatable if g.first.like(item.outcome.mismatch)), None)
         if self._unrepeatable < _UNREPEATABLE_TRIES or not group:

@@ -76,7 +76,7 @@ def host_nodes(instance: Instance, source: ModelSource) -> Iterator[Sequence[tup
 
 
 def imported(instance: Instance, modules: Sequence[str]) -> Iterator[list[str]]:
-    """Yield those of these modules that the backend has imported."""
+    """Yield each of these modules that the backend has imported."""
     yield [name for name in modules if name in sys.modules]
 
 

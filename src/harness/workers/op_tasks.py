@@ -190,7 +190,7 @@ def mismatch_of(error: BaseException) -> Mismatch:
 
 
 def _traceback(error: BaseException) -> str:
-    """Return it from the backend's first frame on; nothing if the harness raised it."""
+    """Return the traceback from the backend's first frame; nothing if the harness raised."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_HARNESS):
         frames = frames.tb_next

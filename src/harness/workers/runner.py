@@ -71,7 +71,7 @@ class Runner:
 
     @property
     def description(self) -> Description:
-        """What the backend says of itself, which starts it. Raises Unavailable."""
+        """The backend's description of itself. Asking starts it, and may raise Unavailable."""
         if self._description is None:
             self._live_worker()
         assert self._description
@@ -90,7 +90,7 @@ class Runner:
 
     @property
     def model_numerics(self) -> NumericModel:
-        """What its arithmetic promises in a model, under the defaults that an app gets."""
+        """The backend's numeric model when it runs a model with an app's defaults."""
         return self.description.model_numerics or self.numerics
 
     def numerics_for(self, case: Case) -> NumericModel:
@@ -153,7 +153,7 @@ class Runner:
 
     @cached_property
     def families(self) -> frozenset[str]:
-        """The families of ops that it speaks."""
+        """The families of the backend's ops."""
         return frozenset({family_of(op).name for op in self.description.ops} or {CORE})
 
     def _live_worker(self) -> Worker | InProcessWorker:

@@ -15,7 +15,7 @@ _FIRST_WITH_PLAIN_WEIGHTS = 4  # before this IR version, an initializer had to b
 
 @dataclass(frozen=True)
 class Alone:
-    """Its parts are serialised, or each would keep the whole file in memory."""
+    """One node as a model of its own. It is serialised, so as not to keep the file in memory."""
 
     header: bytes  # a model with the opsets, and no graph
     nodes: Sequence[bytes]  # it comes last, after any that make tensors which NumPy can't carry
@@ -23,7 +23,7 @@ class Alone:
     constants: frozenset[str]  # those of `reads` that are weights
 
     def model(self, values: Mapping[str, Any]) -> onnx.ModelProto:
-        """Return it for these values of its inputs. Its outputs have no declared type."""
+        """Return the model for these values of the node's inputs. Its outputs have no type."""
         model: onnx.ModelProto = onnx.ModelProto.FromString(self.header)
         model.ir_version = max(model.ir_version, _FIRST_WITH_PLAIN_WEIGHTS)
         graph = model.graph

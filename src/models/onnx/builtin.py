@@ -24,7 +24,7 @@ class _Network(OnnxBuilder):
         return 1 + self.weights(_WIDTH, fan_in=200), self.weights(_WIDTH, fan_in=200)
 
     def convolve(self, x: str, name: str, depth: int, side: int, stride: int = 1) -> str:
-        """With batch normalisation. A depth of 1 makes it depthwise."""
+        """Add a convolution and its batch normalisation. A depth of 1 makes it depthwise."""
         filters = self.weights(_WIDTH, depth, side, side, fan_in=depth * side**2)
         window = {"strides": [stride] * 2, "pads": [side // 2] * 4}
         x = self.add("Conv", x, filters, name=name, group=_WIDTH if depth == 1 else 1, **window)

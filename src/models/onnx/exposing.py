@@ -12,7 +12,7 @@ from .protos import prepared
 
 
 def with_outputs(source: ModelSource, wires: Mapping[str, Tensor], *, alone: bool) -> bytes:
-    """With `alone` the wires are its only outputs, and only the nodes that they need remain."""
+    """Return the model with inner tensors as outputs. `alone` cuts away everything else."""
     path = Path(source.path) if source.path else None
     model, _ = prepared(path.read_bytes() if path else source.data, path)
     graph = model.graph

@@ -13,7 +13,7 @@ _Key = tuple[str, str, str]
 
 
 def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """With those of their subgraphs."""
+    """Yield the nodes, and those of their subgraphs."""
     for node in nodes:
         yield node
         for attribute in node.attribute:

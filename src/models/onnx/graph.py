@@ -40,7 +40,7 @@ def standard_opset(model: onnx.ModelProto) -> int:
 
 
 def read_graph(model: onnx.ModelProto, stand_ins: Mapping[str, str] = {}) -> Program:
-    """`stand_ins` gives, for a node that replaces one of the file's, the name of that one."""
+    """Read a model's graph. `stand_ins` maps each replacement node to the original's name."""
     program = _Reader(model, stand_ins).program(model.graph, _Scope(frozenset(), set(), {}))
     return replace(program, parameters=())
 
@@ -183,7 +183,7 @@ def _ordered(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
 
 
 def reads_of(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and what its subgraphs take from around them."""
+    """Return the names of a node's inputs, and of what its subgraphs capture."""
     inner = list(every_node([node]))[1:]
     graphs = [g for each in node.attribute if each.HasField("g") for g in every_graph(each.g)]
     read = {port.name for graph in graphs for port in graph.output}.union(*(n.input for n in inner))

@@ -68,7 +68,7 @@ def _pow(ops: CoreOps, attrs: Attrs, x: Tensor, y: Tensor) -> Tensor:
 
 @lowers("Cast CastLike")
 def _cast(ops: CoreOps, attrs: Attrs, x: Tensor, like: Tensor | None = None) -> Tensor:
-    """`to` is the name of a dtype here."""
+    """Lower a Cast or a CastLike. `to` is the name of a dtype here."""
     to = attrs["to"]
     if to == "int64" or (to in ("int8", "uint8") and x.dtype == bool):
         to = "int32"
@@ -214,7 +214,7 @@ def _log_softmax(ops: CoreOps, attrs: Attrs, x: Tensor) -> Tensor:
 def _normalised(
     ops: CoreOps, x: Tensor, rows: int, epsilon: float, *, centre: bool = True
 ) -> Tensor:
-    """`x` as so many rows, each divided by its root mean square."""
+    """Return `x` as so many rows, each divided by its root mean square."""
     flat = ops.view(x, rows, -1)
     if centre:
         flat = ops("Sub", flat, ops("Mean", flat, axis=[1], keepDims=True))

@@ -37,7 +37,7 @@ def _pad(windows: Windows) -> str | list[list[int]]:
 
 
 def _filters(ops: CoreOps, attrs: Attrs, weights: Tensor) -> Tensor:
-    """With the taps first. The model has turned its constant ones already."""
+    """Return filters with their spatial axes first. Constant ones are transposed already."""
     filters: Tensor | None = attrs["taps_first"]
     if filters is None:
         filters = ops.transpose(weights, [*range(2, len(weights.shape)), 1, 0])

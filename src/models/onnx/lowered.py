@@ -129,7 +129,7 @@ def _integer_dtype(case: Case, inputs: Mapping[str, Value]) -> str:
 
 
 def _prepared(program: Program) -> Program:
-    """With its constants in the form that core ops take, as a converter would leave them."""
+    """Return the program with its constants as core ops take them, as a converter would."""
     constants = {name: narrowed(x, known=True) for name, x in program.constants.items()}
     for step in program.nodes:
         name = step.call.inputs.get("W", "")

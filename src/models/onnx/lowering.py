@@ -30,7 +30,7 @@ def only_if(condition: Any) -> None:
 
 
 def lowers(names: str) -> Callable[[Lower], Lower]:
-    """`names` are separated by spaces."""
+    """Declare the lowering of ONNX ops to core ops. `names` are separated by spaces."""
 
     def register(lower: Lower) -> Lower:
         LOWERINGS.update({f"onnx.{name}": lower for name in names.split()})
@@ -45,7 +45,7 @@ def direct(name: str, kernel: str) -> None:
 
 
 class CoreOps(Ops):
-    """For one node. `known` are those of its inputs that don't depend on the model's."""
+    """Calls core ops for one node. `known` has its inputs that don't depend on the model's."""
 
     def __init__(self, machine: Machine, known: Iterable[Tensor]) -> None:
         super().__init__(machine)

@@ -41,7 +41,7 @@ class NodeCall(Node):
 
 
 def calls_of(node: onnx.NodeProto, opset: int, rank: int | None = None) -> list[NodeCall]:
-    """What `node` means at `opset`: one call, except for an old Softmax that flattens its input.
+    """Return the calls that a node means: one, unless an old Softmax flattens its input.
 
     `opset` is that of the standard domain. `rank`, of the first input, lets that Softmax be one
     call too where its axis is the last.

@@ -21,7 +21,7 @@ _STRUCTURES = ("sequence_type", "map_type")
 
 
 def parse(label: str, data: bytes, path: Path | None = None) -> OnnxModel:
-    """`path` is the file that `data` came from, beside which any external data lies."""
+    """Parse an ONNX file's bytes. Any external data lies beside `path`."""
     with _well_formed(label):
         proto, pinned = prepared(data, path)
         program = read_graph(proto, pinned.stand_ins)

@@ -28,7 +28,7 @@ class _Value(NamedTuple):
 
 
 class _Network:
-    """Its nodes are calls of layers, since a functional model may call one several times."""
+    """A layers model as a graph of calls, since one layer may be called several times."""
 
     def __init__(self, entry: Any, weights: Mapping[str, Array]) -> None:
         config = entry["config"]
@@ -111,7 +111,7 @@ class _Network:
         self.outputs = [edge(reference) for reference in results]
 
     def categories(self, name: str) -> int | None:
-        """How many rows the smallest embedding has that reads this input."""
+        """Return the number of rows of the smallest embedding that reads this input."""
         readers = (self.parts[n] for n, node in self.nodes.items() if name in node.sources)
         tables = (r for r in readers if isinstance(r, Layer) and r.kind == "Embedding")
         return min((table.get("input_dim") for table in tables), default=None)

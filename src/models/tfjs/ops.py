@@ -54,7 +54,7 @@ class Ops:
         return x if dtype_name(x) == dtype else self("Cast", x, dtype=dtype)
 
     def accepted(self, op: str, x: Tensor) -> Tensor:
-        """`x` in the narrowest dtype that holds it and that the kernel takes."""
+        """Return `x` in the narrowest dtype that holds it and that the kernel takes."""
         if dtype_name(x) not in _WIDENING:
             return x
         wider = _WIDENING[_WIDENING.index(dtype_name(x)) :]
@@ -107,7 +107,7 @@ class Ops:
         return self("Sub", shifted, self("Log", total))
 
     def batch_norm(self, x: Tensor, *statistics: Tensor | None, epsilon: float) -> Tensor:
-        """`statistics` are the mean, variance, offset and scale."""
+        """Normalise `x`. `statistics` are the mean, variance, offset and scale."""
         padded = self.view(x, *[1] * (4 - len(x.shape)), *x.shape)
         result = self("FusedBatchNorm", padded, *statistics, varianceEpsilon=epsilon)
         return self.view(result, *x.shape)

@@ -31,7 +31,7 @@ def read(path: Path) -> Model:
 
 
 def assemble(label: str, document: dict[str, Any], specs: list[Any], data: bytes) -> Model:
-    """`specs` describe the weights that lie end to end in `data`."""
+    """Build a model from its JSON. `specs` describe the weights that lie end to end in `data`."""
     artifacts = {key: document[key] for key in _LOADED if document.get(key) is not None}
     with _well_formed(label), naming(label):
         weights = decode_weights(specs, data)

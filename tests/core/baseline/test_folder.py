@@ -72,3 +72,11 @@ def test_a_folder_with_no_baseline_is_refused(project):
     for path in ("empty", "absent"):
         ran = kernelproof(project, *RUN, "--backend=one.py:Mine", "--baseline", path)
         ran.assert_refused(path, "--update-baseline")
+
+
+def test_an_update_keeps_a_record_of_a_newer_format(project):
+    (project / "baselines/one.record.json").write_text('{"format": 99, "rows": []}')
+    before = files_of(project, "one")
+    ran = kernelproof(project, *RUN, "--backend=one.py:Mine", "--update-baseline")
+    assert ran.status == 2 and "one.record.json" in ran.stderr
+    assert files_of(project, "one") == before

@@ -174,7 +174,7 @@ class _Comparison:
         agreements: Mapping[str, Agreement],
         numerics: NumericModel,
     ) -> Iterator[Ruling]:
-        """Yield one for each output, the furthest first, until one is at fault."""
+        """Yield a ruling on each output, the most different first, until one fails."""
         limit, other_precision = self._request.max_error, differ_in_precision(*cases)
         on_samples = {1: cases[0]}
         for name, each in sorted(agreements.items(), key=lambda item: -item[1].worst):

@@ -43,7 +43,7 @@ class Drift:
                 self._errors[name].add(ours[name][1], theirs[name][1])
 
     def points(self, outputs: Mapping[str, float]) -> list[Point]:
-        """Return them in the order in which they run. `outputs` gives those tensors' errors."""
+        """Return the compared tensors in running order. `outputs` gives the outputs' errors."""
         errors = {name: distance.error for name, distance in self._errors.items()} | dict(outputs)
         lasting = _lasting(self._wiring, errors, outputs)
         carried: dict[str, float] = {}

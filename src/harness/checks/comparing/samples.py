@@ -27,7 +27,7 @@ def paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
 
 
 class Samples:
-    """`given` holds arrays, files or folders of files, by the names of the first model's inputs."""
+    """The inputs for both models. `given` has arrays, files or folders, by the first's names."""
 
     def __init__(
         self,

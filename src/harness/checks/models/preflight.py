@@ -33,7 +33,7 @@ class Preflight:
 
     @property
     def source(self) -> ModelSource | None:
-        """What the runtime's own loader gets; None if the model runs op by op."""
+        """The file that the runtime's own loader gets; None if the model runs op by op."""
         return self.case.model.source if self.support.native else None
 
 

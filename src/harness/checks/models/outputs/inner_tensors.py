@@ -216,7 +216,7 @@ class Prober:
         return Mismatch("value", f"the tensor {wire} has the {error}", found.mismatch.symptom)
 
     def _moved_by_rounding(self, wire: str) -> float:
-        """Return the share of its levels that the rounding of the floats before it can move.
+        """Return the share of a quantised tensor that earlier float rounding can change.
 
         That is large after a node that blows up rounding. A tensor spans at most 255 steps, so an
         error of r times its size moves at most 255·r of its levels.

@@ -30,7 +30,7 @@ _START = Progress(LOAD)
 
 @dataclass
 class Exercise:
-    """What became of loading a model and running it."""
+    """The outcome of loading a model and running it."""
 
     finished: list[Finished] = field(default_factory=list)
     place: Progress = _START  # the last that it reached

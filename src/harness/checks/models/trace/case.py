@@ -161,7 +161,7 @@ class ModelCase:
         return Envelope.of_runs(self.trace.outputs, others, MULTIPLE, _BASIS)
 
     def wire_envelope(self, numerics: NumericModel, names: Collection[str]) -> Envelope:
-        """Return the same for the sketches of inner tensors."""
+        """Return the tolerance, from noisy reference runs, for the sketches of inner tensors."""
         want = {name: x for name, x in self.trace.wires.items() if name in names}
         others = [seen.wires if seen else None for seen in self._perturbed_runs(numerics)]
         return replace(Envelope.of_runs(want, others, MULTIPLE, _BASIS), verified=want)

@@ -63,7 +63,7 @@ class SecondOpinions:
 
     @property
     def lacking(self) -> list[str]:
-        """The nodes on which only the backend itself has spoken."""
+        """The nodes that have no reference and no second opinion."""
         return [node for node, opinion in self._chosen.items() if not opinion]
 
     def outputs(self, call: OpaqueCall) -> Sequence[Any]:
@@ -88,7 +88,7 @@ class SecondOpinions:
 
     @cached_property
     def _opinions(self) -> dict[str, _Opinion]:
-        """Those that owe nothing to the backend's own runtime, which has loaded by now."""
+        """The second opinions that don't depend on the backend's runtime, which has loaded."""
         others = self._model.second_opinions
         (modules,) = self._runner.stream(imported, list(others))
         own = (*modules, *self._runner.description.device.versions)
