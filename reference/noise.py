@@ -15,8 +15,9 @@ from ..core import DTYPES, Array, Case, distance, dtype_of
 from ..core.errors import InvalidCall
 from ..core.graph import MAX_TENSOR, Node
 from ..core.numerics import NumericModel
+from .bounds import Bounded
 from .bounds.arithmetic import finite_magnitude
-from .bounds.bounded import Bounded, widen
+from .bounds.bounded import widen
 from .bounds.storage import TINY
 from .machine import Machine, Values, reference_outputs
 from .op import Op

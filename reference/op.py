@@ -13,12 +13,11 @@ import numpy as np
 from ..core import DTYPES, MAX_ELEMENTS, Array, Case, dtype_name, dtype_of
 from ..core.errors import InvalidCall, UncoveredCall, UsageError, unknown
 from ..core.numerics import LIBRARY, NumericModel
-from .bounds.arithmetic import Arithmetic
-from .bounds.bounded import Bounded
+from .bounds import Arithmetic, Bounded
 from .bounds.noisy import Noise, Noisy
 from .bounds.storage import ArithmeticOf, in_reduced_precision, uploaded
 from .bounds.unbounded import Unbounded
-from .drawing.draw import Call, Draw
+from .drawing import Call, Draw
 from .family import family_of
 from .signature import REQUIRED, Role, Signature, read_signature
 

@@ -1,8 +1,7 @@
 """Where ops are declared and looked up."""
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from ..core import Array, Case
 from ..core.arrays import as_inputs
 from ..core.errors import UsageError, unknown
 from ..core.telemetry import turn_off_telemetry
-from .drawing.draw import Call, Draw
+from .drawing import Call, Draw
 from .family import Family, ModelFormat, all_families, built_in_folders
 from .op import FLOAT, Kind, Op
 
@@ -95,17 +94,6 @@ def families() -> list[Family]:
 
 def model_formats() -> list[ModelFormat]:
     return [family.model_format for family in families() if family.model_format]
-
-
-def select_ops(globs: Iterable[str]) -> list[Op]:
-    """Return the ops that match any of `globs`; all of them if there are none."""
-    ops = all_ops()
-    chosen: set[str] = set()
-    for glob in globs:
-        if not (matches := [name for name in ops if fnmatchcase(name, glob)]):
-            raise unknown("op", glob, ops)
-        chosen.update(matches)
-    return [declared for name, declared in ops.items() if name in chosen or not chosen]
 
 
 def evaluate(

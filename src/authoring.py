@@ -4,14 +4,14 @@ from .core.graph import CaseGraph as CaseGraph, Node as Node
 from .core.tensors import Array as Array
 from .models.graph_model import GraphModel as GraphModel
 from .models.model import InputSpec as InputSpec
-from .reference.bounds.arithmetic import Arithmetic as Arithmetic
-from .reference.bounds.bounded import (
+from .reference.bounds import (
+    Arithmetic as Arithmetic,
     Bounded as Bounded,
     choose as choose,
+    function as function,
     integer_result as integer_result,
 )
-from .reference.bounds.functions import function as function
-from .reference.drawing.draw import Call as Call, Draw as Draw, Tensor as Tensor
+from .reference.drawing import Call as Call, Draw as Draw, Tensor as Tensor
 from .reference.family import ModelFormat as ModelFormat, family as family
 from .reference.formulas.arithmetic import erf as erf
 from .reference.formulas.declaring import op as op

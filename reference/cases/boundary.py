@@ -12,9 +12,9 @@ import numpy as np
 
 from ...core import DTYPES, Case, Shape
 from ...core.errors import InvalidCall
+from ..drawing import Call, Filler, Palette, Theme
 from ..drawing.decks import Decks
-from ..drawing.draw import Call, Theme
-from ..drawing.values import Filler, Palette, Plant
+from ..drawing.values import Plant
 from ..op import Op
 from ..signature import REQUIRED
 from .filling import fills_of, in_every_palette, seed_for

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core import DTYPES, Array, Case
-from ..drawing.draw import Call, Tensor
-from ..drawing.values import Filler, Palette
+from ..drawing import Call, Filler, Palette, Tensor
 from ..op import Op
 
 

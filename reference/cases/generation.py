@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice, pairwise
 
 from ...core import Case
+from ..drawing import Call
 from ..drawing.decks import Decks
-from ..drawing.draw import Call
 from ..op import Op
 from .boundary import boundary_cases, small_shapes
 from .filling import in_every_palette, seed_for

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...core import EXTRA_DTYPES
-from ..drawing.draw import Call, Draw, Source, Theme
+from ..drawing import Call, Draw, Theme
+from ..drawing.draw import Source
 from ..op import Op
 
 THEMES = (

@@ -9,8 +9,7 @@ from hypothesis.extra.numpy import arrays
 from ...core import DTYPES, EXTRA_DTYPES, Array, Case, Shape
 from ...core.errors import InvalidCall
 from ...core.numerics import LIBRARY
-from ..drawing.draw import Draw
-from ..drawing.values import Filler, Palette
+from ..drawing import Draw, Filler, Palette
 from ..op import Op
 from ..oracle.expectation import Expectation
 from .filling import fills_of

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import Arithmetic, finite_magnitude
-from ..bounds.bounded import Bounded
-from ..bounds.functions import TRUE_VALUES, atan2, function, power, root
+from ..bounds import Arithmetic, Bounded, function, power, root
+from ..bounds.arithmetic import finite_magnitude
+from ..bounds.functions import TRUE_VALUES, atan2
 from ..op import require_shape
 from .tracked import RULES, Addends, Tracked, as_floats, covers
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from ...core import DTYPES, MAX_ELEMENTS, Array, Case, Shape
 from ...core.errors import InvalidCall, UsageError
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Filler, Palette, Values
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Values
 from ..op import Op
 from .shapes import NamedShapes, Sizes, halved
 from .tracked import NotCovered

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core import DTYPES, Array, describe_dtype, distance
-from ..bounds.bounded import Bounded
+from ..bounds import Bounded
 from .arithmetic import broadcast_floats
 from .tracked import RULES, Tracked, as_floats, covers, tracked
 

@@ -7,10 +7,9 @@ from typing import Any, get_type_hints
 
 from ...core import DTYPES, Array
 from ...core.errors import UsageError, unknown
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
+from ..bounds import Arithmetic, Bounded
 from ..cases.generation import small_cases
-from ..drawing.draw import Call, Draw
+from ..drawing import Call, Draw
 from ..op import FLOAT, Kind, Op
 from ..registry import Reference, declare, get_op
 from ..signature import REQUIRED, Indices

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..bounds.bounded import Bounded
+from ..bounds import Bounded
 from .tracked import REARRANGING, RULES, Tracked, as_floats, covers, holds_floats, settled, tracked
 
 _MOVES = (

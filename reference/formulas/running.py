@@ -11,8 +11,7 @@ import numpy as np
 
 from ...core import Array, dtype_name, dtype_of
 from ...core.errors import InvalidCall, UsageError
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
+from ..bounds import Arithmetic, Bounded
 from .tracked import NotCovered, Trace, Tracked, tracked, widest
 
 for _rules in ("arithmetic", "decisions", "reductions", "layout"):

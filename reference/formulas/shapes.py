@@ -11,7 +11,8 @@ import numpy as np
 
 from ...core import DTYPES, MAX_RANK, Case, Shape
 from ...core.errors import UsageError, unknown
-from ..drawing.draw import CHANNELS, FEATURES, MODEL_ELEMENTS, Draw, Theme
+from ..drawing import Draw, Theme
+from ..drawing.draw import CHANNELS, FEATURES, MODEL_ELEMENTS
 from ..op import require
 
 Shapes = Mapping[str, str | int | Sequence[str | int]]

@@ -11,8 +11,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ...core import DTYPES, Array, Shape, describe_dtype, dtype_name, dtype_of
 from ...core.errors import InvalidCall
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, widen
+from ..bounds import Arithmetic, Bounded
+from ..bounds.bounded import widen
 from ..op import require_shape
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])

@@ -10,8 +10,7 @@ from ...core import DTYPES, Array, Case, Shape, dtype_name, dtype_of
 from ...core.errors import InvalidCall
 from ...core.graph import Node
 from ..cases.filling import fills_of
-from ..drawing.draw import Draw
-from ..drawing.values import Filler, Palette
+from ..drawing import Draw, Filler, Palette
 from ..family import family_of
 from ..op import Kind, require
 from ..registry import all_ops, get_op

@@ -10,7 +10,7 @@ import numpy as np
 from ...core import Array, Case, dtype_of
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import MAX_TENSOR, CaseGraph, Node, types_of
-from ..bounds.bounded import Bounded
+from ..bounds import Bounded
 from ..family import family_of
 from ..machine import Machine, Values
 from ..op import require

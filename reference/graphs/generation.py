@@ -11,9 +11,9 @@ import numpy as np
 from ...core import EXTRA_DTYPES, dtype_name
 from ...core.errors import HarnessError, InvalidCall
 from ...core.graph import CaseGraph
+from ..drawing import Draw, Filler, Palette, Theme
 from ..drawing.decks import Decks
-from ..drawing.draw import Draw, T, Theme
-from ..drawing.values import Filler, Palette
+from ..drawing.draw import T
 from ..family import family_of, resolved
 from ..op import require
 from .builder import Builder, Value

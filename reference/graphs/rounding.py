@@ -8,8 +8,8 @@ import numpy as np
 from ...core import DTYPES, Array, dtype_name, dtype_of
 from ...core.graph import Node
 from ...core.numerics import NumericModel
+from ..bounds import Bounded
 from ..bounds.arithmetic import finite_magnitude
-from ..bounds.bounded import Bounded
 from ..noise import Amplitudes
 from ..op import Kind
 from ..registry import get_op, is_kind

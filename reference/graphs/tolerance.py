@@ -18,8 +18,8 @@ from ...core import DTYPES, Array, Case, CaseFile, distance, dtype_of, identical
 from ...core.errors import InvalidCall
 from ...core.mismatch import Mismatch
 from ...core.numerics import LIBRARY, NumericModel
+from ..bounds import Bounded
 from ..bounds.arithmetic import finite_magnitude
-from ..bounds.bounded import Bounded
 from ..noise import GraphNoise
 from ..oracle.expectation import Expectation
 from ..oracle.judge import Verdict

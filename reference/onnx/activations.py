@@ -7,11 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, dtype_of
-from ..bounds.arithmetic import Arithmetic, Operand
-from ..bounds.bounded import Bounded, choose, integer_result
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw
-from ..drawing.values import mapped
+from ..bounds import Arithmetic, Bounded, Operand, choose, function, integer_result
+from ..drawing import Call, Draw, mapped
 from ..op import FLOAT, Kind, require
 from ..ops import binary, unary
 from ..ops.normalization import either

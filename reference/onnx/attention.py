@@ -6,10 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import DTYPES, Array, Case, Shape, dtype_name
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Filler
+from ..bounds import Arithmetic, Bounded, choose
+from ..drawing import Call, Draw, Filler, Tensor
 from ..op import require
 from ..registry import op
 from . import attention_steps as steps

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core import DTYPES, Array, Shape
-from ..drawing.draw import Draw, Tensor, Theme
-from ..drawing.values import Filler, Values
+from ..drawing import Draw, Filler, Tensor, Theme, Values
 
 
 @dataclass(frozen=True)

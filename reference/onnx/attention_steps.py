@@ -9,9 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...core import DTYPES, Array
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..bounds.functions import function, root
+from ..bounds import Arithmetic, Bounded, function, root
 from ..op import require, require_covered, require_shape
 from ..ops.normalization import inverse_root
 from ..ops.reduction import shifted_exponentials

@@ -7,11 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import DTYPES, Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..bounds.functions import power
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Filler, Palette, Values, below, between, mapped, mostly
+from ..bounds import Arithmetic, Bounded, power
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Values, below, between, mapped, mostly
 from ..op import BOOL, Kind, require, require_shape
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike

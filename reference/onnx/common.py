@@ -10,9 +10,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core import DTYPES, Array, Case, Shape, dtype_name
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Draw, Tensor
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Draw, Tensor
 from ..op import require, require_covered
 
 FLOATS = ("float32", "float16", "float64", "bfloat16")

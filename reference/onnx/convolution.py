@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Theme
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Theme
 from ..op import Kind, require
 from ..ops.convolution import BOUND
 from ..registry import op

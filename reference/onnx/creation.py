@@ -10,10 +10,9 @@ import numpy as np
 
 from ...core import DTYPES, Array, Case, dtype_of, tensor_from_json, tensor_to_json
 from ...core.errors import InvalidCall, UsageError
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
-from ..drawing.values import below
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Tensor, below
+from ..drawing.draw import MAX_RANK
 from ..op import Kind, require, require_covered, require_shape
 from ..ops.creation import progression
 from ..registry import op

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
+from ..bounds import Arithmetic, Bounded
 from ..shared.resampling import Coordinates, along
 
 _U = 2.0**-24  # weights are float32 whatever the tensor's dtype

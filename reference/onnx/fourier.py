@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw, Theme
-from ..drawing.values import between, mostly
+from ..bounds import Arithmetic, Bounded, function
+from ..drawing import Call, Draw, Theme, between, mostly
 from ..op import require, require_shape
 from ..registry import op
 from ..signature import Indices

@@ -9,10 +9,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Shape
-from ..bounds.arithmetic import ULP, Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Palette
+from ..bounds import ULP, Arithmetic, Bounded
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme
 from ..op import require, require_shape
 from ..registry import op
 from ..shared.resampling import Coordinates, among, coordinate_error

@@ -7,10 +7,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
-from ..drawing.values import Filler, Values
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Filler, Tensor, Values
+from ..drawing.draw import MAX_RANK
 from ..op import require, require_shape
 from ..ops.indexing import flat_indices, index_shape, indices_below
 from ..ops.reduction import multiplied, shape_and_axis

@@ -9,9 +9,8 @@ from functools import partial
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic, Operand
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Theme
+from ..bounds import Arithmetic, Bounded, Operand
+from ..drawing import Call, Draw, Theme
 from ..op import Kind, require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either

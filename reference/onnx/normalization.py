@@ -8,10 +8,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import mapped
+from ..bounds import Arithmetic, Bounded, choose
+from ..drawing import Call, Draw, Tensor, Theme, mapped
 from ..op import require
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
 from ..ops.reduction import shape_and_axis

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, dtype_of
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
+from ..bounds import Bounded
+from ..drawing import Call, Draw
 from ..op import Kind, may_be_flushed, require, require_shape
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis

@@ -9,9 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import Array, Case
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Theme
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Theme
 from ..op import require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged

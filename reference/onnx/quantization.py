@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import DTYPES, Array, Case, Shape, dtype_name
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, widen
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Filler, Palette, Values, finite
+from ..bounds import Arithmetic, Bounded
+from ..bounds.bounded import widen
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Values
+from ..drawing.values import finite
 from ..op import FLOAT, Kind, require
 from ..ops.shaping import with_size
 from ..registry import op

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_name
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import below
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Tensor, below
 from ..op import Kind, require
 from ..ops.matmul import require_product
 from ..registry import op

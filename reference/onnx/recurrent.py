@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose, stacked
+from ..bounds import Arithmetic, Bounded, choose
+from ..bounds.bounded import stacked
 from ..op import require, require_shape
 from ..registry import op
 from ..signature import Indices

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Palette, Values, below
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values, below
 from .recurrent_steps import ACTIVATIONS
 
 _STATES = ("initial_h", "initial_c")

@@ -7,9 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import Arithmetic, Operand
-from ..bounds.bounded import Bounded, choose
-from ..bounds.functions import function
+from ..bounds import Arithmetic, Bounded, Operand, choose, function
 from ..op import require
 from ..ops.normalization import either
 

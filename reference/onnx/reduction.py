@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose, integer_result
-from ..bounds.functions import function, root
-from ..drawing.draw import Call, Draw
-from ..drawing.values import Values
+from ..bounds import Arithmetic, Bounded, choose, function, integer_result, root
+from ..drawing import Call, Draw, Values
 from ..op import Kind
 from ..ops import reduction as core
 from ..ops.matmul import contraction

@@ -8,8 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import Array, dtype_name, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
+from ..bounds import Arithmetic, Bounded, choose
 from ..op import Kind, require, require_shape
 from ..registry import op
 from ..shared.resampling import (

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from ...core import Case
-from ..drawing.draw import Call, Draw, Theme
+from ..drawing import Call, Draw, Theme
 from .common import FLOATS, either_end, fixed
 
 Transformation: TypeAlias = Literal[

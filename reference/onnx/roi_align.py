@@ -9,10 +9,9 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, Caution, choose, stacked
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Palette, Values, below
+from ..bounds import Arithmetic, Bounded, choose
+from ..bounds.bounded import Caution, stacked
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values, below
 from ..op import require, require_covered, require_shape
 from ..registry import op
 from ..shared.resampling import Coordinates, coordinate_error, linear, taps

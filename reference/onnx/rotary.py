@@ -3,10 +3,8 @@
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import below, between, mostly
+from ..bounds import Arithmetic, Bounded, choose
+from ..drawing import Call, Draw, Tensor, below, between, mostly
 from ..op import require
 from ..registry import op
 from ..signature import Indices

@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Case
-from ..drawing.draw import MAX_RANK, Call, Draw
+from ..drawing import Call, Draw
+from ..drawing.draw import MAX_RANK
 from ..op import Kind, require, require_covered, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import DTYPES, Array, Case
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Tensor, Theme
+from ..bounds import Bounded
+from ..drawing import Call, Draw, Tensor, Theme
 from ..op import Kind, require, require_covered, require_shape
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size

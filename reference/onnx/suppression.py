@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Theme
-from ..drawing.values import Filler, Values
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Filler, Theme, Values
 from ..op import require, require_covered, require_shape
 from ..ops import suppression as core
 from ..registry import op

@@ -8,11 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import DTYPES, Array, dtype_name, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Values, mapped, mostly
+from ..bounds import Arithmetic, Bounded, choose, function
+from ..drawing import Call, Draw, Tensor, Values, mapped, mostly
 from ..op import BOOL, Kind, require
 from ..ops import unary as core
 from ..registry import op

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Draw, Theme
+from ..bounds import Bounded
+from ..drawing import Draw, Theme
 from ..op import require
 from ..shared.layers import draw_layer
 from ..shared.windows import Padding, Windows, reads_padding, window

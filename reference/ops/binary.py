@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose, integer_result
-from ..bounds.functions import atan2, power
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Values, between, mapped, mostly
+from ..bounds import Arithmetic, Bounded, choose, integer_result, power
+from ..bounds.functions import atan2
+from ..drawing import Call, Draw, Tensor, Values, between, mapped, mostly
 from ..op import ANY, BOOL, FLOAT, NUMERIC, Kind, require, require_shape
 from ..registry import op
 from ..signature import Indices

@@ -7,10 +7,8 @@ from functools import partial
 import numpy as np
 
 from ...core import Array, Case
-from ..bounds.arithmetic import ULP, Arithmetic
-from ..bounds.bounded import Bounded
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw, Theme
+from ..bounds import ULP, Arithmetic, Bounded, function
+from ..drawing import Call, Draw, Theme
 from ..op import require
 from ..registry import op
 from ..shared.resampling import coordinate_error

@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any, Literal
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Theme
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Theme
 from ..op import Kind, require, require_covered
 from ..registry import op
 from ..shared.window_bounds import convolution

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any, Literal
 
 from ...core import Array, Case
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw
 from ..op import require
 from ..registry import op
 from ..shared.window_bounds import filter_gradient, transposed_convolution

@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import WIDTHS, Call, Draw, Tensor, Theme
-from ..drawing.values import below
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Tensor, Theme, below
+from ..drawing.draw import WIDTHS
 from ..op import NUMERIC, require, require_covered, require_shape
 from ..registry import op
 from ..signature import Indices

@@ -8,11 +8,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...core import DTYPES, Array, Case
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
+from ..bounds import Arithmetic, Bounded
 from ..cases.traits import value_traits
-from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
-from ..drawing.values import below
+from ..drawing import Call, Draw, Tensor, below
+from ..drawing.draw import MAX_RANK
 from ..op import ANY, Kind, require, require_shape
 from ..registry import op
 from ..signature import Indices

@@ -6,10 +6,8 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from ...core import Array, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw
+from ..bounds import Arithmetic, Bounded, choose, function
+from ..drawing import Call, Draw
 from ..op import require
 
 Activation: TypeAlias = Literal["linear", "relu", "relu6", "prelu", "leakyrelu", "elu", "sigmoid"]

@@ -8,11 +8,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Values, below
+from ..bounds import Arithmetic, Bounded, choose, function
+from ..drawing import Call, Draw, Filler, Tensor, Theme, Values, below
 from ..op import NUMERIC, require
 from ..registry import op
 from ..shared.resampling import Coordinates, coordinate_error

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.bounded import Bounded
-from ..drawing.draw import MAX_RANK, Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Palette, Values
+from ..bounds import Bounded
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values
+from ..drawing.draw import MAX_RANK
 from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Axis, Indices

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, integer_result
-from ..drawing.draw import CHANNELS, FEATURES, LONG, WIDTHS, Call, Draw, Theme
+from ..bounds import Arithmetic, Bounded, integer_result
+from ..drawing import Call, Draw, Theme
+from ..drawing.draw import CHANNELS, FEATURES, LONG, WIDTHS
 from ..op import NUMERIC, Kind, require, require_covered, require_shape
 from ..registry import op
 from .fusion import Activation, activated, fused, require_operand

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic, Operand
-from ..bounds.bounded import Bounded
-from ..bounds.functions import function, power, root
-from ..drawing.draw import Call, Draw, Theme
-from ..drawing.values import mapped
+from ..bounds import Arithmetic, Bounded, Operand, function, power, root
+from ..drawing import Call, Draw, Theme, mapped
 from ..op import require, require_covered
 from ..registry import op
 from ..shared.windows import reduce_windows, window

@@ -8,9 +8,8 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Theme
-from ..drawing.values import Filler, Values, mapped
+from ..bounds import Bounded
+from ..drawing import Call, Draw, Filler, Theme, Values, mapped
 from ..op import NUMERIC, Kind, may_be_flushed, require
 from ..registry import op
 from ..signature import Axis

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_name
-from ..drawing.draw import Call, Draw
+from ..drawing import Call, Draw
 from ..op import ANY, require, require_covered, require_shape
 from ..registry import op
 from ..signature import Paddings

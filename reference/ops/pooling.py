@@ -7,9 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import Array, Case
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw
 from ..op import NUMERIC, require
 from ..registry import op
 from ..shared.window_bounds import (

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Filler
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Filler, Tensor
 from ..op import require
 from ..registry import op
 from ..shared.window_bounds import (

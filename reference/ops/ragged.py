@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import below
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Tensor, Theme, below
 from ..op import ANY, NUMERIC, require, require_shape
 from ..registry import op
 from ..signature import Indices

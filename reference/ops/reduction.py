@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose, integer_result
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw, Theme
-from ..drawing.values import Filler, Palette, Values
+from ..bounds import Arithmetic, Bounded, choose, function, integer_result
+from ..drawing import Call, Draw, Filler, Palette, Theme, Values
 from ..op import ANY, BOOL, NUMERIC, Kind, require
 from ..registry import op
 from ..signature import Axes, Axis

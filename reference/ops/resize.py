@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import WIDTHS, Call, Draw, Theme
-from ..drawing.values import Filler
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Filler, Theme
+from ..drawing.draw import WIDTHS
 from ..op import NUMERIC, require, require_shape
 from ..registry import op
 from ..shared.resampling import (

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core import Array, Shape
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
-from ..drawing.draw import Call, Draw
-from ..drawing.values import Filler, Palette, Values
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Filler, Palette, Values
 from ..op import require, require_shape
 from ..registry import op
 from .reduction import softmax_along

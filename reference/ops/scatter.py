@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, integer_result
-from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
-from ..drawing.values import Filler, Values, below
+from ..bounds import Arithmetic, Bounded, integer_result
+from ..drawing import Call, Draw, Filler, Tensor, Values, below
+from ..drawing.draw import MAX_RANK
 from ..op import ANY, require, require_shape
 from ..registry import op
 from ..signature import Indices

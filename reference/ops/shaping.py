@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..drawing.draw import MAX_RANK, Call, Draw, Tensor
+from ..drawing import Call, Draw, Tensor
+from ..drawing.draw import MAX_RANK
 from ..op import ANY, Kind, require, require_shape
 from ..registry import op
 from ..signature import Axes, Axis, Indices, PerAxis

@@ -6,7 +6,8 @@ from types import EllipsisType
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from ...core import Array, Case
-from ..drawing.draw import MAX_RANK, Call, Draw
+from ..drawing import Call, Draw
+from ..drawing.draw import MAX_RANK
 from ..op import Kind, require
 from ..registry import op
 from ..signature import Role

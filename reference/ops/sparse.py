@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, integer_result
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Values, below
+from ..bounds import Arithmetic, Bounded, integer_result
+from ..drawing import Call, Draw, Filler, Tensor, Theme, Values, below
 from ..op import ANY, NUMERIC, require, require_covered, require_shape
 from ..registry import op
 from ..signature import Indices

@@ -10,8 +10,7 @@ import numpy as np
 
 from ...core import Array, Case, Shape, to_bytes, to_text
 from ...core.errors import InvalidCall
-from ..drawing.draw import Call, Draw, Tensor
-from ..drawing.values import Filler, Palette, Values
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Values
 from ..op import require, require_shape
 from ..registry import op
 from ..shared.farmhash import fingerprint64

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, Case, Shape
-from ..bounds.arithmetic import ULP, Arithmetic
-from ..bounds.bounded import Bounded
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw, Tensor, Theme
-from ..drawing.values import Filler, Palette, Values
+from ..bounds import ULP, Arithmetic, Bounded, function
+from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values
 from ..op import require
 from ..registry import op
 from ..signature import Indices

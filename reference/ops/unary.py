@@ -6,11 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import DTYPES, Array, Case, dtype_of
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded, choose, integer_result
-from ..bounds.functions import function
-from ..drawing.draw import Call, Draw
-from ..drawing.values import Values, between, mapped, mostly
+from ..bounds import Arithmetic, Bounded, choose, function, integer_result
+from ..drawing import Call, Draw, Values, between, mapped, mostly
 from ..op import ANY, BOOL, NUMERIC, Kind, may_be_flushed, require
 from ..registry import op
 

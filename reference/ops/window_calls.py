@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from ...core import Array, Shape
-from ..bounds.bounded import Bounded
-from ..drawing.draw import LONG, WIDTHS, Draw, Theme
+from ..bounds import Bounded
+from ..drawing import Draw, Theme
+from ..drawing.draw import LONG, WIDTHS
 from ..op import require, require_covered
 from ..shared.layers import draw_layer
 from ..shared.windows import Padding, Window, Windows, output_sizes, reads_padding, window

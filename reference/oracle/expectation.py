@@ -11,7 +11,7 @@ from ...core import Array, Case, CaseFile, distance, dtype_name, dtype_of
 from ...core.mismatch import MALFORMED, Mismatch
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
-from ..bounds.bounded import Bounded
+from ..bounds import Bounded
 from ..bounds.noisy import Noise
 from ..bounds.storage import arithmetic_of
 from ..bounds.typical import FEWEST_TERMS

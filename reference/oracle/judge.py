@@ -10,7 +10,7 @@ from ...core import DTYPES, Array, Case, distance, dtype_of, identical
 from ...core.mismatch import Mismatch
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
-from ..bounds.bounded import Bounded
+from ..bounds import Bounded
 from ..bounds.typical import limit_of_score
 
 FLUSHED = "subnormal flushed to zero"

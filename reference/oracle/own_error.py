@@ -14,7 +14,7 @@ from itertools import count, islice, product
 import numpy as np
 
 from ...core import Array, dtype_of
-from ..bounds.bounded import Bounded
+from ..bounds import Bounded
 from ..bounds.noisy import Noise
 
 _NEAR = 2.0**-15  # an error of this share needs no explaining, in any dtype

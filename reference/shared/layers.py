@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..drawing.draw import CHANNELS, MAPS, MODEL_ELEMENTS, Draw
+from ..drawing import Draw
+from ..drawing.draw import CHANNELS, MAPS, MODEL_ELEMENTS
 
 _MOST_PRODUCTS = (2**23, 2**23, 2**25)
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import ULP, Arithmetic
-from ..bounds.bounded import Bounded
+from ..bounds import ULP, Arithmetic, Bounded
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,7 @@ from functools import reduce
 import numpy as np
 
 from ...core import Array
-from ..bounds.arithmetic import Arithmetic
-from ..bounds.bounded import Bounded
+from ..bounds import Arithmetic, Bounded
 from .resampling import (
     Coordinates,
     among,

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Array, dtype_of
-from ..bounds.arithmetic import Arithmetic, Operand
-from ..bounds.bounded import Bounded
+from ..bounds import Arithmetic, Bounded, Operand
 from ..op import may_be_flushed
 from .windows import (
     Patches,

@@ -72,15 +72,6 @@ class InputPlan:
         }
 
 
-def make_inputs(
-    model: Model,
-    seed: int = 0,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    given: Mapping[str, Any] | None = None,
-) -> dict[str, Array]:
-    return InputPlan.of(model, seed, shapes, given).feeds()
-
-
 def describe_shapes(feeds: Tensors) -> str:
     return named_shapes({name: x.shape for name, x in feeds.items()})
 

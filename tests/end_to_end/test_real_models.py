@@ -2,12 +2,11 @@
 
 import pytest
 from helpers import kernelproof, tfjs
-from model_helpers import checked, small_graph
+from model_helpers import checked, make_inputs, small_graph
 from real_models import human_models, upscaler
 
 from kernelproof.backends.opencl.backend import OpenCL
 from kernelproof.harness.workers.machines import load
-from kernelproof.models.inputs import make_inputs
 from kernelproof.models.reading import built_in
 from kernelproof.models.tfjs.builtin import build
 

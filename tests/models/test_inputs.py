@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from model_helpers import make_inputs
 from PIL import Image
 
 from kernelproof import UsageError
-from kernelproof.models.inputs import make_inputs, zeros_like
+from kernelproof.models.inputs import zeros_like
 from kernelproof.models.tfjs.builder import GraphBuilder
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from judging import select_ops
 
 from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.oracle.expectation import Expectation
-from kernelproof.reference.registry import select_ops
 from kernelproof.reference.shared import windows
 
 OPS = select_ops(["*Pool*", "*Conv*", "Dilation*", "*LRN*"])

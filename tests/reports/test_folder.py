@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import ROOT
-from runs import command, row, run_of, write_page, wrong_add
+from runs import command, row, run_of, write_page_files, wrong_add
 
 from kernelproof.core.errors import UsageError
 from kernelproof.reports.folder import check_writable, write_report
@@ -76,13 +76,13 @@ def test_an_edited_script_stays_and_the_new_one_goes_beside_it(tmp_path):
 
 
 def test_a_report_and_a_page_keep_off_each_other(tmp_path):
-    write_page(page := tmp_path / "page", {"index.html": b"a page"})
+    write_page_files(page := tmp_path / "page", {"index.html": b"a page"})
     write_report(FAILED, report := tmp_path / "report")
     before = contents(tmp_path)
     with pytest.raises(UsageError, match="written by kernelproof page"):
         check_writable(page)
     with pytest.raises(UsageError, match="as a report"):
-        write_page(report, {"index.html": b"a page"})
+        write_page_files(report, {"index.html": b"a page"})
     assert contents(tmp_path) == before
 
 

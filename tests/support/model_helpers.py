@@ -6,6 +6,7 @@ from helpers import write_backend
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.models.subjects import full_check, prepare
 from kernelproof.harness.session import Session
+from kernelproof.models.inputs import InputPlan
 from kernelproof.models.tfjs.builder import GraphBuilder
 
 OPS = ("Add", "Multiply", "Maximum", "ZerosLike", "Exp")
@@ -41,3 +42,7 @@ def outputs_of(path, **inputs):
     """What the reference gives."""
     given = {name: np.asarray(value) for name, value in inputs.items()}
     return {name: x.tolist() for name, x in prepare(path, inputs=given).trace.outputs.items()}
+
+
+def make_inputs(model, seed=0, shapes=None, given=None):
+    return InputPlan.of(model, seed, shapes, given).feeds()

@@ -44,5 +44,5 @@ def command(capsys, *arguments):
     return status, *capsys.readouterr()
 
 
-def write_page(out, files):
+def write_page_files(out, files):
     Ledger(out, Writer.PAGE).replace_all(files)

@@ -5,10 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ....core import Array
-from ...bounds.arithmetic import Arithmetic, Operand
-from ...bounds.bounded import Bounded
-from ...bounds.functions import function
-from ...drawing.draw import Call, Draw
+from ...bounds import Arithmetic, Bounded, Operand, function
+from ...drawing import Call, Draw
 from ...op import require
 from ...registry import op
 from ..activations import AT_INFINITY, gelu_of

@@ -8,10 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ....core import Array, Shape
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw, Tensor, Theme
-from ...drawing.values import Filler, Values, below, mapped
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Call, Draw, Filler, Tensor, Theme, Values, below, mapped
 from ...op import require, require_shape
 from ...registry import op
 from ...signature import Indices

@@ -8,11 +8,8 @@ import numpy as np
 
 from ....core import Array, Case, Shape
 from ....core.numerics import DYNAMIC_GROUP
-from ...bounds import typical
-from ...bounds.arithmetic import ULP, Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw, Tensor, Theme
-from ...drawing.values import Filler, Palette, below, between
+from ...bounds import ULP, Arithmetic, Bounded, typical
+from ...drawing import Call, Draw, Filler, Palette, Tensor, Theme, below, between
 from ...op import require, require_shape
 from ...registry import op
 from ...signature import Indices

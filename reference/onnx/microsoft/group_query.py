@@ -7,10 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ....core import Array, Case
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded, choose
-from ...drawing.draw import Call, Draw, Tensor, Theme
-from ...drawing.values import between, mostly
+from ...bounds import Arithmetic, Bounded, choose
+from ...drawing import Call, Draw, Tensor, Theme, between, mostly
 from ...op import require, require_shape
 from ...registry import op
 from ...signature import Indices

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ....core import Array, dtype_name
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Draw, Tensor
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Draw, Tensor
 from ..common import require_dtype, require_like, single
 from ..quantization import dequantize, quantised_either_way, require_scale, scales
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ....core import Array, Shape
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Call, Draw
 from ...op import require
 from ...ops import matmul as core
 from ...registry import op

@@ -7,10 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ....core import Array, Shape
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw, Tensor, Theme
-from ...drawing.values import Filler, below
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Call, Draw, Filler, Tensor, Theme, below
 from ...op import require, require_covered, require_shape
 from ...registry import op
 from ...signature import Axis, Indices

@@ -8,10 +8,8 @@ from functools import partial
 import numpy as np
 
 from ....core import DTYPES, Array, Case, Shape, dtype_name
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded, choose
-from ...bounds.functions import function
-from ...drawing.draw import Call, Draw, Tensor
+from ...bounds import Arithmetic, Bounded, choose, function
+from ...drawing import Call, Draw, Tensor
 from ...op import Kind, require, require_shape
 from ...ops.binary import broadcast_shapes, require_alike
 from ...ops.reduction import shape_and_axis, softmax_along

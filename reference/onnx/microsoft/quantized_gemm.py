@@ -7,10 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ....core import Array, Case
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw, Tensor
-from ...drawing.values import below
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Call, Draw, Tensor, below
 from ...op import Kind, require, require_shape
 from ...registry import op
 from ...signature import Indices

@@ -6,9 +6,8 @@ from functools import partial
 import numpy as np
 
 from ....core import Array, Case
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Call, Draw
 from ...op import Kind, require
 from ...registry import op
 from ...signature import Indices

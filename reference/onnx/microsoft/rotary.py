@@ -5,10 +5,8 @@ from typing import Literal
 import numpy as np
 
 from ....core import Array
-from ...bounds.arithmetic import Arithmetic
-from ...bounds.bounded import Bounded
-from ...drawing.draw import Call, Draw, Tensor
-from ...drawing.values import below, between, mostly
+from ...bounds import Arithmetic, Bounded
+from ...drawing import Call, Draw, Tensor, below, between, mostly
 from ...op import require, require_covered
 from ...registry import op
 from ...signature import Indices

@@ -13,7 +13,7 @@ from ...core import MAX_ELEMENTS, Array, Case, CaseFile, dtype_name
 from ...core.errors import InvalidCall
 from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
-from ...reference.bounds.bounded import Bounded
+from ...reference.bounds import Bounded
 from ...reference.cases import moves, value_moves
 from ...reference.cases.traits import DTYPE, attribute_traits, choice_trait, is_choice, traits_of
 from ...reference.op import Op

@@ -1,10 +1,10 @@
 """A reference gives the same values whether or not it tracks its error."""
 
 import pytest
+from judging import select_ops
 
 from kernelproof.core.tensors import distance
 from kernelproof.reference.cases.generation import generate
-from kernelproof.reference.registry import select_ops
 
 
 @pytest.mark.parametrize("op", select_ops(["*"]), ids=lambda op: op.name)

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from judging import select_ops
 
 from kernelproof.backends.onnx.one_node import WIDENING
 from kernelproof.backends.onnx.opsets import schemas
@@ -13,7 +14,7 @@ from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.models.onnx.opsets import _value
 from kernelproof.reference.oracle.expectation import Expectation
-from kernelproof.reference.registry import get_op, select_ops
+from kernelproof.reference.registry import get_op
 from kernelproof.reference.signature import REQUIRED
 
 OPS = select_ops(["onnx.*"])

@@ -5,7 +5,7 @@ import json
 import pytest
 from helpers import tfjs
 from hosting import write_page
-from runs import write_page
+from runs import write_page_files
 from tfjs_projects import CORE, CPU, UNION
 
 from kernelproof.core.errors import UsageError
@@ -51,24 +51,24 @@ def test_a_file_in_the_way_stops_it(tmp_path, model, capsys, name):
 
 def test_a_file_that_was_edited_or_was_there_first_is_the_users(tmp_path):
     (tmp_path / "same").write_bytes(b"1")
-    write_page(tmp_path, {"same": b"1", "edited": b"2", "stale": b"3"})
+    write_page_files(tmp_path, {"same": b"1", "edited": b"2", "stale": b"3"})
     (tmp_path / "edited").write_bytes(b"mine")
     with pytest.raises(UsageError, match="edited"):
-        write_page(tmp_path, {"edited": b"2"})
-    write_page(tmp_path, {"new": b"4"})
+        write_page_files(tmp_path, {"edited": b"2"})
+    write_page_files(tmp_path, {"new": b"4"})
     assert contents(tmp_path) == {"same": b"1", "edited": b"mine", "new": b"4"}
 
 
 def test_neither_the_ledger_nor_a_link_leads_outside(tmp_path):
     (kept := tmp_path / "kept").write_bytes(b"1")
-    write_page(out := tmp_path / "out", {})
+    write_page_files(out := tmp_path / "out", {})
     (out / "link").symlink_to(tmp_path)
     (key,) = json.loads((out / LEDGER).read_text())
     listed = dict.fromkeys(("../kept", str(kept), "link/kept"), (digest(b"1"),))
     (out / LEDGER).write_text(json.dumps({key: listed}))
-    write_page(out, {})
+    write_page_files(out, {})
     with pytest.raises(UsageError, match="link"):
-        write_page(out, {"link/kept": b"2"})
+        write_page_files(out, {"link/kept": b"2"})
     assert kept.read_bytes() == b"1"
 
 

@@ -6,6 +6,7 @@ import sys
 import onnx
 import pytest
 from helpers import kernelproof
+from judging import select_ops
 from onnx import helper
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
@@ -13,7 +14,6 @@ from kernelproof.backends.onnx.one_node import one_node_model, stated_types
 from kernelproof.models.onnx.microsoft import DOMAIN, PORTS, SCHEMAS
 from kernelproof.models.onnx.opsets import UnknownNode, calls_of
 from kernelproof.reference.cases.generation import generate
-from kernelproof.reference.registry import select_ops
 from kernelproof.reference.signature import REQUIRED
 
 THEIRS = {(schema.domain, schema.name): schema for schema in get_all_operator_schema()}

@@ -20,7 +20,7 @@ from kernelproof.harness.workers.model_tasks import Failed
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.models.model import OpaqueCall, RandomCall
 from kernelproof.models.source import FOLDED
-from kernelproof.reference.bounds.bounded import Bounded
+from kernelproof.reference.bounds import Bounded
 from kernelproof.reference.bounds.storage import OVERFLOW_REASONS
 from kernelproof.reference.machine import NeedsBackend, Tensor, reference_outputs
 from kernelproof.reference.registry import get_op
