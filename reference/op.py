@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,10 @@ NUMERIC = ("float32", "int32")
 BOOL = ("bool",)
 ANY = ("float32", "int32", "bool")
 
+Reference = TypeVar("Reference", bound=Callable[..., Any])
+
+DECLARED: dict[str, "Op"] = {}  # so far; the registry loads the rest before it looks here
+_sources: dict[str, object] = {}
 _output_limit = ContextVar("output_limit", default=MAX_ELEMENTS)  # of the call under way
 _numerics = ContextVar("numerics", default=LIBRARY)
 
@@ -228,3 +232,23 @@ class Op:
             raise InvalidCall(f"inputs and attrs don't fit {self.name}: {error}") from None
         finally:
             _output_limit.reset(token)
+
+
+def op(
+    name: str, strategy: Callable[[Draw], Call], dtypes: tuple[str, ...] = FLOAT, **details: Any
+) -> Callable[[Reference], Reference]:
+    """Declare an op by decorating its reference. `details` are further fields of `Op`."""
+
+    def decorate(reference: Reference) -> Reference:
+        declare(Op(name, reference, strategy, dtypes, **details), reference)
+        return reference
+
+    return decorate
+
+
+def declare(declared: Op, source: Callable[..., Any]) -> None:
+    """Register an op. The same `source` may do so again, as when its file is imported twice."""
+    code = getattr(source, "__code__", source)
+    if _sources.setdefault(declared.name, code) != code:
+        raise UsageError(f"the op {declared.name!r} is declared twice; give one another name")
+    DECLARED[declared.name] = declared

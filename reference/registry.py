@@ -1,44 +1,19 @@
-"""Where ops are declared and looked up."""
+"""Loading the ops of every family, and looking them up."""
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from ..core import Array, Case
 from ..core.arrays import as_inputs
 from ..core.errors import UsageError, unknown
 from ..core.telemetry import turn_off_telemetry
-from .drawing import Call, Draw
 from .family import Family, ModelFormat, all_families, built_in_folders
-from .op import FLOAT, Kind, Op
-
-Reference = TypeVar("Reference", bound=Callable[..., Any])
+from .op import DECLARED, Kind, Op
 
 ENTRY_POINT = "kernelproof.ops"  # names a module that declares ops when it is imported
-_declared: dict[str, Op] = {}
-_sources: dict[str, object] = {}
-
-
-def op(
-    name: str, strategy: Callable[[Draw], Call], dtypes: tuple[str, ...] = FLOAT, **details: Any
-) -> Callable[[Reference], Reference]:
-    """Declare an op by decorating its reference. `details` are further fields of `Op`."""
-
-    def decorate(reference: Reference) -> Reference:
-        declare(Op(name, reference, strategy, dtypes, **details), reference)
-        return reference
-
-    return decorate
-
-
-def declare(declared: Op, source: Callable[..., Any]) -> None:
-    """Register an op. The same `source` may do so again, as when its file is imported twice."""
-    code = getattr(source, "__code__", source)
-    if _sources.setdefault(declared.name, code) != code:
-        raise UsageError(f"the op {declared.name!r} is declared twice; give one another name")
-    _declared[declared.name] = declared
 
 
 def import_folders(wanted: Callable[[Sequence[str]], bool]) -> None:
@@ -65,20 +40,20 @@ def _load() -> None:
 
 def all_ops() -> dict[str, Op]:
     _load()
-    return dict(sorted(_declared.items()))
+    return dict(sorted(DECLARED.items()))
 
 
 def get_op(name: str) -> Op:
     _load()
-    if name not in _declared:
-        raise unknown("op", name, _declared)
-    return _declared[name]
+    if name not in DECLARED:
+        raise unknown("op", name, DECLARED)
+    return DECLARED[name]
 
 
 def kind_of(name: str) -> Kind:
     """Return the facts of an op; none for one that isn't registered."""
     _load()
-    return _declared[name].kind if name in _declared else Kind.OTHER
+    return DECLARED[name].kind if name in DECLARED else Kind.OTHER
 
 
 def is_kind(name: str, kinds: Kind) -> bool:

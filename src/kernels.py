@@ -45,7 +45,7 @@ def assert_close(
     *,
     numeric_model: NumericModel | str = "library",
 ) -> str:
-    """Hold `got` to the bound of an op, or of a NumPy formula. Return what was judged."""
+    """Check `got` against the error bound of an op or a formula. Return what was judged."""
     __tracebackhide__ = True
     numerics = models.numeric_model(numeric_model)
     declared, case = _call_of(op, inputs, {} if attrs is None else attrs)

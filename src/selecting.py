@@ -45,7 +45,7 @@ def select_backend(
     ortweb: PathLike | None = None,
     seed: int = 0,
 ) -> Selection:
-    """The first backend in `prefer` on which the model loads, warms up and answers rightly.
+    """Return the first backend in `prefer` on which the model loads, warms up and is right.
 
     Each is tried in a worker, which is ended if a step takes more than `timeout` seconds. Why one
     was passed over is logged as a warning, and kept in the result. Raises `NoBackendWorks`, or

@@ -28,7 +28,7 @@ _SESSION = pytest.StashKey[Session]()
 @dataclass(frozen=True)
 class Subject:
     name: str
-    family: str | None = None  # backends that are known not to speak it get no item
+    family: str | None = None  # backends that are known to have no op of it get no item
     value: Any = None  # what the check receives, if not the name
 
 

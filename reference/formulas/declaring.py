@@ -10,8 +10,8 @@ from ...core.errors import UsageError, unknown
 from ..bounds import Arithmetic, Bounded
 from ..cases.generation import small_cases
 from ..drawing import Call, Draw
-from ..op import FLOAT, Kind, Op
-from ..registry import Reference, declare, get_op
+from ..op import FLOAT, Kind, Op, Reference, declare
+from ..registry import get_op
 from ..signature import REQUIRED, Indices
 from .calls import with_shapes
 from .running import (

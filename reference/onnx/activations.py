@@ -9,10 +9,10 @@ import numpy as np
 from ...core import Array, dtype_of
 from ..bounds import Arithmetic, Bounded, Operand, choose, function, integer_result
 from ..drawing import Call, Draw, mapped
-from ..op import FLOAT, Kind, require
+from ..op import FLOAT, Kind, op, require
 from ..ops import binary, unary
 from ..ops.normalization import either
-from ..registry import get_op, op
+from ..registry import get_op
 from .common import FLOATS, NUMBERS, SIGNED, WIDE, not_scalar, require_like, single, without
 from .unary import one_tensor
 

@@ -8,8 +8,7 @@ import numpy as np
 from ...core import DTYPES, Array, Case, Shape, dtype_name
 from ..bounds import Arithmetic, Bounded, choose
 from ..drawing import Call, Draw, Filler, Tensor
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from . import attention_steps as steps
 from .attention_calls import draw_bias, draw_past, draw_scale, draw_sizes, mostly_ones
 from .attention_shrinks import attention_shrinks

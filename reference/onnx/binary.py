@@ -9,11 +9,10 @@ import numpy as np
 from ...core import DTYPES, Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, power
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Values, below, between, mapped, mostly
-from ..op import BOOL, Kind, require, require_shape
+from ..op import BOOL, Kind, op, require, require_shape
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged
-from ..registry import op
 from ..signature import Indices
 from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype, stepwise, without
 

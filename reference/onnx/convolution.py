@@ -9,9 +9,8 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Theme
-from ..op import Kind, require
+from ..op import Kind, op, require
 from ..ops.convolution import BOUND
-from ..registry import op
 from ..shared.window_bounds import convolution, transposed_convolution
 from ..shared.windows import Window, Windows
 from .common import FLOATS, require_like

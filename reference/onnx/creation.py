@@ -13,9 +13,8 @@ from ...core.errors import InvalidCall, UsageError
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Tensor, below
 from ..drawing.draw import MAX_RANK
-from ..op import Kind, require, require_covered, require_shape
+from ..op import Kind, op, require, require_covered, require_shape
 from ..ops.creation import progression
-from ..registry import op
 from ..signature import Indices
 from .common import (
     DATA_TYPES,

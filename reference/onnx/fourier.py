@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case
 from ..bounds import Arithmetic, Bounded, function
 from ..drawing import Call, Draw, Theme, between, mostly
-from ..op import require, require_shape
-from ..registry import op
+from ..op import op, require, require_shape
 from ..signature import Indices
 from .common import (
     FLOATS,

@@ -11,8 +11,7 @@ import numpy as np
 from ...core import Array, Shape
 from ..bounds import ULP, Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme
-from ..op import require, require_shape
-from ..registry import op
+from ..op import op, require, require_shape
 from ..shared.resampling import Coordinates, among, coordinate_error
 from .common import FLOATS, Flag, draw_flag, require_dtype
 from .filtering import Kernel, cubic_kernel, triangle

@@ -10,12 +10,11 @@ from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Tensor, Values
 from ..drawing.draw import MAX_RANK
-from ..op import require, require_shape
+from ..op import op, require, require_shape
 from ..ops.indexing import flat_indices, index_shape, indices_below
 from ..ops.reduction import multiplied, shape_and_axis
 from ..ops.scatter import sum_rows, write_rows
 from ..ops.shaping import with_size
-from ..registry import op
 from ..signature import Axis, Indices
 from .common import EVERY, axis_of, draw_index_dtype, require_dtype, require_like, stepwise
 

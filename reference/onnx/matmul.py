@@ -11,10 +11,10 @@ import numpy as np
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, Operand
 from ..drawing import Call, Draw, Theme
-from ..op import Kind, require, require_shape
+from ..op import Kind, op, require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
-from ..registry import get_op, op
+from ..registry import get_op
 from .common import FLOATS, NUMBERS, WIDE, Flag, require_broadcasts, require_like, without
 
 _ZERO_FACTOR = "a zero factor times a number that isn't finite"

@@ -10,10 +10,9 @@ import numpy as np
 from ...core import Array, Shape
 from ..bounds import Arithmetic, Bounded, choose
 from ..drawing import Call, Draw, Tensor, Theme, mapped
-from ..op import require
+from ..op import op, require
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
 from ..ops.reduction import shape_and_axis
-from ..registry import op
 from ..shared.window_bounds import averaging_error
 from ..shared.windows import reduce_windows, window
 from ..signature import Axis

@@ -9,11 +9,10 @@ import numpy as np
 from ...core import Array, dtype_of
 from ..bounds import Bounded
 from ..drawing import Call, Draw
-from ..op import Kind, may_be_flushed, require, require_shape
+from ..op import Kind, may_be_flushed, op, require, require_shape
 from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
-from ..registry import op
 from ..signature import Axis, Indices
 from .common import EVERY, NUMBERS, Flag, axis_of, draw_flag, fixed, listed, without
 from .reduction import outer_axis

@@ -11,10 +11,9 @@ import numpy as np
 from ...core import Array, Case
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Theme
-from ..op import require
+from ..op import op, require
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
-from ..registry import op
 from ..shared.window_bounds import (
     average_pool,
     open_maxima,

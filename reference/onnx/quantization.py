@@ -11,9 +11,8 @@ from ..bounds import Arithmetic, Bounded
 from ..bounds.bounded import widen
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Values
 from ..drawing.values import finite
-from ..op import FLOAT, Kind, require
+from ..op import FLOAT, Kind, op, require
 from ..ops.shaping import with_size
-from ..registry import op
 from ..signature import Axis, Indices
 from .common import (
     BYTES,

@@ -10,9 +10,8 @@ import numpy as np
 from ...core import Array, Case, Shape, dtype_name
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Tensor, below
-from ..op import Kind, require
+from ..op import Kind, op, require
 from ..ops.matmul import require_product
-from ..registry import op
 from ..shared.windows import correlate
 from ..signature import Indices
 from .common import BYTES, in_dtype, require_dtype, require_like, single

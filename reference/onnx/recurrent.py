@@ -15,8 +15,7 @@ import numpy as np
 from ...core import Array
 from ..bounds import Arithmetic, Bounded, choose
 from ..bounds.bounded import stacked
-from ..op import require, require_shape
-from ..registry import op
+from ..op import op, require, require_shape
 from ..signature import Indices
 from .common import FLOATS, OUTPUTS, Flag, require_dtype, require_like
 from .recurrent_calls import recurrent_calls, recurrent_shrinks, recurrent_traits

@@ -11,12 +11,11 @@ import numpy as np
 from ...core import Array, Case, dtype_of
 from ..bounds import Arithmetic, Bounded, choose, function, integer_result, root
 from ..drawing import Call, Draw, Values
-from ..op import Kind
+from ..op import Kind, op
 from ..ops import reduction as core
 from ..ops.matmul import contraction
 from ..ops.normalization import either
 from ..ops.unary import POSITIVE
-from ..registry import op
 from ..signature import Axis, Indices
 from .binary import truncated_quotient
 from .common import (

@@ -9,8 +9,7 @@ import numpy as np
 
 from ...core import Array, dtype_name, dtype_of
 from ..bounds import Arithmetic, Bounded, choose
-from ..op import Kind, require, require_shape
-from ..registry import op
+from ..op import Kind, op, require, require_shape
 from ..shared.resampling import (
     Coordinates,
     along,

@@ -12,8 +12,7 @@ from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded, choose
 from ..bounds.bounded import Caution, stacked
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values, below
-from ..op import require, require_covered, require_shape
-from ..registry import op
+from ..op import op, require, require_covered, require_shape
 from ..shared.resampling import Coordinates, coordinate_error, linear, taps
 from ..signature import Indices
 from .common import FLOATS, require_dtype, require_like

@@ -5,8 +5,7 @@ import numpy as np
 from ...core import Array
 from ..bounds import Arithmetic, Bounded, choose
 from ..drawing import Call, Draw, Tensor, below, between, mostly
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from ..signature import Indices
 from .common import FLOATS, Flag, draw_flag, require_dtype, require_like, without
 

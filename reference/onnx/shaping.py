@@ -9,10 +9,9 @@ import numpy as np
 from ...core import Array, Case
 from ..drawing import Call, Draw
 from ..drawing.draw import MAX_RANK
-from ..op import Kind, require, require_covered, require_shape
+from ..op import Kind, op, require, require_covered, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes
-from ..registry import op
 from ..signature import Axis, Indices
 from .common import EVERY, Flag, counted, either_end, fixed, listed, some_axes
 from .shrinks import without_unit_axes

@@ -8,10 +8,9 @@ import numpy as np
 from ...core import DTYPES, Array, Case
 from ..bounds import Bounded
 from ..drawing import Call, Draw, Tensor, Theme
-from ..op import Kind, require, require_covered, require_shape
+from ..op import Kind, op, require, require_covered, require_shape
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
-from ..registry import op
 from ..signature import Axis, Indices
 from .common import (
     EVERY,

@@ -8,9 +8,8 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Theme, Values
-from ..op import require, require_covered, require_shape
+from ..op import op, require, require_covered, require_shape
 from ..ops import suppression as core
-from ..registry import op
 from ..signature import Indices
 from .common import Flag, draw_flag, fixed, require_dtype, single
 

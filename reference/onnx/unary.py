@@ -10,9 +10,8 @@ import numpy as np
 from ...core import DTYPES, Array, dtype_name, dtype_of
 from ..bounds import Arithmetic, Bounded, choose, function
 from ..drawing import Call, Draw, Tensor, Values, mapped, mostly
-from ..op import BOOL, Kind, require
+from ..op import BOOL, Kind, op, require
 from ..ops import unary as core
-from ..registry import op
 from ..signature import Indices
 from .common import (
     DATA_TYPES,

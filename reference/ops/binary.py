@@ -9,8 +9,7 @@ from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, choose, integer_result, power
 from ..bounds.functions import atan2
 from ..drawing import Call, Draw, Tensor, Values, between, mapped, mostly
-from ..op import ANY, BOOL, FLOAT, NUMERIC, Kind, require, require_shape
-from ..registry import op
+from ..op import ANY, BOOL, FLOAT, NUMERIC, Kind, op, require, require_shape
 from ..signature import Indices
 from .complex import COMPLEX, joined, parts
 

@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case
 from ..bounds import ULP, Arithmetic, Bounded, function
 from ..drawing import Call, Draw, Theme
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from ..shared.resampling import coordinate_error
 
 COMPLEX = ("complex64",)

@@ -9,8 +9,7 @@ from typing import Any, Literal
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Theme
-from ..op import Kind, require, require_covered
-from ..registry import op
+from ..op import Kind, op, require, require_covered
 from ..shared.window_bounds import convolution
 from ..shared.windows import Windows, output_sizes, tap_counts
 from .fusion import Activation, activated, fused, require_operand

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from ...core import Array, Case
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from ..shared.window_bounds import filter_gradient, transposed_convolution
 from ..shared.windows import Windows, output_sizes
 from .convolution import (

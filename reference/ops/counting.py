@@ -9,8 +9,7 @@ from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Tensor, Theme, below
 from ..drawing.draw import WIDTHS
-from ..op import NUMERIC, require, require_covered, require_shape
-from ..registry import op
+from ..op import NUMERIC, op, require, require_covered, require_shape
 from ..signature import Indices
 from .indexing import require_int32
 from .scatter import sum_rows

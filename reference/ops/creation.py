@@ -12,8 +12,7 @@ from ..bounds import Arithmetic, Bounded
 from ..cases.traits import value_traits
 from ..drawing import Call, Draw, Tensor, below
 from ..drawing.draw import MAX_RANK
-from ..op import ANY, Kind, require, require_shape
-from ..registry import op
+from ..op import ANY, Kind, op, require, require_shape
 from ..signature import Indices
 from .shaping import one_tensor_calls
 

@@ -10,8 +10,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded, choose, function
 from ..drawing import Call, Draw, Filler, Tensor, Theme, Values, below
-from ..op import NUMERIC, require
-from ..registry import op
+from ..op import NUMERIC, op, require
 from ..shared.resampling import Coordinates, coordinate_error
 from ..shared.warping import framed, on_either_side, pixels
 from ..signature import Indices

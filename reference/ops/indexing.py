@@ -10,8 +10,7 @@ from ...core import Array, Case, Shape
 from ..bounds import Bounded
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values
 from ..drawing.draw import MAX_RANK
-from ..op import ANY, require, require_shape
-from ..registry import op
+from ..op import ANY, op, require, require_shape
 from ..signature import Axis, Indices
 from .reduction import normal_axes, shape_and_axis
 from .shaping import ANY_OR_STRING, with_size

@@ -12,8 +12,7 @@ from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, integer_result
 from ..drawing import Call, Draw, Theme
 from ..drawing.draw import CHANNELS, FEATURES, LONG, WIDTHS
-from ..op import NUMERIC, Kind, require, require_covered, require_shape
-from ..registry import op
+from ..op import NUMERIC, Kind, op, require, require_covered, require_shape
 from .fusion import Activation, activated, fused, require_operand
 
 BOUND = "a sum of n products"

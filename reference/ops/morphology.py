@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from ..shared.window_bounds import open_maxima
 from ..shared.windows import Patches, Piece, Windows, tap_counts
 from .pooling_gradients import ROUTED_BOUND, onto_input, require_gradient, routed

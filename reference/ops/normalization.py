@@ -10,8 +10,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded, Operand, function, power, root
 from ..drawing import Call, Draw, Theme, mapped
-from ..op import require, require_covered
-from ..registry import op
+from ..op import op, require, require_covered
 from ..shared.windows import reduce_windows, window
 from .binary import require_same_shape
 from .fusion import require_operand

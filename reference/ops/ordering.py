@@ -10,8 +10,7 @@ import numpy as np
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Bounded
 from ..drawing import Call, Draw, Filler, Theme, Values, mapped
-from ..op import NUMERIC, Kind, may_be_flushed, require
-from ..registry import op
+from ..op import NUMERIC, Kind, may_be_flushed, op, require
 from ..signature import Axis
 from .reduction import normal_axes, shape_and_axis
 from .shaping import ANY_OR_STRING, require_same_dtype

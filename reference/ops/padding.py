@@ -8,8 +8,7 @@ import numpy as np
 
 from ...core import Array, Case, Shape, dtype_name
 from ..drawing import Call, Draw
-from ..op import ANY, require, require_covered, require_shape
-from ..registry import op
+from ..op import ANY, op, require, require_covered, require_shape
 from ..signature import Paddings
 from .creation import constant, constant_traits, draw_constant
 

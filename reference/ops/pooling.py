@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw
-from ..op import NUMERIC, require
-from ..registry import op
+from ..op import NUMERIC, op, require
 from ..shared.window_bounds import (
     average_pool,
     max_pool,

@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Tensor
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from ..shared.window_bounds import (
     ONLY_PADDING,
     averaging_error,

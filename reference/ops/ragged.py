@@ -8,8 +8,7 @@ import numpy as np
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Tensor, Theme, below
-from ..op import ANY, NUMERIC, require, require_shape
-from ..registry import op
+from ..op import ANY, NUMERIC, op, require, require_shape
 from ..signature import Indices
 from .sparse import INT32_INDICES, int32_tensor, require_int32
 

@@ -11,8 +11,7 @@ import numpy as np
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, choose, function, integer_result
 from ..drawing import Call, Draw, Filler, Palette, Theme, Values
-from ..op import ANY, BOOL, NUMERIC, Kind, require
-from ..registry import op
+from ..op import ANY, BOOL, NUMERIC, Kind, op, require
 from ..signature import Axes, Axis
 
 

@@ -10,8 +10,7 @@ from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Theme
 from ..drawing.draw import WIDTHS
-from ..op import NUMERIC, require, require_shape
-from ..registry import op
+from ..op import NUMERIC, op, require, require_shape
 from ..shared.resampling import (
     Coordinates,
     linear,

@@ -8,8 +8,7 @@ import numpy as np
 from ...core import Array, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Palette, Values
-from ..op import require, require_shape
-from ..registry import op
+from ..op import op, require, require_shape
 from .reduction import softmax_along
 
 FALSE_ALARM = 1e-13  # for one case, in each of the two tests of frequencies

@@ -15,8 +15,7 @@ from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, integer_result
 from ..drawing import Call, Draw, Filler, Tensor, Values, below
 from ..drawing.draw import MAX_RANK
-from ..op import ANY, require, require_shape
-from ..registry import op
+from ..op import ANY, op, require, require_shape
 from ..signature import Indices
 from .indexing import flat_indices, index_shape, indices_below, require_int32
 from .shaping import ANY_OR_STRING, require_same_dtype

@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..drawing import Call, Draw, Tensor
 from ..drawing.draw import MAX_RANK
-from ..op import ANY, Kind, require, require_shape
-from ..registry import op
+from ..op import ANY, Kind, op, require, require_shape
 from ..signature import Axes, Axis, Indices, PerAxis
 from .reduction import normal_axes, shape_and_axes, shape_and_axis
 

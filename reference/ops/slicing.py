@@ -8,8 +8,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 from ...core import Array, Case
 from ..drawing import Call, Draw
 from ..drawing.draw import MAX_RANK
-from ..op import Kind, require
-from ..registry import op
+from ..op import Kind, op, require
 from ..signature import Role
 from .shaping import ANY_OR_STRING
 

@@ -10,8 +10,7 @@ import numpy as np
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, integer_result
 from ..drawing import Call, Draw, Filler, Tensor, Theme, Values, below
-from ..op import ANY, NUMERIC, require, require_covered, require_shape
-from ..registry import op
+from ..op import ANY, NUMERIC, op, require, require_covered, require_shape
 from ..signature import Indices
 
 INT32_INDICES = "Indices and sizes are int32; TensorFlow's are int64."

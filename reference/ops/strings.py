@@ -11,8 +11,7 @@ import numpy as np
 from ...core import Array, Case, Shape, to_bytes, to_text
 from ...core.errors import InvalidCall
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Values
-from ..op import require, require_shape
-from ..registry import op
+from ..op import op, require, require_shape
 from ..shared.farmhash import fingerprint64
 from ..signature import Indices
 from .ragged import require_splits, splits_of, without_a_row

@@ -9,8 +9,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import ULP, Arithmetic, Bounded, function
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values
-from ..op import require
-from ..registry import op
+from ..op import op, require
 from ..signature import Indices
 
 _SIDES = np.array([[-1.0], [0.0], [1.0]])  # rows of an interval: least, true and greatest

@@ -8,8 +8,7 @@ import numpy as np
 from ...core import DTYPES, Array, Case, dtype_of
 from ..bounds import Arithmetic, Bounded, choose, function, integer_result
 from ..drawing import Call, Draw, Values, between, mapped, mostly
-from ..op import ANY, BOOL, NUMERIC, Kind, may_be_flushed, require
-from ..registry import op
+from ..op import ANY, BOOL, NUMERIC, Kind, may_be_flushed, op, require
 
 
 def one_tensor(values: Values | None = None, **attrs: tuple[Any, ...]) -> Callable[[Draw], Call]:

@@ -1,7 +1,6 @@
 """`kernelproof check`."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from ..core.errors import Exit
@@ -40,7 +39,4 @@ def execute(arguments: argparse.Namespace) -> Exit:
         check_writable(out)
         run = write_report(check_everywhere(session, case, _announce), out)
     print("", render_run(condensed(run), out), "", render_verdicts(run), sep="\n")
-    sys.stdout.flush()
-    if not run.complete:
-        raise KeyboardInterrupt
     return conclude(run)

@@ -27,6 +27,9 @@ def conclude(run: "Run") -> Exit:
     """Say on stderr what kept the run from a verdict, and return its exit status."""
     from ..reports.summary import why_no_verdict
 
+    sys.stdout.flush()
+    if not run.complete:
+        raise KeyboardInterrupt
     lines: dict[str, None] = {}
     for result in run.results:
         if result.status == "unavailable":

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +54,4 @@ def execute(arguments: argparse.Namespace) -> Exit:
     check_writable(out := Path(settings.out))
     run = write_report(compare_models(request, settings), out)
     print(render_comparison(run), f"Report: {out / 'index.html'}", sep="\n")
-    sys.stdout.flush()
-    if not run.complete:
-        raise KeyboardInterrupt
     return conclude(run)

@@ -29,4 +29,4 @@ def execute(arguments: argparse.Namespace) -> Exit:
         run = replay_everywhere(session, cases)
     run = write_report(run, out) if out else run
     print(render_run(run, out))
-    return conclude(run) if run.complete else Exit.INTERRUPTED
+    return conclude(run)

@@ -128,7 +128,7 @@ class Session:
         return self._audits[place]
 
     def gate(self, runner: Runner) -> Gate:
-        """Return what the baseline holds this backend to."""
+        """Return the gate that compares this backend's results with its baseline."""
         return self._audit(runner).gate
 
     def marked(self, runner: Runner, row: Result) -> Result:

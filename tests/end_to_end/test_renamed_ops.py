@@ -33,7 +33,7 @@ def declare_twins(monkeypatch):
         monkeypatch.setitem(family._declared, "twin", twin)
         for name, new in NEW_NAMES.items():
             op = replace(registry.get_op(name), name=new, **changes)
-            monkeypatch.setitem(registry._declared, new, op)
+            monkeypatch.setitem(registry.DECLARED, new, op)
 
     return declare
 
@@ -75,13 +75,14 @@ import sys
 from dataclasses import replace
 from kernelproof.authoring import ModelFormat, family
 from kernelproof.reference import registry
+from kernelproof.reference.op import declare
 from kernelproof.reference.onnx.common import CODES
 sys.path.append({str(ROOT / "examples/family")!r})
 from tiny_family import read, write
 
 for name, new in {NEW_NAMES!r}.items():
     op = registry.get_op(name)
-    registry.declare(replace(op, name=new), op.reference)
+    declare(replace(op, name=new), op.reference)
 family("twin", model_format=ModelFormat("a graph", ".graph", read, write), dtype_codes=CODES)
 """
 RUN = """

@@ -7,8 +7,7 @@ import numpy as np
 from ....core import Array
 from ...bounds import Arithmetic, Bounded, Operand, function
 from ...drawing import Call, Draw
-from ...op import require
-from ...registry import op
+from ...op import op, require
 from ..activations import AT_INFINITY, gelu_of
 from ..common import FLOATS, require_like, without
 from ..unary import one_tensor

@@ -10,8 +10,7 @@ import numpy as np
 from ....core import Array, Shape
 from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw, Filler, Tensor, Theme, Values, below, mapped
-from ...op import require, require_shape
-from ...registry import op
+from ...op import op, require, require_shape
 from ...signature import Indices
 from .. import attention_steps as steps
 from ..attention_calls import Sizes, draw_bias, draw_past, draw_scale, draw_sizes, mostly_ones

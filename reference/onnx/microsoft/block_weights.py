@@ -10,8 +10,7 @@ from ....core import Array, Case, Shape
 from ....core.numerics import DYNAMIC_GROUP
 from ...bounds import ULP, Arithmetic, Bounded, typical
 from ...drawing import Call, Draw, Filler, Palette, Tensor, Theme, below, between
-from ...op import require, require_shape
-from ...registry import op
+from ...op import op, require, require_shape
 from ...signature import Indices
 from ..common import FLOATS, in_dtype, require_dtype, require_like, without
 from ..matmul import product_shapes

@@ -9,8 +9,7 @@ import numpy as np
 from ....core import Array, Case
 from ...bounds import Arithmetic, Bounded, choose
 from ...drawing import Call, Draw, Tensor, Theme, between, mostly
-from ...op import require, require_shape
-from ...registry import op
+from ...op import op, require, require_shape
 from ...signature import Indices
 from .. import attention_steps as steps
 from ..attention_calls import draw_bias, draw_past, draw_scale, draw_sizes

@@ -5,9 +5,8 @@ import numpy as np
 from ....core import Array, Shape
 from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw
-from ...op import require
+from ...op import op, require
 from ...ops import matmul as core
-from ...registry import op
 from ..common import FLOATS, Flag, draw_flag, require_like
 from ..matmul import product_shapes, product_traits, scaled_product
 

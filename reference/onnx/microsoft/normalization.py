@@ -9,8 +9,7 @@ import numpy as np
 from ....core import Array, Shape
 from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw, Filler, Tensor, Theme, below
-from ...op import require, require_covered, require_shape
-from ...registry import op
+from ...op import op, require, require_covered, require_shape
 from ...signature import Axis, Indices
 from .. import normalization as standard
 from ..common import FLOATS, OUTPUTS, require_dtype, require_like, stepwise, without

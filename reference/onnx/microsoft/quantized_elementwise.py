@@ -10,10 +10,10 @@ import numpy as np
 from ....core import DTYPES, Array, Case, Shape, dtype_name
 from ...bounds import Arithmetic, Bounded, choose, function
 from ...drawing import Call, Draw, Tensor
-from ...op import Kind, require, require_shape
+from ...op import Kind, op, require, require_shape
 from ...ops.binary import broadcast_shapes, require_alike
 from ...ops.reduction import shape_and_axis, softmax_along
-from ...registry import get_op, op
+from ...registry import get_op
 from ...shared.window_bounds import averaging_error
 from ...signature import Axis, Indices
 from ..common import BYTES, axis_of, fixed, require_dtype, require_like

@@ -9,8 +9,7 @@ import numpy as np
 from ....core import Array, Case
 from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw, Tensor, below
-from ...op import Kind, require, require_shape
-from ...registry import op
+from ...op import Kind, op, require, require_shape
 from ...signature import Indices
 from ..common import (
     BYTES,

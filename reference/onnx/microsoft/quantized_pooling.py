@@ -8,8 +8,7 @@ import numpy as np
 from ....core import Array, Case
 from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw
-from ...op import Kind, require
-from ...registry import op
+from ...op import Kind, op, require
 from ...signature import Indices
 from ..common import BYTES, Flag, draw_flag
 from ..pooling import global_average_pool, global_calls, mean_pool, pool_calls, pool_traits

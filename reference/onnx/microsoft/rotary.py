@@ -7,8 +7,7 @@ import numpy as np
 from ....core import Array
 from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw, Tensor, below, between, mostly
-from ...op import require, require_covered
-from ...registry import op
+from ...op import op, require, require_covered
 from ...signature import Indices
 from .. import rotary as standard
 from ..common import Flag, draw_flag

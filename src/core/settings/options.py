@@ -113,7 +113,7 @@ class Option:
     convert: Callable[[str], Any] = str
 
     def declare(self, add: Callable[..., Any], prefix: str = "") -> None:
-        """Declare it through argparse's `add_argument` or pytest's `addoption`."""
+        """Declare the option through argparse's `add_argument` or pytest's `addoption`."""
         default = getattr(Settings, self.setting)
         add(
             f"--{prefix}{self.flag}",

@@ -1,4 +1,4 @@
-"""What a worker does with a failure due: one call, or a model's phases."""
+"""Worker tasks that run one call, or a model, with an injected failure."""
 
 import gc
 from collections.abc import Iterator, Mapping

@@ -66,7 +66,7 @@ def _method_problem(backend: Backend) -> str | None:
 
 
 def _is_stub(method: object, *, returns: bool) -> bool:
-    """Say whether it only raises NotImplementedError or, where it must return, does nothing."""
+    """Say whether a method only raises NotImplementedError, or is empty though it must return."""
     if not inspect.ismethod(method) or hasattr(method, "__wrapped__"):
         return False
     try:

@@ -21,7 +21,7 @@ KEEP, RENEW = "keep", "renew"
 
 
 def send(connection: Connection, message: object) -> None:
-    """Do as `Connection.send`, in the protocol that doesn't copy a model's weights twice."""
+    """Send a message, in the pickle protocol that doesn't copy a model's weights twice."""
     connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
 

@@ -70,7 +70,7 @@ class Worker:
                 self.close()
 
     def keep(self) -> None:
-        """Have it remember its present state, to which `renew` then returns it."""
+        """Have the worker remember its present state, to which `renew` then returns it."""
         self._send((main.KEEP, ()))
 
     def renew(self) -> None:

@@ -143,7 +143,7 @@ def test_an_op_whose_answers_have_no_bound_is_inconclusive(check, monkeypatch):
         return Bounded.exact(a + b).unjudged()
 
     add = replace(registry.get_op("Add"), reference=unbounded)
-    monkeypatch.setitem(registry._declared, "Add", add)
+    monkeypatch.setitem(registry.DECLARED, "Add", add)
     result = check("return [a - b]", examples=40)
     assert (result.status, result.findings) == ("inconclusive", ())
 
@@ -153,7 +153,7 @@ def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):
         raise RuntimeError("our own bug")
 
     monkeypatch.setitem(
-        registry._declared, "Add", replace(registry.get_op("Add"), reference=broken)
+        registry.DECLARED, "Add", replace(registry.get_op("Add"), reference=broken)
     )
     result = check("return [a + b]", examples=8)
     assert (result.status, result.findings) == ("harness-error", ())
