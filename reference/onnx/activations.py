@@ -13,7 +13,8 @@ from ..op import FLOAT, Kind, op, require
 from ..ops import binary, unary
 from ..ops.normalization import either
 from ..registry import get_op
-from .common import FLOATS, NUMBERS, SIGNED, WIDE, not_scalar, require_like, single, without
+from .common import not_scalar, require_like, single
+from .dtypes import FLOATS, NUMBERS, SIGNED, WIDE, without
 from .unary import one_tensor
 
 AT_INFINITY = "a formula that gives NaN at an infinity"

@@ -13,8 +13,6 @@ from . import attention_steps as steps
 from .attention_calls import draw_bias, draw_past, draw_scale, draw_sizes, mostly_ones
 from .attention_shrinks import attention_shrinks
 from .common import (
-    DATA_TYPES,
-    FLOATS,
     OUTPUTS,
     Flag,
     draw_flag,
@@ -24,6 +22,7 @@ from .common import (
     require_dtype,
     require_like,
 )
+from .dtypes import DATA_TYPES, FLOATS
 
 
 def _zero_or_minus_infinity(filler: Filler, dtype: str, shape: Shape) -> Array:

@@ -14,7 +14,8 @@ from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged
 from ..signature import Indices
-from .common import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, Flag, require_dtype, stepwise, without
+from .common import Flag, require_dtype, stepwise
+from .dtypes import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, without
 
 
 def _pair(draw: Draw, second: Values | None = None) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""What the ONNX ops share: dtypes, flags, and inputs that hold parameters.
+"""What the ONNX ops share: flags, axes, and inputs that hold parameters.
 
 Names and meanings are those of opset 23. The attribute `outputs`, where an op has it, stands for
 the length of a node's output list.
@@ -14,21 +14,7 @@ from ..bounds import Arithmetic, Bounded
 from ..drawing import Draw, Tensor
 from ..op import require, require_covered
 
-FLOATS = ("float32", "float16", "float64", "bfloat16")
-BYTES = ("uint8", "int8")
-INTEGERS = ("int64", "int32", *BYTES, "int16", "uint16", "uint32", "uint64")
-WIDE = (*FLOATS, "int64", "int32", "uint32", "uint64")
-SIGNED = (*FLOATS, "int64", "int32", "int8", "int16")
-NUMBERS = (*FLOATS, *INTEGERS)
-EVERY = (*NUMBERS, "bool")
-
 Flag: TypeAlias = Literal[0, 1]
-# The numbers of TensorProto.DataType.
-DataType: TypeAlias = Literal[1, 2, 3, 6, 7, 9, 10, 4, 5, 11, 12, 13, 16]
-DATA_TYPES = {1: "float32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10: "float16"}
-DATA_TYPES |= {4: "uint16", 5: "int16", 11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16"}
-CODES = {name: number for number, name in DATA_TYPES.items()}
-
 OUTPUTS = "`outputs` is how many of the optional outputs the node lists."
 
 
@@ -38,26 +24,8 @@ def fixed(values: Any, dtype: str = "int64") -> Tensor:
     return Tensor(dtype, array.shape, array)
 
 
-def draw_data_type(draw: Draw, *among: str) -> int:
-    return CODES[draw.pick_dtype(*among or CODES)]
-
-
-def named_data_types(case: Case) -> list[str]:
-    return [
-        DATA_TYPES[n] for name in ("to", "dtype", "output_dtype") if (n := case.attrs.get(name))
-    ]
-
-
-def without(dtypes: tuple[str, ...], *left_out: str) -> tuple[str, ...]:
-    return tuple(dtype for dtype in dtypes if dtype not in left_out)
-
-
 def draw_flag(draw: Draw) -> int:
     return int(draw.flag())
-
-
-def draw_index_dtype(draw: Draw) -> str:
-    return draw.pick("int64", "int64", "int32")
 
 
 def either_end(draw: Draw, axes: Sequence[int], rank: int) -> list[int]:

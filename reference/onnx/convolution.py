@@ -13,7 +13,8 @@ from ..op import Kind, op, require
 from ..ops.convolution import BOUND
 from ..shared.window_bounds import convolution, transposed_convolution
 from ..shared.windows import Window, Windows
-from .common import FLOATS, require_like
+from .common import require_like
+from .dtypes import FLOATS
 from .window_calls import (
     AutoPad,
     Geometry,

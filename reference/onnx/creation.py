@@ -16,22 +16,8 @@ from ..drawing.draw import MAX_RANK
 from ..op import Kind, op, require, require_covered, require_shape
 from ..ops.creation import progression
 from ..signature import Indices
-from .common import (
-    DATA_TYPES,
-    EVERY,
-    NUMBERS,
-    DataType,
-    counted,
-    draw_data_type,
-    fixed,
-    listed,
-    named_data_types,
-    not_scalar,
-    require_dtype,
-    require_like,
-    single,
-    without,
-)
+from .common import counted, fixed, listed, not_scalar, require_dtype, require_like, single
+from .dtypes import DATA_TYPES, EVERY, NUMBERS, DataType, draw_data_type, named_data_types, without
 
 
 def _constant_calls(draw: Draw) -> Call:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from ...core import Case
 from ..family import ModelFormat, family
 from ..op import require
-from .common import CODES
+from .dtypes import CODES
 
 _MODELS = "kernelproof.models.onnx"
 _SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta"}

@@ -12,11 +12,9 @@ from ..drawing import Call, Draw, Theme, between, mostly
 from ..op import op, require, require_shape
 from ..signature import Indices
 from .common import (
-    FLOATS,
     Flag,
     counted,
     draw_flag,
-    draw_index_dtype,
     fixed,
     in_dtype,
     not_scalar,
@@ -24,6 +22,7 @@ from .common import (
     require_like,
     single,
 )
+from .dtypes import FLOATS, draw_index_dtype
 
 
 def _error(fp: Arithmetic, sizes: Array, bins: int) -> Array:

@@ -13,7 +13,8 @@ from ..bounds import ULP, Arithmetic, Bounded
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme
 from ..op import op, require, require_shape
 from ..shared.resampling import Coordinates, among, coordinate_error
-from .common import FLOATS, Flag, draw_flag, require_dtype
+from .common import Flag, draw_flag, require_dtype
+from .dtypes import FLOATS
 from .filtering import Kernel, cubic_kernel, triangle
 
 _KERNELS = {"linear": triangle, "cubic": cubic_kernel(-0.75)}

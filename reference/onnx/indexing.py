@@ -16,7 +16,8 @@ from ..ops.reduction import multiplied, shape_and_axis
 from ..ops.scatter import sum_rows, write_rows
 from ..ops.shaping import with_size
 from ..signature import Axis, Indices
-from .common import EVERY, axis_of, draw_index_dtype, require_dtype, require_like, stepwise
+from .common import axis_of, require_dtype, require_like, stepwise
+from .dtypes import EVERY, draw_index_dtype
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
 

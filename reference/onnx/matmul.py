@@ -15,7 +15,8 @@ from ..op import Kind, op, require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
 from ..registry import get_op
-from .common import FLOATS, NUMBERS, WIDE, Flag, require_broadcasts, require_like, without
+from .common import Flag, require_broadcasts, require_like
+from .dtypes import FLOATS, NUMBERS, WIDE, without
 
 _ZERO_FACTOR = "a zero factor times a number that isn't finite"
 

@@ -17,7 +17,6 @@ from ..shared.window_bounds import averaging_error
 from ..shared.windows import reduce_windows, window
 from ..signature import Axis
 from .common import (
-    FLOATS,
     OUTPUTS,
     axis_of,
     in_dtype,
@@ -26,6 +25,7 @@ from .common import (
     require_dtype,
     require_like,
 )
+from .dtypes import FLOATS
 from .reduction import l1_norm, l2_norm, outer_axis
 from .window_calls import channels_first, channels_last
 

@@ -14,7 +14,8 @@ from ..ops.ordering import leading_elements
 from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
 from ..signature import Axis, Indices
-from .common import EVERY, NUMBERS, Flag, axis_of, draw_flag, fixed, listed, without
+from .common import Flag, axis_of, draw_flag, fixed, listed
+from .dtypes import EVERY, NUMBERS, without
 from .reduction import outer_axis
 from .unary import one_tensor
 

@@ -22,7 +22,8 @@ from ..shared.window_bounds import (
     window_maxima,
 )
 from ..shared.windows import Windows
-from .common import BYTES, FLOATS, OUTPUTS, Flag, draw_flag
+from .common import OUTPUTS, Flag, draw_flag
+from .dtypes import BYTES, FLOATS
 from .window_calls import (
     AutoPad,
     Sizes,

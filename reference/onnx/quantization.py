@@ -14,18 +14,8 @@ from ..drawing.values import finite
 from ..op import FLOAT, Kind, op, require
 from ..ops.shaping import with_size
 from ..signature import Axis, Indices
-from .common import (
-    BYTES,
-    DATA_TYPES,
-    FLOATS,
-    axis_of,
-    draw_data_type,
-    in_dtype,
-    named_data_types,
-    require_dtype,
-    require_like,
-    without,
-)
+from .common import axis_of, in_dtype, require_dtype, require_like
+from .dtypes import BYTES, DATA_TYPES, FLOATS, draw_data_type, named_data_types, without
 from .unary import one_tensor
 
 ROUNDING_BOUND = "exact; where the quotient's error spans a half, either neighbour"

@@ -14,8 +14,9 @@ from ..op import Kind, op, require
 from ..ops.matmul import require_product
 from ..shared.windows import correlate
 from ..signature import Indices
-from .common import BYTES, in_dtype, require_dtype, require_like, single
+from .common import in_dtype, require_dtype, require_like, single
 from .convolution import convolution_traits, convolution_windows, draw_convolution, taps_first
+from .dtypes import BYTES
 from .matmul import product_shapes, product_traits
 from .quantization import ROUNDING_BOUND, quantised_either_way, require_scale, scales
 from .window_calls import AutoPad, Sizes, channels_last, window_attrs, window_shrinks

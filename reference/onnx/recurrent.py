@@ -17,7 +17,8 @@ from ..bounds import Arithmetic, Bounded, choose
 from ..bounds.bounded import stacked
 from ..op import op, require, require_shape
 from ..signature import Indices
-from .common import FLOATS, OUTPUTS, Flag, require_dtype, require_like
+from .common import OUTPUTS, Flag, require_dtype, require_like
+from .dtypes import FLOATS
 from .recurrent_calls import recurrent_calls, recurrent_shrinks, recurrent_traits
 from .recurrent_steps import (
     Direction,

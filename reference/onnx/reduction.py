@@ -19,22 +19,18 @@ from ..ops.unary import POSITIVE
 from ..signature import Axis, Indices
 from .binary import truncated_quotient
 from .common import (
-    EVERY,
-    FLOATS,
-    WIDE,
     Flag,
     axis_of,
     counted,
     draw_flag,
-    draw_index_dtype,
     either_end,
     fixed,
     listed,
     not_scalar,
     require_dtype,
     single,
-    without,
 )
+from .dtypes import EVERY, FLOATS, WIDE, draw_index_dtype, without
 from .shrinks import without_unit_axes
 
 Reducer = Callable[[Arithmetic, Array, tuple[int, ...], bool], Bounded]

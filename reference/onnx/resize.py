@@ -20,7 +20,8 @@ from ..shared.resampling import (
     scaled,
 )
 from ..signature import Indices
-from .common import BYTES, FLOATS, Flag, counted, listed, require_dtype
+from .common import Flag, counted, listed, require_dtype
+from .dtypes import BYTES, FLOATS
 from .filtering import Kernel, cubic_kernel, filtered, triangle
 from .resize_calls import (
     CROP,

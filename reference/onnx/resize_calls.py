@@ -7,7 +7,8 @@ import numpy as np
 
 from ...core import Case
 from ..drawing import Call, Draw, Theme
-from .common import FLOATS, either_end, fixed
+from .common import either_end, fixed
+from .dtypes import FLOATS
 
 Transformation: TypeAlias = Literal[
     "half_pixel",

@@ -15,7 +15,8 @@ from ..drawing import Call, Draw, Filler, Palette, Tensor, Theme, Values, below
 from ..op import op, require, require_covered, require_shape
 from ..shared.resampling import Coordinates, coordinate_error, linear, taps
 from ..signature import Indices
-from .common import FLOATS, require_dtype, require_like
+from .common import require_dtype, require_like
+from .dtypes import FLOATS
 
 _MOST_SAMPLES = 2**24  # of one region
 _IN_A_BIN = (2, 4)  # of [channels, rows, samples, columns, samples]

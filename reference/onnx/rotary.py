@@ -7,7 +7,8 @@ from ..bounds import Arithmetic, Bounded, choose
 from ..drawing import Call, Draw, Tensor, below, between, mostly
 from ..op import op, require
 from ..signature import Indices
-from .common import FLOATS, Flag, draw_flag, require_dtype, require_like, without
+from .common import Flag, draw_flag, require_dtype, require_like
+from .dtypes import FLOATS, without
 
 
 def _rotary_calls(draw: Draw) -> Call:

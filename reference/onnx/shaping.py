@@ -13,7 +13,8 @@ from ..op import Kind, op, require, require_covered, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes
 from ..signature import Axis, Indices
-from .common import EVERY, Flag, counted, either_end, fixed, listed, some_axes
+from .common import Flag, counted, either_end, fixed, listed, some_axes
+from .dtypes import EVERY
 from .shrinks import without_unit_axes
 from .unary import one_tensor
 

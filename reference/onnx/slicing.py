@@ -13,12 +13,10 @@ from ..ops.reduction import shape_and_axis
 from ..ops.shaping import with_size
 from ..signature import Axis, Indices
 from .common import (
-    EVERY,
     Flag,
     axis_of,
     counted,
     draw_flag,
-    draw_index_dtype,
     fixed,
     listed,
     not_scalar,
@@ -26,8 +24,8 @@ from .common import (
     require_like,
     single,
     some_axes,
-    without,
 )
+from .dtypes import EVERY, draw_index_dtype, without
 from .shrinks import without_unit_axes
 
 

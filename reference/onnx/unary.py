@@ -13,22 +13,17 @@ from ..drawing import Call, Draw, Tensor, Values, mapped, mostly
 from ..op import BOOL, Kind, op, require
 from ..ops import unary as core
 from ..signature import Indices
-from .common import (
+from .common import OUTPUTS, Flag, fixed, not_scalar, require_dtype, single
+from .dtypes import (
     DATA_TYPES,
     EVERY,
     FLOATS,
     INTEGERS,
     NUMBERS,
-    OUTPUTS,
     SIGNED,
     DataType,
-    Flag,
     draw_data_type,
-    fixed,
     named_data_types,
-    not_scalar,
-    require_dtype,
-    single,
 )
 
 

@@ -13,25 +13,21 @@ from ..op import Kind, op, require, require_covered
 from ..shared.window_bounds import convolution
 from ..shared.windows import Windows, output_sizes, tap_counts
 from .fusion import Activation, activated, fused, require_operand
-from .window_calls import (
-    EVERY_PAD,
-    MODES,
+from .window_attributes import (
     OWN_PADDING,
     Format,
-    Geometry,
     Pad,
     PadMode,
     Rounding,
     Sizes,
     channels_last,
-    draw_geometry,
     from_channels_last,
     in_format,
     open_if_cropped,
     require_rank,
-    window_traits,
     windows_of,
 )
+from .window_calls import EVERY_PAD, MODES, Geometry, draw_geometry, window_traits
 from .window_shrinks import window_shrinks
 
 BOUND = "a sum of n products; wider for a backend that declares fast convolution"

@@ -19,9 +19,7 @@ from .convolution import (
     draw_format,
     filter_shape,
 )
-from .window_calls import (
-    EVERY_PAD,
-    MODES,
+from .window_attributes import (
     OWN_PADDING,
     Format,
     Pad,
@@ -29,13 +27,12 @@ from .window_calls import (
     Rounding,
     Sizes,
     channels_last,
-    draw_geometry,
     from_channels_last,
     in_format,
     open_if_cropped,
     require_rank,
-    window_traits,
 )
+from .window_calls import EVERY_PAD, MODES, draw_geometry, window_traits
 from .window_shrinks import image_shape, weights_shape, window_shrinks
 
 Kind = Literal["2d", "3d", "depthwise"]

@@ -13,15 +13,8 @@ from ..op import op, require
 from ..shared.window_bounds import open_maxima
 from ..shared.windows import Patches, Piece, Windows, tap_counts
 from .pooling_gradients import ROUTED_BOUND, onto_input, require_gradient, routed
-from .window_calls import (
-    MODES,
-    PadMode,
-    Sizes,
-    draw_geometry,
-    require_rank,
-    window_traits,
-    windows_of,
-)
+from .window_attributes import PadMode, Sizes, require_rank, windows_of
+from .window_calls import MODES, draw_geometry, window_traits
 from .window_shrinks import window_shrinks
 
 

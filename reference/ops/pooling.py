@@ -19,19 +19,8 @@ from ..shared.window_bounds import (
     window_maxima,
 )
 from ..shared.windows import Windows
-from .window_calls import (
-    EVERY_PAD,
-    NUMBERS,
-    OWN_PADDING,
-    Pad,
-    Pad3D,
-    Rounding,
-    Sizes,
-    draw_geometry,
-    open_if_cropped,
-    window_traits,
-    windows_of,
-)
+from .window_attributes import OWN_PADDING, Pad, Pad3D, Rounding, Sizes, open_if_cropped, windows_of
+from .window_calls import EVERY_PAD, NUMBERS, draw_geometry, window_traits
 from .window_shrinks import window_shrinks
 
 AVERAGE_BOUND = "a sum of n quotients"

@@ -27,17 +27,8 @@ from ..shared.windows import (
     tap_counts,
 )
 from .pooling import AVERAGE_BOUND, pool_traits, pool_windows, windows_in
-from .window_calls import (
-    EVERY_PAD,
-    NUMBERS,
-    OWN_PADDING,
-    Pad,
-    Pad3D,
-    Rounding,
-    Sizes,
-    draw_geometry,
-    open_if_cropped,
-)
+from .window_attributes import OWN_PADDING, Pad, Pad3D, Rounding, Sizes, open_if_cropped
+from .window_calls import EVERY_PAD, NUMBERS, draw_geometry
 from .window_shrinks import window_shrinks, with_derived
 
 ROUTED_BOUND = "a sum of n terms; any of a window's tied maxima may receive its gradient"

@@ -9,7 +9,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ...core.errors import InvalidCall
 from ..shared.windows import output_sizes
-from .window_calls import channels_last, from_channels_last, in_format, per_axis, windows_of
+from .window_attributes import channels_last, from_channels_last, in_format, per_axis, windows_of
 
 _IMAGES = ("x", "input")
 _RESULTS = ("dy", "output")

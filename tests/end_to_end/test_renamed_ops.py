@@ -76,7 +76,7 @@ from dataclasses import replace
 from kernelproof.authoring import ModelFormat, family
 from kernelproof.reference import registry
 from kernelproof.reference.op import declare
-from kernelproof.reference.onnx.common import CODES
+from kernelproof.reference.onnx.dtypes import CODES
 sys.path.append({str(ROOT / "examples/family")!r})
 from tiny_family import read, write
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
-from ..common import FLOATS
+from ..dtypes import FLOATS
 from .dtypes import NUMBERS
 from .phrases import clipped
 

@@ -8,7 +8,7 @@ from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
 from ...graphs.mutations import change_a_constant, change_an_attribute
 from ...registry import all_ops
-from ..common import FLOATS
+from ..dtypes import FLOATS
 from .dtypes import NUMBERS, REALS
 from .phrases import cast, no_op
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
-from ..common import FLOATS
+from ..dtypes import FLOATS
 from .normalisations import layer_norm, spelled_out
 from .phrases import cast
 from .products import dense

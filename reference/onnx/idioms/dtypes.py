@@ -1,6 +1,6 @@
 """The dtypes in which idioms are drawn."""
 
-from ..common import FLOATS
+from ..dtypes import FLOATS
 
 REALS = (*FLOATS, "int32", "int64")
 NUMBERS = (*REALS, "int8", "uint8")

@@ -9,7 +9,7 @@ import numpy as np
 from ....core import Array
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
-from ..common import CODES, EVERY, FLOATS
+from ..dtypes import CODES, EVERY, FLOATS
 from .dtypes import NUMBERS, REALS
 from .phrases import cast, through_transpose, transposed
 

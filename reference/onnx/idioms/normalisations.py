@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ....core import Shape
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
-from ..common import FLOATS
+from ..dtypes import FLOATS
 from .phrases import cast, last_axis
 from .products import dense
 

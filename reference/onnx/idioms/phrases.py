@@ -7,7 +7,7 @@ import numpy as np
 
 from ....core import DTYPES, Array
 from ...graphs.builder import Builder, Value
-from ..common import CODES
+from ..dtypes import CODES
 
 _END = 2**63 - 1
 

@@ -2,7 +2,7 @@
 
 from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
-from ..common import FLOATS
+from ..dtypes import FLOATS
 from .dtypes import REALS
 from .phrases import activation, batch_norm, cast, through_transpose, transposed
 

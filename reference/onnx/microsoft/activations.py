@@ -9,7 +9,8 @@ from ...bounds import Arithmetic, Bounded, Operand, function
 from ...drawing import Call, Draw
 from ...op import op, require
 from ..activations import AT_INFINITY, gelu_of
-from ..common import FLOATS, require_like, without
+from ..common import require_like
+from ..dtypes import FLOATS, without
 from ..unary import one_tensor
 from .common import require_vectors
 

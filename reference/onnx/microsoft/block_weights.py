@@ -12,7 +12,8 @@ from ...bounds import ULP, Arithmetic, Bounded, typical
 from ...drawing import Call, Draw, Filler, Palette, Tensor, Theme, below, between
 from ...op import op, require, require_shape
 from ...signature import Indices
-from ..common import FLOATS, in_dtype, require_dtype, require_like, without
+from ..common import in_dtype, require_dtype, require_like
+from ..dtypes import FLOATS, without
 from ..matmul import product_shapes
 
 _NARROWED_TO = {2: "float16", 3: "bfloat16"}  # by accuracy_level

@@ -7,7 +7,8 @@ from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw
 from ...op import op, require
 from ...ops import matmul as core
-from ..common import FLOATS, Flag, draw_flag, require_like
+from ..common import Flag, draw_flag, require_like
+from ..dtypes import FLOATS
 from ..matmul import product_shapes, product_traits, scaled_product
 
 

@@ -12,7 +12,8 @@ from ...drawing import Call, Draw, Filler, Tensor, Theme, below
 from ...op import op, require, require_covered, require_shape
 from ...signature import Axis, Indices
 from .. import normalization as standard
-from ..common import FLOATS, OUTPUTS, require_dtype, require_like, stepwise, without
+from ..common import OUTPUTS, require_dtype, require_like, stepwise
+from ..dtypes import FLOATS, without
 from ..reduction import outer_axis
 from .common import FLOAT_OR_HALF, require_vectors
 

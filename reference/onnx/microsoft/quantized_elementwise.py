@@ -16,7 +16,8 @@ from ...ops.reduction import shape_and_axis, softmax_along
 from ...registry import get_op
 from ...shared.window_bounds import averaging_error
 from ...signature import Axis, Indices
-from ..common import BYTES, axis_of, fixed, require_dtype, require_like
+from ..common import axis_of, fixed, require_dtype, require_like
+from ..dtypes import BYTES
 from ..quantization import quantised, scales
 from .levels import (
     BOUND,

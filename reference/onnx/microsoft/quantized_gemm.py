@@ -11,13 +11,8 @@ from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw, Tensor, below
 from ...op import Kind, op, require, require_shape
 from ...signature import Indices
-from ..common import (
-    BYTES,
-    Flag,
-    require_broadcasts,
-    require_dtype,
-    single,
-)
+from ..common import Flag, require_broadcasts, require_dtype, single
+from ..dtypes import BYTES
 from ..matmul import product_shapes
 from ..quantization import ROUNDING_BOUND, require_scale
 from ..quantized_products import along, centred, draw_operands, linear_inputs, signedness

@@ -10,7 +10,8 @@ from ...bounds import Arithmetic, Bounded
 from ...drawing import Call, Draw
 from ...op import Kind, op, require
 from ...signature import Indices
-from ..common import BYTES, Flag, draw_flag
+from ..common import Flag, draw_flag
+from ..dtypes import BYTES
 from ..pooling import global_average_pool, global_calls, mean_pool, pool_calls, pool_traits
 from ..window_calls import AutoPad, Sizes, window_shrinks
 from .levels import BOUND, NEEDS_ZERO_POINTS, STEP, dequantised, draw_range, requantised

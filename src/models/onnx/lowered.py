@@ -13,7 +13,7 @@ import numpy as np
 from ...core import Array, Case, Tensors, dtype_name, dtype_of
 from ...core.errors import InvalidCall
 from ...reference.machine import Machine, Tensor
-from ...reference.onnx.common import DATA_TYPES
+from ...reference.onnx.dtypes import DATA_TYPES
 from ...reference.registry import evaluate, get_op
 from ..model import Model, Steps, Wire
 from . import lower_math, lower_shapes, lower_windows  # noqa: F401

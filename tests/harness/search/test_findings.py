@@ -152,9 +152,7 @@ def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):
     def broken(a, b):
         raise RuntimeError("our own bug")
 
-    monkeypatch.setitem(
-        registry.DECLARED, "Add", replace(registry.get_op("Add"), reference=broken)
-    )
+    monkeypatch.setitem(registry.DECLARED, "Add", replace(registry.get_op("Add"), reference=broken))
     result = check("return [a + b]", examples=8)
     assert (result.status, result.findings) == ("harness-error", ())
 

@@ -13,7 +13,7 @@ from kernelproof.core.dtypes import dtype_of
 from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.models.onnx.opsets import REGISTERED, calls_of
-from kernelproof.reference.onnx.common import EVERY
+from kernelproof.reference.onnx.dtypes import EVERY
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import all_ops, get_op
 
