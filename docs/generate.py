@@ -28,13 +28,13 @@ OPS_INTRODUCTION = """\
 `make docs` generates this page from the registry.
 
 Core ops have the kernel, input and attribute names of TensorFlow.js 4.22 and the meaning that
-TensorFlow gives them; `tox -e tensorflow` holds each to `tf.raw_ops`. `onnx.*` ops follow the ONNX
+TensorFlow gives them; `tox -e tensorflow` compares each with `tf.raw_ops`. `onnx.*` ops follow the ONNX
 specification. In a call, `?` marks an optional input and `…` a list of inputs named `"0"`, `"1"`
 and so on; attributes follow the semicolon. The dtypes are those of the first input that holds data.
 [Error bounds](bounds.md) explains the last column.
 """
 
-IDIOMS_INTRODUCTION = "The subjects of the [graphs suite](graphs.md), from `reference/idioms/`.\n"
+IDIOMS_INTRODUCTION = "The subjects of the [graphs suite](graphs.md), which each family declares.\n"
 
 FINDINGS_INTRODUCTION = """\
 # Faults found in released runtimes
@@ -48,7 +48,7 @@ case file.
 op, gives the expected answer, and the public call in the last column shows the fault. ONNX faults
 were examined against the specification. The GPU backends ran on SwiftShader. In a fault of a
 [graph](graphs.md), each node is right alone; the table then names the pass, if it has a name.
-`ortweb-wasm` also has the faults of onnxruntime 1.31.1, which `baseline.toml` lists.
+`ortweb-wasm` also has the faults of onnxruntime 1.31.1, which `baselines/ortweb-wasm.toml` lists.
 """
 
 
