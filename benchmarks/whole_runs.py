@@ -95,7 +95,7 @@ def update() -> None:
     ops = ("Cast", "Conv2D", "Cumsum", "GatherV2", "MaxPool", "StridedSlice")  # all have faults
     words = ("run", f"--tfjs={TFJS}", "--backend=tfjs-wasm", *(f"--op={op}" for op in ops))
     with tempfile.TemporaryDirectory() as folder:
-        gate = (*words, f"--baseline={folder}/baseline.toml")
+        gate = (*words, f"--baseline={folder}/baselines")
         for name, plain in (("the first update", words), ("a later update", gate)):
             usual, updating = measure(*plain).seconds, measure(*gate, "--update-baseline").seconds
             print(f"{name}: {updating:.1f} s against {usual:.1f} s, {updating / usual:.2f} times")

@@ -28,10 +28,10 @@ OPS_INTRODUCTION = """\
 `make docs` generates this page from the registry.
 
 Core ops have the kernel, input and attribute names of TensorFlow.js 4.22 and the meaning that
-TensorFlow gives them; `tox -e tensorflow` compares each with `tf.raw_ops`. `onnx.*` ops follow the ONNX
-specification. In a call, `?` marks an optional input and `…` a list of inputs named `"0"`, `"1"`
-and so on; attributes follow the semicolon. The dtypes are those of the first input that holds data.
-[Error bounds](bounds.md) explains the last column.
+TensorFlow gives them; `tox -e tensorflow` compares each with `tf.raw_ops`. `onnx.*` ops follow
+the ONNX specification. In a call, `?` marks an optional input and `…` a list of inputs named
+`"0"`, `"1"` and so on; attributes follow the semicolon. The dtypes are those of the first input
+that holds data. [Error bounds](bounds.md) explains the last column.
 """
 
 IDIOMS_INTRODUCTION = "The subjects of the [graphs suite](graphs.md), which each family declares.\n"

@@ -18,7 +18,7 @@ GatherV2 PadV2 Select ResizeBilinear"""
 def _is_model(path: Path) -> bool:
     if path.name.startswith("."):
         return False
-    return path.name == "model.json" or b'"modelTopology"' in read_bytes(path)
+    return path.name == "model.json" or b'"modelTopology"' in read_bytes(path).replace(b"\0", b"")
 
 
 def _require_public(call: Case) -> None:

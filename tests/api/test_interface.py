@@ -15,9 +15,10 @@ from kernelproof.reference.registry import ENTRY_POINT as OPS_GROUP
 
 @pytest.mark.parametrize("module", [kernelproof, authoring])
 def test_each_exported_name_exists_and_is_in_the_python_reference(module):
-    documented = set(re.findall(r"`(\w+)", (ROOT / "docs/python.md").read_text(encoding="utf-8")))
-    assert [name for name in module.__all__ if not hasattr(module, name)] == []
-    assert set(module.__all__) - documented == set()
+    pages = [(ROOT / "docs" / name).read_text("utf-8") for name in ("python.md", "families.md")]
+    exported = getattr(module, "__all__", [name for name in vars(module) if name[0] != "_"])
+    assert exported and [name for name in exported if not hasattr(module, name)] == []
+    assert set(exported) - set(re.findall(r"`(\w+)", "".join(pages))) == set()
 
 
 def test_the_names_that_other_packages_give_as_text():

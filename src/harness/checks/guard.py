@@ -27,11 +27,12 @@ def guarded(
     if runner.lost_for_good:
         row = Result(suite, runner.name, subject, Status.BLOCKED, message=runner.lost_for_good)
         return row if suite not in GENERATED or family_of(subject).name in runner.families else None
+    gate = session.gate(runner)  # outside the guard, since a bad baseline is the user's to fix
     try:
         runner.losses.clear()
         pass_gate(session, runner, suite, subject)
         found = check() or _vanished(session, runner, suite, subject)
-        return found and session.marked(runner, with_losses(runner, session.gate(runner), found))
+        return found and session.marked(runner, with_losses(runner, gate, found))
     except Blocked as blocked:
         return blocked.result
     except Unavailable as reason:

@@ -29,7 +29,8 @@ class BaselineUpdate:
         if settings.dtypes:
             raise UsageError("a baseline records the cases of every dtype; leave out --dtype")
         self._baselines = Baselines(Path(settings.baseline))
-        require_updatable(self._baselines.file_of(""))  # a folder's files wait for their backends
+        for file in {*map(self._baselines.file_of, settings.backends or [""])}:
+            require_updatable(file)
         self._settings, self._deep = settings, deep
         self._finds: list[Known] = []  # all that were added, if only for a while
         self._added: list[Known] = []
@@ -109,6 +110,7 @@ class BaselineUpdate:
         widen = widen_entry if further else None
         rows, self._untried = {row.key: row for row in run.results}, ()
         for file in dict.fromkeys(map(self._baselines.file_of, run.backends)):
+            require_updatable(file)  # a backend's name may be known only once it has started
             own = {
                 n: info for n, info in run.backends.items() if self._baselines.file_of(n) == file
             }

@@ -6,7 +6,7 @@ import pytest
 from helpers import kernelproof, write_backend
 
 WRONG_ADD = 'return [inputs["a"] + inputs["b"] + 1]'
-RUN = ("run", "--suite=ops", "--examples=20", "--baseline=baselines")
+RUN = ("run", "--suite=ops", "--op=Add", "--examples=20", "--baseline=baselines")
 
 
 @pytest.fixture(scope="module")

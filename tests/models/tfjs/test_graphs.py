@@ -12,7 +12,6 @@ from kernelproof import UsageError
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.models.subjects import full_check, prepare
 from kernelproof.harness.session import Session
-from kernelproof.models.tfjs import program
 from kernelproof.models.tfjs.builder import GraphBuilder
 
 FLOAT, INT = np.dtype("float32"), np.dtype("int32")
@@ -106,7 +105,7 @@ def test_loops_run_to_their_end(tmp_path):
 
 
 def test_an_endless_loop_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(program, "MAX_STEPS", 500)
+    monkeypatch.setattr("kernelproof.reference.machine.MAX_STEPS", 500)
     with pytest.raises(UsageError, match="limit of 500 steps"):
         prepare(looping(step=0).save(tmp_path))
 

@@ -69,7 +69,7 @@ def test_search_and_filters(page):
     expect(names).to_have_text(["Abs"])
 
 
-def test_a_cell_opens_by_keyboard(page):
+def test_a_cell_opens_by_keyboard(page, address):
     cell(page, "Abs").focus()
     for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)
@@ -79,9 +79,10 @@ def test_a_cell_opens_by_keyboard(page):
     expect(panel.locator("code")).to_contain_text("kernelproof replay")
     page.keyboard.press("Escape")
     expect(cell(page, "Add")).to_be_focused()
+    expect(page).to_have_url(address)
 
 
-def test_partial_support_notes_and_error(page):
+def test_partial_support_notes_and_error(page, address):
     expect(cell(page, "Abs", 1)).to_have_text("pass*")
     panel = page.get_by_role("dialog")
     for subject, column, text in (
@@ -92,6 +93,7 @@ def test_partial_support_notes_and_error(page):
         cell(page, subject, column).click()
         expect(panel).to_contain_text(text)
         page.keyboard.press("Escape")
+        expect(page).to_have_url(address)  # going back takes a moment, and aborts any other load
 
 
 def test_a_model_shows_its_times_and_errors(page):

@@ -9,6 +9,7 @@ from kernelproof.harness.checks.models.outputs.causes import first_wrong
 from kernelproof.harness.checks.models.trace.observer import Sketch
 from kernelproof.harness.search.passes import needed_passes
 from kernelproof.models.model import Wire
+from kernelproof.reference.op import Kind
 
 
 def test_a_pass_prints_its_error_and_a_tolerance_near_that(tmp_path):
@@ -131,7 +132,7 @@ def test_an_error_where_no_bound_holds_does_not_widen_the_tolerance(tmp_path):
 
 @pytest.mark.parametrize("start", range(0, 64, 9))
 def test_the_search_for_the_first_wrong_wire_halves_the_graph(start):
-    chain = [Wire(str(n), f"node {n}", "Neg", (str(n - 1),)) for n in range(64)]
+    chain = [Wire(str(n), f"node {n}", "Neg", (str(n - 1),), Kind.OTHER) for n in range(64)]
     asked = []
 
     def is_wrong(name):
