@@ -1,6 +1,6 @@
 """The graphs suite: its speed on onnxruntime, and its false alarms on a correct backend.
 
-python benchmarks/graphs.py speed [--baseline FILE]
+python benchmarks/graphs.py speed [--baseline baselines]
 python benchmarks/graphs.py false-alarms [--examples N] [--seed S] [--jobs J]
 """
 

@@ -19,7 +19,7 @@ from .tables import FORM_KEYS, FORMAT, parse_baseline, table_of
 from .terms import Terms
 
 _NEW_FILE = f"""\
-# Known failures, written by `kernelproof run --baseline FILE --update-baseline`.
+# Known failures, written by `kernelproof run --baseline PATH --update-baseline`.
 # Add a `reason`, a `link` or a comment to any entry: updates keep them.
 format = {FORMAT}
 """
