@@ -87,7 +87,7 @@ class RunsNodes(HasSetups, Protocol):
     """An adapter that runs a model's node as its runtime does in an app, from the node's setup."""
 
     def numerics_in_models(self) -> NumericModel:
-        """Return what its arithmetic promises under the defaults that an app gets."""
+        """Return the runtime's numeric model under the defaults that an app gets."""
 
 
 @runtime_checkable

@@ -22,7 +22,7 @@ class Entry:
     """The facts about a backend that are needed before it starts."""
 
     target: str  # "module:Class", or "FILE.py:Class"
-    family: str | None = None  # of the ops that it speaks
+    family: str | None = None  # of its ops
     settings: tuple[str, ...] = ()  # passed to its constructor, when set
     apis: tuple[str, ...] = ("moderngl", "pyopencl")  # those below it that a profile may emulate
     starts_early: bool = False  # its next worker may start while this one has the device

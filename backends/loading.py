@@ -67,7 +67,7 @@ def _resolve(target: str) -> Any:
 
 
 def _implements_onnx(candidate: Any) -> bool:
-    """Whether it is a module or class with the interface of `onnx.backend.base.Backend`."""
+    """Say whether a module or class has the interface of `onnx.backend.base.Backend`."""
     if isinstance(candidate, type) and issubclass(candidate, Backend):
         return False
     return isinstance(candidate, type | ModuleType) and callable(getattr(candidate, "prepare", 0))

@@ -146,7 +146,7 @@ def _finding_of(row: Result, failure: Failure) -> Finding:
 
 
 def _is_related(a: Finding, b: Finding) -> bool:
-    """Say whether they may be one fault that has shrunk or spread."""
+    """Say whether two findings may be one fault that has shrunk or spread."""
     ours, theirs = with_implied(a.traits), with_implied(b.traits)
     return (a.kind, a.op, a.node) == (b.kind, b.op, b.node) and (ours <= theirs or theirs <= ours)
 

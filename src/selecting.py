@@ -71,6 +71,6 @@ def select_backend(
             _log.warning("kernelproof passed over %s: %s", name, reason)
     reasons = "".join(f"\n  {name}: {reason}" for name, reason in passed_over.items())
     raise NoBackendWorks(
-        f"no backend runs {os.fspath(model)}; add another to `prefer`, or mend one:{reasons}",
+        f"no backend runs {os.fspath(model)}; add another to `prefer`, or fix one:{reasons}",
         passed_over,
     )

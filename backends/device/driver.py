@@ -35,7 +35,7 @@ class Driver(ABC):
 
     @abstractmethod
     def free(self, handle: Any) -> None:
-        """This one never fails."""
+        """Free a buffer. This never fails."""
 
     @abstractmethod
     def read(self, handle: Any, count: int, scalar: Scalar) -> Array:

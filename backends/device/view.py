@@ -21,7 +21,7 @@ class View:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it reads all of the tensor, in order."""
+        """Whether the view reads all of the tensor, in order."""
         return self.items() == (0, 1, self.tensor.size, 1)
 
 

@@ -51,7 +51,7 @@ class Emulator:
         """Drop the backend's pools, and perhaps its programs. They would hide an injection."""
 
     def explains(self, failure: Mismatch) -> bool:
-        """Say whether it is a clear error that follows from the profile, and not from the call."""
+        """Say whether a failure is a clear error that the profile caused, and not the call."""
         if failure.kind != "error" or _UNCLEAR.search(failure.message):
             return False
         limit = self.profile.max_texture_size if "max_texture_size" in self.PARTS else None

@@ -48,7 +48,7 @@ class GlEmulator(PatchingEmulator):
         return self._states.setdefault(context, _State())
 
     def _is_lost(self, context: Any) -> bool:
-        """Say whether it is lost, and if so set its error flag, as KHR_robustness has it."""
+        """Say whether a context is lost, and if so set its error flag, as in KHR_robustness."""
         if (state := self._state(context)).lost:
             state.error = _CONTEXT_LOST
         return state.lost

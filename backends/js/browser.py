@@ -17,7 +17,7 @@ _SOFTWARE_RENDERER = re.compile(r"swiftshader|llvmpipe|lavapipe|basic render", r
 
 
 class Browser:
-    """It takes a backend's options. `init_script` is a file that runs in the tab first."""
+    """A headless browser, set up by a backend's options. `init_script` runs in the tab first."""
 
     def __init__(
         self, program: str | None, gpu: str, init_script: str | None, switches: Sequence[str] = ()

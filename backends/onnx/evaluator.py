@@ -12,7 +12,7 @@ from .models import LoadedOnnx, proto_of
 
 
 class Evaluator(Backend):
-    """It runs an op that it has no code for as the function that ONNX defines it by."""
+    """Runs `onnx.reference`, which takes an op that it has no code for as its function body."""
 
     name = "onnx.reference"
     model_formats = frozenset({"onnx"})

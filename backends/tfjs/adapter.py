@@ -126,7 +126,7 @@ class TfjsBackend(TfjsModels):
         loaded = [*self.packages, *filter(None, brought)]
         if not describe_conflict(self.folder, loaded):
             return None
-        # One message mends the whole project.
+        # One message has the fix for the whole project.
         conflict = describe_conflict(self.folder, [*loaded, *installed_packages(self.folder)])
         failure = self._description.get("failure")
         return f"loading fails with `{one_line(failure, 160)}`: {conflict}" if failure else conflict

@@ -1,1 +1,1 @@
-"""PyTorch in eager mode, speaking `onnx.*` ops."""
+"""PyTorch in eager mode, as a backend of `onnx.*` ops."""

@@ -14,7 +14,7 @@ Activation: TypeAlias = Literal["linear", "relu", "relu6", "prelu", "leakyrelu",
 
 
 def _operand_shape(draw: Draw, result: Shape, rank: int) -> Shape:
-    """Usually one value for each channel; otherwise anything that broadcasts, up to `rank`."""
+    """Draw an operand's shape: usually one value per channel, or else any that broadcasts."""
     match draw.pick("channels", "channels", "channels", "channels", "one", "other"):
         case "one":
             return draw.pick((), (1,))

@@ -157,7 +157,7 @@ def _output(name: str, array: Array, store: bytearray) -> dict[str, Any]:
 
 
 def _parts(content: bytes, files: dict[str, bytes]) -> list[str]:
-    """Cut it into `files`, named for their content so that no cache serves an older model's."""
+    """Split content into `files`, named by digest so that no cache serves an older model's."""
     parts = []
     for start in range(0, len(content), PART_BYTES):
         part = content[start : start + PART_BYTES]

@@ -55,7 +55,7 @@ def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str,
     rows += [("when", ", ".join(finding.traits))] if finding.traits else []
     rows += [("before", finding.earlier)] if finding.earlier else []
     rows += witness_rows(finding.witness)
-    if result.backend.partition(":")[0] not in BUILT_IN:  # whose frames are nobody's to mend
+    if result.backend.partition(":")[0] not in BUILT_IN:  # whose frames are not the user's to fix
         frames = finding.traceback.splitlines()
         rows += [("" if place else "raised", line) for place, line in enumerate(frames)]
     head = (

@@ -52,7 +52,7 @@ class NumericModel:
     tf32_products: bool = True  # False: "tf32" applies to convolutions alone
     flushes_float16: bool = False  # its subnormals may become zero, as those of wider floats may
     # A product with one quantised factor may round the other to 8 bits: where a graph dequantises
-    # that factor and the nodes are "fused", or in "all", also in an op that takes the levels.
+    # that factor and the nodes are "fused", or in "all", also in an op that takes the integers.
     dynamic_quantization: Literal["fused", "all"] | None = None
 
     def underflow(self, dtype: DType) -> float:

@@ -102,7 +102,7 @@ class ProcessTree:
                 yield process.pid, process.memory_info().rss, process.cpu_times().user
 
     def end(self) -> int:
-        """Kill them all, and return the first one's exit status."""
+        """Kill every process of the tree, and return the first one's exit status."""
         _end_tree(self._root.pid, self._token, self._started)
         self._sentinel.communicate(b"\n")
         self.connection.close()

@@ -151,7 +151,7 @@ class Result:
 
     @property
     def is_generated(self) -> bool:
-        """Whether it is of an op or an idiom, with many cases and findings that are shrunk."""
+        """Whether the row is of an op or an idiom, whose cases are generated and shrunk."""
         return self.suite in GENERATED
 
     @property

@@ -9,6 +9,6 @@ BLOCKED_MODULE = "openvino_telemetry"
 
 
 def turn_off_telemetry() -> None:
-    """Turn it off for any runtime that this process imports from now on."""
+    """Turn telemetry off in any runtime that this process imports from now on."""
     os.environ.update(SWITCHES)
     sys.modules.setdefault(BLOCKED_MODULE, None)  # type: ignore[arg-type]

@@ -29,7 +29,7 @@ def default_values(
         return np.full(shape, 0.5 if row.is_inexact else 1, row.numpy)
     if row.is_inexact:
         return np.asarray(rng.uniform(-1 if recipe.signed else 0, 1, shape), row.numpy)
-    if row.numpy.itemsize == 1 and row.is_integer:  # the levels of a quantised tensor
+    if row.numpy.itemsize == 1 and row.is_integer:  # a quantised tensor
         lowest = row.lowest if recipe.signed else 0
         return np.asarray(rng.integers(int(lowest), int(row.largest) + 1, shape), row.numpy)
     return np.asarray(rng.integers(2, size=shape), row.numpy)  # valid as tokens, masks and indices

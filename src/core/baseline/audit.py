@@ -66,7 +66,7 @@ class Audit:
             return
         if baseline.flaw:
             yield baseline.flaw
-        # A device that has no terms of its own is held to the other's.
+        # A device that has no terms of its own must meet the other's.
         alike = (terms for terms in recorded if terms.profile == self._place.profile)
         if terms := self._terms or next(alike, None):
             for loss in terms.given_up_in(Terms.declared(*backend)):

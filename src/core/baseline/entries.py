@@ -68,7 +68,7 @@ class Known:
         return self.suite in ("", row.suite) and self.subject in ("", portable(row.subject))
 
     def holds_on(self, *, software: bool) -> bool:
-        """Say whether it was seen on this class of device. An emulator has faults of its own."""
+        """Say whether the entry is from this class of device. An emulator has its own faults."""
         return not self.device or self.software == software
 
     def belongs_to(self, row: Result) -> bool:

@@ -39,7 +39,7 @@ class Ruling:
 
 
 class Gate:
-    """What one backend is held to. The entries excuse failures, and the record only objects."""
+    """Compares one backend with its baseline. Entries excuse failures; the record never does."""
 
     def __init__(
         self,

@@ -49,7 +49,7 @@ class Outcome:
 
     @property
     def judged(self) -> bool:
-        """Whether it says anything about the backend."""
+        """Whether the outcome says anything about the backend."""
         if self.answer.outputs is None:
             return self.mismatch is not None
         verdict = self.verdict

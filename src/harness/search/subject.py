@@ -122,7 +122,7 @@ class OpSubject(Subject):
         return self.if_valid(self.op, case, self.numerics)
 
     def simpler(self, case: Case) -> "OpSubject | None":
-        """Weigh it before the reference runs, which costs more."""
+        """Return a simpler subject, and reject others before the costly reference runs."""
         # Its traits may make no sense if it is invalid.
         with (
             suppress(ValueError, LookupError, TypeError, ArithmeticError),

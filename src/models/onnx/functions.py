@@ -22,7 +22,7 @@ def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def every_graph(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """Itself, then the subgraphs of its nodes."""
+    """Yield a graph, and then the subgraphs of its nodes."""
     yield graph
     for node in every_node(graph.node):
         yield from (attribute.g for attribute in node.attribute if attribute.HasField("g"))

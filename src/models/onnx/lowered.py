@@ -1,4 +1,4 @@
-"""An ONNX model in core ops, for the backends that speak only those.
+"""An ONNX model in core ops, for the backends that have only those.
 
 A node that has no lowering stays a call of its `onnx.*` op, which such a backend is then missing.
 """

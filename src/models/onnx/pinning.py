@@ -47,7 +47,7 @@ def pin(model: onnx.ModelProto, opset: int) -> Pinned:
 
 
 def _drops(node: onnx.NodeProto, zeros: set[str]) -> bool:
-    """Say whether it is a Dropout that may be in training mode, with a ratio above zero."""
+    """Say whether a node is a Dropout that may be in training mode, with a ratio above zero."""
     return node.op_type == "Dropout" and any(node.input[2:]) and zeros.isdisjoint(node.input[1:])
 
 

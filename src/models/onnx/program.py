@@ -42,7 +42,7 @@ class Program(Graph[Step]):
         return super().captured.difference(self.parameters)
 
     def nested(self) -> Iterator["Program"]:
-        """Itself, then every branch within it."""
+        """Yield this program, and then every branch within it."""
         yield self
         for step in self.nodes:
             for branch in step.branches:

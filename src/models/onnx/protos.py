@@ -41,7 +41,7 @@ def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, Pinned]:
 
 
 def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
-    """Every one, used or not, since a runtime may open the external data of any."""
+    """Yield every tensor, used or not, since a runtime may open the external data of any."""
     if isinstance(message, onnx.TensorProto):
         yield message
         return

@@ -26,7 +26,7 @@ def _spatial(names: str) -> Callable[[_Apply], None]:
 
 
 def _window(layer: Layer, rank: int, *, dilated: bool = True) -> dict[str, Any]:
-    """In one dimension, as a window over an image that is one pixel high."""
+    """Return a layer's window. In one dimension it lies over an image one pixel high."""
     flat = [1] if rank == 1 else []
     attrs = {"strides": flat + layer.sizes("strides", rank), "pad": layer.get("padding", "valid")}
     require(attrs["pad"] != "causal", "TensorFlow.js has no causal padding")

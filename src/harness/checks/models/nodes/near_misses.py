@@ -6,7 +6,7 @@ from kernelproof.reference.noise import away_from_ties
 
 _FEW_BOUNDS = 4
 
-AT_A_TIE = "one level off at a tie"
+AT_A_TIE = "one quantisation step off at a tie"
 JUST_PAST = "just past its bound"
 
 

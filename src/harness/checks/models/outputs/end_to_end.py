@@ -29,7 +29,7 @@ from ..trace.observer import Observed
 from .causes import Unrepaired, explains, first_overflow
 from .inner_tensors import Prober, judge_in_place
 
-_TIGHT = 1e-4  # a relative tolerance that no flipped level has widened
+_TIGHT = 1e-4  # a relative tolerance that no quantisation tie has widened
 _TELLING = 0.05
 
 

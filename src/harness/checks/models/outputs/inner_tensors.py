@@ -26,15 +26,15 @@ from ..trace.opinions import OpaqueFailed
 from .causes import before_fragile_nodes, first_wrong
 
 _PASSING = Kind.MOVES | Kind.CASTS | Kind.AVERAGES  # an error in their inputs goes on
-_UNMEASURED = 2  # times the floor, in place of a run node by node on the same levels
+_UNMEASURED = 2  # times the floor, in place of a run node by node on the same quantised values
 _STEPS = 255
-_STRAY_LEVELS = 0.01  # the share of a tensor that may be on another level with no tie to excuse it
+_STRAY_LEVELS = 0.01  # the share of a tensor that may be a step off with no tie to excuse it
 
 
 @dataclass(frozen=True)
 class _Look:
     got: Tensors
-    case: ModelCase  # whose reference goes on from this run's quantisation levels
+    case: ModelCase  # whose reference goes on from this run's quantised tensors
 
 
 class Prober:
@@ -126,7 +126,7 @@ class Prober:
             return bool(look and self._mismatch(wire, look))
 
         refused: set[str] = set()
-        if first := self._first_look:  # right levels say nothing of the floats beside them
+        if first := self._first_look:  # right integers say nothing of the floats beside them
             wrong = next((wire for wire in self._levels if self._mismatch(wire, first)), wrong)
         if wrong not in self._wires:
             return None

@@ -62,7 +62,7 @@ class ModelTarget:
         return InjectedRun(bool(strikes or failed), breaches, clear, leaked, finding, asdict(place))
 
     def _difference(self, ran: Exercise) -> Mismatch | None:
-        """Compare with its own healthy answers, so that no other fault is put down to this."""
+        """Compare a run with the backend's own healthy answers, to see only the injection."""
         for phase in reversed(list(self.runs)):
             if (got := ran.outputs(phase)) and (want := self._healthy.outputs(phase)):
                 if _is_zero(got) and not _is_zero(want):

@@ -88,7 +88,7 @@ class Reference(Observer):
     def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
         if not dtype_of(own).is_integer:
             return
-        # A dynamic zero point that flips at a tie takes every level with it.
+        # A dynamic zero point that flips at a tie shifts every quantised value.
         is_dynamic = own.size and is_kind(case.op, Kind.CALIBRATES)
         shift = np.median(given.astype(int) - own) if is_dynamic else 0
         moved = given.astype(int) - (shift if abs(shift) == 1 else 0)
