@@ -103,6 +103,6 @@ def _covering(candidates: list[Finding], finding: Finding) -> Finding | None:
 
 
 def by_severity(found: Sequence[Fault]) -> str:
-    """Return their counts, as in "2 high, 5 low"."""
+    """Return the counts of faults, as in "2 high, 5 low"."""
     counts = Counter(fault.severity for fault in found)
     return ", ".join(f"{counts[each]} {each}" for each in SEVERITIES if counts[each])

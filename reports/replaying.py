@@ -23,7 +23,7 @@ def replay_flags(run: Run, backend: str) -> tuple[str, ...]:
 
 
 def with_replay_flags(run: Run) -> Run:
-    """Return the run with each backend's own, since a merge drops the settings that differ."""
+    """Give each backend its own replay flags, since a merge drops settings that differ."""
     backends = {
         name: replace(i, replay=replay_flags(run, name)) for name, i in run.backends.items()
     }

@@ -18,7 +18,7 @@ class _Column:
     rows: dict[tuple[str, str], Result]
 
     def takes(self, other: "_Column") -> bool:
-        """Say whether that is the same backend on the same device, with no other answers."""
+        """Say whether another column is the same backend and device, with no other answers."""
         if self.info.available != other.info.available:
             return False
         if not (self.rows and other.rows) and self.info.available:
@@ -48,7 +48,7 @@ def columns_of(runs: Mapping[str, Run]) -> tuple[dict[str, BackendInfo], list[Re
 
 
 def _labels(columns: Sequence[_Column]) -> list[str]:
-    """Return their devices if those are short and tell them apart; else the ends of their files."""
+    """Return column labels: the devices if they are short and differ, or else the files' names."""
     devices = [one_line(c.info.device) if c.info.available else "" for c in columns]
     if len(set(devices)) == len(devices) and all(0 < len(d) <= _LONGEST_LABEL for d in devices):
         return devices

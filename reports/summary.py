@@ -47,7 +47,7 @@ def is_partial(result: Result) -> bool:
 
 
 def declined_share(result: Result) -> float:
-    """Return the share of its cases that it declined, of those in dtypes that it claims."""
+    """Return the share of a row's cases that the backend declined, in dtypes that it claims."""
     refused = sum(result.refusals.values())
     claimed = result.cases - (sum(result.declined.values()) - refused)
     return refused / max(claimed, refused, 1)

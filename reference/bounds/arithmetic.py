@@ -29,7 +29,7 @@ _WINOGRAD_ROUNDINGS = 3 * 9  # three transforms, each a sum of 8 terms with roun
 
 
 class Arithmetic:
-    """A reference receives one as its first parameter, `fp`."""
+    """Arithmetic that carries error bounds along. A reference gets it as its parameter `fp`."""
 
     tracks_error = True
     is_worst_case = True  # False: its errors are no bounds, and nothing may be taken off them
@@ -149,7 +149,7 @@ class Arithmetic:
         return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
 
     def scattered(self, worst: Any, terms: Any) -> Any:
-        """Return the error of a sum whose terms each err by themselves, and at worst by `worst`."""
+        """Return the error of a sum whose terms err independently, by at most `worst` in all."""
         return worst
 
     def fast_convolution_error(self, axes: int, terms: int, magnitude: Array) -> Array:
@@ -275,7 +275,7 @@ def finite_magnitude(value: Array) -> Array:
 
 
 def _is_whole(size: Array) -> bool:
-    """The first few elements mostly settle it."""
+    """Say whether all values are whole numbers. The first few mostly settle it."""
     return all((part == np.floor(part)).all() for part in (size.flat[:8], size))
 
 

@@ -40,7 +40,7 @@ class Noise:
 
 
 class Noisy(Arithmetic):
-    """A value carries only its last step's bound, which turns into noise when it is used."""
+    """An arithmetic that turns each step's error bound into random noise."""
 
     is_worst_case = False
 
@@ -58,7 +58,7 @@ class Noisy(Arithmetic):
         return Noisy(replace(self.numerics, **changes), dtype, self._noise)
 
     def of(self, operand: Operand) -> Bounded:
-        """Return the operand with its error made real; NaN where it has no bound."""
+        """Return the operand with noise in place of its bound; NaN where it has no bound."""
         if isinstance(operand, Bounded) and operand.is_exact:
             return operand
         held = self._plain.of(operand)
@@ -76,14 +76,14 @@ class Noisy(Arithmetic):
         return np.asarray(roundings) * self._sum_u
 
     def scattered(self, worst: Any, terms: Any) -> Any:
-        """Return the reach of so many independent errors, which grows as the root of their count.
+        """Return the likely size of independent errors, which grows as the root of their count.
 
         For products of two Gaussian factors, √Σt² is 1.57·Σ|t|/√n.
         """
         return worst * np.minimum(2 / np.sqrt(np.maximum(terms, 1)), 1)
 
     def fast_convolution_error(self, axes: int, terms: int, magnitude: Array) -> Array:
-        """Return the reach of the error of Winograd's algorithm.
+        """Return the likely size of the error of Winograd's algorithm.
 
         Its transforms are sums with independent errors, so their gains add as squares. That gives
         1.3, 5.6 and 6.8 along each axis, for tiles of 4, 6 and 8. The sum over C channels then errs
@@ -101,7 +101,7 @@ class Noisy(Arithmetic):
         bias: Operand | None = None,
         convolution: bool = False,
     ) -> Bounded:
-        """Return the sums, each with the reach of its error in an order that ignores the values.
+        """Return the sums, each with its likely error in an order that ignores the values.
 
         A partial sum then has a mean square of at most S² + Σt², and n roundings that all go one
         way lose n·u/2 of that. In 16 bits, independent ones lose √n·u.

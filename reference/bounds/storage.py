@@ -62,7 +62,7 @@ def arithmetic_of(numerics: NumericModel, dtype: str) -> Arithmetic:
 
 
 def uploaded(case: Case, numerics: NumericModel) -> Case:
-    """Return the case as the device holds it. What is out of range stays, to show its fate."""
+    """Return the case as the device stores it. Values out of range stay, to be judged as such."""
     if numerics.precision == "bfloat16":
         floats = {name: x for name, x in case.inputs.items() if x.dtype == np.float32}
         return case.with_inputs({name: _in_bfloat16(x) for name, x in floats.items()})

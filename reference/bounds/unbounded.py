@@ -11,7 +11,7 @@ from .bounded import Bounded
 
 
 class Unbounded(Arithmetic):
-    """Several times as quick. The errors that a reference returns under it mean nothing."""
+    """An arithmetic that computes values only, several times as fast. Its bounds mean nothing."""
 
     tracks_error = is_worst_case = False
 

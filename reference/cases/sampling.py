@@ -49,7 +49,7 @@ class DTypeChoice:
 
     @property
     def common(self) -> tuple[str, ...]:
-        """The leads, the commoner ones twice if there are rarer ones."""
+        """The dtypes to draw from, with the commoner ones twice if there are rarer ones."""
         usual = tuple(dtype for dtype in self.leads if dtype not in EXTRA_DTYPES)
         return self.leads + usual if len(self.leads) > len(usual) + 1 else self.leads
 

@@ -38,7 +38,7 @@ def earlier_outputs(evaluation: Evaluation) -> Iterator[Case]:
 
 
 def later_inputs(evaluation: Evaluation) -> Iterator[Case]:
-    """Put a node's result in its place, as a constant if it follows from constants."""
+    """Replace a node with its result, as a constant if it follows from constants."""
     graph = evaluation.graph
     fixed = set(graph.constants)
     for node in graph.nodes:

@@ -42,7 +42,7 @@ def _inner_tensor(g: Builder) -> str:
 
 
 def _replace_operand(g: Builder, node: Node, port: str, value: Array) -> None:
-    """Change a leaf for this reader alone, or at times for all."""
+    """Change an input or a constant for one node, or at times for all that read it."""
     source = node.inputs[port]
     if not g.one_in(4):
         constant = source in g.constants

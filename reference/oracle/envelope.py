@@ -59,7 +59,10 @@ class Spread:
 
 @np.errstate(all="ignore")
 def gaps_between(want: Array, have: Array) -> Array:
-    """Not every numeric model has NaN and infinity, so the nodes' bounds judge those."""
+    """Return the elements' distances, which are 0 where NaN or infinity is expected.
+
+    Not every numeric model has those, so the nodes' bounds judge them.
+    """
     if not dtype_of(want).is_inexact:
         return distance(want, have)
     gaps = np.abs(have.astype(np.complex128 if dtype_of(want).is_complex else np.float64) - want)
@@ -94,7 +97,7 @@ class Comparison:
         return max(self.measured.values(), key=lambda m: m.share, default=Measured(0, 0, 0))
 
     def figures(self) -> dict[str, Any]:
-        """Return what `Result.details` says of it."""
+        """Return the comparison's figures for `Result.details`."""
         data: dict[str, Any] = {"inconclusive": self.inconclusive} if self.inconclusive else {}
         if self.judged:
             data["worst"] = round(self.worst.share, 4)
@@ -105,7 +108,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Envelope:
-    """The tolerance of each output; None where rounding may change it past recognition."""
+    """Each output's tolerance, from noisy reference runs; None where noise changes it entirely."""
 
     outputs: Tensors
     tolerances: Mapping[str, Spread | None]
@@ -187,7 +190,7 @@ class Envelope:
         return f"{error} ({self.basis}); {told}"
 
     def _is_dense(self, name: str) -> bool:
-        """Say whether no flipped decision blanks this output, as a lost context does."""
+        """Say whether an output of zeros must be a fault, and can't come from a flipped tie."""
         return all(
             run and name in run and _is_dense(run[name]) for run in (self.outputs, *self.others)
         )
@@ -205,7 +208,7 @@ def _measured(error: Spread, allowed: float, size: Spread, share: float) -> Meas
 
 
 def last_places(want: Array, gaps: Array | None = None) -> Spread:
-    """Return the least tolerance. A vast element that is right, such as a mask's, adds nothing."""
+    """Return the least tolerance, of a few ULP. A mask's vast element adds none if it is right."""
     if not (row := dtype_of(want)).is_inexact:
         return Spread()
     counted = (

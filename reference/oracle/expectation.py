@@ -33,7 +33,7 @@ class Expectation:
         return cls(op, case, numerics, op.expect(case, numerics))
 
     def judge(self, got: Sequence[Array]) -> Verdict:
-        """Hold a backend's outputs to their dtypes, shapes and bounds."""
+        """Check a backend's outputs against their dtypes, shapes and bounds."""
         if misfit := self._misfit(got):
             return misfit
         verdict = Verdict()

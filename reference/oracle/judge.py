@@ -192,7 +192,7 @@ def _flushed(array: Array, numerics: NumericModel) -> Array:
 def _lookalikes(
     floats: dict[str, Array], numerics: NumericModel
 ) -> Iterator[tuple[str, dict[str, Array]]]:
-    """Yield the inputs that a backend may take these ones for."""
+    """Yield the inputs as a backend may read them, such as with subnormals flushed."""
     flushed = {}
     for name, array in floats.items():
         if not identical(without := _flushed(array, numerics), array):

@@ -39,12 +39,10 @@ Run = Callable[[Noise], Array]  # gives the output, with NaN where it has none
 
 
 class Reach(Enum):
-    """What the runs may say against an answer that its worst-case bound allows."""
+    """How much the noisy runs may hold against an answer that its worst-case bound allows."""
 
     CONFIRMS = auto()  # nothing: a step in another order than the reference's may overflow
-    FINDS_LOST = (
-        auto()
-    )  # NaN and blanks alone: a short sum's bound is loose only if ill-conditioned
+    FINDS_LOST = auto()  # only NaN and zeros: a short sum's bound is loose only if ill-conditioned
     FINDS_ERRORS = auto()
 
 

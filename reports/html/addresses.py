@@ -13,7 +13,7 @@ def address_of(result: Result, finding: Finding | None = None) -> str:
 
 
 def finding_key(result: Result, finding: Finding) -> str:
-    """Return its case's name, which comes from its contents; else its place in the row."""
+    """Return a finding's part of an address: its case's name, or else its place in the row."""
     if finding.case and [other.case for other in result.findings].count(finding.case) == 1:
         return PurePosixPath(finding.case).stem.rpartition("-")[2]
     return str(next(i for i, other in enumerate(result.findings) if other is finding))

@@ -45,7 +45,7 @@ def _worst(expectation: Expectation, got: Sequence[Array]) -> Iterator[tuple[str
 
 
 def too_little(name: str, cause: str, declines: bool = False) -> str:
-    """Say that there is no verdict, and what would give one."""
+    """Return the message for a kernel with no verdict, and what would give it one."""
     fix = (
         'name what the kernel takes, with `dtypes` or as in sizes={"width": [64, 256]}'
         if declines

@@ -55,7 +55,7 @@ class Case:
 
 
 def _evidence(data: Any, path: str) -> Any:
-    """Read tensors that are only a record: a wrong answer may have a dtype that no op has."""
+    """Read a case file's stored outputs, leniently: a wrong answer may have any dtype."""
     with suppress(UsageError):
         return read_value(tuple[StoredArray, ...], data, path)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class DType:
-    """The limits of a complex dtype are those of each part."""
+    """A dtype's class and range. The limits of a complex dtype are those of each part."""
 
     name: str
     is_float: bool = False

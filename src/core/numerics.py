@@ -32,7 +32,7 @@ DYNAMIC_GROUP = 32  # elements that share a scale in dynamic quantisation; OpenV
 
 @dataclass(frozen=True)
 class NumericModel:
-    """A function that `functions` omits inherits its bound from its textbook formula."""
+    """The accuracy that a backend promises. An unlisted function gets its formula's bound."""
 
     name: str
     functions: Mapping[str, Accuracy] = field(default_factory=dict, hash=False)

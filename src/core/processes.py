@@ -76,7 +76,7 @@ class ProcessTree:
         self._members, self._listed = [psutil.Process(self._root.pid)], time.monotonic()
 
     def has_message(self, seconds: float) -> bool:
-        """Wait until the connection can be read, or they print something, or time is up."""
+        """Wait until the connection can be read, a process prints, or time is up."""
         output = [] if self._printed.closed else [self._printed.fileno()]
         ready = wait([self.connection, *output], seconds)
         if output and output[0] in ready:
@@ -122,9 +122,9 @@ def connection_to_parent() -> Connection:
 
 
 def go_on_in_a_copy(report_death: Callable[[int], None]) -> None:
-    """Return in a copy of this process, and in a new one whenever that ends.
+    """Fork, and return in the child. The parent forks again whenever a child ends.
 
-    This one only waits. Unless the copy called `start_again`, it reports its exit status first.
+    The parent only waits. Unless the child called `start_again`, it reports its exit status first.
     """
     gc.freeze()  # or the first collection would copy every page
     while copy := os.fork():

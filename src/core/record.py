@@ -36,7 +36,7 @@ class Failure:
 
     @property
     def shows_as(self) -> str:
-        """The kind that its own call has. That of an occasional one starts its symptom."""
+        """The kind of failure that the call shows. An intermittent one has it in its symptom."""
         if self.kind in OCCASIONAL and self.symptom:
             return self.symptom.message.partition(" ")[0]
         return self.kind

@@ -146,7 +146,7 @@ class Result:
 
     @property
     def own_status(self) -> Status:
-        """The status that its own check gave it."""
+        """The status that the row's own check gave it, before any baseline."""
         return self.bare_status or self.status
 
     @property
@@ -161,7 +161,7 @@ class Result:
 
     @property
     def faults(self) -> tuple[Finding, ...]:
-        """The findings that count against it."""
+        """The findings that count against the row, which leaves out harmless ones."""
         return tuple(finding for finding in self.findings if not finding.harmless)
 
     def charged_with(self, findings: Iterable[Finding]) -> Self:

@@ -57,7 +57,7 @@ class Symptom:
         )
 
     def for_any_case(self, kind: str) -> Self:
-        """Return what an entry keeps: nothing that depends on the size of a tensor."""
+        """Return the symptom as an entry stores it, with nothing that depends on tensor sizes."""
         error = float(f"{self.error:.1g}")
         extent = self.extent if kind == "leak" else 0
         special = self.special and error < GARBAGE

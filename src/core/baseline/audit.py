@@ -19,7 +19,7 @@ _SHARES_A_BLOCK = 20  # runs of so many cases start with the same block, on any 
 
 
 class Audit:
-    """The terms of one backend, against a run of it.
+    """Checks that a backend's run meets the terms in its baseline, such as dtypes and cases.
 
     `selected` are the run's ops and idioms. If it `must_be_known`, a backend that the baseline
     has never run is a breach, since a new name would escape every other term.

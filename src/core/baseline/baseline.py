@@ -36,7 +36,7 @@ class Baseline:
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:
-        """Raises UsageError for the baseline itself. An update can write its other files anew."""
+        """Read a baseline's text. Only its own errors raise, since an update rewrites the rest."""
         contents = parse_baseline(text, path)
         rows, flaw = _read_record(record_path(path)) if contents.format > 1 else ((), "")
         if contents.format == 2:

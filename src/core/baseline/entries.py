@@ -61,7 +61,7 @@ class Known:
 
     @property
     def comes_and_goes(self) -> bool:
-        """Whether a clean run is no proof that it is fixed."""
+        """Whether the fault is intermittent, so that a clean run doesn't show it fixed."""
         return self.occasional or self.kind in OCCASIONAL
 
     def holds_in(self, row: Result) -> bool:
@@ -72,7 +72,7 @@ class Known:
         return not self.device or self.software == software
 
     def belongs_to(self, row: Result) -> bool:
-        """Say whether this is the row that tells when it is fixed."""
+        """Say whether a row is the one whose result shows if this entry is fixed."""
         suite = self.suite or (Suite.CONTRACT if self.kind == "contract" else "")
         in_suite = row.suite == suite if suite else row.is_generated
         return in_suite and (self.subject or self.op) == portable(row.subject)
@@ -88,7 +88,7 @@ def key_of(row: Result, finding: Finding) -> str:
 
 
 def form_of(row: Result, finding: Finding) -> Known:
-    """Return the narrowest form that covers a finding and its like in other cases."""
+    """Return the narrowest entry that covers a finding, and the same fault in other cases."""
     key, subject, symptom = key_of(row, finding), portable(row.subject), finding.symptom
     of_one_call = finding.kind != "contract" and (row.is_generated or finding.witness)
     return Known(
@@ -103,7 +103,7 @@ def form_of(row: Result, finding: Finding) -> Known:
 
 
 def digest_of(forms: Iterable[Known]) -> str:
-    """Return what ties a record to the entries that were written with it."""
+    """Return a digest of entries, by which a record knows whether they were edited since."""
     lines = sorted(ascii((form.kind, sorted(form.traits), form.symptom)) for form in forms)
     return hashlib.sha256("".join(lines).encode()).hexdigest()[:8] if lines else ""
 

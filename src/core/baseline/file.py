@@ -85,7 +85,7 @@ class BaselineFile:
 
 
 def _was_migrated(block: _Block, forms: Sequence[Known]) -> bool:
-    """Say whether the entry's names or sizes were read otherwise than its text has them."""
+    """Say whether reading migrated the entry, so that its text must be written again."""
     entry = block.data["known"][0]
     stored = [entry, *entry.get("also", ())]
     names = (form.get(key, "") for form in stored for key in ("backend", "op", "subject"))

@@ -10,7 +10,7 @@ from .privacy import portable
 
 
 class Baselines:
-    """A path that doesn't exist yet is a folder if its name has no suffix."""
+    """The baselines at a path. One that doesn't exist yet is a folder if it has no suffix."""
 
     def __init__(self, path: Path) -> None:
         self.path = followed(path)
@@ -34,7 +34,7 @@ class Baselines:
             raise UsageError(f"{self.path}: no BACKEND.toml is there; {fix}")
 
     def of(self, backend: str) -> Baseline:
-        """Return a backend's baseline. With no file of its own, it only knows of the others."""
+        """Return a backend's baseline. With no file, it only lists the other backends."""
         if (file := self.file_of(backend)).exists():
             return self._read(file)
         return Baseline(covered={other.stem: frozenset() for other in self.files}, path=self.path)

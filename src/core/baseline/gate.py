@@ -22,7 +22,7 @@ _CUTS_SHORT = ("error", "missing", *FATAL)
 
 @dataclass(frozen=True)
 class Recorded:
-    """A row as it was."""
+    """The result that a row had when the baseline was written."""
 
     judged: bool = False
     record: Record = field(default_factory=Record)
@@ -79,7 +79,7 @@ class Gate:
     def rule(
         self, row: Result, op: str, failure: Failure, before: CaseResult | None = None
     ) -> Ruling:
-        """Rule on one failure. `before` is what the same case did when it was recorded."""
+        """Decide whether a failure is known. `before` is the same case's recorded result."""
         covering = [entry for entry in self.entries(row, op) if entry.covers(failure)]
         for entry in covering:
             if entry.occasional or _is_by_luck(failure.kind, entry.symptom):
@@ -87,7 +87,7 @@ class Gate:
         return Ruling(next(iter(covering), None), _better_before(failure, before))
 
     def rule_on(self, row: Result, finding: Finding) -> Ruling:
-        """Rule on a finding. A saved case or a model is one case, which may be on record."""
+        """Decide whether a finding is known. A saved case or a model may be on record."""
         before = None
         if not row.is_generated and row.record:
             pairs = row.record.beside(self.before(row))
@@ -95,7 +95,7 @@ class Gate:
         return self.rule(row, key_of(row, finding), finding.failure, before)
 
     def spread(self, row: Result) -> dict[Finding, str]:
-        """Return the findings that strike cases by luck, if they strike far more than before."""
+        """Return the intermittent findings that fail far more cases than before."""
         pairs = list(row.record.beside(self.before(row))) if row.record else []
         failed = [now for before, now in pairs if isinstance(before, Failure)]
         # An occasional fault has a number to keep to only if the recorded machine showed it.
@@ -185,7 +185,7 @@ class Gate:
                 yield replace(gone, reason=entry.reason, link=entry.link)
 
     def _tests(self, entry: Known, row: Result) -> bool:
-        """Say whether the own row of an entry with no witness would have shown its fault."""
+        """Say whether a row would have shown the fault of an entry that has no witness."""
         if row.suite == Suite.CONTRACT:
             return entry.traits <= set(row.traits)
         if not row.is_generated:

@@ -14,7 +14,7 @@ Key = tuple[str, str, str]
 
 
 def held_rows(old: Baseline, run: Run) -> dict[Key, str]:
-    """Return why each such row is held back, by its key."""
+    """Return, by key, why an update must leave a row's entries as they were."""
     held: dict[Key, str] = {}
     for name, info in run.backends.items():
         rows = [row for row in run.results if row.backend == name]

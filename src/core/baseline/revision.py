@@ -20,7 +20,7 @@ _MAX_WITNESS = 4096  # elements; more, unless they were shrunk, don't belong in 
 
 
 class Revision:
-    """Keeps the forms that a run's findings need, drops those that it shows to be gone, adds more.
+    """The changes that a run makes to a baseline's entries: those kept, dropped and added.
 
     `widen` is for a further pass of a deep search, whose cases aren't those on record.
     """
@@ -122,7 +122,7 @@ class Revision:
         return any(form.accounts_for(row, finding) for form in forms)
 
     def _widens_symptom(self, row: Result, finding: Finding) -> bool:
-        """Let a form that differs only in the size of its symptom take the finding in."""
+        """Widen the symptom of a form that differs from a finding only in the error's size."""
         new, software = form_of(row, finding), self._run.backends[row.backend].software
         for forms in (self.kept, self.dropped):
             for form in forms:

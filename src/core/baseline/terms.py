@@ -11,7 +11,7 @@ from .privacy import portable
 
 
 class Place(NamedTuple):
-    """Where terms and a record hold."""
+    """The backend, class of device and profile for which terms and a record hold."""
 
     backend: str
     software: bool

@@ -111,7 +111,7 @@ def identity(form: Known) -> Hashable:
 def _without_narrower(
     revision: Revision, provisional: Sequence[Known]
 ) -> tuple[list[Known], list[Known], list[Known]]:
-    """Return the forms kept, added and dropped, once this update's own give way to wider ones."""
+    """Return the forms kept, added and dropped, with wider new forms replacing narrower ones."""
     added = [form for form in revision.added if not _has_wider(form, revision.added)]
     narrow = {identity(form) for form in provisional if _has_wider(form, added)}
     dropped = revision.dropped + [form for form in revision.kept if identity(form) in narrow]
@@ -193,7 +193,7 @@ def _record(old: Baseline, new: Baseline, run: Run, *, further: bool) -> Iterato
 
 
 def _with_skipped_from(earlier: Record, record: Record) -> Record:
-    """Return the record with the crashes and hangs of the cases that were skipped for those."""
+    """Return the record, keeping the earlier crash or hang of each case that was skipped."""
     blocks = {
         name: [
             before

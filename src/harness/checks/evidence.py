@@ -24,7 +24,7 @@ _LISTED_OUTPUTS = 4  # later ones, as of a Split, count as the last of these
 
 
 class Parts(Generic[P]):
-    """Which parts were judged. One that is in doubt stays unjudged, whatever else is seen of it."""
+    """Tracks which parts of a verdict were judged. Once in doubt, a part stays unjudged."""
 
     def __init__(self) -> None:
         self._judged: dict[P, None] = {}
@@ -111,7 +111,7 @@ class _Tally:
 
 
 class Evidence:
-    """What the cases of an op have shown. Only those with several elements are ordinary."""
+    """Collects what the cases of an op have shown, to decide whether that is a pass."""
 
     def __init__(self, op: Topic) -> None:
         self._op = op
@@ -192,7 +192,7 @@ class Evidence:
         return None
 
     def _declined_size(self) -> tuple[Status, str] | None:
-        """Return a size that it declines in a dtype that it takes, short of very long axes.
+        """Return a size that the backend declines in a dtype that it takes, below very long axes.
 
         A backend may leave out a dtype, or limit an axis to what models have. The summary says so.
         """

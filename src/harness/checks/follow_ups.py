@@ -14,7 +14,7 @@ _MOST_OUTPUT = 2**20
 
 
 class FollowUps:
-    """Stretches one small case in each dtype to long axes, and refills those left unjudged."""
+    """Makes further cases: small ones stretched to long axes, and unjudged ones with new values."""
 
     def __init__(self, op: Op, evidence: Evidence, *, stretching: bool) -> None:
         self._op, self._evidence = op, evidence
@@ -34,7 +34,7 @@ class FollowUps:
             self._small[dtype] = min(best, outcome.subject, key=self._awkwardness)
 
     def _awkwardness(self, subject: Subject) -> tuple[bool, int, int]:
-        """Prefer two axes or a few more, with none of size 1, which would broadcast."""
+        """Score a case for stretching. The best has two axes or a few more, and none of size 1."""
         shape = self._lead_shape(subject.case)
         return len(shape) < 2, shape.count(1), subject.case.size
 

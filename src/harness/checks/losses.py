@@ -54,7 +54,7 @@ def lost_device(runner: Runner, loss: Loss, reason: str) -> Finding:
 
 
 def charged_to_their_ops(rows: Sequence[Result]) -> list[Result]:
-    """Move each crash or hang that another row met to its op's own, if the run has that."""
+    """Move each crash or hang that another row met to the row of its op, if the run has one."""
     by_key = {(row.suite, row.backend, row.subject): row for row in rows}
     for key, row in list(by_key.items()):
         for finding in row.findings if row.suite in (Suite.CONTRACT, Suite.OPS) else ():

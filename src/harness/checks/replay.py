@@ -87,7 +87,7 @@ def replay_everywhere(session: Session, cases: Sequence[SavedCase]) -> Run:
 def replay_case(
     session: Session, runner: Runner, saved: SavedCase, *, strict: bool = False
 ) -> Result | None:
-    """Return its row. If `strict`, as in `check`, a clear error at a profile's limit fails it."""
+    """Return a saved case's row. If `strict`, a clear error at a profile's limit fails it."""
     op, is_graph = saved.subject.case.op, bool(saved.subject.case.graph)
     if saved.family not in runner.families:
         return None

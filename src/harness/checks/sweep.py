@@ -31,7 +31,7 @@ _WHEN = {
 
 @dataclass(frozen=True)
 class InjectedRun:
-    """What became of one run with a failure due."""
+    """The outcome of one run with an injected failure."""
 
     struck: bool
     breaches: Sequence[Mismatch]  # a hang, a wrong answer, or an error that isn't clear
@@ -42,7 +42,7 @@ class InjectedRun:
 
 
 class Target(Protocol):
-    """What is swept: one call of an op, or a model's load and warm-up."""
+    """What failures are injected into: one call of an op, or a model's load and warm-up."""
 
     strict: bool  # even a clear error is a finding
 

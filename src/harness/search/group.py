@@ -14,7 +14,7 @@ _SAMPLES = 12
 
 @dataclass
 class Members:
-    """Failing cases. All are counted, and a few are kept whole."""
+    """The failing cases of one finding. All are counted, and a few are kept whole."""
 
     failures: dict[int, Failure] = field(default_factory=dict)  # by the case's place in the run
     samples: list[Outcome] = field(default_factory=list)

@@ -33,7 +33,7 @@ class Diagnosis:
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        """Return a failure as it is."""
+        """Return the diagnosis of a failure, without shrinking it."""
         wrong = outcome.fault
         found = cls(wrong.kind, wrong.message, outcome.traits, outcome.witness(), wrong.symptom)
         return replace(found, passes=outcome.passes or (), traceback=wrong.traceback)
@@ -42,7 +42,7 @@ class Diagnosis:
     def occasional(
         cls, kind: str, cause: str, outcome: Outcome, before: Sequence[Case] = ()
     ) -> Self:
-        """Return a failure that its case alone doesn't give. Its symptom is how it shows."""
+        """Return the diagnosis of a failure that its case alone doesn't reproduce."""
         wrong = outcome.fault
         shows_as = Symptom(" ".join(wrong.sort).strip())
         shown = (frozenset[str](), outcome.witness(before), shows_as)
@@ -162,7 +162,7 @@ def needed_history(
 
 
 def failures_near(attempt: Attempt, failure: Outcome) -> list[Outcome]:
-    """Return all that fail on the way to its smallest form, where other forms are densest."""
+    """Return every failure met while shrinking one, among which other forms are likeliest."""
     found = []
 
     def persists(outcome: Outcome) -> bool:

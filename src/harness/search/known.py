@@ -27,7 +27,7 @@ def is_valid_witness(case: Case) -> bool:
 
 
 class KnownFailures:
-    """Counts what is known, and reports what an entry covers but the record objects to.
+    """Counts an op's known failures, and reports those that are worse than on record.
 
     `refer` gets the failures that it can't account for.
     """
@@ -62,7 +62,7 @@ class KnownFailures:
             self.take(outcome, None, None)
 
     def take(self, outcome: Outcome, place: int | None, before: CaseResult | None) -> bool:
-        """Account for a failure, and say whether it is known."""
+        """Count a failure if the baseline knows it, and say whether it does."""
         ruling = self._rule(outcome.failure, before)
         if not ruling.entry:
             self._refer(outcome, place)
@@ -83,7 +83,7 @@ class KnownFailures:
         group.members.add(outcome, place)
 
     def would_be_fatal(self, subject: Subject, before: CaseResult | None) -> bool:
-        """Say whether this very case is on record as costing a worker, by a fault that remains."""
+        """Say whether this case is on record as crashing or hanging, by a fault that remains."""
         was_fatal = isinstance(before, Failure) and before.kind in FATAL
         return was_fatal and not self._fatal_fixed and bool(self._fatal_kinds(subject))
 
@@ -116,7 +116,7 @@ class KnownFailures:
     def _regression(
         self, entry: Known, earlier: str, outcomes: dict[int | None, Outcome]
     ) -> Iterator[Finding]:
-        """Yield the smallest as it is. Shrinking it would lead to the fault that is known."""
+        """Yield the smallest regression unshrunk, since shrinking would lead to the known fault."""
         smallest = min(outcomes.values(), key=lambda outcome: outcome.case.size)
         alone = self._attempt(smallest.subject, fresh=True)
         if not smallest.fault.like(alone.mismatch):

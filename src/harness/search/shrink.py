@@ -26,7 +26,7 @@ class Budget:
 
 
 class Shrinker:
-    """Simplifies the subject of `start` for as long as `persists` holds of the outcome."""
+    """Simplifies a failing case for as long as `persists` says that it fails in the same way."""
 
     def __init__(
         self, attempt: Attempt, start: Outcome, persists: Callable[[Outcome], bool], budget: Budget

@@ -87,7 +87,7 @@ class Subject(ABC):
 
     @abstractmethod
     def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
-        """Yield each choice; whether it is the plainest; and the case's forms for each other."""
+        """Yield each attribute's trait, whether it is the plainest, and cases with other values."""
 
     def without(self, trait: str) -> Case | None:
         """Return the case with plain values in place of those that have `trait`, if any do."""

@@ -153,7 +153,7 @@ class Triage:
         return True
 
     def _escape(self, outcome: Outcome, group: Group) -> Outcome | None:
-        """Return a failure that remains once the values that explain it are gone, if any."""
+        """Return a case that still fails without the values that explain its finding, if any."""
         for trait in sorted(group.diagnosis.traits):
             case = outcome.subject.without(trait)
             if case is None or group.fatal or self._escapes >= _MAX_ESCAPES:
@@ -202,7 +202,7 @@ class Triage:
                 yield group.finding().known_as(entries[0] if all(entries) else None)
 
     def corrections(self) -> Iterator[tuple[int, CaseResult]]:
-        """Yield the result of each case that turned out not to fail by itself, by its place."""
+        """Yield the place and result of each case that turned out not to fail by itself."""
         for group in self._groups:
             if not group.diagnosis.repeatable:
                 yield from ((place, f or State.UNJUDGED) for place, f in _as_diagnosed(group))

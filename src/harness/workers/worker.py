@@ -78,7 +78,7 @@ class Worker:
         self.is_renewed = True
 
     def _died(self, status: int) -> WorkerLost:
-        """Return the crash of a kept worker's copy, which is then renewed."""
+        """Return the crash of a forked worker, and start a new fork."""
         self._tree.has_message(0)  # gathers its last output
         printed = self._printed()
         self.renew()
@@ -142,7 +142,7 @@ class Worker:
 
 
 def _last_words(output: str) -> str:
-    """Return the end of what it printed, and of faulthandler's dump only the innermost frame."""
+    """Return the end of a worker's output, and the innermost frame of faulthandler's dump."""
     printed, _, dump = output.partition("Fatal Python error")
     current = dump.rpartition("Current thread")[2]
     frames = [line for line in current.splitlines() if line.startswith("  File")]

@@ -72,7 +72,7 @@ def entry(points: Sequence[Point]) -> Point | None:
 def _lasting(
     wiring: Sequence[Wire], errors: Mapping[str, float], outputs: Iterable[str]
 ) -> dict[str, float]:
-    """Return each error that goes on to an output, as far as the next tensors keep it.
+    """Return the errors that reach an output, each limited to what later tensors keep of it.
 
     That leaves out a mask's other constant, and the relative error of a mean near zero.
     """
@@ -90,7 +90,7 @@ def _lasting(
 
 
 def _restored(wiring: Sequence[Wire]) -> dict[str, str]:
-    """Return, for a tensor that is only quantised, the one that is dequantised from that.
+    """Map each tensor that is only quantised to the tensor that is dequantised from it.
 
     A quantiser folds a Relu into the range, and gives its name to the tensor from before it.
     """

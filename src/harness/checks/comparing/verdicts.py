@@ -30,7 +30,7 @@ class Ruling:
 
 
 def differ_in_precision(first: ModelCase, second: ModelCase) -> bool:
-    """Say whether one model holds in 16 bits or fewer what the other doesn't."""
+    """Say whether one model has tensors of 16 bits or fewer that the other lacks."""
     ours, theirs = first.model.narrow_weights, second.model.narrow_weights
     counts = ((ours.get(dtype, 0), theirs.get(dtype, 0)) for dtype in {*ours, *theirs})
     same_weights = all(min(pair) >= _SAME_SHARE * max(pair) for pair in counts)
@@ -53,7 +53,7 @@ def within_limit(name: str, agreement: Agreement, limit: float) -> Ruling:
 
 
 def same_function(name: str, agreement: Agreement) -> Ruling:
-    """Rule on an output of another precision, which is held only to being no other function."""
+    """Judge an output of another precision, which only has to resemble the original's."""
     if not agreement.gap:
         return Ruling()
     error, sample = agreement.error, agreement.furthest
@@ -71,7 +71,7 @@ def same_function(name: str, agreement: Agreement) -> Ruling:
 
 
 def to_rounding(name: str, agreement: Agreement, case: ModelCase, numerics: NumericModel) -> Ruling:
-    """Rule on an output of the same precision, by how far rounding moves the original's.
+    """Judge an output of the same precision, by how far rounding moves the original's.
 
     `case` is the original on the sample where they are furthest apart.
     """

@@ -17,7 +17,7 @@ class Blocked(Exception):
 
 
 def pass_gate(session: Session, runner: Runner, suite: str, subject: str) -> None:
-    """Raise Blocked if the contract is broken. Its rule's row has the cause, or else the first."""
+    """Raise Blocked if the contract is broken. Only one row of the run gets the cause."""
     if not (cause := blocking_break(session, runner)):
         return
     if suite == Suite.CONTRACT:

@@ -27,7 +27,7 @@ _REMEMBERED = 5000  # nodes
 
 
 class Examiner:
-    """The `Attempt` for graphs. A failure that it returns is one that no node shows alone."""
+    """Runs a graph, and reports its failure only if no node fails alone."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner, self._all_passes = runner, runner.description.passes
@@ -71,7 +71,7 @@ class Examiner:
         return replace(outcome, subject=subject.blaming(passes), verdict=verdict, passes=named)
 
     def _needs(self, subject: GraphSubject, passes: Sequence[str], outcome: Outcome) -> bool:
-        """Say whether these passes cure it when they are off; given none, whether none does."""
+        """Say whether turning these passes off cures the fault; given none, whether none does."""
         if passes:  # with the first off, another may take the same nodes and fail in its place
             is_first_needed = not passes[1:] or not self._is_cured(subject, passes[1:])
             return is_first_needed and self._is_cured(subject, passes)
@@ -97,7 +97,7 @@ class Examiner:
         return answer.outputs is not None and not conclude(subject, answer).mismatch
 
     def _by_a_node(self, outcome: Outcome) -> Outcome | None:
-        """Return the outcome as no failure of the graph, if some node accounts for it alone."""
+        """Return the outcome as unjudged or declined, if one node alone explains the failure."""
         subject, mismatch = outcome.subject, outcome.mismatch
         assert isinstance(subject, GraphSubject) and mismatch
         evaluation = subject.evaluation
@@ -145,7 +145,7 @@ class Examiner:
 
 
 def _told(mismatch: Mismatch, passes: Sequence[str]) -> Mismatch:
-    """Return the mismatch with its passes. An error is known by its end, since all start alike."""
+    """Return the mismatch with its passes. An error's end identifies it, as all start alike."""
     if mismatch.kind == "error":
         ending = " ".join(mismatch.symptom.message.split()[-_LAST_WORDS:])
         mismatch = replace(mismatch, symptom=replace(mismatch.symptom, message=ending))

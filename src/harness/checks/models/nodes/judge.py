@@ -247,7 +247,7 @@ def as_offered(runner: Runner, case: Case) -> Case:
 
 
 def _verified(want: Bounded, have: Array) -> Array:
-    """Put the reference's values where no bound held it, or any error there would be tolerated."""
+    """Return outputs with the reference's values in the elements that no bound could check."""
     if want.accepts or have.shape != want.value.shape or np.isfinite(want.error).all():
         return have
     return np.where(np.isfinite(want.errors), have, want.rounded())

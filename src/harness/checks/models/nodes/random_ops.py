@@ -37,6 +37,6 @@ def mismatch_of_draw(call: RandomCall, drawn: Array) -> Mismatch | None:
 
 
 def _ahead(first: Array, second: Array) -> float:
-    """Return how far the first's distribution function rises above the second's."""
+    """Return how far one sample's distribution function rises above another's."""
     below = np.searchsorted(second, first + _GRAIN * np.abs(first), "right")
     return float((np.searchsorted(first, first, "right") - below).max() / first.size)

@@ -13,7 +13,7 @@ from ..trace.observer import Observed
 
 
 class Call(NamedTuple):
-    """A part of a model. A node may call several ops, and one can't vouch for another."""
+    """One call of an op by a node. A node may make several, and each must be judged."""
 
     node: str
     op: str
@@ -60,7 +60,7 @@ class NodeReport:
         return replace(row, **counts, declined=declined, worst=self.worst, details=details)
 
     def add_unreached(self, case: ModelCase, reason: str, no_kernel: frozenset[str]) -> None:
-        """Count as unjudged the calls that the reference made, and no walk came to."""
+        """Count as unjudged the calls that the reference made and the backend never reached."""
         trace = case.trace
         calls = [Call(node, op) for op, nodes in trace.nodes_by_op.items() for node in nodes]
         for call in (*calls, *(Call(node, op) for node, (op, _) in trace.run.opaque.items())):

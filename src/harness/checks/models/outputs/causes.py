@@ -25,7 +25,7 @@ _LARGE = 1e-3
 
 
 class Unrepaired(Observer):
-    """The reference, but for the faulty nodes, whose wrong outputs go on to the next."""
+    """Runs the reference, but passes on the backend's wrong outputs at the faulty nodes."""
 
     def __init__(self, runner: Runner, nodes: NodeReport) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Unrepaired(Observer):
 
 
 def explains(want: Array, faulty: Array, have: Array, rounding: float) -> bool:
-    """Say whether a wrong output is about as near to the run with faulty nodes as the truth is.
+    """Say whether the faulty nodes account for a wrong output of the whole model.
 
     `rounding` is the relative error that a correct run may have.
     """
@@ -85,7 +85,7 @@ def first_overflow(model: Model, feeds: Tensors, opinions: SecondOpinions | None
 
 
 def ancestors(wires: Mapping[str, Wire], names: Iterable[str]) -> set[str]:
-    """Return the wires that these depend on."""
+    """Return the tensors that the given ones depend on."""
     found: set[str] = set()
     waiting = [source for name in names for source in wires[name].sources]
     while waiting:
@@ -98,7 +98,7 @@ def ancestors(wires: Mapping[str, Wire], names: Iterable[str]) -> set[str]:
 def first_wrong(
     wiring: Sequence[Wire], wrong: str, telling: AbstractSet[str], is_wrong: Callable[[str], bool]
 ) -> Wire:
-    """Return a wire, at or before `wrong`, that is wrong while its node's inputs are right.
+    """Find by bisection a tensor up to `wrong` that is wrong though its node's inputs aren't.
 
     Each is asked about alone, since exposing a tensor can stop the fusion that it lies in. The
     search halves the `telling` wires: those whose being right speaks for all that comes before.

@@ -35,7 +35,7 @@ _TELLING = 0.05
 
 @dataclass
 class Evidence:
-    """What a row is made from."""
+    """The findings, notes and comparison from which a model's row is written."""
 
     ran: Exercise
     comparison: Comparison | None = None
@@ -220,7 +220,7 @@ def _is_loose(comparison: Comparison, most: float = _TIGHT) -> bool:
 
 
 def _follows_from(failure: Finding, by_node: list[Finding]) -> bool:
-    """Say whether a node explains it: a wrong shape or index can make a later node raise."""
+    """Say whether a bad node explains an error, as a wrong shape makes a later node raise."""
     if failure.kind in ("error", "value"):
         return any(finding.kind != "leak" for finding in by_node)
     return any(finding.kind == failure.kind for finding in by_node)

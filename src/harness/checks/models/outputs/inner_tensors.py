@@ -64,7 +64,7 @@ class Prober:
         return self._look(list(self._hidden)) if self._hidden or self._levels else None
 
     def on_its_own_levels(self, got: Tensors) -> Comparison | None:
-        """Return a sharper comparison of a quantised model's outputs, if exposing left them be."""
+        """Compare a quantised model's outputs with a reference that uses the backend's integers."""
         look = self._first_look
         if not self._levels or not look or not all_identical(got, look.got):
             return None
@@ -75,7 +75,7 @@ class Prober:
     def past_fragile_nodes(
         self, got: Tensors, walk: Callable[[ModelCase], Observed | None]
     ) -> Comparison | None:
-        """Compare in two parts: up to the nodes that blow up rounding, and on from what they read.
+        """Compare in two parts: before the nodes that amplify rounding error, and after them.
 
         `walk` runs a case node by node.
         """
@@ -98,9 +98,9 @@ class Prober:
         return before_fragile_nodes(wiring, self._sketches, [run.sketches for run in runs])
 
     def hidden_fault(self, *, by_levels: bool) -> tuple[str, Mismatch] | None:
-        """Return a wrong wire that the outputs don't show, and how it is wrong.
+        """Return a wrong inner tensor that the outputs don't show, and how it is wrong.
 
-        `by_levels` also holds a quantised model's levels and outputs to the tighter tolerance.
+        `by_levels` also checks a quantised model's integers and outputs, more tightly.
         """
         covers = {wire: f"the output {name}" for wire, name in self._hidden.items()}
         if by_levels and self._levels:
@@ -116,7 +116,7 @@ class Prober:
         return bool(look and not self._mismatch(wire, look))
 
     def start_of(self, wrong: str) -> str | None:
-        """Return the node where the fault in a wire starts; None if the backend shows no wires."""
+        """Return the node where a tensor's fault starts; None if inner tensors can't be exposed."""
 
         def is_wrong(wire: str) -> bool:
             if wire not in self._sketches:
@@ -178,7 +178,7 @@ class Prober:
 
     @cached_property
     def _carrying(self) -> set[str]:
-        """The tensors that depend on the inputs' values. A shape is right whatever went before."""
+        """The tensors that depend on the inputs' values, and not just on their shapes."""
         carrying = set(self._case.feeds)
         for wire in self._wires.values():
             if Kind.MEASURES not in wire.kind and not carrying.isdisjoint(wire.sources):

@@ -25,7 +25,7 @@ _CAPACITY = {"max_texture_size", "memory_mb"}
 
 
 class ModelRuns:
-    """Each run is made when it is first asked for."""
+    """A backend's runs of one model, each made when it is first asked for."""
 
     def __init__(self, runner: Runner, preflight: Preflight) -> None:
         self.runner, self.case = runner, preflight.case

@@ -178,7 +178,7 @@ class ModelCase:
         return self._perturbed[numerics]
 
     def jittered(self, numerics: NumericModel) -> list[tuple[Observed, Observed]]:
-        """Return pairs of runs with opposite noise, less any in which that made a call invalid."""
+        """Return pairs of reference runs with opposite noise, less any that it made invalid."""
         quantizes = bool(numerics.dynamic_quantization) and self.trace.run.dequantizes
 
         def run(number: int, sign: int) -> Observed | None:

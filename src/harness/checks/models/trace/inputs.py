@@ -35,7 +35,7 @@ def settled(case: ModelCase) -> ModelCase:
 
 
 def on_backend(case: ModelCase, runner: Runner) -> ModelCase:
-    """Return the case with inputs that it runs on. If that takes a backend, it is for this one."""
+    """Return the traced case. If a node has no reference, the trace is for this backend."""
     with suppress(NeedsBackend):
         return settled(case)
     return settled(replace(case, opinions=SecondOpinions(runner, case.model)))

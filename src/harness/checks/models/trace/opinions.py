@@ -141,7 +141,7 @@ class SecondOpinions:
         return max(_LEAST_ERROR, _ROUNDINGS * u)
 
     def _nudged(self, call: OpaqueCall) -> Iterator[OpaqueCall]:
-        """Yield the call with noise on its floats, which turns the ties that rounding may turn."""
+        """Yield the call with noise on its floats, which flips the ties that rounding may flip."""
         for sign in (1, -1):
             rng, inputs = np.random.default_rng(0), dict(call.inputs)
             for name, x in call.inputs.items():
