@@ -60,7 +60,7 @@ class Restartable(Protocol):
 @runtime_checkable
 class Forkable(Protocol):
     def survives_fork(self) -> bool:
-        """Say whether, before its first call, it has no thread or device that a copy would lack."""
+        """Say whether the new backend has no thread or device that a fork of it would lack."""
 
 
 @runtime_checkable
@@ -112,7 +112,7 @@ class FallsBack(Protocol):
     """An adapter whose runtime gives the CPU those of a model's nodes that its device lacks."""
 
     def host_nodes(self, source: ModelSource, /) -> Sequence[tuple[str, str]]:
-        """Return the name and op of each, as they are once the model is optimised."""
+        """Return the name and op of each node left to the CPU, once the model is optimised."""
 
 
 @runtime_checkable

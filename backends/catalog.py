@@ -72,7 +72,7 @@ class BackendSpec:
     withheld: Mapping[str, str] = field(default_factory=dict, repr=False)  # masked options, in full
 
     def flags(self, project: str | None = None) -> tuple[str, ...]:
-        """Return the flags that give it from any folder. `project` is where its runtime lies."""
+        """Return the flags that select the backend from any folder. Its runtime is in `project`."""
         head, own = split_options(self.argument)
         is_file = split_target(head)[0].endswith(".py")
         words = [

@@ -74,7 +74,7 @@ def _implements_onnx(candidate: Any) -> bool:
 
 
 def _onnx_backend_in(module: ModuleType, source: str) -> Any:
-    """The module itself, as ONNX's test runner takes one, or the one such class that it defines."""
+    """Return the module itself if it is an ONNX backend, or else the one class in it that is."""
     if _implements_onnx(module):
         return module
     own = [

@@ -34,7 +34,7 @@ def is_running() -> bool:
 
 
 def prepare() -> None:
-    """Keep every report and its source line. It must come before pyopencl is imported."""
+    """Have Oclgrind keep every report and its source line. Call this before importing pyopencl."""
     if is_running():
         os.environ.setdefault(_MAX_ERRORS, str(2**31 - 1))
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # a cached program has no source

@@ -19,7 +19,7 @@ from .plans import PLANS
 
 @dataclass(frozen=True)
 class Statistics:
-    """Peaks count from the last `reset_peaks`. Bytes are those of the elements, without padding."""
+    """A device's counts. Peaks are since `reset_peaks`, and bytes leave out padding."""
 
     programs_compiled: int
     live_buffers: int
@@ -35,7 +35,7 @@ class Statistics:
 
 
 class DeviceBackend(Backend):
-    """Whoever gets a tensor from `upload` or `execute` holds one reference, and releases it."""
+    """A backend of our own kernels. Whoever gets a tensor from it must release that."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
@@ -114,7 +114,7 @@ class DeviceBackend(Backend):
             self.driver.restart()
 
     def forget_programs(self) -> None:
-        """Each is compiled again when it is next needed."""
+        """Drop the compiled programs. Each is compiled again when it is next needed."""
         self._recover()
         self._programs.clear()
         self.driver.drop_programs()

@@ -72,7 +72,7 @@ class Kernel:
 
     @cached_property
     def head_words(self) -> int:
-        """The block starts with the output's size and the parameters; lists' items follow."""
+        """The size of the block's head, which holds the output's size and the parameters."""
         return 1 + sum(parameter.words for parameter in self.parameters)
 
     def output_scalar(self, scalar: Scalar) -> Scalar:
@@ -135,7 +135,7 @@ def kernels() -> dict[str, Kernel]:
 
 
 def module_source(prelude: str, module: str, scalar: Scalar) -> str:
-    """A file of kernels, behind all that it needs. It lacks only an entry point."""
+    """Return the source of a file of kernels, after all that it needs, with no entry point."""
     definitions = {
         "T": scalar,
         "Tensor": "Floats" if scalar == "float" else "Ints",

@@ -16,7 +16,7 @@ class DeviceError(RuntimeError):
 
 
 class Driver(ABC):
-    """Each method either succeeds, or raises DeviceError and keeps nothing that it made."""
+    """A device API. Each method succeeds, or raises DeviceError and keeps nothing that it made."""
 
     # How many terms one element may loop over in one launch. Longer loops take several passes.
     terms_per_pass: int

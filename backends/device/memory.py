@@ -27,7 +27,7 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Tensor:
-    """Row-major and never modified, so tensors of one size may share a buffer."""
+    """A row-major tensor on the device. It never changes, so tensors may share a buffer."""
 
     buffer: Buffer
     shape: Shape
@@ -117,7 +117,7 @@ class Memory:
             raise DeviceError("the tensor was lost with the device's context; upload it again")
 
     def abandon(self) -> None:
-        """The context is gone. Its tensors can still be released, and nothing else."""
+        """Give up a lost context. Its tensors can still be released, and nothing else."""
         for buffer in self.live:
             buffer.handle = None
 

@@ -48,7 +48,7 @@ def broadcast_strides(own: Shape, shape: Shape) -> Shape:
 
 @lru_cache(4096)
 def _merged_axes(shape: Shape, strides: Shape) -> tuple[int, ...]:
-    """A count, then each size and stride from the innermost. Every axis costs a division."""
+    """Return a count, then sizes and strides from the innermost, merged to save divisions."""
     axes: list[int] = []
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
         if size == 1:

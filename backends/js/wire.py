@@ -30,7 +30,7 @@ class _Payload:
         self.size = 0
 
     def plain(self, value: Any) -> Any:
-        """Return `value` as JSON takes it, with the bytes of its tensors moved here."""
+        """Return `value` as JSON takes it, and collect the bytes of its tensors."""
         if isinstance(value, np.ndarray):
             tensor = {"dtype": dtype_name(value), "shape": value.shape}
             if value.dtype == object:

@@ -16,7 +16,7 @@ from .one_node import Session
 
 
 def file_or_bytes(source: ModelSource) -> str | bytes:
-    """An app gives the runtime a path, which is also how that finds external data."""
+    """Return a model's path if it has one, as an app gives it, so that external data is found."""
     return source.path or source.data
 
 

@@ -87,7 +87,7 @@ def one_node_model(
     opset: int | None = None,
     setup: frozenset[str] = frozenset(),
 ) -> onnx.ModelProto:
-    """The inputs named in `constant` become initializers. The outputs have no declared type."""
+    """Return a model of one node with untyped outputs. Inputs in `constant` are initializers."""
     schema, opset = schemas()[op], opset or usual_version(op, REGISTERED)
     names, places = input_ports(op, inputs), output_places(op, _output_count(op, inputs, attrs))
     outputs = [f"output_{place}" if used else "" for place, used in enumerate(places)]
@@ -172,7 +172,7 @@ class OneNodeBackend(Backend):
 
     @cached_property
     def newest_opset(self) -> int:
-        """The newest at which the runtime loads a model. No runtime can be asked."""
+        """The newest opset at which the runtime loads a model, found by trying."""
         x = {"X": np.zeros(1, np.float32)}
         for opset in range(defs.onnx_opset_version(), OLDEST - 1, -1):
             with suppress(Exception):

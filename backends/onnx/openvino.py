@@ -22,7 +22,7 @@ _NUMERICS = {"f32": WIDENING, "f16": in_half_floats(LIBRARY), "bf16": BFLOAT16}
 
 
 class OpenVino(OneNodeBackend):
-    """Ops are tested at f32, unless `precision` names another.
+    """OpenVINO as a backend. Ops are tested at f32, unless `precision` names another.
 
     A model gets the runtime's own defaults: the precision that it picks for the device, and dynamic
     quantisation of whatever is multiplied by quantised weights.
@@ -94,7 +94,7 @@ class OpenVino(OneNodeBackend):
 
 
 def _input_names(model: onnx.ModelProto, compiled: openvino.CompiledModel) -> list[str]:
-    """Ports go by position, since an input that is passed straight on takes the output's name."""
+    """Match ports by position, since an input that passes straight on has the output's name."""
     declared = [port.name for port in model.graph.input]
     if len(declared) != len(compiled.inputs):
         raise HarnessError(f"OpenVINO has {len(compiled.inputs)} ports for the inputs {declared}")

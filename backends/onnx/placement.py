@@ -13,7 +13,7 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def on_host(log: Iterable[str], model: onnx.ModelProto) -> list[tuple[str, str]]:
-    """Return the name and op of each."""
+    """Return the name and op of each node that runs on the CPU."""
     nodes, is_host = [], False
     for line in log:
         if placed := _PLACED.search(line):

@@ -38,7 +38,7 @@ _BFLOAT16 = "tensor(bfloat16)"
 
 
 class OnnxRuntime(WithPasses):
-    """An option with a dot in its name is an entry of the session's configuration.
+    """ONNX Runtime as a backend. An option with a dot in its name configures the session.
 
     With `provider.` before its name it goes to the provider instead, as in `provider.use_tf32=0`.
     """

@@ -33,7 +33,7 @@ class StandardBackend(OneNodeBackend):
             raise Unavailable(f"it doesn't support the device {device}; name another with device=")
 
     def _asks(self, question: str, *arguments: Any) -> bool:
-        """A module may leave out the methods to which the base class answers yes."""
+        """Call a yes-or-no method of the interface. A module that lacks it answers yes."""
         method = getattr(self._implementation, question, None)
         return method is None or bool(method(*arguments))
 
@@ -74,7 +74,7 @@ class StandardBackend(OneNodeBackend):
 
 
 def _with_output_types(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The interface runs ONNX's checker, which wants a dtype and a shape for every output."""
+    """Give each output a dtype and a shape, which the interface's checker requires."""
     (node,) = model.graph.node
     if not node.domain and not onnx.defs.has(node.op_type):
         raise Unsupported("ONNX's checker rejects this op in the standard domain")

@@ -24,7 +24,7 @@ def load_pyopencl() -> Any:
 
 
 def choose_device(cl: Any, number: int | None) -> Any:
-    """Devices are numbered GPUs first, so the default, 0, is a GPU where there is one."""
+    """Return a device by number. GPUs come first, so the default, 0, is a GPU if there is one."""
     devices = sorted(_all_devices(cl), key=lambda device: not device.type & cl.device_type.GPU)
     if not devices:
         raise Unavailable(
@@ -41,7 +41,7 @@ def choose_device(cl: Any, number: int | None) -> Any:
 
 
 def _all_devices(cl: Any) -> list[Any]:
-    """A loader without platforms, and a platform without devices, both answer with an error."""
+    """Return every OpenCL device. With no platform or no device, OpenCL raises an error."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:

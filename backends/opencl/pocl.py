@@ -39,7 +39,7 @@ def prepare(cl: Any, device: Any) -> None:
 
 
 def require_linker(root: Path = Path("/")) -> None:
-    """PoCL from PyPI links each kernel with the system's `ld`, and aborts if that fails."""
+    """Raise Unavailable unless `ld` works, since PoCL from PyPI aborts if it can't link."""
     if not (linker := shutil.which("ld")):
         raise Unavailable(f"PoCL needs the linker `ld`; {install_advice('linker')}")
     with tempfile.TemporaryDirectory() as folder:

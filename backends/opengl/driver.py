@@ -34,7 +34,7 @@ class Program:
 
 
 def texture_size(count: int, limit: int) -> tuple[int, int]:
-    """Nearly square, and a power of two wide, so that shaders find a texel without dividing."""
+    """Return a nearly square size, a power of two wide, so that shaders needn't divide."""
     width = 1 << min(count.bit_length() // 2, limit.bit_length() - 1)
     height = -(-count // width)
     # llvmpipe compiles a shader again for each texture whose height starts or stops being a
@@ -203,13 +203,13 @@ class OpenGLDriver(Driver):
         self._context = OpenGLDriver._current = None
 
     def _make_current(self) -> None:
-        """Calls go to the current context, which may be another backend's."""
+        """Make our context the current one, since another backend's may be."""
         if OpenGLDriver._current is not self:
             self._context.__enter__()
             OpenGLDriver._current = self
 
     def _check(self, action: str) -> None:
-        """Most failures raise nothing, and show only here."""
+        """Raise DeviceError if OpenGL's error flag is set. Most failures show only there."""
         if (error := self._context.error) != "GL_NO_ERROR":
             raise self._failure(action, error)
 

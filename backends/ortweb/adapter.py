@@ -43,7 +43,7 @@ class Poisoned(OrtWebError):
 
 
 class OrtWebBackend(OneNodeBackend):
-    """A subclass supplies `launch`, `exchange` and `stop` for the JavaScript side."""
+    """The adapter for onnxruntime-web. A subclass supplies `launch`, `exchange` and `stop`."""
 
     refusals = ONNXRUNTIME_WEB
     model_formats = frozenset({"onnx"})

@@ -90,6 +90,6 @@ def _loads(loader: bytes, binary: bytes) -> bool:
 
 
 def _constant(number: int) -> bytes:
-    """Return the instruction that pushes it: an opcode, and the number in signed LEB128."""
+    """Return the WebAssembly that pushes a number: an opcode, and the number in signed LEB128."""
     digits = [number >> shift & 0x7F for shift in range(0, number.bit_length() + 1, 7)]
     return _I32_CONST + bytes([*(digit | 0x80 for digit in digits[:-1]), digits[-1]])

@@ -24,7 +24,7 @@ class TfjsError(Exception):
 
 
 class TfjsBackend(TfjsModels):
-    """A subclass supplies `exchange`, and calls `start` once its JavaScript side is up."""
+    """The adapter for TensorFlow.js. A subclass supplies `exchange`, and calls `start`."""
 
     tfjs_name: str  # as `tf.setBackend` knows it
     extra_dtypes = frozenset({"complex64", "string"})

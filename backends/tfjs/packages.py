@@ -66,7 +66,7 @@ def installed_packages(folder: Path) -> list[Package]:
 
 
 def find_package(folder: Path, name: str) -> Package:
-    """Raises Unavailable, with the command that installs it."""
+    """Return an installed package, or raise Unavailable with the command that installs it."""
     modules = folder / "node_modules"
     if package := Package.read(modules / name):
         return package

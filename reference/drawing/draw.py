@@ -54,7 +54,7 @@ class Call:
 
 class Source(Protocol):
     def __call__(self, count: int, site: object, /) -> int:
-        """A number below `count`. `site` prints alike whenever the same choice is made."""
+        """Return a number below `count`. `site` is the same whenever the same choice is made."""
 
 
 class Draw:
@@ -75,7 +75,7 @@ class Draw:
         return self.pick(*(dtype for dtype in options if dtype not in self._unclaimed))
 
     def integer(self, low: int, high: int) -> int:
-        """From `low` to `high`, both included."""
+        """Draw an integer from `low` to `high`, both included."""
         return low + self._source(high - low + 1, (low, high)) if high > low else low
 
     def flag(self) -> bool:

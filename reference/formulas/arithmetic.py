@@ -86,7 +86,7 @@ def _addends(x: Tracked) -> Addends:
 
 
 def _inside_sum(fp: Arithmetic, total: Tracked, addend: Tracked) -> Any:
-    """Return what more is lost if the reduction `total` starts from `addend`."""
+    """Return the further error if the reduction `total` starts from `addend`."""
     terms = total.origin.terms
     if not terms or np.broadcast_shapes(total.shape, addend.shape) != total.shape:
         return 0.0

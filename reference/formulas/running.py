@@ -66,7 +66,7 @@ def _is_required_or_none(parameter: Parameter) -> bool:
 
 
 def reference_of(formula: Formula, parameters: Sequence[Parameter]) -> Formula:
-    """Return a reference that takes these, and derives the formula's bound."""
+    """Return a reference with these parameters, which derives the formula's bound."""
     positional = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
     by_name = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in positional)
 

@@ -62,7 +62,7 @@ _exact("BitwiseXor", np.bitwise_xor, INTEGERS)
 
 
 def _divisors(filler: Filler, dtype: str, shape: Shape) -> Array:
-    """One zero may fail a whole integer call, so only one palette has any."""
+    """Fill divisors. One zero may fail a whole integer call, so only one palette has any."""
     values = filler.fill(dtype, shape)
     if dtype_of(values).is_float or filler.palette is Palette.SPECIAL:
         return values

@@ -63,7 +63,7 @@ def filtered(
     widths: Mapping[int, float],
     exclude_outside: bool,
 ) -> Bounded:
-    """Axis by axis, a sum of n products whose weights are in doubt.
+    """Filter axis by axis, as sums of n products whose weights have errors of their own.
 
     With M the largest element in reach and G = Σ|w|, an axis scales the error so far by G and adds
     M·(the weights' error + (n + 1)·u·G).

@@ -84,7 +84,7 @@ def batch_norm(
 
 
 def _mean(fp: Arithmetic, terms: Bounded) -> Bounded:
-    """Along the last axis, divided before the sum or after it."""
+    """Return the mean along the last axis, divided before the sum or after it."""
     count = terms.value.shape[-1]
     total = fp.sum(terms, -1, keepdims=True)
     size = np.where(np.isfinite(terms.value), np.abs(terms.value), 0.0) + terms.error

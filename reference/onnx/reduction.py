@@ -145,7 +145,7 @@ def _product(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bou
 
 
 def _extreme(pick: Callable[..., Any]) -> Reducer:
-    """ONNX defines the extreme of no elements, so nothing is left open."""
+    """Return a maximum or a minimum. ONNX defines that of no elements, so none is left open."""
     return lambda fp, x, axes, keep: replace(core.extreme(pick, x, axes, keep), open=())
 
 

@@ -200,7 +200,7 @@ def _in_dtype_of(x: Array, result: Bounded) -> Bounded:
 
 
 def _open_across(result: Bounded, axes: list[int], reach: int) -> Bounded:
-    """A kernel may interpolate along axes that keep their size too, with weights of zero."""
+    """Leave open what a kernel may also interpolate along unchanged axes, with zero weights."""
     own = ~np.isfinite(result.value + result.error)
     for part in result.open:
         own = own | part.where

@@ -45,7 +45,7 @@ def _unary(
     values: Values | None = None,
     **details: Any,
 ) -> None:
-    """The specification calls the operand of some ops `X`, and of others `input`."""
+    """Declare a unary op, whose operand the specification calls either `X` or `input`."""
 
     def of_x(fp: Arithmetic, X: Array) -> Any:
         return formula(fp, X)

@@ -144,7 +144,7 @@ def raised(fp: Arithmetic, a: Array, b: Array) -> Bounded:
 
 
 def integer_division(formula: Callable[[Array, Array], Any], a: Array, b: Array) -> Bounded:
-    """Both traps of a processor's divide instruction are open."""
+    """Divide integers. Division by zero and INT_MIN / -1, on which processors trap, are open."""
     result = integer_result(formula, a, np.where(b == 0, b.dtype.type(1), b))
     overflows = (a == dtype_of(a).lowest) & (b == -1)
     result = result.leave_open("integer overflow", overflows, may_raise=True)

@@ -78,7 +78,7 @@ def _fourier_traits(case: Case) -> Iterator[str]:
 
 
 def _fourier(fp: Arithmetic, x: Array, inverse: bool) -> Bounded:
-    """Each output is a sum of n inputs times roots of unity, direct or in log2(n) stages.
+    """Return a Fourier transform, bounded as a direct sum of n terms or log2(n) stages.
 
     Term j of output k carries the error of 2n roundings, that of a sine and a cosine for each
     stage, and that of its angle, 2π·j·k/n, which a direct sum may round before reducing it.

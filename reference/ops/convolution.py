@@ -64,7 +64,7 @@ def filter_shape(geometry: Geometry) -> Shape:
 
 
 def depthwise_shape(draw: Draw, geometry: Geometry) -> Shape:
-    """Kernels have their fast paths for a multiplier of 1."""
+    """Draw a depthwise filter's shape, mostly with the multiplier 1 that kernels tune for."""
     multiplier = 1 if draw.flag() else min(geometry.filters, max(600 // geometry.channels, 2), 9)
     multiplier = min(multiplier, 2) if draw.theme is Theme.MODEL else multiplier
     return (*filter_shape(geometry)[:-1], multiplier)
@@ -122,7 +122,7 @@ def _convolved(
     depthwise: bool = False,
     **attrs: Any,
 ) -> Bounded:
-    """The result is channels-last, whatever the format of `x`."""
+    """Return the convolution channels-last, whatever the format of `x`."""
     require_rank(rank, x=x, filter=weights)
     windows = convolution_windows(x.shape, weights.shape, attrs)
     x = channels_last(x, attrs["dataFormat"])

@@ -39,7 +39,7 @@ Kind = Literal["2d", "3d", "depthwise"]
 
 
 def _calls(kind: Kind, wanted: Literal["input", "filter"]) -> Callable[[Draw], Call]:
-    """No dilations, which TensorFlow.js's gradients refuse; no rounding with channels first."""
+    """Draw calls, without the dilations or channels-first rounding that TensorFlow.js refuses."""
 
     def strategy(draw: Draw) -> Call:
         layout = draw_format(draw) if kind == "2d" else "NHWC"

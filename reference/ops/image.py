@@ -139,7 +139,7 @@ def _rotation_traits(case: Case) -> Iterator[str]:
 
 
 def _all_fill(case: Case) -> Iterator[Case]:
-    """One pixel, turned right out of the image. Slicing alone would move the centre."""
+    """Yield one pixel that is turned right out of the image. Slicing would move the centre."""
     pixel = case.with_inputs({"image": np.ones_like(case.inputs["image"][:1, :1, :1])})
     for fill in (1, case.attrs["fillValue"]):
         yield pixel.with_attrs({"radians": 1, "center": 1, "fillValue": fill})

@@ -50,7 +50,7 @@ def index_shape(draw: Draw, min_rank: int, max_rank: int, limit: int) -> Shape:
 
 
 def _open_where_outside(result: Array, outside: Array) -> Bounded:
-    """TensorFlow refuses such an index on a CPU and gives zero on a GPU."""
+    """Leave an index out of range open: TensorFlow refuses it on a CPU, and gives 0 on a GPU."""
     if not outside.any():
         return Bounded.exact(result)
     value = np.where(outside, "" if result.dtype == object else result.dtype.type(0), result)

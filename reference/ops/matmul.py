@@ -185,7 +185,7 @@ def fused_matmul(
 
 
 def _einsum_calls(draw: Draw) -> Call:
-    """Each label is in either operand or both, and kept or summed. No ellipsis, no diagonal."""
+    """Draw equations with no ellipsis or diagonal, whose labels are each kept or summed."""
     if draw.theme is Theme.MODEL:
         equation = draw.pick("ik,kj->ij", "bik,bjk->bij", "bik,kj->bij", "kbi,bkj->ibj")
         lengths = dict(zip("bikj", (1, *_model_matrices(draw)), strict=True))

@@ -100,7 +100,7 @@ def multiplied(fp: Arithmetic, formula: Callable[[Array], Any], x: Array, terms:
 
 
 def averaged(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) -> Bounded:
-    """The division may come before the sum or after it, so each term may carry its error."""
+    """Return a mean. It may be divided before the sum or after, so each term has that error."""
     count = math.prod(x.shape[axis] for axis in axes)
     if not count:
         return Bounded.exact(np.full(x.sum(axes, keepdims=keep).shape, np.nan, fp.dtype))

@@ -154,7 +154,7 @@ def _gradient_calls(draw: Draw) -> Call:
 
 
 def _unread(filler: Filler, dtype: str, shape: Shape) -> Array:
-    """Only the shape of `images` matters, so its values add no complication to a case."""
+    """Return `images` of which only the shape matters, with values that add no trait."""
     return np.ones(shape)
 
 
@@ -166,7 +166,7 @@ def _gradient_size(dy: Array, images: Array, size: list[int] | None) -> list[int
 
 
 def _handed_back(fp: Arithmetic, dy: Array, rows: Bounded, columns: Bounded) -> Bounded:
-    """Each element of `dy` goes to the pixels it was made from. Weights are [old, new]."""
+    """Send each element of `dy` to the pixels that it was made from. Weights are [old, new]."""
 
     def spread(dy: Array, rows: Array, columns: Array) -> Any:
         return np.moveaxis(rows @ np.moveaxis(dy, 3, 1) @ columns.T, 1, 3)

@@ -52,7 +52,7 @@ def write_rows(base: Array, rows: Array, targets: Array) -> Bounded:
 
 
 def _coordinates(indices: Array) -> Array:
-    """A vector of indices stands for one coordinate each."""
+    """Return indices as coordinates. A vector of them stands for one coordinate each."""
     return indices if indices.ndim > 1 else indices.reshape(-1, 1)
 
 

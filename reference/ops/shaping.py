@@ -143,7 +143,7 @@ def tile(x: Array, *, reps: PerAxis) -> Array:
 
 
 def _how_many(draw: Draw) -> int:
-    """Up to more tensors than a shader can bind at once, which is 8 to 32."""
+    """Draw a number of tensors, at times more than the 8 to 32 that a shader can bind at once."""
     return draw.pick(2, 2, 2, 3, 3, 4, 5, draw.pick(8, 9, 17, 33))
 
 

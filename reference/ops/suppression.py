@@ -16,7 +16,7 @@ _SIDES = np.array([[-1.0], [0.0], [1.0]])  # rows of an interval: least, true an
 
 
 def _limit(threshold: float) -> Array:
-    """A backend may round the threshold to float32 or not. Its greatest, true and least value."""
+    """Return a threshold's greatest, true and least value, as it may be rounded to float32."""
     rounded = float(np.float32(threshold))
     return np.array([[max(threshold, rounded)], [rounded], [min(threshold, rounded)]])
 

@@ -63,7 +63,7 @@ _exact("LogicalNot", np.logical_not, *BOOL)
 
 
 def _chosen_by_sign(x: Array, value: Any) -> Bounded:
-    """A processor that reads a subnormal as zero may still copy it through unchanged."""
+    """Choose by sign. A processor that reads a subnormal as zero may still copy it unchanged."""
     result = Bounded.exact(value)
     if not dtype_of(x).is_float:
         return result

@@ -35,7 +35,7 @@ class _Plan:
 
 
 def image_shape(case: Case) -> Shape:
-    """In the case's data format."""
+    """Return the image's shape in the case's data format."""
     held = [case.inputs[name].shape for name in _IMAGES if name in case.inputs]
     return held[0] if held else tuple(case.attrs["inputShape"])
 

@@ -130,7 +130,7 @@ def nearest_indices(
 def nearest(
     x: Array, axes: Mapping[int, Coordinates], rounding: Callable[[Array], Array]
 ) -> Bounded:
-    """The elements of `x` at the rounded coordinates. On a knife edge either side is right."""
+    """Return the elements of `x` at the rounded coordinates. At a tie either side is right."""
     options = [nearest_indices(axes[axis], x.shape[axis], rounding) for axis in axes]
 
     def read(indices: Sequence[Array]) -> Array:
@@ -146,6 +146,6 @@ def nearest(
 
 
 def among(got: Array, answers: Sequence[Array]) -> Array:
-    """Where `got` is the same as one of `answers`."""
+    """Say where `got` is the same as one of `answers`."""
     same = [(got == answer) | ((got != got) & (answer != answer)) for answer in answers]
     return np.asarray(np.any(same, axis=0))

@@ -37,7 +37,7 @@ def head_of(path: Path) -> bytes:
 
 
 def refuse_stand_in(path: Path, head: bytes) -> None:
-    """A failed download or checkout leaves one of these under the file's name."""
+    """Refuse what a failed download or checkout leaves: an LFS pointer or an error page."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith(b"version https://git-lfs"):
         raise UsageError(f"{path}: a Git LFS pointer, not the file itself; run `git lfs pull`")

@@ -17,7 +17,7 @@ from .source import ModelSource
 
 
 class GraphModel(Model):
-    """What a simple reader returns. `data` is the file, and its format has its family's name."""
+    """A model that is a plain graph. `data` is its file, and its format has its family's name."""
 
     def __init__(
         self, label: str, data: bytes, inputs: Sequence[InputSpec], graph: CaseGraph

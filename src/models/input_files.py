@@ -66,7 +66,7 @@ def _array(path: Path, file: IO[bytes], room: int) -> Array:
 
 
 def read_image(path: Path, height: int | None, width: int | None, channels: int) -> Array:
-    """Bytes, upright, as height × width × channels. A size of None keeps the picture's own."""
+    """Read a picture as upright uint8 height × width × channels. A size of None keeps its own."""
     try:
         from PIL import Image, ImageOps
     except ImportError:

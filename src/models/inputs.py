@@ -179,7 +179,7 @@ def _open_shape(spec: InputSpec) -> list[int | None]:
 
 
 def _picture(spec: InputSpec, path: Path, shape: Sequence[int | None]) -> Array:
-    """Pixels from 0 to 255 for an integer input, from 0 to 1 for a float one."""
+    """Read a picture: from 0 to 255 for an integer input, and from 0 to 1 for a float one."""
     axis = colours_of(spec, shape)
     if axis is None and len(shape) == 3 and shape[0] == 1:
         axis = 0

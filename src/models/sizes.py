@@ -27,7 +27,7 @@ class Recipe:
         return self.past + self.length if axis is Axis.TOTAL else int(getattr(self, axis))
 
     def alternatives(self) -> Iterator["Recipe"]:
-        """Yield itself, and then what to try if the model doesn't run on its inputs."""
+        """Yield this recipe, and then others to try if the model doesn't run on its inputs."""
         yield self
         yield replace(self, signed=False)
         yield from (replace(self, length=n, side=n, samples=n) for n in _OTHER_SIZES)

@@ -63,7 +63,7 @@ def _require_tractable(elements: int, indices: int) -> None:
 def sum_by_target(
     job: Job, targets: Tensor, updates: Tensor, batch: int, count: int, width: int
 ) -> Tensor:
-    """[batch, count, width]: each row is the sum of the rows of `updates` that target it."""
+    """Sum the rows of `updates` by their target, into [batch, count, width]."""
     if updates.size != targets.size * width:
         raise ValueError(f"{targets.size} indices don't fit updates of shape {list(updates.shape)}")
     picks, shape = targets.size // max(batch, 1), (batch, count, width)
@@ -127,7 +127,7 @@ def bincount(
 
 
 def _segment_count(job: Job, ids: Tensor) -> int:
-    """The output's shape depends on this one number, so it is read back."""
+    """Read the number of segments back from the device, since the output's shape needs it."""
     return int(job.download(reduced(job, "reduce_max", ids, None))) + 1 if ids.size else 0
 
 

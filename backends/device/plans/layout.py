@@ -18,7 +18,7 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def axis_indices(axes: Axes, rank: int) -> list[int]:
-    """In ascending order. None means all of them."""
+    """Return the axes in ascending order. None means all of them."""
     listed = range(rank) if axes is None else [axes] if isinstance(axes, int) else axes
     return sorted({axis_index(axis, rank) for axis in listed})
 
@@ -36,6 +36,6 @@ def transposed(job: Job, x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def require_shape(name: str, x: Tensor, shape: Sequence[int]) -> None:
-    """A kernel trusts its sizes, and would read outside a tensor of another shape."""
+    """Refuse a tensor of another shape, outside which a kernel would read."""
     if x.shape != tuple(shape):
         raise ValueError(f"{name} has the shape {list(x.shape)}, and needs {list(shape)}")

@@ -17,7 +17,7 @@ _ROUNDINGS = {"floor": math.floor, "ceil": math.ceil, "round": lambda x: math.fl
 
 @dataclass(frozen=True)
 class Windows:
-    """Over a channels-last image, with an entry for each of its spatial axes."""
+    """Windows over a channels-last image, with an entry for each of its spatial axes."""
 
     image: Shape
     taps: Shape
@@ -38,7 +38,7 @@ class Windows:
         return (self.image[0], *self.outputs, self.image[-1] if channels is None else channels)
 
     def arguments(self) -> dict[str, Any]:
-        """As the kernels take them: always in three dimensions."""
+        """Return the windows as the kernels take them: always in three dimensions."""
         missing = 3 - len(self.taps)
         ones = (1,) * missing
         return {

@@ -39,7 +39,7 @@ class Alone:
         return model
 
     def is_valid(self, values: Mapping[str, Any]) -> bool:
-        """Say whether ONNX's own rules for types and shapes accept it."""
+        """Say whether ONNX's own rules for types and shapes accept the node."""
         try:
             shape_inference.infer_shapes(self.model(values), check_type=True, strict_mode=True)
         except (shape_inference.InferenceError, onnx.checker.ValidationError):

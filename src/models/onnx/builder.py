@@ -21,14 +21,14 @@ class OnnxBuilder:
         self.graph.output.append(_port(name, shape, dtype))
 
     def weight(self, values: Any) -> str:
-        """Doubles, which is what Python's floats are, become float32."""
+        """Add an initializer. Doubles, which is what Python's floats are, become float32."""
         array, name = np.asarray(values), f"weight{len(self.graph.initializer)}"
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def add(self, op: str, *inputs: Any, name: str = "", **attrs: Any) -> str:
-        """An input is a tensor's name or a weight's values. The output has the node's name."""
+        """Add a node, whose output has its name. An input is a name or a weight's values."""
         name = name or f"{op}{len(self.graph.node)}"
         sources = [x if isinstance(x, str) else self.weight(x) for x in inputs]
         self.graph.node.append(helper.make_node(op, sources, [name], name, **attrs))

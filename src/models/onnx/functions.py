@@ -33,7 +33,7 @@ def _called(nodes: Iterable[onnx.NodeProto]) -> list[_Key]:
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The result is measured first, since a few nested functions can stand for a vast graph."""
+    """Inline a model's functions, once it is known that they don't expand to a vast graph."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     bodies = {key: _called(function.node) for key, function in functions.items()}
     nodes: dict[_Key, int] = {}

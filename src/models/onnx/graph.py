@@ -97,7 +97,7 @@ class _Reader:
         return Program(steps, constants, outputs, parameters, empties).giving(outputs)
 
     def _name(self, node: onnx.NodeProto) -> str:
-        """Names are optional in ONNX, and a finding needs one that no other node has."""
+        """Return a name for a node that no other has. ONNX's own are optional."""
         if node.name in self._stand_ins:
             return self._stand_ins[node.name]
         name = node.name or next(filter(None, node.output), node.op_type)
@@ -164,7 +164,7 @@ def _makes_foreign(node: onnx.NodeProto, scope: _Scope) -> bool:
 
 
 def _ordered(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The file's order, unless a node there comes before what it reads."""
+    """Return the nodes in the file's order, unless one there comes before what it reads."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = {
         index: {makers[name] for name in reads_of(node) if name in makers}

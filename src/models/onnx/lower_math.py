@@ -257,7 +257,7 @@ def _batch_norm(ops: CoreOps, attrs: Attrs, x: Tensor, *statistics: Tensor) -> T
 
 
 def _stacked(ops: CoreOps, x: Tensor, batch: Sequence[int]) -> Tensor:
-    """As a stack of matrices: one alone, or one for each place in `batch`."""
+    """Return an operand as a stack of matrices: one alone, or one for each index in `batch`."""
     if math.prod(x.shape[:-2]) != 1:
         x = ops.broadcast(x, (*batch, *x.shape[-2:]))
     return ops.view(x, math.prod(x.shape[:-2]), *x.shape[-2:])

@@ -11,7 +11,7 @@ from .lowering import Attrs, CoreOps, lowers, only_if
 
 @lowers("Identity Dropout")
 def _identity(ops: CoreOps, attrs: Attrs, x: Tensor, *settings: Tensor | None) -> list[Tensor]:
-    """Older exporters list Dropout's mask, which is all true outside training."""
+    """Pass the input on. Older exporters also list Dropout's mask, which is all true."""
     return [x, np.ones(x.shape, bool)] if attrs.get("outputs") == 2 else [x]
 
 
@@ -133,7 +133,7 @@ def _pad(
 
 
 def _from_the_front(ops: CoreOps, indices: Tensor, sizes: Any) -> Tensor:
-    """ONNX counts a negative index from the end; core ops leave it open."""
+    """Return indices counted from the front, since core ops leave a negative one open."""
     limits = np.maximum(sizes, 1).astype(np.int32)
     if ops.knows(indices):
         return np.asarray(ops.machine.read(indices) % limits)

@@ -12,7 +12,7 @@ from .lowering import Attrs, CoreOps, lowers, only_if
 
 
 def _image(ops: CoreOps, x: Tensor) -> Tensor:
-    """Channels-last. A signal becomes an image of one row."""
+    """Return the input channels-last. A signal becomes an image of one row."""
     x = ops.move_axis(x, 1, -1)
     return ops.view(x, x.shape[0], 1, *x.shape[1:]) if len(x.shape) == 3 else x
 
@@ -28,7 +28,7 @@ def _planar(windows: Windows) -> list[Window]:
 
 
 def _paddings(windows: Windows) -> list[list[int]]:
-    """Only as much as the windows read, which gives the same outputs with no rounding up."""
+    """Return only the padding that the windows read, so that no size needs rounding up."""
     return [[0, 0], *([axis.before, axis.overhang] for axis in windows), [0, 0]]
 
 

@@ -49,7 +49,7 @@ def _fits(array: Array) -> bool:
 
 
 def narrowed(array: Array, *, known: bool = False) -> Value:
-    """An input that a device holds already is left as it is."""
+    """Return a tensor in a dtype of the core ops. One on a device is left as it is."""
     narrow = dtype_of(array).is_integer and array.dtype != np.int32 and _fits(array)
     return Value(array.astype(np.int32, copy=False) if narrow else array, dtype_name(array), known)
 
@@ -79,7 +79,7 @@ class LoweredExecution(Execution):
         return {name: self.array(value) for name, value in inputs.items()}
 
     def _folded(self, call: NodeCall, inputs: Mapping[str, Value]) -> list[Array] | None:
-        """Arithmetic on shapes is the host's work, as it is in a runtime."""
+        """Compute a step on the host if it is arithmetic on shapes, as a runtime does."""
         if call.op in _MEASURING:
             blank = np.broadcast_to(False, inputs["data"].tensor.shape)
             return evaluate(call.op, {"data": blank}, call.attrs)
@@ -113,7 +113,7 @@ class LoweredExecution(Execution):
         ]
 
     def _require_fit(self, call: NodeCall, inputs: Mapping[str, Value]) -> None:
-        """The reference's run comes first and finds this out, so a device isn't asked."""
+        """Refuse integers that don't fit int32. Only the reference's run, the first, checks."""
         if all(isinstance(value.tensor, np.ndarray) for value in inputs.values()):
             only_if(all(map(_fits, evaluate(call.op, self._arrays(inputs), call.attrs))))
 

@@ -61,7 +61,7 @@ class CoreOps(Ops):
         return super().all(op, *inputs, **attrs)
 
     def apply(self, op: str, a: Tensor | float, b: Tensor | float) -> Tensor:
-        """A binary op, where a number takes the other operand's dtype."""
+        """Call a binary op. A number takes the other operand's dtype."""
         dtype = next(x.dtype for x in (a, b) if not isinstance(x, int | float))
         return self(op, *(np.array(x, dtype) if isinstance(x, int | float) else x for x in (a, b)))
 

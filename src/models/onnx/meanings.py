@@ -75,7 +75,7 @@ def _axes(spec: InputSpec, has_rate: bool) -> tuple[Axis | None, ...]:
 
 
 def _over_the_cache(spec: InputSpec, specs: Sequence[InputSpec]) -> InputSpec:
-    """A decoder's mask covers its cache and its new tokens, whatever its last axis is called."""
+    """Make a decoder's mask cover its cache and its new tokens, whatever its axis is called."""
     is_mask = spec.content in (Content.MASK, Content.FULL_MASK)
     if not is_mask or not spec.axes or _has("encoder", spec.name):
         return spec

@@ -129,7 +129,7 @@ def _value(attribute: onnx.AttributeProto) -> Any:
 
 
 def _inputs(op: Op, node: onnx.NodeProto) -> dict[str, str]:
-    """By position, since opsets rename inputs but never reorder them."""
+    """Name a node's inputs by position, since opsets rename inputs but never reorder them."""
     handled = [parameter.name for parameter in op.signature.inputs]
     names = handled
     if op.signature.variadic:
@@ -155,7 +155,7 @@ def _outputs(op: Op, node: onnx.NodeProto) -> tuple[str, ...]:
 
 
 def _flattening(call: NodeCall, rank: int | None) -> list[NodeCall]:
-    """Before opset 13 these ops worked on all the axes from `axis` on, which defaulted to 1."""
+    """Upgrade a Softmax or its kin from before opset 13, which took all axes from `axis` on."""
     axis = call.attrs.get("axis", 1)
     if axis == -1 or axis + 1 == rank:
         return [replace(call, attrs={"axis": -1})]
@@ -170,7 +170,7 @@ def _flattening(call: NodeCall, rank: int | None) -> list[NodeCall]:
 
 
 def _split(call: NodeCall, version: int) -> NodeCall:
-    """Before opset 18 the outputs alone said how many equal parts there are."""
+    """Upgrade a Split from before opset 18, whose outputs alone gave the number of parts."""
     if version >= 18 or "split" in {*call.inputs, *call.constants}:
         return call
     return replace(call, attrs={**call.attrs, "num_outputs": len(call.outputs)})
@@ -187,28 +187,28 @@ def _resize(call: NodeCall, version: int) -> NodeCall:
 
 
 def _batch_norm(call: NodeCall, version: int) -> NodeCall:
-    """Before opset 14 it was further outputs that asked for training."""
+    """Refuse a BatchNormalization in training, which before opset 14 more outputs asked for."""
     if len(call.outputs) > 1 or call.attrs.get("training_mode"):
         raise UnknownNode("BatchNormalization in training mode has no reference")
     return call
 
 
 def _dft(call: NodeCall, version: int) -> NodeCall:
-    """Before opset 20 the axis defaulted to 1."""
+    """Upgrade a DFT from before opset 20, whose axis defaulted to 1."""
     if version >= 20:
         return call
     return replace(call, constants={"axis": np.array(1, np.int64), **call.constants})
 
 
 def _grid_sample(call: NodeCall, version: int) -> NodeCall:
-    """Before opset 20 the modes were named for two dimensions."""
+    """Upgrade a GridSample from before opset 20, whose modes were named for two dimensions."""
     if version >= 20 or "mode" not in call.attrs:
         return call
     return replace(call, attrs={**call.attrs, "mode": str(call.attrs["mode"]).removeprefix("bi")})
 
 
 def _roi_align(call: NodeCall, version: int) -> NodeCall:
-    """Before opset 16 no region was shifted by half a pixel."""
+    """Upgrade a RoiAlign from before opset 16, which shifted no region by half a pixel."""
     unshifted = {"coordinate_transformation_mode": "output_half_pixel"}
     return call if version >= 16 else replace(call, attrs={**call.attrs, **unshifted})
 

@@ -37,7 +37,7 @@ _Sizes = tuple[int | None, ...]
 
 
 def input_specs(graph: onnx.GraphProto, program: Program) -> list[InputSpec]:
-    """An input that has an initializer is a weight: older exporters list every weight so."""
+    """Return the model's inputs, less the weights that older exporters list among them."""
     weights = {tensor.name for tensor in graph.initializer}
     ports = [port for port in graph.input if port.name not in weights]
     tracer = _Tracer(program, {v.name: _sizes(v) or () for v in (*graph.value_info, *ports)})
@@ -75,7 +75,7 @@ def _sizes(value: onnx.ValueInfoProto) -> _Sizes | None:
 
 
 def _axis_name(size: onnx.TensorShapeProto.Dimension) -> str:
-    """Some exporters write "?" or "None" for a size that is tied to no other."""
+    """Return an axis's name; none for the "?" or "None" by which some exporters mean no name."""
     name = size.dim_param
     return name if re.search("[a-zA-Z]", name) and name != "None" else ""
 
@@ -113,7 +113,7 @@ class _Tracer:
                     seen.update(call.outputs)
 
     def widths(self, name: str, rank: int) -> Iterator[tuple[int, int, bool]]:
-        """Each axis whose size follows from weights; the size; and whether it holds colours."""
+        """Yield each axis whose size follows from weights, the size, and whether it has colours."""
         waiting, seen = [(name, list(range(rank)))] if rank else [], {name}
         while waiting:
             tensor, axes = waiting.pop()  # for each of its axes, that of the input

@@ -95,7 +95,7 @@ def free_axes_in(setup: frozenset[str], port: str, rank: int) -> set[int]:
 
 
 def _free_axes(port: onnx.ValueInfoProto) -> list[int] | None:
-    """Return None if not even the rank is known."""
+    """Return the free axes of a tensor; None if not even its rank is known."""
     tensor = port.type.tensor_type
     free = [axis for axis, size in enumerate(tensor.shape.dim) if not size.dim_value > 0]
     return free if tensor.HasField("shape") else None

@@ -36,7 +36,7 @@ def _size(tensor: TensorProto) -> int:
 
 
 def check_sizes(tensors: Sequence[TensorProto]) -> None:
-    """From the declared shapes alone, before anything is allocated."""
+    """Refuse weights past the limit by their declared shapes, before anything is allocated."""
     for tensor in tensors:
         where = f"the tensor {tensor.name!r}"
         if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:

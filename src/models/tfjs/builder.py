@@ -15,7 +15,7 @@ _TYPES = {"float32": "DT_FLOAT", "int32": "DT_INT32", "bool": "DT_BOOL"}
 
 
 class GraphBuilder:
-    """Each method returns its node's name. The outputs are the nodes that nothing reads."""
+    """Builds a graph model. Methods return a node's name; unread nodes are the outputs."""
 
     def __init__(self) -> None:
         self.nodes: list[dict[str, Any]] = []
@@ -37,7 +37,7 @@ class GraphBuilder:
         return name
 
     def add(self, op: str, *inputs: Any, name: str = "", **attrs: Any) -> str:
-        """An input that isn't a node's name becomes a constant."""
+        """Add a node. An input that isn't a node's name becomes a constant."""
         edges = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         name = name or f"{op.lstrip('_')}_{len(self.nodes)}"
         encoded = {key: _attribute(value) for key, value in attrs.items()}
@@ -60,7 +60,7 @@ class GraphBuilder:
 
 
 def _attribute(value: Any) -> dict[str, Any]:
-    """A dict is taken to be encoded already."""
+    """Encode an attribute as model.json has it. A dict is taken to be encoded already."""
     match value:
         case dict():
             return value

@@ -24,7 +24,7 @@ class _Network(GraphBuilder):
     def convolve(
         self, x: str, name: str, shape: tuple[int, ...], stride: int = 1, activation: str = "Relu6"
     ) -> str:
-        """A filter with one output per channel is a depthwise one."""
+        """Add a convolution. A filter with one output per channel makes it depthwise."""
         depthwise = shape[3] == 1
         return self.add(
             "FusedDepthwiseConv2dNative" if depthwise else "_FusedConv2D",

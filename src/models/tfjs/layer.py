@@ -23,7 +23,7 @@ def kind(names: str) -> Callable[[Apply], Apply]:
 
 
 def plain(word: Any) -> str:
-    """Keras writes "channels_last" where TensorFlow.js may write "channelsLast"."""
+    """Normalise a name, since "channels_last" may also be written "channelsLast"."""
     return str(word).replace("_", "").lower()
 
 

@@ -57,7 +57,7 @@ class TensorList:
 
 @dataclass(eq=False)
 class TensorArray:
-    """Unlike a list it changes in place; a scalar, the flow, orders its readers and writers."""
+    """A list of tensors that changes in place. A scalar, the flow, orders reads and writes."""
 
     content: TensorList
 

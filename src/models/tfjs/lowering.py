@@ -21,7 +21,7 @@ LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(names: str, kernels: str | None = None) -> Callable[[Lower], Lower]:
-    """Both are separated by spaces. By default the kernel has the first op's name."""
+    """Declare the lowering of ops, named with spaces between. The kernel defaults to the first."""
 
     def register(lower: Lower) -> Lower:
         needed = names.split()[:1] if kernels is None else kernels.split()
@@ -32,7 +32,7 @@ def lowers(names: str, kernels: str | None = None) -> Callable[[Lower], Lower]:
 
 
 def direct(name: str, inputs: str, kernel: str = "", **attributes: str) -> None:
-    """An op that is one kernel call.
+    """Declare an op that is one kernel call.
 
     `inputs` names the node's inputs in order, as the kernel knows them. One that the kernel takes
     as an attribute is marked: `k=` for a scalar, `shape=[]` for a list. `attributes` gives the

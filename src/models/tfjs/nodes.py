@@ -52,7 +52,7 @@ class Node:
 
 
 def parse_edge(text: str, ops: Mapping[str, str]) -> Edge:
-    """ "node", "node:1" or, in a function, "node:output:1". `ops` is by node."""
+    """Read "node", "node:1" or, in a function, "node:output:1". `ops` is by node."""
     name, *rest = text.split(":")
     second = len(rest) == 2 and (ops.get(name), rest[0]) in _SECOND_OUTPUTS
     return Edge(name, int(rest[-1]) + second if rest else 0)

@@ -36,7 +36,7 @@ class Ops:
         return self.all(op, *inputs, **attrs)[0]
 
     def values(self, tensor: Tensor) -> Any:
-        """As nested lists, for an attribute."""
+        """Return a tensor's values as nested lists, for an attribute."""
         return self.machine.read(tensor).tolist()
 
     def vector(self, tensor: Tensor) -> list[Any]:

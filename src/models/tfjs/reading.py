@@ -44,7 +44,7 @@ def assemble(label: str, document: dict[str, Any], specs: list[Any], data: bytes
 
 @contextmanager
 def _well_formed(label: str) -> Iterator[None]:
-    """The format has hundreds of fields; one of the wrong type shows as one of these errors."""
+    """Turn the errors that a field of the wrong type causes into one clear line."""
     try:
         yield
     except UsageError:
