@@ -229,9 +229,9 @@ def _extrapolated(result: Bounded, x: Array, axes: dict[int, Coordinates], value
 def _open_where_unsettled(
     result: Bounded, stretches: list[_Stretch], how: str, policy: str, by_scales: bool
 ) -> Bounded:
-    """The text takes the ratio of the whole lengths as the scale, and the node tests the given one.
+    """Leave open the scales on which ONNX's text and node tests differ, and no test decides.
 
-    The tests decide, but for what none of them covers.
+    The text takes the ratio of the whole lengths as the scale, and the tests the given one.
     """
     unsettled = any(
         axis.scale * axis.size != axis.length and (axis.length == axis.size or policy != "stretch")

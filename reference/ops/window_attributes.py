@@ -63,8 +63,9 @@ def windows_of(
 
 
 def open_if_cropped(result: Bounded, windows: Windows, pad: Pad) -> Bounded:
-    """TensorFlow documents that "same" padding starts at the first element when strides skip the
-    last ones. Its 3-D kernels for the CPU centre the windows instead, so neither is a fault.
+    """Leave a 3-D result open where "same" padding has strides that skip the last elements.
+
+    TensorFlow documents that the windows then start at the first; its CPU kernels centre them.
     """
     unread = max(axis.size - (axis.outputs - 1) * axis.stride - axis.span for axis in windows)
     cropped = len(windows) == 3 and pad == "same" and unread >= 2

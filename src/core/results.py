@@ -278,7 +278,7 @@ class Run:
             return not self.backends or any(info.available for info in self.backends.values())
         judged = {result.suite for result in self.results if result.status.judged}
         asked = set(self.settings.get("suites") or ()) or {result.suite for result in self.results}
-        if asked == {"contract"} and not self.settings.get("suites"):
+        if asked == {Suite.CONTRACT} and not self.settings.get("suites"):
             return False
         return bool(judged - _PRELIMINARY) or (bool(judged) and asked <= _PRELIMINARY)
 

@@ -39,7 +39,7 @@ def by_cause(pairs: Iterable[Found]) -> list[tuple[str, list[Found]]]:
 def _cause(row: Result, finding: Finding) -> str:
     if row.suite == Suite.GRAPHS:
         return _cause_in_graphs(finding)
-    if row.suite != "ops":  # elsewhere a case isn't shrunk, so its traits needn't matter
+    if row.suite != Suite.OPS:  # elsewhere a case isn't shrunk, so its traits needn't matter
         return ""
     needed = set(finding.traits) - {f"rank>={rank}" for rank in range(row.least_rank + 1)}
     if trait := next((trait for trait in _WIDE_TRAITS if trait in needed), None):
