@@ -16,7 +16,7 @@ from kernelproof.reference.registry import ENTRY_POINT as OPS_GROUP
 @pytest.mark.parametrize("module", [kernelproof, authoring])
 def test_each_exported_name_exists_and_is_in_the_python_reference(module):
     pages = [(ROOT / "docs" / name).read_text("utf-8") for name in ("python.md", "families.md")]
-    exported = getattr(module, "__all__", [name for name in vars(module) if name[0] != "_"])
+    exported = getattr(module, "__all__", [name for name in vars(module) if name[0].isalpha()])
     assert exported and [name for name in exported if not hasattr(module, name)] == []
     assert set(exported) - set(re.findall(r"`(\w+)", "".join(pages))) == set()
 
