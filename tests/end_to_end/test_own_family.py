@@ -73,3 +73,18 @@ def test_a_wrong_fusion_gets_a_graph_a_model_a_script_and_a_report(folder):
 def test_a_bad_model_gets_one_line(folder, old, new, cause):
     edit(folder / "model.tiny", old, new)
     kernelproof(folder, "check", "model.tiny", RIGHT).assert_refused("model.tiny", cause)
+
+
+@pytest.mark.parametrize(("passes", "named"), [("()", []), ("('fold', 'fuse')", ["fuse"])])
+def test_a_runtime_that_can_turn_its_optimiser_off_has_it_blamed(folder, passes, named):
+    backend = folder / "tiny_backend.py"
+    edit(backend, "    def ops(", f"    optimizers = lambda self, model: {passes}\n\n    def ops(")
+    edit(backend, " in products:", " in products and not {'*', 'fuse'} & set(graph.disabled):")
+    edit(backend, "json.loads(source.data))", "json.loads(source.data) | {'off': source.disabled})")
+    edit(backend, "(nodes=nodes,", "(nodes=nodes, disabled=file['off'],")
+    row = kernelproof(folder, "check", "model.tiny", WRONG).row("model.tiny", suite="models")
+    (in_model,) = row["findings"]
+    assert in_model["message"].startswith("only under graph optimisation")
+    ran = kernelproof(folder, "run", WRONG, "--suite=graphs", "--examples=60")
+    (in_graph,) = ran.row("tiny.layer")["findings"]
+    assert in_model.get("optimizers", []) == in_graph.get("optimizers", []) == named
