@@ -18,6 +18,7 @@ GatherV2 PadV2 Select ResizeBilinear"""
 def _is_model(path: Path) -> bool:
     if path.name.startswith("."):
         return False
+    # Without its zero bytes, UTF-16 reads as ASCII here. The JSON parser takes either.
     return path.name == "model.json" or b'"modelTopology"' in read_bytes(path).replace(b"\0", b"")
 
 

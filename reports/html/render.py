@@ -182,7 +182,8 @@ def _matrices(run: Run) -> list[Matrix]:
         if result.status not in NOT_RUN:
             family = family_of(result.subject).name if result.is_generated else CORE
             of_op = result.suite == Suite.WARMUP and result.subject in all_ops()
-            subjects = groups.setdefault((result.suite + " of ops" * of_op, family), {})
+            title = f"{result.suite} of ops" if of_op else result.suite
+            subjects = groups.setdefault((title, family), {})
             subjects.setdefault(result.subject, {})[result.backend] = result
     ranks = {suite: rank for rank, suite in enumerate(_SUITES)}
     matrices = []

@@ -30,7 +30,8 @@ class GraphModel(Model):
                 # Defaults are filled in here, since a worker may not have the ops.
                 call = get_op(node.op).complete(Case(node.op, node.inputs, node.attrs))  # type: ignore[arg-type]
                 nodes.append(replace(node, attrs=call.attrs))
-            require(nodes and known >= set(graph.outputs) != set(), "no node makes its outputs")
+            is_made = graph.outputs and known.issuperset(graph.outputs)
+            require(nodes and is_made, "no node makes its outputs")
         self.label, self.inputs, self.family = label, inputs, family_of(nodes[0].op).name
         self.source = ModelSource(self.family, "", data, graph.outputs)
         types: Any = {spec.name: (spec.dtype, spec.shape) for spec in inputs}

@@ -13,6 +13,7 @@ from ...backends.base import Backend, Device
 from ...backends.catalog import BackendSpec, parse_backend
 from ...core import EXTRA_DTYPES, Case, dtype_name
 from ...core.errors import Unavailable
+from ...core.graph import CaseGraph
 from ...core.mismatch import FATAL, Mismatch
 from ...core.numerics import NumericModel
 from ...core.profile import Point
@@ -211,20 +212,24 @@ class Runner:
 
     def _refusal_on_its_behalf(self, case: Case) -> Answer | None:
         """Decline a case in a dtype that the backend never claimed, such as strings."""
-        described, graph = self.description, case.graph
-        if graph and described.graph_setups is None:
+        if case.graph:
+            return self._refusal_of_graph(case.graph)
+        op = get_op(case.op)
+        dtypes = {*map(dtype_name, case.inputs.values()), *op.asked_dtypes(case)}
+        return self._refusal_of_dtypes(dtypes - {op.dtypes[0]})
+
+    def _refusal_of_graph(self, graph: CaseGraph) -> Answer | None:
+        if self.description.graph_setups is None:
             return Answer(declined="it runs no graphs")
-        if graph:
-            dtypes = {dtype for dtype, _ in graph.types.values()}
-        else:
-            op = get_op(case.op)
-            dtypes = {*map(dtype_name, case.inputs.values()), *op.asked_dtypes(case)} - {
-                op.dtypes[0]
-            }
-        for dtype in sorted(dtypes & EXTRA_DTYPES - described.extra_dtypes):
-            return Answer(declined=f"{dtype} is not among its extra_dtypes", unclaimed=True)
-        lacking = [node.op for node in graph.nodes if node.op not in described.ops] if graph else []
+        if refusal := self._refusal_of_dtypes({dtype for dtype, _ in graph.types.values()}):
+            return refusal
+        lacking = [node.op for node in graph.nodes if node.op not in self.description.ops]
         return Answer(declined=f"it has no kernel for {lacking[0]}") if lacking else None
+
+    def _refusal_of_dtypes(self, dtypes: set[str]) -> Answer | None:
+        for dtype in sorted(dtypes & EXTRA_DTYPES - self.description.extra_dtypes):
+            return Answer(declined=f"{dtype} is not among its extra_dtypes", unclaimed=True)
+        return None
 
     def answers(
         self,
