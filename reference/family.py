@@ -5,7 +5,7 @@ Each folder of `reference/` that has a `family.py` is a family. A user's own is 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -57,13 +57,16 @@ class Family:
 
     def short_name(self, op: str) -> str:
         """Return an op's name without its prefix."""
-        prefixes = (f"{prefix}." for prefix in (self.name, *self.prefixes))
-        return next((op.removeprefix(p) for p in prefixes if op.startswith(p)), op)
+        for prefix in (self.name, *self.prefixes):
+            if op.startswith(prefix + "."):
+                return op[len(prefix) + 1 :]
+        return op
 
 
 def family(name: str, **facts: Any) -> Family:
     """Declare the family of the ops whose names start with `name.`. `facts` are its fields."""
     _declared[name] = Family(name, **facts)
+    family_of.cache_clear()
     return _declared[name]
 
 
@@ -81,6 +84,7 @@ def all_families() -> list[Family]:
     return [_declared[name] for name in sorted(_declared)]
 
 
+@lru_cache(4096)
 def family_of(op: str) -> Family:
     """Return the family of an op or an idiom. An undeclared prefix is a family with no facts."""
     built_in_folders()

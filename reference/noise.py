@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from ..core import DTYPES, Array, Case, distance, dtype_of
+from ..core import DTYPES, Array, Case, all_of, distance, dtype_of
 from ..core.errors import InvalidCall
 from ..core.graph import MAX_TENSOR, Node
 from ..core.numerics import NumericModel
@@ -218,7 +218,7 @@ class GraphNoise(NoisyReference):
         moved, row = np.asarray(widen(x) + noise * reach), dtype_of(x)
         if row.is_integer:
             return np.asarray(np.clip(np.rint(moved), row.lowest, row.largest)).astype(x.dtype)
-        if np.isfinite(moved := moved.astype(x.dtype)).all():
+        if all_of(np.isfinite(moved := moved.astype(x.dtype))):
             return moved
         return np.where(np.isfinite(moved) | (reach >= row.largest), moved, x)
 

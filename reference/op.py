@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Flag, auto
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -220,7 +220,7 @@ class Op:
 
     def values_of(self, case: Case, limit: int = MAX_ELEMENTS) -> list[Bounded]:
         """Return the outputs of any complete case, without the work of their bounds."""
-        return self._unvetted(partial(self._compute, LIBRARY, case, Unbounded), limit)
+        return self._unvetted(partial(self._compute, LIBRARY, case, _unbounded), limit)
 
     def _unvetted(self, compute: Callable[[], list[Bounded]], limit: int) -> list[Bounded]:
         token = _output_limit.set(limit)
@@ -232,6 +232,11 @@ class Op:
             raise InvalidCall(f"inputs and attrs don't fit {self.name}: {error}") from None
         finally:
             _output_limit.reset(token)
+
+
+@cache
+def _unbounded(numerics: NumericModel, dtype: str) -> Arithmetic:
+    return Unbounded(numerics, dtype)
 
 
 def op(

@@ -1,7 +1,7 @@
 """The parts of an ONNX model that a call of a registered op becomes."""
 
 from collections.abc import Collection
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import onnx
@@ -34,6 +34,20 @@ def output_places(op: str, count: int) -> list[bool]:
 
 
 def attribute(declared: defs.OpSchema.Attribute, value: Any) -> onnx.AttributeProto:
+    """Return an attribute of a node. It may be shared, so a node must take a copy."""
+    if isinstance(value, dict):
+        return _attribute(declared, value)
+    return _kept_attribute(declared, repr(value), tuple(value) if type(value) is list else value)
+
+
+@lru_cache(4096)
+def _kept_attribute(
+    declared: defs.OpSchema.Attribute, text: str, value: Any
+) -> onnx.AttributeProto:
+    return _attribute(declared, value)  # `text` tells apart numbers that are equal, as 0 and −0
+
+
+def _attribute(declared: defs.OpSchema.Attribute, value: Any) -> onnx.AttributeProto:
     kind = declared.type.value  # type: ignore[attr-defined]
     if kind == onnx.AttributeProto.FLOAT:
         value = float(value)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set as AbstractSet
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -144,6 +144,11 @@ def _takes_its_dtypes(model: onnx.ModelProto, schema: defs.OpSchema) -> bool:
     return True
 
 
+@lru_cache(256)
+def _opsets_in(setup: frozenset[str], newest: int) -> list[int]:
+    return [opset for opset in range(newest, OLDEST - 1, -1) if f"{OPSET}{opset}" in setup]
+
+
 class OneNodeBackend(Backend):
     """A backend on a runtime that loads ONNX models. A subclass defines `prepare`.
 
@@ -251,9 +256,12 @@ class OneNodeBackend(Backend):
     def graph_setups(self) -> Sequence[Sequence[str]]:
         return graph_setups(min(self.newest_opset, REGISTERED))
 
+    @cached_property
+    def _graph_words(self) -> frozenset[str]:
+        return frozenset().union(*self.graph_setups())
+
     def model_of(self, graph: CaseGraph, setup: frozenset[str]) -> onnx.ModelProto:
-        offered = {word for group in self.graph_setups() for word in group}
-        return graph_model(graph, setup & offered, min(self.newest_opset, REGISTERED))
+        return graph_model(graph, setup & self._graph_words, min(self.newest_opset, REGISTERED))
 
     def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array]) -> Sequence[Array]:
         model, self.disabled = self.model_of(graph, self._setup), graph.disabled
@@ -270,8 +278,7 @@ class OneNodeBackend(Backend):
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any], constant: list[str]
     ) -> onnx.ModelProto:
         """Return the call at the opset that is set up, or at the usual one if that can't say it."""
-        offered = range(self.newest_opset, OLDEST - 1, -1)
-        asked = [n for n in offered if f"{OPSET}{n}" in self._setup and exists_at(op, n)]
+        asked = [n for n in _opsets_in(self._setup, self.newest_opset) if exists_at(op, n)]
         for opset in (*asked, *self._usual_versions(op)):
             if call := at_opset(op, opset, inputs, attrs):
                 held = [name for name in call[0] if name in constant or name not in inputs]

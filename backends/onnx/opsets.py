@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import defs, helper
@@ -62,6 +62,22 @@ def usual_version(op: str, newest: int) -> int:
     return versions(op, min(newest, REGISTERED))[-1]
 
 
+class _Version(NamedTuple):
+    """What a schema says, which is slow to ask it."""
+
+    name: str
+    since: int
+    inputs: list[str]
+    defaults: dict[str, Any]
+
+
+@cache
+def _version(op: str, opset: int) -> _Version:
+    schema = schema_at(op, opset)
+    defaults = {name: default_of(declared) for name, declared in schema.attributes.items()}
+    return _Version(schema.name, schema.since_version, [x.name for x in schema.inputs], defaults)
+
+
 def at_opset(
     op: str, opset: int, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
 ) -> tuple[Inputs, Attrs] | None:
@@ -69,26 +85,26 @@ def at_opset(
 
     The inputs keep the names that they have in the call, and so their places.
     """
-    usual, schema = schemas()[op], schema_at(op, opset)
     tensors, given = dict(inputs), {n: v for n, v in attrs.items() if v is not None}
-    if schema.since_version == usual.since_version:
+    usual, older = _version(op, REGISTERED), _version(op, opset)
+    if older.since == usual.since:
         return tensors, given
     if not _keeps_its_meaning(usual.name, opset, tensors, given):
         return None
-    declared = schema.attributes
+    declared = older.defaults
     if usual.name == "DFT" and opset < 20:
         given["axis"] = int(tensors.pop("axis", np.array(-2)).item()) % tensors["input"].ndim
     elif usual.name == "GridSample" and opset < 20 and given["mode"] != "nearest":
         given["mode"] = f"bi{given['mode']}"
     elif usual.name == "RoiAlign" and opset < 16:
         del given["coordinate_transformation_mode"]
-    for name in [formal.name for formal in usual.inputs[len(schema.inputs) :]]:
+    for name in usual.inputs[len(older.inputs) :]:
         if (tensor := tensors.pop(name, None)) is not None:
             if name not in _ONCE_ATTRIBUTES or name not in declared or not tensor.size:
                 return None
             given[name] = tensor.tolist()
     for name in given.keys() - declared.keys() - {"outputs", "num_outputs"}:
-        if given.pop(name) != default_of(usual.attributes[name]):
+        if given.pop(name) != usual.defaults[name]:
             return None
     if usual.name == "Resize" and opset < 13:  # these two were required
         tensors = {"X": tensors["X"], "roi": _NOTHING, "scales": _NOTHING} | tensors

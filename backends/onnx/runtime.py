@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Sequence, Set as AbstractSet
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -65,6 +65,7 @@ class OnnxRuntime(WithPasses):
                 "or install a build that has it, such as onnxruntime-gpu"
             )
         self.provider, self._entries = provider, entries
+        self._shared_options = cache(self._options_for_cases)
         self._provider_options = {
             name.removeprefix("provider."): value
             for name, value in entries.items()
@@ -129,16 +130,20 @@ class OnnxRuntime(WithPasses):
             )
         return session
 
-    def prepare(self, model: onnx.ModelProto) -> Session:
+    def _options_for_cases(self, threads: int) -> onnxruntime.SessionOptions:
         options = self.session_options()
-        options.intra_op_num_threads = self.threads
+        options.intra_op_num_threads = threads
         if "session.intra_op.allow_spinning" not in self._entries:  # kept sessions would spin
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False  # or an unwritten output holds an earlier answer
         if self.provider != CPU:
             # Or the CPU's answers would pass as this provider's.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        session = self._session(model.SerializeToString(), options, self.disabled)
+        return options
+
+    def prepare(self, model: onnx.ModelProto) -> Session:
+        make = self._options_for_cases if self.disabled else self._shared_options
+        session = self._session(model.SerializeToString(), make(self.threads), self.disabled)
         ports = (
             *session.get_inputs(),
             *session.get_overridable_initializers(),

@@ -4,16 +4,17 @@ Each method computes in float64 and adds what the backend may lose in that step 
 operands already carry. A composite op built from them gets a derived bound for free.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...core import DTYPES, Array
+from ...core import DTYPES, Array, all_of, any_of, peak
 from ...core.numerics import NumericModel
 from . import typical
-from .bounded import Bounded, Open
+from .bounded import Bounded
 
 Operand: TypeAlias = Bounded | Array | float
 
@@ -60,20 +61,28 @@ class Arithmetic:
     def of(self, operand: Operand) -> Bounded:
         """An operand as a bounded value. A Python number is a constant that gets rounded."""
         if isinstance(operand, Bounded):
+            if operand.reach <= self.largest:
+                return operand
+            reach = np.abs(operand.value) + operand.error
+            operand.reach = peak(reach)
+            if operand.reach <= self.largest:
+                return operand
             # An intermediate that may overflow says nothing about what follows it.
-            overflows = np.abs(operand.value) + operand.error > self.largest
-            if overflows.any():
-                return operand.unjudged(overflows & np.isfinite(operand.value))
-            return operand
+            overflows = (reach > self.largest) & np.isfinite(operand.value)
+            return operand.unjudged(overflows) if any_of(overflows) else operand
         value = np.asarray(operand, dtype=np.float64)
-        stored = isinstance(operand, np.ndarray | np.generic) and operand.dtype == self._stored
-        if stored:
-            return Bounded(value, self.dtype)
+        if isinstance(operand, np.ndarray | np.generic) and operand.dtype == self._stored:
+            return self._as_stored(value)
         if self.dtype == "float64" and isinstance(operand, float):  # attributes are float32
             return Bounded(value, self.dtype, np.nan_to_num(np.abs(np.float32(value) - value)))
-        if (value.astype(self._stored) == value).all() and self.eps <= DTYPES[self.dtype].eps:
-            return Bounded(value, self.dtype)
+        if all_of(value.astype(self._stored) == value) and self.eps <= DTYPES[self.dtype].eps:
+            return self._as_stored(value)
         return self.result(value, 0.0)
+
+    def _as_stored(self, value: Array) -> Bounded:
+        stored = Bounded(value, self.dtype)
+        stored.reach = DTYPES[self.dtype].largest
+        return stored
 
     def result(
         self, value: Any, carried: Any, *operands: Bounded, relative: float | Array | None = None
@@ -81,34 +90,42 @@ class Arithmetic:
         """Return `value` with the error `carried`, plus a last step's `relative` error."""
         value = np.asarray(value)
         relative = self.u if relative is None else relative
+        larger: Any = max if (is_uniform := isinstance(relative, float)) else np.maximum
         magnitude = np.abs(value)
         # An inexact result may dip below the smallest normal number, though one rounding alone
         # never takes it there. Below it, a last place is that number's.
         lowest = magnitude
         if relative is not self.u:
-            lowest = magnitude * (1 - np.maximum(relative - self.u, 0))
-        if isinstance(carried, float) and not carried:  # the usual case, in fewer passes
+            lowest = magnitude * (1 - larger(relative - self.u, 0))
+        if _is_zero(carried):  # the usual case, in fewer passes
             error = relative * magnitude
         else:
             lowest, error = lowest - carried, carried + relative * (magnitude + carried)
-        if (underflows := lowest < self.tiny).any():
-            lost = np.clip(relative * self.tiny, self.underflow, self.tiny)
-            error = error + np.where(underflows, lost, 0.0)
-        if not np.isfinite(error).all():
+        if any_of(underflows := lowest < self.tiny):
+            lost = np.minimum(larger(relative * self.tiny, self.underflow), self.tiny)
+            error = error + underflows * lost
+        if not (largest_error := peak(error)) < np.inf:
             # Arithmetic on an infinity or NaN is exact, unless an operand's sign is in doubt.
             doubt: Any = np.isinf(carried) if not operands else False
             for operand in operands:
-                doubt = doubt | ((operand.error > 0) & ~(operand.error < np.abs(operand.value)))
+                if not _is_zero(operand.error):
+                    doubt = doubt | ((operand.error > 0) & ~(operand.error < np.abs(operand.value)))
             special = np.isnan(error) | ~np.isfinite(value)
             error = np.where(special, np.where(doubt, np.inf, 0.0), error)
-        return Bounded(value, self.dtype, error, _opens(*operands))
+        result = Bounded(value, self.dtype, error)
+        for operand in operands:
+            result.open += operand.open
+        if is_uniform and 0 < relative < 1:  # each error is at least that share of its value
+            result.reach = 2 * largest_error / float(relative)
+        return result
 
     def add(self, a: Operand, b: Operand) -> Bounded:
         a, b = self.of(a), self.of(b)
         return self.result(a.value + b.value, a.error + b.error, a, b)
 
     def sub(self, a: Operand, b: Operand) -> Bounded:
-        return self.add(a, self.neg(b))
+        a, b = self.of(a), self.of(b)
+        return self.result(a.value - b.value, a.error + b.error, a, b)
 
     def neg(self, a: Operand) -> Bounded:
         a = self.of(a)
@@ -116,13 +133,16 @@ class Arithmetic:
 
     def mul(self, a: Operand, b: Operand) -> Bounded:
         a, b = self.of(a), self.of(b)
-        carried = np.abs(a.value) * b.error + np.abs(b.value) * a.error + a.error * b.error
+        carried = _scaled(b.error, a.value) + _scaled(a.error, b.value)
+        if not _is_zero(a.error) and not _is_zero(b.error):
+            carried = carried + a.error * b.error
         return self.result(a.value * b.value, carried, a, b)
 
     def div(self, a: Operand, b: Operand) -> Bounded:
         a, b = self.of(a), self.of(b)
         value, divisor = a.value / b.value, np.abs(b.value)
-        carried = (a.error + np.abs(value) * b.error) / np.maximum(divisor - b.error, 0)
+        least = divisor if _is_zero(b.error) else np.maximum(divisor - b.error, 0)
+        carried = (a.error + _scaled(b.error, value)) / least
         relative = max(self.numerics.functions["div"].ulps * self.ulp, self.u)
         quotient = self.result(value, carried, a, b, relative=relative)
         if self.numerics.full_range:
@@ -163,9 +183,9 @@ class Arithmetic:
     def sum(self, terms: Operand, axis: Any = None, keepdims: bool = False) -> Bounded:
         terms = self.of(terms)
         shape = terms.value.shape
-        axes = range(len(shape)) if axis is None else np.atleast_1d(axis).astype(int)
-        count = int(np.prod([shape[index] for index in axes]))
-        return self.sums(lambda x: np.sum(x, axis, keepdims=keepdims), terms, terms=count)
+        axes = range(len(shape)) if axis is None else axis if np.iterable(axis) else [axis]
+        count = math.prod(shape[index] for index in axes)
+        return self.sums(lambda x: x.sum(axis, keepdims=keepdims), terms, terms=count)
 
     def sums(
         self,
@@ -207,14 +227,18 @@ class Arithmetic:
             uncut = not cut or all(size.max(initial=0) * self._factor_u <= 2 for size in sizes)
             error = np.where(uncut & (magnitude <= 2 / self.accumulator.eps), 0.0, error)
         # The sum may be stored before the bias is added, as well as after.
-        stored = [value] if bias is None else [value, value - parts[-1].value]
-        error = error + self._storing(stored, error)
+        stored = [value] if self.accumulator_u < self.u else []
+        stored += [value - parts[-1].value] if stored and bias is not None else []
+        error = error + self._storing(stored, error) if stored else error
         # Some order overflows, or a term has no bound.
         bounded = reach + error <= self.accumulator.largest
-        result = Bounded(value, self.dtype, np.where(bounded, error, np.inf))
+        is_bounded = all_of(bounded)
+        result = Bounded(value, self.dtype, np.asarray(error))
+        if not is_bounded:
+            result = result.unjudged(~bounded)
         if exact_parts and isinstance(terms, int) and terms >= typical.FEWEST_TERMS:
             values = [part.value for part in parts]
-            if bounded.all() and np.all(error) and typical.looks_random(*values[: len(factors)]):
+            if is_bounded and all_of(error > 0) and typical.looks_random(*values[: len(factors)]):
                 deviation = self._deviation(total, values, terms, value, magnitude, cuts)
                 deviation = deviation + self._storing(stored, 0.0)
                 result = replace(result, slack=error - deviation)
@@ -228,7 +252,7 @@ class Arithmetic:
     def _storing(self, values: list[Array], error: Any) -> Any:
         """Return what a sum loses on its way from a wider accumulator to the tensor's dtype."""
         lost: Any = 0.0
-        for size in map(finite_magnitude, values if self.accumulator_u < self.u else ()):
+        for size in map(finite_magnitude, values):
             off = error + lost
             underflows = (size - off < self.tiny) & (size + off > 0)
             lost = lost + self.u * (size + off) + np.where(underflows, self.underflow, 0.0)
@@ -271,16 +295,21 @@ class Arithmetic:
 
 def finite_magnitude(value: Array) -> Array:
     size = np.asarray(np.abs(value))
-    return size if size.max(initial=0) < np.inf else np.where(np.isfinite(value), size, 0.0)
+    return size if peak(size) < np.inf else np.where(np.isfinite(value), size, 0.0)
 
 
 def _is_whole(size: Array) -> bool:
-    """Say whether all values are whole numbers. The first few mostly settle it."""
-    return all((part == np.floor(part)).all() for part in (size.flat[:8], size))
+    """Say whether all values are whole numbers. The first mostly settles it."""
+    first = size.item(0) if size.size else 0
+    return not first % 1 and all_of(size == np.floor(size))
 
 
-def _opens(*operands: Bounded) -> tuple[Open, ...]:
-    return tuple(part for operand in operands for part in operand.open)
+def _is_zero(error: Array | float) -> bool:
+    return isinstance(error, float) and not error
+
+
+def _scaled(error: Array | float, factor: Array) -> Any:
+    return 0.0 if _is_zero(error) else np.abs(factor) * error
 
 
 def _reached(result: Bounded, total: Callable[..., Any], parts: list[Bounded]) -> Bounded:

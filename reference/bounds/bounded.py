@@ -1,12 +1,12 @@
 """What a reference returns for one output: the true value, and how far a backend may stray."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from ...core import DTYPES, Array, Shape, dtype_name, dtype_of
+from ...core import DTYPES, Array, Shape, any_of, dtype_name, dtype_of, peak
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Caution:
     error: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would make each step a quarter slower
 class Bounded:
     """An array of values, each with an error bound. An infinite bound leaves it unjudged.
 
@@ -48,6 +48,8 @@ class Bounded:
     # For a recurrence: given all the backend's outputs, what this one must be if each step starts
     # from the backend's own last. `error` then holds only after correctly rounded steps.
     following: Callable[[Sequence[Array]], "Bounded"] | None = None
+    # No finite value with its error is larger, so a later step needn't look for an overflow.
+    reach: float = field(default=np.inf, init=False, repr=False)
 
     @classmethod
     def exact(cls, value: Any) -> Self:
@@ -56,34 +58,51 @@ class Bounded:
 
     @property
     def is_exact(self) -> bool:
-        return not (self.error if isinstance(self.error, float) else np.any(self.error))
+        return not peak(self.error)
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
 
     @property
     def errors(self) -> Array:
         """The error in the value's shape."""
-        if isinstance(self.error, np.ndarray) and self.error.shape == self.value.shape:
-            return self.error
-        return np.broadcast_to(self.error, self.value.shape)
+        return self._everywhere(self.error)
+
+    def _everywhere(self, part: Any) -> Array:
+        fits = isinstance(part, np.ndarray) and part.shape == self.value.shape
+        return part if fits else np.broadcast_to(part, self.value.shape)
 
     def rounded(self) -> Array:
         """The value in the output's dtype."""
+        if self.value.dtype == (dtype := DTYPES[self.dtype].numpy):
+            return np.array(self.value)
         with np.errstate(all="ignore"):
-            return np.asarray(self.value).astype(DTYPES[self.dtype].numpy)
+            return np.asarray(self.value).astype(dtype)
+
+    def with_error(self, error: Array | float) -> Self:
+        """Return the same values with another bound. It is `replace`, at a tenth of the cost."""
+        return type(self)(
+            *(self.value, self.dtype, error, self.open, self.accepts, self.any_shape),
+            *(self.slack, self.least, self.cautions, self.following),
+        )
 
     def leave_open(self, reason: str, where: Any, *, may_raise: bool = False) -> Self:
-        if not np.any(where):
+        if not any_of(np.asarray(where)):
             return self
         mask = np.asarray(where)
         return replace(self, open=(*self.open, Open(reason, mask, may_raise)))
 
     def unjudged(self, where: Any = True) -> Self:
         """Return these values with no bound on the elements that `where` selects."""
-        return replace(self, error=np.where(where, np.inf, self.error))
+        if np.shape(self.error) == self.shape != () and not any_of(np.asarray(where)):
+            return self
+        return self.with_error(np.where(where, np.inf, self.error))
 
     def widened(self, extra: Any) -> Self:
         if isinstance(extra, float) and not extra:
             return self
-        return replace(self, error=self.error + extra)
+        return self.with_error(self.error + extra)
 
     def accepting(self, accepts: Callable[[Sequence[Array]], Array]) -> Self:
         return replace(self, accepts=accepts)
@@ -100,7 +119,7 @@ class Bounded:
         """Rearrange the elements (reshape, transpose, index), each keeping its bound."""
 
         def along(array: Any) -> Array:
-            return np.asarray(move(np.broadcast_to(array, self.value.shape)))
+            return np.asarray(move(self._everywhere(array)))
 
         return replace(
             self,
@@ -113,6 +132,45 @@ class Bounded:
         )
 
 
+class Deferred(Bounded):
+    """An output that is computed on first use. To judge an answer, `following` is enough."""
+
+    __slots__ = ("_compute", "_shape")
+    _compute: Callable[[], Bounded]
+    _shape: Shape
+
+    def __new__(cls, *fields: Any, **named: Any) -> Any:
+        return Bounded(*fields, **named)  # a changed copy has every field
+
+    @classmethod
+    def of(
+        cls,
+        compute: Callable[[], Bounded],
+        shape: Shape,
+        dtype: str,
+        following: Callable[[Sequence[Array]], Bounded],
+    ) -> Self:
+        output = object.__new__(cls)
+        output._compute, output._shape = compute, shape
+        output.dtype, output.following = dtype, following
+        return output
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @np.errstate(all="ignore")
+    def in_view_of(self, got: Sequence[Array]) -> Bounded:
+        assert self.following
+        return self.following(got)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Bounded.__slots__:
+            raise AttributeError(name)
+        with np.errstate(all="ignore"):
+            return getattr(self._compute(), name)
+
+
 def widen(array: Array) -> Array:
     """Floats in double precision; other dtypes as they are."""
     if dtype_of(array).is_float:
@@ -122,7 +180,8 @@ def widen(array: Array) -> Array:
 
 def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:
     """Select between bounded values, as `np.where` does."""
-    sides = ((then, np.asarray(condition)), (otherwise, np.logical_not(condition)))
+    is_open = then.open or otherwise.open
+    sides = ((then, condition), (otherwise, np.logical_not(condition))) if is_open else ()
     return Bounded(
         np.where(condition, then.value, otherwise.value),
         then.dtype,

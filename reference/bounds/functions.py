@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
-from ...core import Array
+from ...core import Array, peak
 from ...core.numerics import APPROXIMATE, Accuracy
-from .arithmetic import ULP, Arithmetic, Operand
+from .arithmetic import ULP, Arithmetic, Operand, finite_magnitude
 from .bounded import Bounded, Caution, choose
 from .erf import erf
 
@@ -94,7 +95,7 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
         reason = "pow of a negative, zero or infinite number in a shader"
         return _inheriting(value, formula).leave_open(reason, undefined)
     carried: Any = 0.0
-    if np.any(base.error) or np.any(exponent.error):
+    if not (base.is_exact and exponent.is_exact):
         corners = [
             np.power(base.value + i * base.error, exponent.value + j * exponent.error)
             for i in (-1, 1)
@@ -125,7 +126,7 @@ def _within(
     *others: Bounded,
     name: str = "",
 ) -> Bounded:
-    size = np.where(np.isfinite(x.value), np.abs(x.value), 0.0)
+    size = finite_magnitude(x.value) if accuracy.ulps_per_x or accuracy.domain < math.inf else 0.0
     relative = (accuracy.ulps + accuracy.ulps_per_x * size) * fp.ulp
     if fp.eps > ULP:
         relative = relative + _NARROW_ULPS_OF.get(name, _NARROW_ULPS) * fp.eps
@@ -134,7 +135,7 @@ def _within(
     result = fp.result(value, carried, x, *others, relative=relative)
     if accuracy.absolute:
         floor = accuracy.absolute * fp.ulp / ULP + (result.error if accuracy.additive else carried)
-        result = replace(result, error=np.fmax(result.error, floor))
+        result = result.with_error(np.fmax(result.error, floor))
     if accuracy.domain < math.inf:
         return result.leave_open("argument outside the accurate range", size > accuracy.domain)
     return result
@@ -142,7 +143,7 @@ def _within(
 
 def _carried(name: str, x: Bounded, value: Array) -> Any:
     """Return how far the function moves over the interval that its argument may lie in."""
-    if not np.any(x.error):
+    if x.is_exact:
         return 0.0
     if name in _PERIODIC:
         return x.error  # their slope is at most 1
@@ -153,7 +154,9 @@ def _carried(name: str, x: Bounded, value: Array) -> Any:
 
 
 def _spread(ends: list[Any], value: Array) -> Array:
-    spread = np.max([np.abs(end - value) for end in ends], axis=0)
+    spread = np.asarray(reduce(np.maximum, (np.abs(end - value) for end in ends)))
+    if peak(spread) >= 0:
+        return spread
     return np.where(np.isnan(spread) & np.isfinite(value), np.inf, spread)
 
 

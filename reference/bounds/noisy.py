@@ -7,11 +7,12 @@ cancel as a kernel's do.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ...core import DTYPES, Array
+from ...core import DTYPES, Array, any_of, peak
 from ...core.numerics import NumericModel
 from .arithmetic import ULP, Arithmetic, Operand, finite_magnitude
 from .bounded import Bounded
@@ -33,10 +34,15 @@ class Noise:
 
     def on(self, value: Array) -> Array:
         """Return a number within ±`gain` for each element. Equal values round alike."""
-        salt, first, second = np.random.default_rng(self.seed).integers(2**64, size=3, dtype="u8")
+        salt, first, second = _words(self.seed)
         bits = (np.array(value, np.float64, ndmin=1).view(np.uint64) ^ salt) * (first | 1)
         bits = (bits ^ (bits >> 32)) * (second | 1)
         return np.asarray(bits.view(np.int64) * (self.gain / 2**63)).reshape(np.shape(value))
+
+
+@cache
+def _words(seed: int) -> tuple[np.uint64, ...]:
+    return tuple(np.random.default_rng(seed).integers(2**64, size=3, dtype="u8"))
 
 
 class Noisy(Arithmetic):
@@ -64,12 +70,16 @@ class Noisy(Arithmetic):
         held = self._plain.of(operand)
         if not isinstance(operand, Bounded) and self.underflow == self.tiny:
             size = np.abs(held.value)  # an input's subnormals may be flushed
-            held = held.widened(np.where(size < self.tiny, size, 0.0))
+            if any_of(subnormal := size < self.tiny):
+                held = held.widened(np.where(subnormal, size, 0.0))
         return held if held.is_exact else replace(held, value=self.drawn(held), error=0.0)
 
     def drawn(self, held: Bounded) -> Array:
         """Return random values from within a result's bound."""
-        noise = np.where(held.errors > 0, held.error * self._noise.on(held.value), 0.0)
+        noise = held.error * self._noise.on(held.value)
+        if peak(held.error) < np.inf:
+            return np.asarray(held.value + noise)
+        noise = np.where(held.errors > 0, noise, 0.0)
         return np.where(np.isinf(held.error), np.nan, held.value + noise)
 
     def gamma(self, roundings: Any) -> Any:

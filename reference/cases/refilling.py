@@ -1,25 +1,47 @@
 """New cases from old ones: with ordinary values, or with very long axes."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
 from ..op import Op
-from .filling import seed_for
 from .moves import groups_of, swapped
 
 VERY_LONG = 33_001  # past what 15 bits count, and odd, so that no tile divides it
 TWO_TILES = 259  # along each of two axes
 _MOST_ELEMENTS = 2**19
 
-_Draw = Callable[[np.random.Generator, Shape], Array]
+_Draw = Callable[[int, Shape], Array]  # from a place among the random numbers
+
+
+@cache
+def _random_numbers() -> tuple[Array, Array]:
+    """Return normal and uniform numbers. Most stretched cases are invalid, and drawing is slow."""
+    rng = np.random.default_rng(0)
+    return rng.normal(0, 0.5, _MOST_ELEMENTS + 1), rng.random(_MOST_ELEMENTS + 1)
+
+
+def _taken(numbers: Array, start: int, shape: Shape) -> Array:
+    if (end := start + math.prod(shape)) <= numbers.size:
+        return numbers[start:end].reshape(shape)
+    return np.resize(np.roll(numbers, -start), shape)
+
+
+def _normal(start: int, shape: Shape) -> Array:
+    return _taken(_random_numbers()[0], start, shape)
+
+
+def _uniform(start: int, shape: Shape) -> Array:
+    return _taken(_random_numbers()[1], start, shape)
+
+
 _ORDINARY: tuple[_Draw, ...] = (
-    lambda rng, shape: rng.normal(0, 0.5, shape),
-    lambda rng, shape: rng.uniform(0.05, 0.95, shape),  # in most functions' domains
-    lambda rng, shape: (
-        1 + rng.uniform(0, 1 / max(shape, default=1), shape)
-    ),  # a product stays small
+    _normal,
+    lambda start, shape: 0.05 + 0.9 * _uniform(start, shape),  # in most functions' domains
+    lambda start, shape: 1 + _uniform(start, shape) / max(shape),  # a product stays small
 )
 
 
@@ -38,17 +60,18 @@ def stretched(op: Op, case: Case, axis: int, size: int) -> Iterator[Case]:
             each: tuple(size if (each, at) in places else n for at, n in enumerate(x.shape))
             for each, x in case.inputs.items()
         }
-        if sum(np.prod(shape, dtype=float) for shape in shapes.values()) <= _MOST_ELEMENTS:
-            yield (longer := _refilled(op, case, shapes, _ORDINARY[0]))
+        if sum(map(math.prod, shapes.values())) <= _MOST_ELEMENTS:
+            yield (longer := _refilled(op, case, shapes, _normal))
             if attrs != case.attrs:
                 yield longer.with_attrs(attrs)
 
 
 def _refilled(op: Op, case: Case, shapes: Mapping[str, Shape], draw: _Draw) -> Case:
     """Return the case with new float data. Indices, scalars and integers repeat their values."""
-    rng, inputs = np.random.default_rng(seed_for(op, "refilled")), {}
+    start, inputs = 0, {}
     for name, x in case.inputs.items():
         shape = shapes.get(name, x.shape)
         is_data = dtype_of(x).is_float and x.size > 1 and name not in op.index_inputs
-        inputs[name] = draw(rng, shape).astype(x.dtype) if is_data else np.resize(x, shape)
+        inputs[name] = draw(start, shape).astype(x.dtype) if is_data else np.resize(x, shape)
+        start += inputs[name].size
     return case.with_inputs(inputs)

@@ -4,12 +4,13 @@ A trait is either a choice, written `name=value`, or a complication that a simpl
 such as `nan` or `rank>=5`. The shrinker removes complications, so those that remain matter.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ...core import Array, Case, DType, dtype_name, dtype_of
+from ...core import Array, Case, DType, any_of, dtype_name, dtype_of
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 
@@ -24,9 +25,9 @@ def is_model_sized(case: Case) -> bool:
     return case.size > _MODEL_SIZED
 
 
-def traits_of(op: Op, *cases: Case) -> frozenset[str]:
-    """Return the traits of a case, or those that any of several has."""
-    found: set[str] = set()
+def traits_of(op: Op, *cases: Case, known: Iterable[str] = ()) -> frozenset[str]:
+    """Return the traits of a case, or those that any of several has, beside those `known`."""
+    found = set(known)
     values: dict[tuple[str, DType], list[Array]] = {}  # index inputs by name, data all together
     previous = None
     for case in cases:
@@ -38,12 +39,16 @@ def traits_of(op: Op, *cases: Case) -> frozenset[str]:
             key = (name if name in op.index_inputs else "", dtype_of(array))
             values.setdefault(key, []).append(array)
     for (index_input, dtype), arrays in values.items():
-        joined = np.concatenate(arrays, axis=None)
-        if not index_input:
-            found.update(value_traits(joined))
-        elif dtype.is_integer and (joined < 0).any():
+        if not index_input and not found.issuperset(_possible_traits(arrays[0].dtype)):
+            found.update(value_traits(np.concatenate(arrays, axis=None)))
+        elif index_input and dtype.is_integer and any_of(np.concatenate(arrays, axis=None) < 0):
             found.add(f"{index_input}<0")
     return frozenset(found)
+
+
+@cache
+def _possible_traits(dtype: np.dtype[Any]) -> list[str]:
+    return list(value_masks(np.empty(0, dtype)))
 
 
 def is_choice(trait: str) -> bool:
@@ -96,7 +101,7 @@ def _numbers(value: Any) -> Iterator[float]:
 
 
 def value_traits(array: Array) -> Iterator[str]:
-    yield from (trait for trait, where in value_masks(array).items() if where.any())
+    yield from (trait for trait, where in value_masks(array).items() if any_of(where))
 
 
 @np.errstate(all="ignore")
@@ -108,8 +113,8 @@ def value_masks(array: Array) -> dict[str, Array]:
         return {trait: where | imaginary[trait] for trait, where in real.items()}
     if not dtype.is_real:
         return {}
-    size = np.abs(array.astype(np.float64))
-    masks = {"negative": array < 0, "zero": size == 0}
+    size = np.abs(wide := array.astype(np.float64))
+    masks = {"negative": wide < 0, "zero": size == 0}
     if dtype.is_integer:
         return masks | {"large": size >= LARGE, "large-int": size > EXACT_INTEGERS}
     finite = size < np.inf

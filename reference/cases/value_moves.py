@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, Case, DType, dtype_of
+from ...core import Array, Case, DType, all_of, dtype_of
 from ..op import Op
 from .traits import value_masks
 
@@ -99,7 +99,9 @@ def value_weight(op: Op, case: Case) -> float:
             total += sum(len(text) + (not text.isascii()) for text in x.flat)
             continue
         parts = np.concatenate([x.real.ravel(), x.imag.ravel()]) if dtype_of(x).is_complex else x
-        wide = np.nan_to_num(parts.astype(np.float64), nan=1e60, posinf=1e60, neginf=-1e60)
+        wide = parts.astype(np.float64)
+        if not all_of(np.isfinite(wide)):
+            wide = np.nan_to_num(wide, nan=1e60, posinf=1e60, neginf=-1e60)
         size = np.abs(wide)
         zero = 0 if name in op.index_inputs else 1.5
         cost = np.where(size == 0, zero, np.abs(np.log2(size + (size == 0))) + 0.1) + (wide < 0)

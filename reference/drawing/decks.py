@@ -17,7 +17,8 @@ class Decks:
         if size > 64:
             return self._random.randrange(size)
         # With one copy of each card, two flags drawn in a row would always differ.
-        deck = self._decks.setdefault(_ADDRESS.sub("", repr(site)), [])
+        name = repr(site)
+        deck = self._decks.setdefault(_ADDRESS.sub("", name) if "0x" in name else name, [])
         if not deck:
             deck += list(range(size)) * (6 if size <= 4 else 1)
             self._random.shuffle(deck)

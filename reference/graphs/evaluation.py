@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...core import Array, Case, dtype_of
+from ...core import Array, Case, all_of, dtype_of
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import MAX_TENSOR, CaseGraph, Node, types_of
 from ..bounds import Bounded
@@ -124,7 +124,7 @@ def _settled(output: Bounded, call: Case) -> Array:
     require(not output.any_shape and not output.following, "its result depends on rounding")
     require(output.value.size <= MAX_TENSOR, _TOO_LARGE)
     require(dtype_of(result := output.rounded()).is_numeric, "gives strings")
-    if dtype_of(result).is_float and not np.isfinite(result).all():
+    if dtype_of(result).is_float and not all_of(np.isfinite(result)):
         # A mask may hold infinities. One that arises on the way depends on the order of the steps.
         given = any(dtype_of(x).is_float and np.isinf(x).any() for x in call.inputs.values())
         require(given and not np.isnan(result).any(), "gives NaN or overflows")

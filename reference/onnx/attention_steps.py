@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core import DTYPES, Array
 from ..bounds import Arithmetic, Bounded, function, root
+from ..bounds.arithmetic import finite_magnitude
 from ..op import require, require_covered, require_shape
 from ..ops.normalization import inverse_root
 from ..ops.reduction import shifted_exponentials
@@ -75,7 +76,7 @@ def _for_each_head(x: Bounded, heads: int) -> Bounded:
 
 
 def _size(x: Bounded) -> Array:
-    return np.asarray(np.where(np.isfinite(x.value), np.abs(x.value), 0.0) + x.error)
+    return np.asarray(finite_magnitude(x.value) + x.error)
 
 
 def scaled_scores(fp: Arithmetic, q: Bounded, k: Bounded, scale: float | None) -> Bounded:

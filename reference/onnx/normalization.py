@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from ...core import Array, Shape
+from ...core import Array, Shape, peak
 from ..bounds import Arithmetic, Bounded, choose
+from ..bounds.arithmetic import finite_magnitude
 from ..drawing import Call, Draw, Tensor, Theme, mapped
 from ..op import op, require
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
@@ -87,7 +88,7 @@ def _mean(fp: Arithmetic, terms: Bounded) -> Bounded:
     """Return the mean along the last axis, divided before the sum or after it."""
     count = terms.value.shape[-1]
     total = fp.sum(terms, -1, keepdims=True)
-    size = np.where(np.isfinite(terms.value), np.abs(terms.value), 0.0) + terms.error
+    size = finite_magnitude(terms.value) + terms.error
     rounding = averaging_error(fp, count, size.mean(-1, keepdims=True))
     error = rounding + terms.errors.mean(-1, keepdims=True)
     return Bounded(total.value / count, fp.dtype, error).unjudged(np.isinf(total.error))
@@ -131,7 +132,9 @@ def _standardised(
     inverse = inverse_root(fp, total)
     # Folded into x·a + b, the two products are rounded before they cancel.
     folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) / np.sqrt(variance.value + epsilon)
-    result = fp.mul(centred, inverse).widened(np.nan_to_num(folding))
+    result = fp.mul(centred, inverse).widened(
+        folding if peak(folding) < np.inf else np.nan_to_num(folding)
+    )
     if epsilon >= fp.underflow:
         # In two passes the variance is never negative, so the result is at least a number.
         most = (np.abs(centred.value) + centred.error + folding) * 2 / math.sqrt(epsilon)
@@ -151,7 +154,7 @@ def _affine(fp: Arithmetic, normal: Bounded, scale: Array, bias: Array | None) -
     result = scaled if bias is None else fp.add(scaled, bias)
     # Folded, the scale meets the inverse deviation first, and the bias is rounded once more.
     extreme = (np.abs(scale) > _largest_to_square(fp) * 2**8) | np.isinf(scale)
-    extra = 0.0 if bias is None else fp.u * np.nan_to_num(np.abs(bias, dtype=np.float64), posinf=0)
+    extra = 0.0 if bias is None else fp.u * finite_magnitude(bias.astype(np.float64))
     return result.widened(extra).unjudged(extreme)
 
 

@@ -6,15 +6,16 @@ Only LSTM's cell state, which Y lacks, carries its error on, and the forget gate
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...core import Array
+from ...core import Array, Shape
 from ..bounds import Arithmetic, Bounded, choose
-from ..bounds.bounded import stacked
+from ..bounds.bounded import Deferred, stacked
 from ..op import op, require, require_shape
 from ..signature import Indices
 from .common import OUTPUTS, Flag, require_dtype, require_like
@@ -38,39 +39,51 @@ Numbers: TypeAlias = list[float] | None
 
 @dataclass(frozen=True, eq=False)
 class _Pass:
-    """One direction over the whole sequence."""
+    """One direction over the whole sequence. Its tensors have their steps in running order."""
 
     fp: Arithmetic
     step: Step
     fed: Bounded  # X·Wᵀ + Wb, [steps, batch, gates·hidden]
-    initial: Sequence[Array]
-    lengths: Array
-    backwards: bool
+    initial: Sequence[Bounded]
+    live: Array  # [steps, batch, 1]: whether the sequence has this step
+    order: slice  # of the steps, from that of X to the running one and back
 
     def run(self, seen: Array | None) -> list[Bounded]:
         """Return Y and the last states. Each step starts from `seen`, a backend's Y, or our own."""
-        fp, steps = self.fp, len(self.fed.value)
-        states = last = [fp.of(x) for x in self.initial]
-        blank = fp.of(np.zeros_like(self.initial[0]))
-        rows = [blank] * steps
-        for time in range(steps)[:: -1 if self.backwards else 1]:
-            live = (time < self.lengths)[:, None]
-            new = self.step(Bounded(self.fed.value[time], fp.dtype, self.fed.errors[time]), states)
-            rows[time], last = _where(live, new[:1], [blank])[0], _where(live, new, last)
-            # A backend may go on from a wider state than it stores, which may be finite, too.
-            stored = fp.result(new[0].value, 0.0) if seen is None else fp.of(seen[time])
-            hidden = fp.result(stored.value, stored.error).unjudged(np.isinf(stored.value))
-            states = _where(live, [hidden, *new[1:]], states)
-        ended = np.arange(steps)[:, None, None] >= self.lengths[:, None]
-        y = stacked(rows, blank.value.shape, fp.dtype).leave_open(
-            "Y past the end of a sequence", ended
-        )
-        unrun = (self.lengths == 0)[:, None]
-        return [y, *(x.leave_open("the last state of an empty sequence", unrun) for x in last)]
+        states = self._own() if seen is None else self._following(seen[self.order])
+        steps, batch, _ = self.live.shape
+        y = choose(self.live, states[0], self.fp.of(0.0)).moved(lambda x: x[self.order])
+        y = y.leave_open("Y past the end of a sequence", ~self.live[self.order])
+        ran, last = self.live.any(0), self.initial
+        if steps:
+            end = steps - 1 - self.live[::-1, :, 0].argmax(0), np.arange(batch)
+            ends = (state.moved(lambda x: x[end]) for state in states)
+            last = [choose(ran, *pair) for pair in zip(ends, self.initial, strict=True)]
+        return [y, *(x.leave_open("the last state of an empty sequence", ~ran) for x in last)]
 
+    def _as_hidden(self, stored: Bounded) -> Bounded:
+        # A backend may go on from a wider state than it stores, which may be finite, too.
+        return self.fp.result(stored.value, stored.error).unjudged(np.isinf(stored.value))
 
-def _where(live: Array, new: list[Bounded], old: list[Bounded]) -> list[Bounded]:
-    return new if live.all() else [choose(live, *pair) for pair in zip(new, old, strict=True)]
+    def _following(self, seen: Array) -> list[Bounded]:
+        """Return the states after each step. No step waits for another, so all run as one."""
+        stored, goes_on = self._as_hidden(self.fp.of(np.roll(seen, 1, 0))), np.roll(self.live, 1, 0)
+        goes_on[:1] = False
+        hidden = choose(goes_on, stored, self.initial[0])
+        return self.step(self.fed, [hidden, *self.initial[1:]], self.live)
+
+    def _own(self) -> list[Bounded]:
+        states, made = self.initial, []
+        for time, live in enumerate(self.live):
+            fed = Bounded(self.fed.value[time, None], self.fp.dtype, self.fed.errors[time, None])
+            new = [x.moved(lambda y: y[0]) for x in self.step(fed, states, live[None])]
+            made.append(new)
+            new = [self._as_hidden(self.fp.result(new[0].value, 0.0)), *new[1:]]
+            states = [choose(live, *pair) for pair in zip(new, states, strict=True)]
+        return [
+            stacked([new[index] for new in made], state.shape, self.fp.dtype)
+            for index, state in enumerate(self.initial)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +134,7 @@ class _Layer:
         x, each = self.X.swapaxes(0, self.layout), len(gates) // self.ways
         terms = Terms(fp, x.shape[2] + hidden + 3)  # with two biases and a peephole
         lengths = np.full(batch, steps) if self.sequence_lens is None else self.sequence_lens
+        live = np.arange(steps)[:, None, None] < lengths[:, None]
         biases = np.zeros((self.ways, 2 * self.R.shape[1]), x.dtype) if self.B is None else self.B
         zeros = np.zeros((self.ways, batch, hidden), x.dtype)
         initial = [
@@ -132,8 +146,9 @@ class _Layer:
             fed = plus(fp, terms.times(self.W[way])(fp.of(x)), terms.of(fp.of(fed_bias)))
             own, peepholes = gates[way * each :][:each], None if self.P is None else self.P[way]
             stepper = step(Direction(fp, terms, self.R[way], bias, own, peepholes))
-            backwards = bool(way) or self.direction == "reverse"
-            passes.append(_Pass(fp, stepper, fed, [s[way] for s in initial], lengths, backwards))
+            order = slice(None, None, -1 if way or self.direction == "reverse" else 1)
+            fed, first = fed.moved(itemgetter(order)), [fp.of(state[way]) for state in initial]
+            passes.append(_Pass(fp, stepper, fed, first, live[order], order))
         return passes
 
     def outputs(
@@ -143,13 +158,21 @@ class _Layer:
         # From [directions, steps, batch, hidden] to Y's order.
         order = (2, 1, 0, 3) if self.layout else (1, 0, 2, 3)
 
+        skippable = any(
+            state is None and weights is not None and not np.isfinite(weights).all()
+            for state, weights in zip(self.initial.values(), (self.R, self.P), strict=False)
+        )
+        reason = "an absent state times a weight that isn't finite"
+
         def run(y: Array | None) -> list[Bounded]:
             seen = [None] * self.ways if y is None else y.transpose(order)
             runs = zip(*map(_Pass.run, passes, seen), strict=True)
-            rows, *last = (stacked(parts, parts[0].value.shape, fp.dtype) for parts in runs)
+            rows, *last = (stacked(parts, parts[0].shape, fp.dtype) for parts in runs)
             rows = rows.moved(lambda x: x.transpose(order))
-            return [rows, *(state.moved(lambda x: x.swapaxes(0, self.layout)) for state in last)]
+            last = [state.moved(lambda x: x.swapaxes(0, self.layout)) for state in last]
+            return [output.leave_open(reason, skippable) for output in (rows, *last)]
 
+        alone = cache(partial(run, None))
         followed: dict[bytes, list[Bounded]] = {}  # the outputs share one run
 
         def following(index: int, got: Sequence[Array]) -> Bounded:
@@ -158,15 +181,13 @@ class _Layer:
                 followed[key] = run(got[0])
             return followed[key][index]
 
-        skippable = any(
-            state is None and weights is not None and not np.isfinite(weights).all()
-            for state, weights in zip(self.initial.values(), (self.R, self.P), strict=False)
-        )
-        reason = "an absent state times a weight that isn't finite"
-        return [
-            replace(output, following=partial(following, index)).leave_open(reason, skippable)
-            for index, output in enumerate(run(None))
-        ]
+        def output(index: int, shape: Shape) -> Bounded:
+            return Deferred.of(lambda: alone()[index], shape, fp.dtype, partial(following, index))
+
+        (steps, batch, _), hidden = passes[0].live.shape, self.R.shape[2]
+        state = (batch, self.ways, hidden) if self.layout else (self.ways, batch, hidden)
+        rows = (batch, steps, self.ways, hidden) if self.layout else (steps, *state)
+        return [output(*each) for each in enumerate([rows, *[state] * len(self.initial)])]
 
     def activations(self, given: Sequence[str] | None, *defaults: str) -> Sequence[str]:
         names = defaults * self.ways if given is None else given

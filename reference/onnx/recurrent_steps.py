@@ -1,13 +1,16 @@
 """One step of RNN, GRU or LSTM, with the error that the step itself may add."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ...core import Array
+from ...core import Array, all_of, any_of
 from ..bounds import Arithmetic, Bounded, Operand, choose, function
+from ..bounds.arithmetic import finite_magnitude
+from ..bounds.bounded import stacked
 from ..op import require
 from ..ops.normalization import either
 
@@ -18,19 +21,25 @@ def _surely_nan(x: Bounded) -> Array:
     return np.asarray(np.isnan(x.value) & np.isfinite(x.error))
 
 
-def _settled(x: Bounded, where: Array) -> Bounded:
-    """Return `x` with no error in the elements that `where` selects.
+def _settled(x: Bounded, where: Callable[[], Array]) -> Bounded:
+    """Return `x` with no error in the elements that `where` selects, none of which is finite.
 
     `Arithmetic` gives up on a NaN or an infinity that meets a number of doubtful sign, such as a
     state of zero. A backend that drops NaN would then always pass.
     """
-    return replace(x, error=np.where(where, 0.0, x.error)) if where.any() else x
+    if all_of(np.isfinite(x.value)):
+        return x
+    return x.with_error(np.where(where(), 0.0, x.error))
 
 
 def plus(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
-    a, b = fp.of(a), fp.of(b)
-    special = ~(np.isfinite(a.value) & np.isfinite(b.value)) & np.isfinite(a.error + b.error)
-    return _settled(fp.add(a, b), special | _surely_nan(a) | _surely_nan(b))
+    x, y = fp.of(a), fp.of(b)
+
+    def special() -> Array:
+        exact = ~(np.isfinite(x.value) & np.isfinite(y.value)) & np.isfinite(x.error + y.error)
+        return np.asarray(exact | _surely_nan(x) | _surely_nan(y))
+
+    return _settled(fp.add(x, y), special)
 
 
 def _minus(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
@@ -38,8 +47,8 @@ def _minus(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
 
 
 def _times(fp: Arithmetic, a: Operand, b: Operand) -> Bounded:
-    a, b = fp.of(a), fp.of(b)
-    return _settled(fp.mul(a, b), _surely_nan(a) | _surely_nan(b))
+    x, y = fp.of(a), fp.of(b)
+    return _settled(fp.mul(x, y), lambda: _surely_nan(x) | _surely_nan(y))
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ def gates_of(
         for part in y.open:
             lost = lost | part.where
         y = Bounded(y.value, y.dtype, y.error).unjudged(lost)
-        return _settled(y, _surely_nan(x) & np.isnan(y.value))
+        return _settled(y, lambda: _surely_nan(x) & np.isnan(y.value))
 
     gates: list[Gate] = []
     lists = [iter(alphas or ()), iter(betas or ())]
@@ -135,11 +144,13 @@ class Terms:
     def times(self, weights: Array) -> Callable[[Bounded], Bounded]:
         """Return the function that multiplies rows by the transpose of `weights`."""
         wide = weights.astype(np.float64).T
-        sizes = _finite_size(wide)
+        sizes = finite_magnitude(wide)
         infinite = np.isinf(wide).any(axis=0)
 
         def product(x: Bounded) -> Bounded:
-            total = self._bounded(x.value @ wide, _finite_size(x.value) @ sizes, x.errors @ sizes)
+            total = self._bounded(
+                x.value @ wide, finite_magnitude(x.value) @ sizes, x.errors @ sizes
+            )
             # An infinite weight makes much of the sign of a factor.
             unsigned = (x.errors > np.abs(x.value)).any(axis=-1, keepdims=True)
             return total.unjudged(infinite & unsigned)
@@ -147,20 +158,20 @@ class Terms:
         return product
 
     def _bounded(self, value: Array, magnitude: Array, carried: Array) -> Bounded:
-        reach = _finite_size(magnitude) + carried
+        reach = finite_magnitude(magnitude) + carried
         error = carried + self._relative * reach + self._underflow
         # Four parts this small can't overflow in any order.
         error = np.where(np.isfinite(value), error, 0.0)
         return Bounded(value, self._fp.dtype, error).unjudged(~(4 * reach < self._fp.largest))
 
 
-def _finite_size(x: Array) -> Array:
-    return np.where(np.isfinite(x), np.abs(x), 0.0)
-
-
 def _split(x: Bounded, count: int) -> list[Bounded]:
-    pairs = zip(np.split(x.value, count, -1), np.split(x.errors, count, -1), strict=True)
-    return [Bounded(value, x.dtype, error) for value, error in pairs]
+    width = x.shape[-1] // count
+    return [_part(x, np.s_[..., at * width : (at + 1) * width]) for at in range(count)]
+
+
+def _part(x: Bounded, place: Any) -> Bounded:
+    return Bounded(x.value[place], x.dtype, x.errors[place])
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,27 +192,28 @@ class Direction:
         return lambda hidden: plus(self.fp, product(hidden), bias)
 
 
-# From X·Wᵀ + Wb and the states, the hidden one first, to the next states.
-Step = Callable[[Bounded, Sequence[Bounded]], list[Bounded]]
+# Takes some steps, along a first axis: X·Wᵀ + Wb, the hidden state before each with the cell state
+# before the first, and which steps each sequence has. Gives the states after each.
+Step = Callable[[Bounded, Sequence[Bounded], Array], list[Bounded]]
 
 
 def rnn_step(way: Direction) -> Step:
     recurrent = way.recurrent()
-    return lambda fed, states: [way.gates[0](plus(way.fp, fed, recurrent(states[0])))]
+    return lambda fed, states, live: [way.gates[0](plus(way.fp, fed, recurrent(states[0])))]
 
 
 def gru_step(way: Direction, *, linear_before_reset: bool) -> Step:
     fp, (f, g), gated = way.fp, way.gates, 2 * way.recurrence.shape[1]
     of_gates, of_candidate = way.recurrent(slice(gated)), way.recurrent(slice(gated, None))
 
-    def step(fed: Bounded, states: Sequence[Bounded]) -> list[Bounded]:
+    def step(fed: Bounded, states: Sequence[Bounded], live: Array) -> list[Bounded]:
         (hidden,) = states
-        update, reset = _split(f(plus(fp, fed.moved(lambda x: x[:, :gated]), of_gates(hidden))), 2)
+        update, reset = _split(f(plus(fp, _part(fed, np.s_[..., :gated]), of_gates(hidden))), 2)
         if linear_before_reset:
             recalled = way.terms.of(_times(fp, reset, of_candidate(hidden)))
         else:
             recalled = of_candidate(_times(fp, reset, hidden))
-        candidate = g(plus(fp, fed.moved(lambda x: x[:, gated:]), recalled))
+        candidate = g(plus(fp, _part(fed, np.s_[..., gated:]), recalled))
         mixed = plus(fp, _times(fp, _minus(fp, 1.0, update), candidate), _times(fp, update, hidden))
         # The same as h + z·(H − h), which rounds other numbers.
         moved = plus(fp, candidate, _times(fp, update, _minus(fp, hidden, candidate)))
@@ -220,12 +232,30 @@ def lstm_step(way: Direction, *, input_forget: bool, clip: float | None) -> Step
             plus(fp, total, way.terms.of(_times(fp, way.peepholes.reshape(3, -1)[which], cell)))
         )
 
-    def step(fed: Bounded, states: Sequence[Bounded]) -> list[Bounded]:
-        hidden, cell = states
-        to_input, to_output, to_forget, to_cell = _split(plus(fp, fed, recurrent(hidden)), 4)
+    def shares(totals: Sequence[Bounded], cell: Bounded) -> list[Bounded]:
+        """Return the share of the cell state that is kept, and what is added to that."""
+        to_input, to_forget, candidate = totals
         admitted = gate(to_input, 0, cell)
         kept = _minus(fp, 1.0, admitted) if input_forget else gate(to_forget, 2, cell)
-        cell = plus(fp, _times(fp, kept, cell), _times(fp, admitted, g(to_cell)))
+        return [kept, _times(fp, admitted, candidate)]
+
+    def cells(totals: Sequence[Bounded], cell: Bounded, live: Array) -> Bounded:
+        """Return the cell state after each step, which alone needs a loop."""
+        blind = shares(totals, fp.of(0.0)) if way.peepholes is None else None
+        made = []
+        for time, goes_on in enumerate(live):
+            if blind and not any_of(np.isinf(cell.value)):
+                kept, added = (_part(x, time) for x in blind)
+            else:
+                kept, added = shares([_part(x, time) for x in totals], cell)
+            made.append(new := plus(fp, _times(fp, kept, cell), added))
+            cell = new if all_of(goes_on) else choose(goes_on, new, cell)
+        return stacked(made, cell.shape, fp.dtype)
+
+    def step(fed: Bounded, states: Sequence[Bounded], live: Array) -> list[Bounded]:
+        hidden, first = states
+        to_input, to_output, to_forget, to_cell = _split(plus(fp, fed, recurrent(hidden)), 4)
+        cell = cells([to_input, to_forget, g(to_cell)], first, live)
         hidden = _times(fp, gate(to_output, 1, cell), h(cell))
         # The text clips "the input of activations", which runtimes take to mean the gates'.
         clipped = clip is not None and np.abs(cell.value) + cell.error > clip

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded, Operand, function, power, root
+from ..bounds.arithmetic import finite_magnitude
 from ..drawing import Call, Draw, Theme, mapped
 from ..op import op, require, require_covered
 from ..shared.windows import reduce_windows, window
@@ -21,8 +21,8 @@ from .window_shrinks import with_derived
 def either(first: Bounded, *others: Bounded) -> Bounded:
     """One value that a backend may compute by any of several formulas."""
     for other in others:
-        apart = np.nan_to_num(np.abs(first.value - other.value), posinf=0)  # by rounding alone
-        first = replace(first, error=np.maximum(np.maximum(first.error, other.error), apart))
+        apart = finite_magnitude(first.value - other.value)  # by rounding alone
+        first = first.with_error(np.maximum(np.maximum(first.error, other.error), apart))
     return first
 
 

@@ -7,17 +7,18 @@ from typing import Self
 
 import numpy as np
 
-from ...core import Array, Case, CaseFile, distance, dtype_name, dtype_of
+from ...core import DTYPES, Array, Case, CaseFile, any_of, distance, dtype_name, dtype_of, peak
 from ...core.mismatch import MALFORMED, Mismatch
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
 from ..bounds import Bounded
+from ..bounds.arithmetic import finite_magnitude
 from ..bounds.noisy import Noise
 from ..bounds.storage import arithmetic_of
 from ..bounds.typical import FEWEST_TERMS
 from ..op import Op
 from .judge import Verdict, atypical, excuses, lacking, says_nothing, symptom_of, within_bound
-from .own_error import Examination, Reach, examine
+from .own_error import Examination, Nearness, Reach, examine, is_sharp
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Expectation:
         verdict = Verdict()
         for index, have in enumerate(got):
             want = self.outputs[index].in_view_of(got)
-            if not (wrong := self._wrong_elements(want, index, got, verdict)).any():
+            if not any_of(wrong := self._wrong_elements(want, index, got, verdict)):
                 continue
             symptom = symptom_of(want.rounded(), have, wrong)
             if first := verdict.mismatch:
@@ -83,10 +84,10 @@ class Expectation:
                 dtypes = f"{dtype_name(have)}, expected {want.dtype}"
                 message = f"wrong dtype{self._place(index)}: {dtypes}"
                 return Verdict(Mismatch("dtype", message, _misfit_symptom(want, have)))
-            if have.shape != want.value.shape and want.any_shape:
+            if have.shape != want.shape and want.any_shape:
                 return Verdict(elements=1, unjudged=1, evidence=[False] * len(got))
-            if have.shape != want.value.shape:
-                shapes = f"{list(have.shape)}, expected {list(want.value.shape)}"
+            if have.shape != want.shape:
+                shapes = f"{list(have.shape)}, expected {list(want.shape)}"
                 message = f"wrong shape{self._place(index)}: {shapes}"
                 return Verdict(Mismatch("shape", message, _misfit_symptom(want, have)))
         return None
@@ -108,30 +109,44 @@ class Expectation:
 
         unjudged = verdict.unjudged
         outside = wrong = np.asarray(~within_bound(want, got[index], got, verdict, self.numerics))
-        if not wrong.any() and (found := atypical(want, got[index])):
-            return found[1]
+        if not any_of(wrong):
+            if found := atypical(want, got[index]):
+                return found[1]
+            if not want.open and verdict.unjudged == unjudged and self._is_sharp(want):
+                verdict.evidence.append(True)  # the usual end, in few passes
+                return wrong
         reasons = excuses(want, got, index, self.case, self.numerics, recompute)
-        while wrong.any() and (excuse := next(reasons, None)):
+        while any_of(wrong) and (excuse := next(reasons, None)):
             reason, excused = excuse
-            if (wrong & excused).any():
+            if any_of(wrong & excused):
                 verdict.notes.add(reason)
                 wrong = wrong & ~np.asarray(excused)
-        if wrong.any():
+        if any_of(wrong):
             return wrong
         silent = says_nothing(want) if want.open or verdict.unjudged > unjudged else np.False_
         examined = self._examined(want, index, got[index], outside)
         judged = examined.confirmed | ~(silent | outside | self._is_undefined)
-        verdict.evidence.append(not examined.error and 2 * judged.sum() >= judged.size)
+        verdict.evidence.append(not examined.error and 2 * np.count_nonzero(judged) >= judged.size)
         if examined.error and (examined.wrong is not None or not verdict.doubt):
             error = f"{examined.error:.2g}, where rounding explains {examined.explained:.2g}"
             verdict.doubt = f"the relative error{self._place(index)} is {error}"
         return wrong if examined.wrong is None else examined.wrong
 
+    def _is_sharp(self, want: Bounded) -> bool:
+        """Say whether to be within this bound is evidence enough in every element."""
+        is_float = DTYPES[want.dtype].is_float
+        return not self._is_undefined and (not is_float or is_sharp(want, self._roundoff(want)))
+
+    def _roundoff(self, want: Bounded) -> float:
+        return arithmetic_of(self.numerics, want.dtype).u
+
     def _examined(self, want: Bounded, index: int, have: Array, excused: Array) -> Examination:
         """Return what the reference's own error says of an output that is within its bound."""
         if want.is_exact or not dtype_of(have).is_float:
             return Examination(distance(want.rounded(), have) == 0 if want.open else ~excused)
-        op, skipped = self.op, excused
+        op, skipped, nearness = self.op, excused, Nearness.of(want, have, self._roundoff(want))
+        if not any_of(nearness.loose & ~nearness.near):
+            return Examination(nearness.near)
         for part in want.open:
             skipped = skipped | part.where
 
@@ -143,17 +158,18 @@ class Expectation:
         # A tie or a recurrence is judged in view of the answer, which a noisy run knows nothing of.
         apart = not op or want.accepts or self.outputs[index].following or self._is_undefined
         is_short = max((x.size for x in self.case.inputs.values()), default=0) < FEWEST_TERMS
-        u = arithmetic_of(self.numerics, want.dtype).u
+        if apart or is_short:
+            return Examination(nearness.near)
         if (reach := self._reach) is not Reach.FINDS_ERRORS:
             skipped = skipped | ~says_nothing(want)  # the bound has judged the others
-        return examine(want, have, skipped, u, None if apart or is_short else run, reach)
+        return examine(want, have, skipped, nearness, run, reach)
 
     @cached_property
     def _reach(self) -> Reach:
         inputs = self.case.inputs.values()
         for x in (x for x in inputs if dtype_of(x).is_float):
             root = arithmetic_of(self.numerics, dtype_name(x)).largest ** 0.5
-            if (np.isfinite(x) & (np.abs(x) > root)).any():
+            if peak(finite_magnitude(x)) > root:
                 return Reach.CONFIRMS
         is_long = any(size >= FEWEST_TERMS for x in inputs for size in x.shape)
         may_transform = self.numerics.fast_convolution and any(x.ndim > 3 for x in inputs)
@@ -162,7 +178,8 @@ class Expectation:
     @cached_property
     def _is_undefined(self) -> bool:
         """Whether an input holds a value that the numeric model lacks."""
-        return any(fed for _, _, fed in lacking(self.case, self.numerics))
+        lacks = not (self.numerics.has_nan and self.numerics.has_infinity)
+        return lacks and any(fed for _, _, fed in lacking(self.case, self.numerics))
 
     @np.errstate(all="ignore")
     def _allowed(self, index: int, got: Sequence[Array] | None) -> Array:

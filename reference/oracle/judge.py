@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import DTYPES, Array, Case, distance, dtype_of, identical
+from ...core import DTYPES, Array, Case, all_of, any_of, distance, dtype_of, identical, peak
 from ...core.mismatch import Mismatch
 from ...core.numerics import LIBRARY, NumericModel
 from ...core.symptom import Symptom
@@ -37,12 +37,11 @@ def within_bound(
 ) -> Array:
     """Return the elements of `have` that are right, and add to the counts of `verdict`."""
     verdict.elements += have.size
-    if isinstance(want.error, float) and not want.error and (same := have == want.value).all():
+    if isinstance(want.error, float) and not want.error and all_of(same := have == want.value):
         return np.asarray(same)  # the usual end of an exact op
     unjudged = np.isinf(want.error)
-    verdict.unjudged += int(
-        np.count_nonzero(np.broadcast_to(unjudged | _is_vague(want), have.shape))
-    )
+    if any_of(silent := unjudged | _is_vague(want)):
+        verdict.unjudged += int(np.count_nonzero(np.broadcast_to(silent, have.shape)))
     if dtype_of(have).is_complex:
         right = _near(want.value.real, want.error, have.real, verdict, numerics)
         right = right & _near(want.value.imag, want.error, have.imag, verdict, numerics)
@@ -50,15 +49,15 @@ def within_bound(
         right = _near(want.value, want.error, have, verdict, numerics)
     else:
         right = np.asarray(have == want.value)
-        if np.any(want.error):
+        if not want.is_exact:
             right = right | (np.abs(have.astype(np.float64) - want.value) <= want.error)
     right = right | unjudged
-    if want.accepts and not right.all():
+    if want.accepts and not all_of(right):
         right = right | want.accepts(got)
     if want.least is not None:
         right = right & ~(np.abs(have) < want.least)
     for caution in want.cautions:
-        if (right & (np.abs(have - want.value) > caution.error)).any():
+        if any_of(right & (np.abs(have - want.value) > caution.error)):
             verdict.notes.add(caution.reason)
     return np.asarray(right)
 
@@ -89,7 +88,7 @@ def atypical(want: Bounded, have: Array) -> tuple[float, Array] | None:
     counted = (deviation > 0) & np.isfinite(deviation) & np.isfinite(have)
     for part in want.open:
         counted = counted & ~part.where
-    if not (count := int(counted.sum())):
+    if not (count := int(np.count_nonzero(counted))):
         return None
     scores = np.where(counted, np.abs(have - want.value) / deviation, 0.0)
     score, limit = np.sqrt(np.square(scores).sum() / count), limit_of_score(count)
@@ -99,23 +98,23 @@ def atypical(want: Bounded, have: Array) -> tuple[float, Array] | None:
 def _near(value: Array, error: Any, have: Array, verdict: Verdict, numerics: NumericModel) -> Array:
     gap = np.abs(have - value)
     right = np.asarray(gap <= error)
-    if not gap.any():
+    if not peak(gap):
         return right
     tiny, largest = dtype_of(have).tiny, dtype_of(have).largest
     shares = np.asarray(gap / error)  # where the bound is zero this is 0/0, which fmax passes over
-    top = shares.argmax()
-    if shares.flat[top] <= 1 and abs(value.flat[top]) >= tiny and right.all() and have.all():
+    top, has_no_zero = shares.argmax(), all_of(have != 0)
+    if shares.flat[top] <= 1 and abs(value.flat[top]) >= tiny and all_of(right) and has_no_zero:
         verdict.worst = max(verdict.worst, float(shares.flat[top]))  # the usual end, in few passes
         return right
     size = np.abs(value)
     worst = np.fmax.reduce(shares, axis=None, where=right & (size >= tiny), initial=0.0)
     verdict.worst = max(verdict.worst, float(worst))
-    if not have.all() and numerics.underflow(dtype_of(have)) == tiny:
+    if not has_no_zero and numerics.underflow(dtype_of(have)) == tiny:
         flushed = (have == 0) & (size - error < tiny) & (value.astype(have.dtype) != 0)
-        if (flushed & (error <= 2 * tiny)).any():
+        if any_of(flushed & (error <= 2 * tiny)):
             verdict.notes.add(FLUSHED)
         right = right | flushed
-    if right.all():
+    if all_of(right):
         return right
     same_special = (have == value) | (np.isnan(have) & np.isnan(value))
     # Past the largest finite number, either neighbour is a fair rounding.

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from itertools import count, islice, product
+from typing import Self
 
 import numpy as np
 
-from ...core import Array, dtype_of
+from ...core import Array, all_of, any_of, dtype_of
 from ..bounds import Bounded
 from ..bounds.noisy import Noise
 
@@ -54,19 +55,40 @@ class Examination:
     wrong: Array | None = None
 
 
-@np.errstate(all="ignore")
+def is_sharp(want: Bounded, u: float) -> bool:
+    """Say whether no element's bound is loose. `u` is the roundoff of the output's dtype."""
+    is_exact = isinstance(want.error, float) and not want.error
+    return is_exact or not any_of(want.error > _LOOSE * max(u, _NEAR) * np.abs(want.value))
+
+
+@dataclass(frozen=True)
+class Nearness:
+    """How near a float output is to the true value, whatever its bound."""
+
+    size: Array
+    gap: Array
+    scale: Array  # against which an element's error counts
+    share: float  # of that, which needs no explaining
+    near: Array
+    loose: Array  # the elements whose bound allows far more
+
+    @classmethod
+    def of(cls, want: Bounded, have: Array, u: float) -> Self:
+        size, gap = np.abs(want.value), np.abs(have - want.value)
+        scale, share = size + _usual(size), max(u, _NEAR)
+        near, loose = gap <= share * scale, np.False_
+        if not all_of(near):
+            near = near | (have == want.rounded()) | (np.isnan(have) & np.isnan(want.value))
+            loose = (want.error > _LOOSE * share * scale) & np.isfinite(size)
+        return cls(size, gap, scale, share, np.asarray(near), np.asarray(loose))
+
+
 def examine(
-    want: Bounded, have: Array, skipped: Array, u: float, run: Run | None, reach: Reach
+    want: Bounded, have: Array, skipped: Array, found: Nearness, run: Run, reach: Reach
 ) -> Examination:
-    """Examine a float output that lies within its bound. `u` is the roundoff of its dtype."""
-    size, gap = np.abs(want.value), np.abs(have - want.value)
-    scale, share = size + _usual(size), max(u, _NEAR)
-    near = np.asarray((gap <= share * scale) | (have == want.rounded()))
-    if near.all():
-        return Examination(near)
-    near |= np.isnan(have) & np.isnan(want.value)
-    loose = (want.error > _LOOSE * share * scale) & np.isfinite(size) & ~skipped
-    if run is None or not (loose & ~near).any():
+    """Examine a float output that lies within its bound."""
+    size, gap, scale, share, near = found.size, found.gap, found.scale, found.share, found.near
+    if not any_of((loose := found.loose & ~skipped) & ~near):
         return Examination(near)
     scale = np.where(scale > 0, scale, 1.0)
     overflows = np.isinf(have) & (np.sign(have) * want.value > dtype_of(have).largest / 2)

@@ -35,12 +35,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
+    from ..core.allocator import keep_freed_memory
     from ..harness.search.baseline_search import BaselineUpdate
     from ..harness.session import Session
     from ..reports.folder import check_writable, write_report
     from ..reports.text.terminal import render_run
     from ..suites.engine import Engine, run_suites
 
+    keep_freed_memory()
     engines: list[Engine] = []
 
     def run_once(settings: Settings) -> "Run":

@@ -4,7 +4,8 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -27,16 +28,16 @@ class Case:
     setup: frozenset[str] = frozenset()  # how the backend is to run it, such as "constant-weights"
     graph: Annotated[CaseGraph | None, CaseGraph.from_json] = None
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of elements in its inputs, with a graph's constants and nodes."""
         return sum(x.size for x in self.inputs.values()) + (self.graph.size if self.graph else 0)
 
     def with_inputs(self, changed: Mapping[str, Array]) -> Self:
-        return replace(self, inputs={**self.inputs, **changed})
+        return type(self)(self.op, {**self.inputs, **changed}, self.attrs, self.setup, self.graph)
 
     def with_attrs(self, changed: Mapping[str, Any]) -> Self:
-        return replace(self, attrs={**self.attrs, **changed})
+        return type(self)(self.op, self.inputs, {**self.attrs, **changed}, self.setup, self.graph)
 
     def to_json(self) -> dict[str, Any]:
         data = {

@@ -35,7 +35,7 @@ class NumericModel:
     """The accuracy that a backend promises. An unlisted function gets its formula's bound."""
 
     name: str
-    functions: Mapping[str, Accuracy] = field(default_factory=dict, hash=False)
+    functions: Mapping[str, Accuracy] = field(default_factory=dict)
     other_functions: Accuracy | None = None  # if set, used in place of an inherited bound
     rounding: Literal["nearest", "either"] = "nearest"  # "either" neighbour of the exact result
     accumulator: Literal["float16", "float32"] | None = None  # None: the tensor's own dtype
@@ -54,6 +54,9 @@ class NumericModel:
     # A product with one quantised factor may round the other to 8 bits: where a graph dequantises
     # that factor and the nodes are "fused", or in "all", also in an op that takes the integers.
     dynamic_quantization: Literal["fused", "all"] | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def underflow(self, dtype: DType) -> float:
         """Return the most that an underflow may lose: a subnormal, or only its last place."""

@@ -6,6 +6,7 @@ As a script, it ends a worker's process tree after the harness has died.
 import gc
 import os
 import secrets
+import selectors
 import shutil
 import signal
 import socket
@@ -16,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -31,7 +32,6 @@ _MARK = "KERNELPROOF_WORKER"
 _SENTINEL = 'read -r _ || exec "$@"'
 _PYTHON = (sys.executable, "-P", "-m")
 _STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped halfway is an error
-_TREE_SECONDS = 0.5  # listing descendants reads all of /proc, so it is done seldom
 _OUTPUT_BYTES = 4000
 _AGAIN = 213  # an exit status
 _KEPT = ExitStack()  # for the life of the process
@@ -72,17 +72,19 @@ class ProcessTree:
             start_new_session=True,
         )
         assert self._root.stdout
-        self._printed = self._root.stdout
+        self._printed, self._selector = self._root.stdout, selectors.DefaultSelector()
+        for source in (self.connection, self._printed):
+            self._selector.register(source, selectors.EVENT_READ)
         self._members, self._listed = [psutil.Process(self._root.pid)], time.monotonic()
 
     def has_message(self, seconds: float) -> bool:
         """Wait until the connection can be read, a process prints, or time is up."""
-        output = [] if self._printed.closed else [self._printed.fileno()]
-        ready = wait([self.connection, *output], seconds)
-        if output and output[0] in ready:
-            self.output = (self.output + (data := os.read(output[0], 1 << 16)))[-_OUTPUT_BYTES:]
+        ready = [key.fileobj for key, _ in self._selector.select(seconds)]
+        if self._printed in ready:
+            data = os.read(self._printed.fileno(), 1 << 16)
+            self.output = (self.output + data)[-_OUTPUT_BYTES:]
             if not data:
-                self._printed.close()
+                self._selector.unregister(self._printed)
         return self.connection in ready
 
     def exit_status(self, seconds: float = 0) -> int | None:
@@ -91,9 +93,12 @@ class ProcessTree:
             self._root.wait(seconds)
         return self._root.returncode
 
-    def usage(self) -> Iterator[tuple[int, int, float]]:
-        """Yield each process's id, resident bytes and seconds of user time."""
-        if time.monotonic() - self._listed > _TREE_SECONDS:
+    def usage(self, listed_within: float) -> Iterator[tuple[int, int, float]]:
+        """Yield each process's id, resident bytes and seconds of user time.
+
+        To list the processes reads all of /proc, so a list so many seconds old will do.
+        """
+        if time.monotonic() - self._listed > listed_within:
             self._listed = time.monotonic()
             with suppress(psutil.Error):
                 self._members[1:] = self._members[0].children(recursive=True)
@@ -105,6 +110,7 @@ class ProcessTree:
         """Kill every process of the tree, and return the first one's exit status."""
         _end_tree(self._root.pid, self._token, self._started)
         self._sentinel.communicate(b"\n")
+        self._selector.close()
         self.connection.close()
         self._printed.close()
         return self._root.wait()

@@ -48,6 +48,24 @@ def identical(a: Array, b: Array) -> bool:
     return bool(a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
 
 
+# On a small array, NumPy's `any`, `all` and `max` cost four times as much as these three.
+
+
+def any_of(mask: Any) -> bool:
+    return bool(np.count_nonzero(mask) if getattr(mask, "ndim", 0) else mask)
+
+
+def all_of(mask: Any) -> bool:
+    return bool(np.count_nonzero(mask) == mask.size if getattr(mask, "ndim", 0) else mask)
+
+
+def peak(sizes: Any) -> float:
+    """Return the largest of some magnitudes: NaN if one is NaN, and 0 if there are none."""
+    if not getattr(sizes, "ndim", 0):
+        return float(sizes)
+    return float(sizes.item(sizes.argmax())) if sizes.size else 0.0
+
+
 def all_identical(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
     return all(identical(tensor, b[name]) for name, tensor in a.items())
 

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from functools import lru_cache
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ...core import Array, Case, dtype_name
 from ...core.results import Status
@@ -65,12 +66,16 @@ class Size(Enum):
     VERY_LONG = 32_768
 
     @classmethod
-    def of(cls, case: Case) -> Self:
-        longest = longest_axis(case)
-        return next(size for size in reversed(cls) if size.value <= longest)
+    def of(cls, case: Case) -> "Size":
+        return _size_class(longest_axis(case))
 
     def __str__(self) -> str:
         return f"an axis of {self.value:,} or more" if self.value else "short axes"
+
+
+@lru_cache(1024)
+def _size_class(length: int) -> Size:
+    return next(size for size in reversed(Size) if size.value <= length)
 
 
 def longest_axis(case: Case) -> int:

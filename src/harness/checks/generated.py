@@ -155,7 +155,8 @@ class GeneratedCheck(ABC):
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         answer, verdict = outcome.answer, outcome.verdict
-        self._counts.update(outcome.counts)
+        for name, count in outcome.counts.items():
+            self._counts[name] += count
         self._results[planned.place] = outcome.result
         self._evidence.add(outcome)
         if answer.declined:

@@ -56,4 +56,5 @@ class _OpCheck(GeneratedCheck):
         return self._following.rounds()
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:
-        self._traits |= self._traits_of(*(subject.case for subject in judged))
+        cases = (subject.case for subject in judged)
+        self._traits |= self._traits_of(*cases, known=self._traits)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, prod
 from typing import Any, Protocol
 
 from ...core import DTYPES, Case, CaseFile
@@ -123,7 +123,7 @@ def attempt(
         runner.refresh()
     if before:
         list(runner.answers(before))
-    sizes = [x.value.size * DTYPES[x.dtype].numpy.itemsize for x in subject.expectation.outputs]
+    sizes = [prod(x.shape) * DTYPES[x.dtype].numpy.itemsize for x in subject.expectation.outputs]
     (answer,) = runner.answers([subject.case], min(cap, runner.timeout), junk, sizes)
     if (outcome := conclude(subject, answer)).mismatch and not subject.case.graph:
         runner.start_spare()  # a failure is confirmed in a fresh worker

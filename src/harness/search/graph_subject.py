@@ -70,7 +70,7 @@ class GraphSubject(Subject):
     def traits(self) -> frozenset[str]:
         return traits.graph_traits(self.evaluation)
 
-    @property
+    @cached_property
     def complications(self) -> set[str]:
         return traits.complications(self.evaluation)
 
@@ -91,8 +91,12 @@ class GraphSubject(Subject):
             sum(dtype_name(x) != "float32" for x in leaves),
             self.case.size,
             sum(x.ndim + sum(x.shape) for x in leaves),
-            sum(map(is_rough, leaves)),
         )
+
+    @cached_property
+    def value_weight(self) -> float:
+        leaves = (*self.case.inputs.values(), *self.evaluation.graph.constants.values())
+        return sum(map(is_rough, leaves))
 
     def candidates(self, move: Move) -> Iterator[Case]:
         return move(self.evaluation)

@@ -58,7 +58,11 @@ class Subject(ABC):
         return other if other and other.is_simpler_than(self) else None
 
     def is_simpler_than(self, other: "Subject") -> bool:
-        return self.complications <= other.complications and self.weight < other.weight
+        if not self.complications <= other.complications:
+            return False
+        if self.weight != other.weight:
+            return self.weight < other.weight
+        return self.value_weight < other.value_weight
 
     @abstractmethod
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "Subject":
@@ -72,7 +76,7 @@ class Subject(ABC):
     @abstractmethod
     def traits(self) -> frozenset[str]: ...
 
-    @property
+    @cached_property
     @abstractmethod
     def complications(self) -> set[str]:
         """The traits that shrinking must not add."""
@@ -80,7 +84,12 @@ class Subject(ABC):
     @cached_property
     @abstractmethod
     def weight(self) -> tuple[float, ...]:
-        """A measure of how hard the case is to read. Shrinking makes it smaller."""
+        """A measure of how hard the case's structure is to read. Shrinking makes it smaller."""
+
+    @cached_property
+    @abstractmethod
+    def value_weight(self) -> float:
+        """The same of its values, which decides between cases of equal weight."""
 
     @abstractmethod
     def candidates(self, move: Any) -> Iterator[Case]: ...
@@ -129,9 +138,10 @@ class OpSubject(Subject):
             np.errstate(all="ignore"),
         ):
             other = OpSubject(self.op, self.op.complete(case), self.numerics)
-            if other.is_simpler_than(self):
+            # A smaller case is nearly always simpler, but most often invalid.
+            if other.case.size < self.case.size or other.is_simpler_than(self):
                 other._outputs[other._key] = self.op.expect_unvetted(other.case, self.numerics)
-                return other
+                return other if other.is_simpler_than(self) else None
         return None
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "OpSubject":
@@ -144,10 +154,10 @@ class OpSubject(Subject):
     @property
     def _key(self) -> NumericModel | None:
         """The cache key of the reference's answer. An exact op's is the same on any backend."""
-        reduced = self.numerics.storage or self.numerics.precision
-        depends = self.op.signature.takes_arithmetic or reduced
+        if self.op.signature.takes_arithmetic or self.numerics.storage or self.numerics.precision:
+            return self.numerics
         halves = any(x.dtype == np.float16 for x in self.case.inputs.values())  # may be flushed
-        return self.numerics if depends or halves else None
+        return self.numerics if halves else None
 
     @cached_property
     def expectation(self) -> Expectation:
@@ -159,7 +169,7 @@ class OpSubject(Subject):
     def traits(self) -> frozenset[str]:
         return traits_of(self.op, self.case)
 
-    @property
+    @cached_property
     def complications(self) -> set[str]:
         own = {trait for trait in self.traits if not is_choice(trait)}
         return own | {"nonstandard"} if self.op.nonstandard(self.case) else own
@@ -176,8 +186,11 @@ class OpSubject(Subject):
                 0 if case.attrs[name] == attr.default else 1 + _attribute_weight(case.attrs[name])
                 for name, attr in op.signature.attrs.items()
             ),
-            value_moves.value_weight(op, case),
         )
+
+    @cached_property
+    def value_weight(self) -> float:
+        return value_moves.value_weight(self.op, self.case)
 
     def candidates(self, move: Move) -> Iterator[Case]:
         cases = move(self.op, self.case)

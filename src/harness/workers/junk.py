@@ -24,6 +24,6 @@ def junk_in_new_memory(junk: int) -> Iterator[None]:
 
 def soil_caches(junk: int, sizes: Iterable[int]) -> None:
     """Leave junk in the cached blocks of these sizes, in bytes."""
-    small = [size for size in sizes if size <= _CACHED_BYTES]
-    blocks = [np.full(size, junk, np.uint8) for size in small for _ in range(_CACHED_BLOCKS)]
+    soiled = [np.full(size, junk, np.uint8) for size in sizes if size <= _CACHED_BYTES]
+    blocks = [block.copy() for block in soiled for _ in range(_CACHED_BLOCKS)]
     del blocks

@@ -1,15 +1,21 @@
 """The worker process: builds one backend, then runs the tasks that it is sent."""
 
+import copyreg
 import faulthandler
+import io
 import os
 import pickle
 import traceback
 from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
 
 from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
+from ...core import Array
 from ...core.errors import HarnessError, KernelproofError
 from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again
 from ...core.redaction import scrubbed
@@ -20,9 +26,21 @@ ITEM, DONE, RAISED, DIED = "item", "done", "raised", "died"
 KEEP, RENEW = "keep", "renew"
 
 
+def _reduce_array(x: Array) -> Any:
+    """Pickle a plain array as its bytes. NumPy's own way costs more than a small kernel."""
+    if x.dtype.kind not in "biufc" or not x.flags.c_contiguous:
+        return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    return np.ndarray, (x.shape, x.dtype.str, pickle.PickleBuffer(x))
+
+
+class _Pickler(pickle.Pickler):
+    dispatch_table = copyreg.dispatch_table | {np.ndarray: _reduce_array}  # type: ignore[operator]
+
+
 def send(connection: Connection, message: object) -> None:
     """Send a message, in the pickle protocol that doesn't copy a model's weights twice."""
-    connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    _Pickler(written := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
+    connection.send_bytes(written.getbuffer())
 
 
 def serve(connection: Connection) -> None:

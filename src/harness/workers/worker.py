@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 _LONGEST_POLL = 4 * _POLL_SECONDS  # past this, the machine stood still, and the backend with it
+_ANSWERING_SECONDS = 0.25  # between looks at the memory of a worker that keeps answering
 _GATHER_SECONDS = 0.002  # waking for each item of a long task costs more than most items
 
 
@@ -100,19 +101,19 @@ class Worker:
             waited += min(polled - previous, _LONGEST_POLL)
             if waited > timeout:
                 raise self._lost("timeout", f"no answer within {timeout:g} s")
-            self._enforce_limits(cpu_limit, cpu_before)
-        self._enforce_limits(0, cpu_before)
+            self._enforce_limits(_POLL_SECONDS, cpu_limit, cpu_before)
+        self._enforce_limits(_ANSWERING_SECONDS, 0, cpu_before)
         try:
             return tree.connection.recv()
         except (EOFError, OSError):
             tree.exit_status(2)
             raise self._lost("crash") from None
 
-    def _enforce_limits(self, cpu_limit: float, cpu_before: dict[int, float]) -> None:
+    def _enforce_limits(self, every: float, cpu_limit: float, cpu_before: dict[int, float]) -> None:
         """Raise WorkerLost past the memory cap, or once a process has spent `cpu_limit` more."""
-        if time.monotonic() - self._measured < _POLL_SECONDS:
+        if time.monotonic() - self._measured < every:
             return
-        self._measured, usage = time.monotonic(), list(self._tree.usage())
+        self._measured, usage = time.monotonic(), list(self._tree.usage(10 * every))
         spent = [seconds - cpu_before.setdefault(pid, seconds) for pid, _, seconds in usage]
         if cpu_limit and max(spent, default=0) > cpu_limit:
             raise self._lost("timeout", f"no answer after {cpu_limit:g} s of CPU time")
