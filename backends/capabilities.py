@@ -58,6 +58,14 @@ class Restartable(Protocol):
 
 
 @runtime_checkable
+class RunsAhead(Protocol):
+    """An adapter whose runtime lives in another process, to which each message is costly."""
+
+    def run_ahead(self, calls: Sequence[Case], /) -> None:
+        """Start on the calls that `run` gets next. It must still crash or hang on the right one."""
+
+
+@runtime_checkable
 class Forkable(Protocol):
     def survives_fork(self) -> bool:
         """Say whether the new backend has no thread or device that a fork of it would lack."""

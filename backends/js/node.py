@@ -47,6 +47,9 @@ class Node:
     def exchange(self, message: dict[str, Any]) -> dict[str, Any]:
         """Send a message and return the reply. Raises Crashed."""
         self.send(message)
+        return self.receive()
+
+    def receive(self) -> dict[str, Any]:
         return wire.decode(self._read)
 
     def _read(self, size: int) -> bytes:

@@ -19,32 +19,34 @@ LENGTHS = struct.Struct("<II")
 
 def encode(message: Any) -> list[bytes | memoryview]:
     """Return the message in parts, so that a model's weights are not copied."""
-    payload = _Payload()
-    header = json.dumps(payload.plain(message)).encode()
-    return [LENGTHS.pack(len(header), payload.size), header, *payload.parts]
+    parts: list[memoryview] = []
+    size = 0
+
+    def as_json(array: Array) -> dict[str, Any]:
+        nonlocal size
+        tensor = {"dtype": dtype_name(array), "shape": array.shape}
+        if array.dtype == object:
+            return tensor | {"$strings": [list(to_bytes(text)) for text in array.flat]}
+        parts.append(array.ravel().data)
+        size += array.nbytes
+        return tensor | {"$bytes": [size - array.nbytes, size]}
+
+    try:
+        header = json.dumps(message, default=as_json, allow_nan=False).encode()
+    except ValueError:
+        parts, size = [], 0
+        header = json.dumps(_with_numbers_named(message), default=as_json).encode()
+    return [LENGTHS.pack(len(header), size), header, *parts]
 
 
-class _Payload:
-    def __init__(self) -> None:
-        self.parts: list[memoryview] = []
-        self.size = 0
-
-    def plain(self, value: Any) -> Any:
-        """Return `value` as JSON takes it, and collect the bytes of its tensors."""
-        if isinstance(value, np.ndarray):
-            tensor = {"dtype": dtype_name(value), "shape": value.shape}
-            if value.dtype == object:
-                return tensor | {"$strings": [list(to_bytes(text)) for text in value.flat]}
-            self.parts.append(value.ravel().data)
-            self.size += value.nbytes
-            return tensor | {"$bytes": [self.size - value.nbytes, self.size]}
-        if isinstance(value, dict):
-            return {key: self.plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.plain(item) for item in value]
-        if isinstance(value, float) and not math.isfinite(value):
-            return {"$number": json.dumps(value)}
-        return value
+def _with_numbers_named(value: Any) -> Any:
+    """Return `value` with objects in place of NaN and the infinities, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _with_numbers_named(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_numbers_named(item) for item in value]
+    is_special = isinstance(value, float) and not math.isfinite(value)
+    return {"$number": json.dumps(value)} if is_special else value
 
 
 def decode(read: Callable[[int], bytes]) -> dict[str, Any]:
@@ -60,7 +62,7 @@ def decode(read: Callable[[int], bytes]) -> dict[str, Any]:
             return _converted(np.frombuffer(payload[start:end], data["stored"]), data)
         return data
 
-    return dict(json.loads(header, object_hook=revive))
+    return dict(json.loads(header.decode(), object_hook=revive))
 
 
 def well_formed(output: Array | Malformed) -> Array:
@@ -74,6 +76,8 @@ def _converted(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
     dtype, shape = tensor["dtype"], tensor["shape"]
     if dtype not in DTYPES or not all(type(size) is int and size >= 0 for size in shape):
         return MalformedShape(f"an output has dtype {dtype} and shape {shape}")
+    if tensor.get("stored") == dtype and values.size == math.prod(shape):
+        return values.reshape(shape).copy()
     with np.errstate(all="ignore"):
         if dtype == "complex64":
             converted = values.astype(np.float32)[: values.size // 2 * 2].view(np.complex64)

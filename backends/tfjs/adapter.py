@@ -81,14 +81,19 @@ class TfjsBackend(TfjsModels):
     def live_buffers(self) -> int | None:
         return self._live_buffers
 
+    def request_to_run(
+        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return the message for a call. Raises Unsupported."""
+        require_interface(self._release, op, inputs, attrs)
+        call = {"op": op, "inputs": dict(inputs), "attrs": _given(attrs)}
+        return {"command": "run", **call, "onDevice": self.on_device}
+
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
-        require_interface(self._release, op, inputs, attrs)
         before = self._live_buffers or 0
-        result = self.call(
-            "run", op=op, inputs=dict(inputs), attrs=_given(attrs), onDevice=self.on_device
-        )
+        result = self.call(**self.request_to_run(op, inputs, attrs))
         self._ran_on_host = result["onHost"]
         # A kernel that frees its input in place of a temporary is reported for the leak.
         if result["freed"] and (self._live_buffers or 0) <= before:

@@ -28,7 +28,8 @@ export class CheckedHeap {
     wasm._free = start => {
       const {end, guard} = guards.get(start >>> 0) ?? {};
       if (guards.delete(start >>> 0)) {
-        this.overrun ||= wasm.HEAPU8.subarray(end, end + GUARD_BYTES).some(b => b !== guard);
+        const bytes = wasm.HEAPU8;
+        for (let at = end; at < end + GUARD_BYTES; at++) if (bytes[at] !== guard) this.overrun = true;
       }
       if (!this.overrun) free(start);  // the allocator's own records may be gone
     };

@@ -35,14 +35,37 @@ function releaseOldInstances() {
   }
 }
 
-// The first request names the packages and gets no reply, so that a spare can load them early.
-const packages = nextRequest();
-const loading = Promise.resolve(packages).then(load);
-await loading.catch(() => {});  // `start` reports it
+/** Forgets the packages and what they left in the global object, so that they load as new. */
+function unload() {
+  const {cache} = createRequire(import.meta.url);
+  for (const file of Object.keys(cache)) delete cache[file];
+  for (const name of Reflect.ownKeys(globalThis)) if (!NODES_OWN.has(name)) delete globalThis[name];
+}
 
-const runtime = new Runtime(() => loading);
+async function answer(request) {
+  if (request.command === 'start') {
+    unload();
+    runtime = new Runtime(async () => load(request));
+  }
+  const answered = await runtime.handle(request);
+  if (answered.crashed || ['start', 'renew'].includes(request.command)) releaseOldInstances();
+  return answered;
+}
+
+/** Each reply leaves before the next call starts, so the first that is missing names a crash or a hang. */
+async function answerAll(requests) {
+  for (const request of requests) {
+    const before = runtime.countBuffers(), answered = await answer(request);
+    const last = answered.liveBuffers > before;  // a call that may leak is made again at once
+    reply({...answered, last});
+    if (last) return;
+  }
+}
+
+const NODES_OWN = new Set(Reflect.ownKeys(globalThis));
+let runtime;
 for (;;) {
-  const answer = await runtime.handle(nextRequest());
-  if (answer.crashed || answer.result?.renewed) releaseOldInstances();
-  reply(answer);
+  const request = nextRequest();
+  if (request.command === 'all') await answerAll(request.requests);
+  else reply(await answer(request));
 }

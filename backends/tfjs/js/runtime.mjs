@@ -14,7 +14,7 @@ export class Runtime {
     this.commands = {
       start: request => this.start(request),
       run: request => this.run(request),
-      renew: () => this.renew(),
+      renew: () => this.replaceBackend(),
       lacks: ({methods}) => methods.filter(name => !implementsMethod(this.tf.backend(), name)),
       ...memoryCommands(this),
       ...modelCommands(this),
@@ -56,11 +56,6 @@ export class Runtime {
     this.tf.removeBackend(this.name);
     this.tf.registerBackend(this.name, factory);
     await this.activate();
-  }
-
-  async renew() {
-    await this.replaceBackend();
-    return {renewed: true};
   }
 
   async handle(request) {

@@ -10,7 +10,8 @@ from ..search.subject import OpSubject, Subject
 from .evidence import Evidence
 
 _MOST_TO_STRETCH = 64  # elements of the lead input
-_MOST_OUTPUT = 2**20
+_MOST_OUTPUT = 2**20  # elements
+_MOST_OUTPUTS = 2**10  # tensors: no model splits an axis into more
 
 
 class FollowUps:
@@ -60,4 +61,5 @@ class FollowUps:
 
     def _valid(self, like: Subject, cases: Iterable[Case]) -> Subject | None:
         subjects = (OpSubject.if_valid(self._op, c, like.numerics, _MOST_OUTPUT) for c in cases)
-        return next(filter(None, subjects), None)
+        fitting = (s for s in subjects if s and len(s.expectation.outputs) <= _MOST_OUTPUTS)
+        return next(fitting, None)

@@ -3,7 +3,8 @@
 import json
 import pickle
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -20,6 +21,7 @@ from ...backends.capabilities import (
     Optimizing,
     OwnHeap,
     Restartable,
+    RunsAhead,
     RunsNodes,
 )
 from ...backends.emulation.loading import Instance
@@ -141,11 +143,15 @@ def renew_heap(instance: Instance) -> Iterator[bool]:
 
 def answer_all(
     instance: Instance,
-    cases: Iterable[Case | Answer],
+    cases: Sequence[Case | Answer],
     junk: int = JUNK,
     output_bytes: Sequence[int] = (),
 ) -> Iterator[Answer]:
     """Yield each case's answer. One that the harness already has is passed through."""
+    calls = [case for case in cases if isinstance(case, Case) and not case.graph]
+    if calls[1:] and not instance.emulator and issubclass(type(instance.backend), RunsAhead):
+        with suppress(Exception):  # `run` meets the same, and then it has a case to blame
+            cast(RunsAhead, instance.backend).run_ahead(calls)
     with junk_in_new_memory(junk):
         for case in cases:
             if not isinstance(case, Answer):
