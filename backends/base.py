@@ -68,6 +68,7 @@ class Backend:
     interface_version: int = INTERFACE_VERSION
     numeric_model: NumericModel | str = LIBRARY
     default_examples: int = 400  # cases per op; fewer suit a backend that compiles per shape
+    default_graphs: int | None = None  # of which each idiom gets its share; by default, the same
     # "complex64" and "string": without them it is spared such cases of ops that take numbers too.
     extra_dtypes: AbstractSet[str] = frozenset()
     # Those that it mostly declines. They get only a few of an op's cases, if it has other dtypes.

@@ -128,6 +128,11 @@ class Op:
     def family(self) -> str:
         return family_of(self.name).name
 
+    @property
+    def states_its_domain(self) -> bool:
+        """Whether its reference refuses every invalid call. A user's may rely on its strategy."""
+        return str(getattr(self.reference, "__module__", "")).startswith(f"{__package__}.")
+
     @cached_property
     def index_inputs(self) -> frozenset[str]:
         return frozenset(p.name for p in self.signature.inputs if p.role is Role.INDICES)

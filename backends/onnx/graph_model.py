@@ -13,6 +13,7 @@ from ...core import DTYPES, Array, dtype_name
 from ...core.errors import Unsupported
 from ...core.graph import CaseGraph, Node
 from ...models.onnx.setups import OPSET
+from .loops import LoopWriter, body_of, is_loop
 from .nodes import attribute, empty_model, input_ports, output_places
 from .opsets import (
     OLDEST,
@@ -54,7 +55,7 @@ def graph_model(graph: CaseGraph, setup: frozenset[str], newest: int) -> onnx.Mo
         for node in whole.nodes:
             if not (call := _call_at(node, opset, whole)):
                 break
-            calls[node] = call
+            calls[node.outputs] = call
         else:
             return _Writer(graph, setup, opset, calls).model
     raise Unsupported(f"no opset up to {newest}, the last it loads, has these calls")
@@ -136,7 +137,7 @@ class _Writer:
         graph: CaseGraph,
         setup: frozenset[str],
         opset: int,
-        calls: Mapping[Node, tuple[Inputs, Attrs]],
+        calls: Mapping[tuple[str, ...], tuple[Inputs, Attrs]],
     ) -> None:
         self._graph, self._setup, self._opset, self._calls = graph, setup, opset, calls
         self._held: dict[str, Array] = {}
@@ -144,12 +145,17 @@ class _Writer:
         domains = frozenset(schemas()[node.op].domain for node in graph.nodes)
         self.model.CopyFrom(empty_model("graph", opset, domains))
         top, body = self.model.graph, onnx.GraphProto()
-        for guard, nodes in groupby(graph.nodes, lambda node: node.guard):
-            run = list(nodes)
+        loops = {node: body_of(node, graph) for node in graph.nodes if is_loop(node, graph)}
+        inside = set().union(*loops.values())
+        for guard, nodes in groupby((n for n in graph.nodes if n not in inside), self._condition):
             if guard:
-                self._add_branches(body, guard, run)
-            else:
-                self._add(body, run)
+                self._add_branches(body, guard, list(nodes))
+                continue
+            for node in nodes:
+                if node in loops:
+                    self._add_loop(body, node, loops[node])
+                else:
+                    self._add(body, [node])
         for name, x in self._held.items():
             if CONSTANT_NODES in setup:
                 node = top.node.add(op_type="Constant", output=[name])
@@ -192,14 +198,14 @@ class _Writer:
     def _source(self, node: Node, port: str) -> str:
         name = node.inputs.get(port, port and f"{node.outputs[0]}_{port}")
         if port and (name in self._graph.constants or port not in node.inputs):
-            self._held[name] = self._calls[node][0][port]
+            self._held[name] = self._calls[node.outputs][0][port]
         return name
 
     def _add(
         self, target: onnx.GraphProto, nodes: Iterable[Node], renamed: Mapping[str, str] = {}
     ) -> None:
         for node in nodes:
-            (inputs, attrs), schema = self._calls[node], schemas()[node.op]
+            (inputs, attrs), schema = self._calls[node.outputs], schemas()[node.op]
             sources = [self._source(node, port) for port in input_ports(node.op, inputs)]
             made = iter(renamed.get(name, name) for name in node.outputs)
             outputs = [
@@ -214,6 +220,23 @@ class _Writer:
                 is_default = (np.float32(value) if type(value) is float else value) == default
                 if value is not None and (STATED_DEFAULTS in self._setup or not is_default):
                     written.attribute.append(attribute(declared, value))
+
+    def _condition(self, node: Node) -> str:
+        return node.guard if node.guard and self._graph.types[node.guard][0] == "bool" else ""
+
+    def _hold(self, name: str, x: Array) -> str:
+        self._held[name] = x
+        return name
+
+    def _add_loop(self, target: onnx.GraphProto, loop: Node, inside: Sequence[Node]) -> None:
+        for name in sorted(loop.reads.intersection(self._graph.constants)):
+            self._hold(name, self._graph.constants[name])
+
+        def declare(port: onnx.ValueInfoProto, like: str) -> None:
+            self._declare(port, like, self._output_axes(like))
+
+        self._add(body := onnx.GraphProto(), inside)
+        LoopWriter(loop, self._graph, self._hold, declare).write(target, body)
 
     def _add_branches(self, target: onnx.GraphProto, guard: str, nodes: Sequence[Node]) -> None:
         """Add an If that has the same nodes in both branches."""

@@ -30,6 +30,8 @@ class OpenVino(OneNodeBackend):
 
     name = "openvino"
     default_examples = 60
+    default_graphs = 300  # its passes go wrong on one graph in a hundred
+    hung_after_cpu_seconds = 3  # a small case compiles in a tenth of a second
     refusals = OPENVINO
     has_threads = True
     needs_weights = ("com.microsoft.MatMulNBits",)

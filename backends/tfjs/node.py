@@ -11,7 +11,6 @@ from ..js.node import Node, find_program
 from .adapter import SCRIPTS, TfjsBackend
 from .packages import UNION
 
-
 # Left alone, V8 collects the many small buffers often, on threads that cost more than they save.
 _FLAGS = ("--single-threaded-gc", "--min-semi-space-size=16")
 

@@ -75,7 +75,7 @@ class _Rewriter:
 
     def graph(self) -> CaseGraph:
         for node in self._source.nodes:
-            node = replace(self._plain(node), guard="")
+            node = replace(self._plain(node), guard="", loop="")
             rule = getattr(self, f"_{short_name(node.op).lower()}", None)
             is_float = DTYPES[self._types[node.outputs[0]][0]].is_float
             if result := (is_float or short_name(node.op) == "Cast") and rule and rule(node):

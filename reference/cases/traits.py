@@ -17,6 +17,9 @@ from ..signature import REQUIRED, Parameter, Role
 DTYPE = "input"  # the choice that names the lead input's dtype
 LARGE = 64  # where exp nears overflow, and a byte runs out of room
 EXACT_INTEGERS = 2**24  # beyond it float32 skips integers
+VALUE_TRAITS = frozenset(
+    {"negative", "zero", "large", "large-int", "nan", "inf", "huge", "fraction", "tiny"}
+)
 _LENGTHS = (2, 8, 512)
 _MODEL_SIZED = 12_000  # elements
 

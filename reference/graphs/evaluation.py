@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...core import Array, Case, all_of, dtype_of
+from ...core import Array, Case, all_of, dtype_name, dtype_of
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import MAX_TENSOR, CaseGraph, Node, types_of
 from ..bounds import Bounded
@@ -42,11 +42,12 @@ class Evaluation:
         return Case(node.op, node.operands(self.values), node.attrs)
 
     def alone(self, node: Node) -> Case:
-        """Return a graph of this node only, written as it is in the whole."""
-        whole, reads = self.graph, sorted(node.reads)
+        """Return a graph of this node only, written as in the whole, but in no branch or loop."""
+        whole, bare = self.graph, replace(node, guard="", loop="") if node.guard else node
+        reads = sorted(bare.reads)
         constants = {name: whole.constants[name] for name in reads if name in whole.constants}
         inputs = {name: self.values[name] for name in reads if name not in constants}
-        graph = CaseGraph([node], constants, node.outputs, whole.types, whole)
+        graph = CaseGraph([bare], constants, node.outputs, whole.types, whole)
         return replace(self.case, inputs=inputs, graph=graph)
 
 
@@ -99,15 +100,16 @@ class Evaluator(Machine):
             operands, guard = node.operands(values), node.guard and values[node.guard]
         except KeyError as absent:
             raise InvalidCall(f"no earlier node, input or constant gives {absent}") from None
-        if not isinstance(guard, str):
-            require(guard.size == 1 and dtype_of(guard).is_bool, "guard: must be one boolean")
+        if node.guard or node.loop:
+            _require_guard(node, guard)
         earlier, outputs = self._known.get(node, (None, ()))
         if earlier is None or any(map(is_not, earlier, operands.values())):
             call = Case(node.op, operands, node.attrs)
             if earlier is None:
                 operands = dict((call := get_op(node.op).complete(call)).inputs)
                 inputs = {name: node.inputs[name] for name in operands}
-                node = Node(node.op, inputs, node.outputs, call.attrs, guard=node.guard)
+                control = {"guard": node.guard, "loop": node.loop}
+                node = Node(node.op, inputs, node.outputs, call.attrs, **control)
             outputs = self.run(call)
             require(len(outputs) == len(node.outputs), f"outputs: the call has {len(outputs)}")
         self.memo[node] = list(operands.values()), outputs
@@ -115,6 +117,16 @@ class Evaluator(Machine):
             require(name and name not in values, "outputs: each needs a name of its own")
             values[name] = output
         return node
+
+
+def _require_guard(node: Node, guard: Array | str) -> None:
+    require(node.guard, "guard: a loop needs its number of trips")
+    is_count = np.shape(guard) == () and dtype_name(guard) == "int64"
+    if node.loop:
+        is_right = is_count and len(node.inputs) == 1 + 2 * int(guard)
+        require(is_right, "guard: must be the number of trips, each of which has two inputs")
+    is_flag = np.size(guard) == 1 and dtype_of(guard).is_bool
+    require(is_flag or is_count, "guard: must be one boolean, or an int64 scalar")
 
 
 def _settled(output: Bounded, call: Case) -> Array:

@@ -1,10 +1,12 @@
 """From an idiom to its graphs: plain ones, near misses, and either joined to other idioms."""
 
+import math
 import random
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -18,8 +20,9 @@ from ..family import family_of, resolved
 from ..op import require
 from .builder import Builder, Value
 from .evaluation import Evaluation, evaluate
-from .idiom import Idiom, all_idioms
+from .idiom import Idiom, all_idioms, some_idiom
 from .mutations import OF_OPERANDS, OF_STRUCTURE
+from .traits import patterns
 
 _THEMES = (*[Theme.SMALL] * 12, *[Theme.UNIT] * 3, *[Theme.LOW_RANK] * 3, Theme.WIDTHS, Theme.EMPTY)
 _PALETTES = (Palette.INTEGERS, Palette.NORMAL, Palette.NORMAL)
@@ -43,6 +46,26 @@ def grow(
                 mutant = grower.mutated(mutant)
             if mutant is not plain or not changes:
                 yield mutant
+
+
+def most_novel(graphs: Iterator[Evaluation], among: int) -> Iterator[Evaluation]:
+    """Yield, of each so many graphs, the one with the newest forms of the idiom's usual links.
+
+    A link that is rare among those drawn is no part of the idiom, and has an idiom of its own.
+    """
+    drawn, chosen = Counter[Hashable](), Counter[Hashable]()
+
+    def novelty(own: set[tuple[Hashable, Hashable]]) -> float:
+        news = (drawn[link] / (1 + chosen[link, form]) ** 2 for link, form in own if link)
+        traits = sum(not chosen[link, form] for link, form in own if not link)
+        return (math.fsum(news) + traits) / len(own)
+
+    while True:
+        pool = {each: patterns(each) for each in islice(graphs, among)}
+        drawn.update(link for own in pool.values() for link in {link for link, _ in own})
+        best = max(pool, key=lambda each: novelty(pool[each]))
+        chosen.update(pool[best])
+        yield best
 
 
 def plain_graphs(idiom: Idiom) -> Iterator[CaseGraph]:
@@ -94,9 +117,7 @@ class _Grower:
     def _built(self, g: Builder, joined: bool, glued: bool) -> Builder:
         first, *others = _listed(self._idiom.build(g))
         if joined and first.dtype == g.dtype:
-            fitting = (i for i in all_idioms().values() if i.joins and g.dtype in i.dtypes)
-            require(own := [i for i in fitting if i.family == g.family.name], "no idiom joins")
-            second, g.carried = g.pick(*own), first
+            second, g.carried = some_idiom(g), first
             first, *more = _listed(second.build(g))
             others += more
         built = len(g.nodes)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from ...core import Array, Case, dtype_of
 from ..family import family_of
+from ..op import require
 from ..registry import all_ops, import_folders
 from .builder import Builder, Value
 
@@ -62,3 +63,18 @@ def _load() -> None:
 def all_idioms() -> dict[str, Idiom]:
     _load()
     return dict(sorted(_declared.items()))
+
+
+def some_idiom(g: Builder, *among: str) -> Idiom:
+    """Pick an idiom that can follow or lie within the one being built. Raises InvalidCall."""
+    fitting = (each for each in all_idioms().values() if each.joins and g.dtype in each.dtypes)
+    own = [each for each in fitting if each.family == g.family.name]
+    own = [each for each in own if not among or g.family.short_name(each.name) in among]
+    require(own, "no idiom joins")
+    return g.pick(*own)
+
+
+def another_idiom(g: Builder, *among: str) -> Value:
+    """Build any idiom that joins, or one of those named, and return its first result."""
+    built = some_idiom(g, *among).build(g)
+    return built if isinstance(built, Value) else built[0]

@@ -87,7 +87,7 @@ def plainer_setup(evaluation: Evaluation) -> Iterator[Case]:
     for nodes in (guarded, guarded[:1], guarded[-1:]) if guarded else ():
         draft = _draft(evaluation)
         for node in nodes:
-            draft.change(node, guard="")
+            draft.change(node, guard="", loop="")
         yield draft.case()
 
 
@@ -106,12 +106,20 @@ def plainer_nodes(evaluation: Evaluation) -> Iterator[Case]:
         for port in (p.name for p in signature.inputs if p.default is None or p.name.isdigit()):
             if port in node.inputs:
                 changes.append({"inputs": {p: x for p, x in node.inputs.items() if p != port}})
-        if signature.variadic and len(node.inputs) > 1:
+        if signature.variadic and len(node.inputs) > 1 and not node.loop:
             sources = list(node.inputs.values())
             for kept in (sources[1:], sources[:-1]):
                 changes.append({"inputs": {str(place): x for place, x in enumerate(kept)}})
         for fields in changes:
             (draft := _draft(evaluation)).change(node, **fields)
+            yield draft.case()
+
+
+def fewer_trips(evaluation: Evaluation) -> Iterator[Case]:
+    for node in (node for node in evaluation.graph.nodes if node.loop):
+        for trips in range(len(node.inputs) // 2):
+            (draft := _draft(evaluation)).set_leaf(node.guard, np.array(trips))
+            draft.change(node, inputs=dict(list(node.inputs.items())[: 1 + 2 * trips]))
             yield draft.case()
 
 
@@ -185,6 +193,6 @@ def is_rough(x: Array) -> bool:
 
 TRAIT_MOVES: tuple[Move, ...] = (
     *(earlier_outputs, later_inputs, without_a_node, merged_twins),
-    *(plainer_setup, plainer_nodes, in_float32),
+    *(plainer_setup, fewer_trips, plainer_nodes, in_float32),
 )
 MOVES = (*TRAIT_MOVES, smaller_tensors, fewer_axes, plainer_values)

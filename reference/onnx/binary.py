@@ -1,6 +1,7 @@
 """Ops of several tensors, element by element, with broadcasting."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, Literal
 
@@ -44,10 +45,28 @@ def _exact(name: str, formula: np.ufunc, dtypes: tuple[str, ...], kind: Kind = K
     _binary(name, dtypes, lambda fp, a, b: formula(a, b), kind=kind | Kind.EXACT)
 
 
-_arithmetic = partial(_binary, bound="one rounding", model_sized=4)
-_arithmetic("Add", NUMBERS, core.add, kind=core.ARITHMETIC)
-_arithmetic("Sub", NUMBERS, core.subtract, kind=core.ARITHMETIC | Kind.ORDERED)
-_arithmetic("Mul", NUMBERS, core.multiply, kind=core.ARITHMETIC)
+def _wrapping(formula: core.Formula) -> core.Formula:
+    """Return the formula with results of 8 and 16 bits that wrap, as in ONNX's own reference.
+
+    Wider integers stay open, since their overflow is undefined in the languages of kernels.
+    """
+
+    def wrapped(fp: Arithmetic, a: Array, b: Array) -> Any:
+        result = formula(fp, a, b)
+        return replace(result, open=()) if dtype_of(a).is_integer and a.itemsize <= 2 else result
+
+    return wrapped
+
+
+_arithmetic = partial(
+    _binary,
+    bound="one rounding",
+    differs="Integers of 8 and 16 bits wrap, on which the specification is silent.",
+    model_sized=4,
+)
+_arithmetic("Add", NUMBERS, _wrapping(core.add), kind=core.ARITHMETIC)
+_arithmetic("Sub", NUMBERS, _wrapping(core.subtract), kind=core.ARITHMETIC | Kind.ORDERED)
+_arithmetic("Mul", NUMBERS, _wrapping(core.multiply), kind=core.ARITHMETIC)
 _exact("Equal", np.equal, EVERY)
 _exact("Greater", np.greater, NUMBERS, kind=Kind.SATURATES)
 _exact("GreaterOrEqual", np.greater_equal, NUMBERS)

@@ -76,7 +76,7 @@ class Nearness:
     def of(cls, want: Bounded, have: Array, u: float) -> Self:
         size, gap = np.abs(want.value), np.abs(have - want.value)
         scale, share = size + _usual(size), max(u, _NEAR)
-        near, loose = gap <= share * scale, np.False_
+        near, loose = gap <= share * scale, np.asarray(False)
         if not all_of(near):
             near = near | (have == want.rounded()) | (np.isnan(have) & np.isnan(want.value))
             loose = (want.error > _LOOSE * share * scale) & np.isfinite(size)

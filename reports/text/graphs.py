@@ -12,7 +12,18 @@ from ...reference.registry import get_op
 
 
 def node_lines(graph: CaseGraph) -> list[str]:
-    return [*map(_line, graph.nodes), f"return {', '.join(graph.outputs)}"]
+    return [
+        *(_line(n) + _place(n, graph) for n in graph.nodes),
+        f"return {', '.join(graph.outputs)}",
+    ]
+
+
+def _place(node: Node, graph: CaseGraph) -> str:
+    if node.loop:
+        return f"  (as a {node.loop} loop of {node.guard} trips, with two inputs for each)"
+    if any(other.loop and other.guard == node.guard for other in graph.nodes):
+        return "  (in the body of the loop)"
+    return f"  (in both branches of an If on {node.guard})" if node.guard else ""
 
 
 def _line(node: Node) -> str:
@@ -25,8 +36,7 @@ def _line(node: Node) -> str:
         source if port.isdigit() or len(port) < 2 else f"{port}={source}" for port, source in others
     )
     call = f"{short_name(node.op)}({', '.join(filter(None, [first[1], *named, *attrs]))})"
-    branch = f"  (in both branches of an If on {node.guard})" if node.guard else ""
-    return f"{', '.join(node.outputs)} = {call}{branch}"
+    return f"{', '.join(node.outputs)} = {call}"
 
 
 def pass_coverage(run: Run) -> Iterator[tuple[str, list[str], list[str]]]:

@@ -108,5 +108,6 @@ def _legend(run: Run) -> Iterator[str]:
     if inputs := details.get("inputs"):
         yield f"Inputs: {named_shapes(inputs)}"
     yield from (f"Also run at: {shapes}" for shapes in details.get("other_shapes", ()))
+    yield from (f"Also run with: {change}" for change in details.get("other_paths", ()))
     if end_to_end := details.get("end_to_end"):
         yield f"End-to-end errors are relative RMS. The tolerance is {end_to_end['tolerance']}."

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
 
 from .dtypes import dtype_name
-from .formats.records import attrs_to_json, read_record
+from .formats.records import attrs_to_json, one_of, read_record
 from .tensors import Array, Shape, StoredArray, tensor_to_json
 
+LOOPS = ("for", "while", "scan")
 MAX_TENSOR = 2**16  # elements in a generated graph; a verdict may take dozens of reference runs
 
 
@@ -29,8 +30,12 @@ class Node:
     inputs: Mapping[str, str]  # from the op's input to a tensor's name
     outputs: tuple[str, ...]  # "" for one that the node skips
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    # A boolean tensor. The node then stands in both branches of an If on it.
+    # A boolean tensor: the node stands in both branches of an If on it. Or an int64 scalar: the
+    # node stands in the body of the loop that has so many trips. Neither changes its result.
     guard: str = field(default="", kw_only=True)
+    # The form of the loop that the node stands for. Its inputs are the first state, and then for
+    # each trip the body's result and an item. Each trip applies the op to the state and those two.
+    loop: Annotated[str, one_of("", *LOOPS)] = field(default="", kw_only=True)
 
     @cached_property
     def reads(self) -> set[str]:
@@ -41,7 +46,7 @@ class Node:
 
     def to_json(self) -> dict[str, Any]:
         data = {"op": self.op, "inputs": dict(self.inputs), "outputs": list(self.outputs)}
-        more = {"attrs": attrs_to_json(self.attrs), "guard": self.guard}
+        more = {"attrs": attrs_to_json(self.attrs), "guard": self.guard, "loop": self.loop}
         return data | {key: value for key, value in more.items() if value}
 
 
@@ -96,7 +101,7 @@ class CaseGraph(Graph[Node]):
 
     @cached_property
     def identity(self) -> bytes:
-        nodes = [(n.op, n.inputs, n.outputs, n.attrs, n.guard) for n in self.nodes]
+        nodes = [(n.op, n.inputs, n.outputs, n.attrs, n.guard + n.loop) for n in self.nodes]
         layout = [(name, dtype_name(x), x.shape) for name, x in self.constants.items()]
         values = (x.tobytes() for x in self.constants.values())
         return b"".join([ascii((nodes, layout, self.outputs)).encode(), *values])

@@ -138,10 +138,13 @@ class Session:
     def examples(self, runner: Runner) -> int:
         return self.settings.examples or self.settings.depth * runner.description.default_examples
 
+    def dtypes(self, op: Op, runner: Runner) -> DTypeChoice:
+        extra = runner.description.extra_dtypes.intersection(op.dtypes)
+        return DTypeChoice.of(op, extra, self.settings.dtypes, runner.description.rare_dtypes)
+
     def cases(self, op: Op, runner: Runner) -> Iterable[OpSubject]:
         described, examples = runner.description, self.examples(runner)
-        extra = described.extra_dtypes.intersection(op.dtypes)
-        dtypes = DTypeChoice.of(op, extra, self.settings.dtypes, described.rare_dtypes)
+        dtypes = self.dtypes(op, runner)
         generated = generate(op, examples, self.settings.seed, dtypes)
         cases: Iterator[OpSubject] = (OpSubject(op, case, runner.numerics) for case in generated)
         if examples <= _CACHED_CASES and len(self._runners) > 1:

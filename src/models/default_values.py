@@ -40,9 +40,9 @@ def _meant(
 ) -> Array | int | None:
     shape, past = shapes[spec.name], _first_size(model, shapes, Axis.PAST) or 0
     match spec.content:
-        case Content.MASK if shape:  # of sequences whose last quarter is padding
+        case Content.MASK if shape:  # of sequences whose last quarter, or last token, is padding
             new = shape[-1] - past if shape[-1] > past else shape[-1]
-            return np.arange(shape[-1]) < shape[-1] - new // 4
+            return np.arange(shape[-1]) < shape[-1] - max(new // 4, int(new > 1))
         case Content.MASK | Content.FULL_MASK:
             return 1
         case Content.POSITIONS if shape:

@@ -130,6 +130,11 @@ class Model(ABC):
         """Return the name and op of the nodes that a run may not reach."""
         return ()
 
+    def steering(self) -> tuple[AbstractSet[str], list[float]]:
+        """Return the inputs whose values may decide a branch or a loop, and numbers they meet."""
+        has_branches = any(True for _ in self.conditional_ops())
+        return {spec.name for spec in self.inputs if has_branches}, []
+
     def node_names(self) -> Iterable[str]:
         """Return the names of the nodes on every branch. A model with no branches needs none."""
         return ()

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ....core import Array, dtype_name
 from ...graphs.builder import Builder, Value
-from ...graphs.idiom import idiom
+from ...graphs.idiom import another_idiom, idiom
 from ...graphs.mutations import change_a_constant, change_an_attribute
 from ...registry import all_ops
 from ..dtypes import FLOATS
@@ -14,6 +15,14 @@ from .phrases import cast, no_op
 
 # A rounding can change their answer by any amount, or their calls are large.
 _UNSTEADY = ("RNN", "GRU", "LSTM", "NonMaxSuppression", "RoiAlign", "STFT", "DFT", "GridSample")
+
+
+# Idioms in which an optimiser moves an operand from one node to another.
+_REWIRED = {
+    "arithmetic": "arithmetic",
+    "layers": "masks clamps gemm-epilogue transposed-gemm scaled-matmul conv-epilogue "
+    "padded-window",
+}
 
 
 def any_op(g: Builder) -> str:
@@ -30,6 +39,22 @@ def no_ops(g: Builder) -> Value | list[Value]:
     for _ in range(g.pick(1, 1, 2, 3)):
         y = no_op(g, g.consumed(y) if g.one_in(3) else y)
     return g.consumed(y)
+
+
+def among_no_ops(idioms: list[str], g: Builder) -> Value:
+    """Draw an idiom whose operands come from no-ops, which one pass removes as another rewires."""
+    y = another_idiom(g, *idioms)
+    for node in g.own_nodes:
+        fed = {port: name for port, name in node.inputs.items() if name in g.inputs}
+        sources = {port: no_op(g, Value(g, name)).name for port, name in fed.items()}
+        g.rewire(node, sources)
+    return no_op(g, y) if g.flag() else y
+
+
+for _kind, _idioms in _REWIRED.items():
+    idiom(f"onnx.no-ops-in-{_kind}", REALS, joins=False, share=0.4)(
+        partial(among_no_ops, _idioms.split())
+    )
 
 
 @idiom("onnx.arithmetic", REALS)
@@ -78,7 +103,7 @@ def reductions(g: Builder) -> Value:
     y, op = g.data(2), g.pick("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1")
     y = g.either(lambda: y, lambda: g("Abs", y), lambda: y * y, lambda: y * g.tensor(y.shape[-1:]))
     for _ in range(g.pick(1, 2, 2)):
-        axes = g.pick([g.some_axis(y)], list(range(2, y.rank)) or None)
+        axes = g.pick([g.some_axis(y)], [-1], list(range(2, y.rank)) or None)
         y = g(op, y, axes, keepdims=int(g.flag()))
     return g.either(lambda: y, lambda: g("Unsqueeze", y, [-1]), lambda: y / 2)
 

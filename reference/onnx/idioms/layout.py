@@ -11,7 +11,7 @@ from ...graphs.builder import Builder, Value
 from ...graphs.idiom import idiom
 from ..dtypes import CODES, EVERY, FLOATS
 from .dtypes import NUMBERS, REALS
-from .phrases import cast, through_transpose, transposed
+from .phrases import cast, no_op, through_transpose, transposed
 
 # Ops that an optimiser moves a Transpose through.
 _THROUGH = {
@@ -189,3 +189,39 @@ def slices(g: Builder) -> Value:
         ),
         lambda: part(g("Pad", x, [1] * 2 * x.rank), axis),
     )
+
+
+def _rearranged(g: Builder, sizes: Array) -> Value:
+    """Return a vector of sizes that is made from an input of another shape."""
+    row = g.fed(sizes[None])
+    return g.either(
+        lambda: g("Reshape", row, [sizes.size], allowzero=1),
+        lambda: g("Reshape", row, [-1]),
+        lambda: g("Squeeze", row, [0]),
+        lambda: cast(g, g.fed(np.clip(sizes, -(2**31), 2**31 - 1).astype(np.int32)), "int64"),
+    )
+
+
+@idiom("onnx.fed-shapes", REALS, joins=False, share=0.3)
+def fed_shapes(g: Builder) -> Value:
+    """Changes of shape whose sizes or axes are inputs of the graph, which no pass can know."""
+    y = g.data()
+    forms: list[Callable[[Value], Value]] = [
+        *[lambda x: _reshaped(g, x)] * 3,
+        lambda x: _regrouped(g, x),
+        lambda x: g("Expand", x, [g.pick(1, 2), *(g.pick(1, size) for size in x.shape)]),
+        lambda x: g("Expand", x, [g.pick(1, size) for size in x.shape]),
+        lambda x: g("Tile", x, [g.pick(1, 2) for _ in x.shape]),
+        lambda x: x + cast(g, g("ConstantOfShape", list(x.shape)), x.dtype),
+        lambda x: no_op(g, x),
+        lambda x: transposed(g, x),
+    ]
+    for _ in range(g.pick(2, 2, 3)):
+        y = g.pick(*forms)(y)
+    sizes = [name for name, x in g.constants.items() if x.dtype == np.int64 and x.ndim == 1]
+    for name in g.draw.permutation(sizes)[: g.pick(1, 1, 9)]:
+        g.set_leaf(name, g.constants[name], constant=False)
+        if g.one_in(3):  # it is rearranged on its way, as data is
+            readers = list(g.nodes)
+            g.redirect(name, _rearranged(g, g.values[name]).name, readers)
+    return y

@@ -182,3 +182,57 @@ def quantised_weights(g: Builder) -> Value:
         levels = g.constant(g.rng.integers(-8, 8, (depth, width)), "int8")
         y = x @ g("DequantizeLinear", levels, scales.array.T.copy(), axis=0, block_size=16)
     return y + g.weight([width]) if g.flag() else y
+
+
+def _moved(g: Builder, x: Value) -> Value:
+    axis = g.some_axis(x)
+    return g.either(
+        lambda: g("Reshape", x, [-1, x.shape[-1]]),
+        lambda: transposed(g, x),
+        lambda: g("Unsqueeze", x, [0]),
+        lambda: g("Slice", x, [0], [2], [axis]),
+        lambda: g("Gather", x, [0, -1], axis=axis),
+        lambda: g("MaxPool", x, kernel_shape=[1] * (x.rank - 2) or [1]),
+    )
+
+
+@idiom("onnx.signed-movement", QUANTISED, joins=False, share=0.3)
+def signed_movement(g: Builder) -> Value:
+    """Signed quantised values that are rearranged, as integers or as floats.
+
+    A symmetric quantiser leaves the zero point out, and then only the dtype tells the sign.
+    """
+    values = g.random(g.sizes(g.pick(2, 3, 4)), spread=2)
+    scale, zero = calibrated(g, values, "int8", is_weight=True)
+    steps = np.rint(values.astype(np.float64) / scale).astype(np.int8)
+    x = g.either(
+        lambda: g.fed(steps),
+        lambda: g.constant(steps, "int8"),
+        lambda: g("QuantizeLinear", g.fed(values), scale, zero),
+    )
+    x = _moved(g, x) if g.one_in(3) else x
+    y = _moved(g, g("DequantizeLinear", x, scale, zero if g.one_in(3) else None))
+    return g.either(
+        lambda: y,
+        lambda: y + g.input(y.shape[-1:]),
+        lambda: y * g.input(y.shape[-1:]),
+        lambda: g("QuantizeLinear", y, scale, zero),
+    )
+
+
+@idiom("onnx.quantised-resampling", QUANTISED, joins=False, share=0.2)
+def quantised_resampling(g: Builder) -> Value:
+    """An op that mixes neighbours, between quantisers that mostly have one scale."""
+    levels = some_levels(g)
+    x = _activations(g, g.random([1, g.pick(1, 2), g.pick(2, 3, 4), g.pick(2, 4)]), levels)
+    scales = np.array([1, 1, g.pick(1, 2, 0.5), g.pick(2, 3, 1.5)], np.float32)
+    mapping = g.pick("half_pixel", "half_pixel", "align_corners", "asymmetric")
+    resize = partial(g, "Resize", x, None, scales, coordinate_transformation_mode=mapping)
+    y = g.either(
+        *(partial(resize, mode=mode) for mode in ("linear", "linear", "cubic", "nearest")),
+        lambda: g("AveragePool", x, kernel_shape=[2, 2]),
+    )
+    if g.one_in(4):
+        return _requantised(g, y, levels)
+    same = g("QuantizeLinear", y, *_parameters(g, x))
+    return g("DequantizeLinear", same, *_parameters(g, x)) if g.one_in(3) else same

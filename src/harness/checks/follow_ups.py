@@ -1,15 +1,21 @@
-"""The cases that follow an op's generated ones, so that no class of size goes unjudged."""
+"""The cases that follow an op's generated ones, for what its strategy leaves out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 
-from ...core import DTYPES, Case, dtype_name
+from ...core import DTYPES, Case, dtype_name, dtype_of
+from ...core.numerics import NumericModel
 from ...reference.cases.refilling import TWO_TILES, VERY_LONG, stretched, with_ordinary_values
-from ...reference.op import Op
+from ...reference.cases.sampling import DTypeChoice
+from ...reference.cases.unusual import past_the_ends, with_special_rows
+from ...reference.op import Kind, Op
+from ...reference.signature import Role
 from ..search.attempt import Outcome
 from ..search.subject import OpSubject, Subject
 from .evidence import Evidence
 
 _MOST_TO_STRETCH = 64  # elements of the lead input
+_REDUCING = 2  # cases that get rows of special values, for each repeat
 _MOST_OUTPUT = 2**20  # elements
 _MOST_OUTPUTS = 2**10  # tensors: no model splits an axis into more
 
@@ -63,3 +69,34 @@ class FollowUps:
         subjects = (OpSubject.if_valid(self._op, c, like.numerics, _MOST_OUTPUT) for c in cases)
         fitting = (s for s in subjects if s and len(s.expectation.outputs) <= _MOST_OUTPUTS)
         return next(fitting, None)
+
+
+class UnusualCases:
+    """Makes the cases that an op's strategy never draws. A slow backend gets fewer."""
+
+    def __init__(self, op: Op, numerics: NumericModel, dtypes: DTypeChoice, is_slow: bool) -> None:
+        self._op, self._numerics, self._dtypes = op, numerics, dtypes
+        self._repeats = 1 if is_slow else 2
+        self._has_axis = any(attr.role is Role.AXIS for attr in op.signature.attrs.values())
+        self._reducing: dict[Hashable, Case] = {}  # one of each dtype and rank
+
+    def note(self, outcome: Outcome) -> None:
+        """Keep a case that passed, if it is of a new form and its outputs depend on whole rows."""
+        case, outputs = outcome.case, outcome.answer.outputs
+        if len(self._reducing) >= _REDUCING * self._repeats or outcome.mismatch or not outputs:
+            return
+        lead = self._op.lead(case)
+        if lead is None or not 1 < lead.size <= _MOST_TO_STRETCH or not dtype_of(lead).is_real:
+            return
+        reduces = 0 < outputs[0].size < lead.size or self._has_axis
+        if reduces and Kind.MOVES not in self._op.kind:
+            self._reducing.setdefault((dtype_name(lead), lead.ndim > 1), case)
+
+    def cases(self) -> list[Subject]:
+        rows = (other for c in self._reducing.values() for other in with_special_rows(self._op, c))
+        past = past_the_ends(self._op, self._dtypes, self._repeats)
+        firsts = (next(filter(None, map(self._valid, tries)), None) for tries in past)
+        return list(filter(None, chain(map(self._valid, rows), firsts)))
+
+    def _valid(self, case: Case) -> Subject | None:
+        return OpSubject.if_valid(self._op, case, self._numerics, _MOST_OUTPUT)

@@ -13,7 +13,7 @@ from ..search.attempt import Outcome, attempt
 from ..search.subject import Subject
 from ..session import Session
 from ..workers.runner import Runner
-from .follow_ups import FollowUps
+from .follow_ups import FollowUps, UnusualCases
 from .generated import GeneratedCheck, Planned
 from .sweep import CallTarget, sweep, sweep_priority
 
@@ -42,18 +42,27 @@ class _OpCheck(GeneratedCheck):
         self._traits_of = partial(traits_of, op)
         is_full_run = session.examples(runner) >= runner.description.default_examples
         self._following = FollowUps(op, self._evidence, stretching=is_full_run)
+        self._unusual = (
+            UnusualCases(op, runner.numerics, session.dtypes(op, runner), runner.compiles_per_shape)
+            if is_full_run and op.states_its_domain
+            else None
+        )
         self.ranks: set[int] = set()
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         super()._tally(outcome, planned)
         self._following.note(outcome)
+        if self._unusual:
+            self._unusual.note(outcome)
         self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
         if self._runner.injections and outcome.judged and not outcome.mismatch:
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
 
     def _follow_ups(self) -> Iterable[Sequence[Subject]]:
-        return self._following.rounds()
+        if self._unusual:
+            yield self._unusual.cases()
+        yield from self._following.rounds()
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:
         cases = (subject.case for subject in judged)

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from ...core import MAX_ELEMENTS, Case, dtype_name, identical
 from ...core.errors import InvalidCall
 from ...core.numerics import NumericModel
 from ...reference.cases.traits import DTYPE
 from ...reference.graphs import traits
+from ...reference.graphs.draft import Draft
 from ...reference.graphs.evaluation import Evaluation, evaluate
-from ...reference.graphs.moves import MOVES, TRAIT_MOVES, Move, is_rough
+from ...reference.graphs.moves import MOVES, TRAIT_MOVES, Move, in_float32, is_rough
 from ...reference.graphs.tolerance import GraphExpectation
 from ...reference.registry import get_op
 from .subject import OpSubject, Subject
@@ -36,7 +37,8 @@ class GraphSubject(Subject):
         with suppress(InvalidCall):
             other = GraphSubject(evaluate(case, self.evaluation.memo), self.numerics, hasty=True)
             other.passes, other.tidied = self.passes, other._is_tidier_than(self)
-            return other if len(other.evaluation.graph.nodes) > 1 else None
+            first, *others = other.evaluation.graph.nodes
+            return other if others or first.guard else None  # one node is for the ops suite
         return None
 
     def _is_tidier_than(self, other: "GraphSubject") -> bool:
@@ -100,6 +102,27 @@ class GraphSubject(Subject):
 
     def candidates(self, move: Move) -> Iterator[Case]:
         return move(self.evaluation)
+
+    def plain_choices(self) -> dict[str, Any]:
+        plain = {
+            f"{node.outputs[0]} {name}": declared.default
+            for node in self.evaluation.graph.nodes
+            for name, declared in get_op(node.op).signature.attrs.items()
+            if node.attrs[name] == declared.default
+        }
+        return {DTYPE: "float32", **plain} if f"{DTYPE}=float32" in self.traits else plain
+
+    def with_choice(self, name: str, value: Any) -> Case | None:
+        if name == DTYPE:
+            is_same = f"{DTYPE}={value}" in self.traits
+            return None if is_same else next(in_float32(self.evaluation), None)
+        output, _, attr = name.rpartition(" ")
+        for node in self.evaluation.graph.nodes:
+            if node.outputs[0] == output and node.attrs.get(attr, value) != value:
+                draft = Draft(self.case).resume(self.evaluation)
+                draft.change(node, attrs={**node.attrs, attr: value})
+                return draft.case()
+        return None
 
     def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
         yield f"{DTYPE}=float32", True, []  # any other has stayed because float32 passes

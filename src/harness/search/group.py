@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from ...core.mismatch import CHANGES_INPUT, Mismatch
 from ...core.record import Failure
 from ...core.results import Finding
+from ...reference.cases.traits import DTYPE
 from .attempt import Outcome
 from .investigate import Diagnosis
 
@@ -18,16 +19,24 @@ class Members:
 
     failures: dict[int, Failure] = field(default_factory=dict)  # by the case's place in the run
     samples: list[Outcome] = field(default_factory=list)
+    worst: dict[str, Outcome] = field(default_factory=dict)  # in each dtype
 
     def add(self, outcome: Outcome, place: int | None) -> None:
         """Add a failure. A case that the search made, or a witness, has no place in the run."""
         if place is not None:
             self.failures[place] = outcome.failure
         self._sample([outcome])
+        self._keep_worst([outcome])
 
     def absorb(self, other: "Members") -> None:
         self.failures |= other.failures
         self._sample(other.samples)
+        self._keep_worst(other.worst.values())
+
+    def _keep_worst(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            dtype = next((t for t in outcome.traits if t.startswith(f"{DTYPE}=")), "")
+            self.worst[dtype] = max(self.worst.get(dtype, outcome), outcome, key=_badness)
 
     def _sample(self, outcomes: Iterable[Outcome]) -> None:
         """Keep the smallest and the largest, which between them show the most."""
@@ -36,12 +45,18 @@ class Members:
         self.samples = by_size
 
 
+def _badness(outcome: Outcome) -> tuple[bool, float]:
+    """Rank a failure. One of a single element can't show another fault than the smallest does."""
+    return any(x.size > 1 for x in outcome.case.inputs.values()), outcome.fault.symptom.error
+
+
 @dataclass
 class Group:
     diagnosis: Diagnosis
     first: Mismatch
     members: Members = field(default_factory=Members)
     fatal: bool = False
+    start: Outcome | None = None  # the failure that was shrunk
 
     def covers(self, mismatch: Mismatch, traits: frozenset[str]) -> bool:
         own, alike = self.diagnosis, mismatch.like(self.first)

@@ -87,12 +87,12 @@ def investigate(
     def persists(outcome: Outcome) -> bool:
         return mismatch.like(outcome.mismatch) and not is_known(outcome)
 
-    if diagnosis := _shrink_and_confirm(attempt, failure, persists):
+    if diagnosis := shrink_and_confirm(attempt, failure, persists):
         return diagnosis
     alone = attempt(failure.subject, fresh=True)
     if mismatch.like(alone.mismatch):
         # Shrinking was misled, perhaps by what earlier cases had left in the worker.
-        return _shrink_and_confirm(attempt, alone, persists) or Diagnosis.of(alone)
+        return shrink_and_confirm(attempt, alone, persists) or Diagnosis.of(alone)
     sound = [case for case in history if case not in failed]
     before = needed_history(attempt, failure, mismatch, sound)
     damaged = not before and len(sound) < len(history)
@@ -111,11 +111,12 @@ def _after(before: Sequence[Case], failure: Outcome, *, blamed: bool) -> Diagnos
     return replace(Diagnosis.occasional("state", cause, failure, before), culprit=ops[0])
 
 
-def _shrink_and_confirm(
+def shrink_and_confirm(
     attempt: Attempt, failure: Outcome, persists: Callable[[Outcome], bool]
 ) -> Diagnosis | None:
     mismatch = failure.fault
-    budget = Budget(workers=6, seconds=HANG_SECONDS) if mismatch.kind == "timeout" else Budget()
+    hangs = 6 + (len(failure.case.graph.nodes) if failure.case.graph else 0)  # a step drops one
+    budget = Budget(workers=hangs, seconds=HANG_SECONDS) if mismatch.kind == "timeout" else Budget()
     shrinker = Shrinker(attempt, failure, persists, budget)
     smallest = shrinker.shrink()
     # A choice that shrinking changed fails both ways, so the finding must not depend on it.

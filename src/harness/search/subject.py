@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...core.mismatch import Mismatch
 from ...core.numerics import NumericModel
 from ...reference.bounds import Bounded
 from ...reference.cases import moves, value_moves
+from ...reference.cases.refilling import stretched
 from ...reference.cases.traits import DTYPE, attribute_traits, choice_trait, is_choice, traits_of
 from ...reference.op import Op
 from ...reference.oracle.expectation import Expectation
@@ -97,6 +99,18 @@ class Subject(ABC):
     @abstractmethod
     def other_choices(self) -> Iterator[tuple[str, bool, list[Iterable[Case]]]]:
         """Yield each attribute's trait, whether it is the plainest, and cases with other values."""
+
+    @abstractmethod
+    def plain_choices(self) -> dict[str, Any]:
+        """Return its dtype and the attributes that are at their defaults, by name."""
+
+    @abstractmethod
+    def with_choice(self, name: str, value: Any) -> Case | None:
+        """Return the case with one of another's `plain_choices`; None if that changes nothing."""
+
+    def doubled(self) -> Iterator["Subject"]:
+        """Yield the ways to repeat its values along an axis."""
+        return iter(())
 
     def without(self, trait: str) -> Case | None:
         """Return the case with plain values in place of those that have `trait`, if any do."""
@@ -197,6 +211,23 @@ class OpSubject(Subject):
         if move is moves.plainer_setup or not self.case.setup:
             return cases
         return (replace(case, setup=self.case.setup) for case in cases)  # an op's own may drop it
+
+    def plain_choices(self) -> dict[str, Any]:
+        attrs, lead = self.op.signature.attrs, self.op.lead(self.case)
+        plain = {name: x for name, x in self.case.attrs.items() if x == attrs[name].default}
+        return plain if lead is None else {DTYPE: dtype_name(lead), **plain}
+
+    def with_choice(self, name: str, value: Any) -> Case | None:
+        if name != DTYPE:
+            return None if self.case.attrs[name] == value else self.case.with_attrs({name: value})
+        is_same = dtype_name(self.op.lead(self.case)) == value
+        return None if is_same else moves.in_dtype(self.op, self.case, value)
+
+    def doubled(self) -> Iterator[Subject]:
+        for axis in range(0 if (lead := self.op.lead(self.case)) is None else lead.ndim):
+            yield from islice(
+                filter(None, map(self.variant, stretched(self.op, self.case, axis, 2))), 1
+            )
 
     def without(self, trait: str) -> Case | None:
         return next(value_moves.without_trait(self.op, self.case, trait), None)

@@ -12,6 +12,7 @@ from .attempt import Attempt, Outcome
 from .group import Group, Members
 from .investigate import Diagnosis, answer_varies, failures_near, investigate
 from .shrink import Budget, Shrinker
+from .slides import faults_left_behind
 from .subject import Subject
 
 MAX_INVESTIGATIONS = 24
@@ -175,7 +176,7 @@ class Triage:
         mismatch = item.outcome.fault
         self._investigations += 1
         self._unrepeatable += not diagnosis.repeatable
-        new = Group(diagnosis, mismatch, item.members, item.outcome.answer.fatal)
+        new = Group(diagnosis, mismatch, item.members, item.outcome.answer.fatal, item.outcome)
         new.fatal &= diagnosis.repeatable
         apart = bool(item.outcome.subject.trait_moves) and not new.fatal
         for group in self._groups:
@@ -197,9 +198,22 @@ class Triage:
                 varies = answer_varies(self._attempt, group.members.samples)
                 group.diagnosis = group.diagnosis.varying() if varies else group.diagnosis
                 yield group.finding()
+                yield from self._left_behind(group)
             else:
                 entries = [self._entry_for(f) for _, f in _as_diagnosed(group) if f] or [None]
                 yield group.finding().known_as(entries[0] if all(entries) else None)
+
+    def _left_behind(self, group: Group) -> Iterator[Finding]:
+        """Yield the faults among a group's members that its own case doesn't show."""
+        starts = dict.fromkeys([group.start, *group.members.worst.values()]) if group.start else ()
+        for other, start in faults_left_behind(
+            self._attempt, group.diagnosis, filter(None, starts)
+        ):
+            alike = (each.diagnosis for each in self._groups if each.first.like(start.mismatch))
+            if not any(
+                each.traits <= other.traits for each in alike if each is not group.diagnosis
+            ):
+                yield other.finding()
 
     def corrections(self) -> Iterator[tuple[int, CaseResult]]:
         """Yield the place and result of each case that turned out not to fail by itself."""

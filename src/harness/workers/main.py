@@ -30,11 +30,11 @@ def _reduce_array(x: Array) -> Any:
     """Pickle a plain array as its bytes. NumPy's own way costs more than a small kernel."""
     if x.dtype.kind not in "biufc" or not x.flags.c_contiguous:
         return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    return np.ndarray, (x.shape, x.dtype.str, pickle.PickleBuffer(x))
+    return np.ndarray, (x.shape, x.dtype.str, pickle.PickleBuffer(x.data))
 
 
 class _Pickler(pickle.Pickler):
-    dispatch_table = copyreg.dispatch_table | {np.ndarray: _reduce_array}  # type: ignore[operator]
+    dispatch_table = copyreg.dispatch_table | {np.ndarray: _reduce_array}
 
 
 def send(connection: Connection, message: object) -> None:

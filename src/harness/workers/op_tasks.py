@@ -55,6 +55,7 @@ class Description:
     numerics: NumericModel
     device: Device
     default_examples: int
+    default_graphs: int
     extra_dtypes: frozenset[str]
     emulated: Emulated | None  # None: no profile was asked for
     restartable: bool
@@ -107,6 +108,7 @@ def describe(instance: Instance) -> Iterator[Description]:
         described = Description(
             *(str(name), ops, numerics, device),
             default_examples=backend.default_examples,
+            default_graphs=backend.default_graphs or backend.default_examples,
             extra_dtypes=frozenset(backend.extra_dtypes),
             emulated=emulated,
             model_numerics=in_models,

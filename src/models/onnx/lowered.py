@@ -4,7 +4,7 @@ A node that has no lowering stays a call of its `onnx.*` op, which such a backen
 """
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set as AbstractSet
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -146,6 +146,7 @@ class LoweredModel(Model):
         # No runtime's own loader takes this form, so it runs op by op.
         self.source = replace(original.source, format="onnx-lowered", data=b"")
         self._program, self.pinned = _prepared(program), original.pinned
+        self._steering = original.steering()
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         execution = LoweredExecution(machine)
@@ -162,6 +163,9 @@ class LoweredModel(Model):
             for x in arrays
             if dtype_name(x) in CORE_DTYPES and (dtype_of(x).is_float or x.size > _FOLDED_SIZE)
         ]
+
+    def steering(self) -> tuple[AbstractSet[str], list[float]]:
+        return self._steering
 
     def node_names(self) -> Iterable[str]:
         return [step.node for program in self._program.nested() for step in program.nodes]

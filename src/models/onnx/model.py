@@ -61,6 +61,9 @@ class OnnxModel(Model):
             (step.node, step.call.op) for step in steps if not step.branches and not step.opaque
         ]
 
+    def steering(self) -> tuple[AbstractSet[str], list[float]]:
+        return self.program.steering()
+
     def node_names(self) -> Iterable[str]:
         return [step.node for program in self.program.nested() for step in program.nodes]
 

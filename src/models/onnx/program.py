@@ -1,17 +1,19 @@
 """A graph as steps in the order in which they run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
-from ...core import Array
+from ...core import Array, dtype_of
 from ...core.graph import Graph
 from ...reference.op import Kind
-from ...reference.registry import kind_of
+from ...reference.registry import is_kind, kind_of
 from ..model import Wire
 from .alone import Alone
 from .opsets import NodeCall
+
+_MOST_TRIPS = 1000  # a larger number may be a count that no run should reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,24 @@ class Program(Graph[Step]):
         for step in self.nodes:
             for branch in step.branches:
                 yield from branch.nested()
+
+    def steering(self, deciding: Sequence[str] = ()) -> tuple[set[str], list[float]]:
+        """Return the tensors whose values reach a condition or a count, and their scalars."""
+        needed = set(deciding)
+        scalars: list[float] = []
+        for step in reversed(self.nodes):
+            ports = {"If": "0", "Loop": "01"}.get(step.call.op, "") if step.branches else ""
+            needed.update(step.call.inputs[port] for port in ports if port in step.call.inputs)
+            for branch in step.branches:
+                ends_it = branch.outputs[:1] if step.call.op == "Loop" else ()
+                names, numbers = branch.steering(ends_it)
+                needed |= step.reads if names.intersection(branch.parameters[2:]) else names
+                scalars += numbers
+            if not needed.isdisjoint(step.outputs):
+                needed |= set() if is_kind(step.call.op, Kind.MEASURES) else step.reads
+        held = (self.constants[name] for name in sorted(needed.intersection(self.constants)))
+        scalars += [x.item() for x in held if x.size == 1 and dtype_of(x).is_real]
+        return needed, [number for number in scalars if abs(number) <= _MOST_TRIPS]
 
     def wiring(self) -> list[Wire]:
         """Return the tensors that the file has, and none that lies between one node's steps."""

@@ -12,7 +12,7 @@ from ....core.baseline.entries import Known
 from ....core.mismatch import NO_PASS, PASS
 from ....core.results import Result, Status
 from ....core.settings.options import Suite
-from ....reference.graphs.generation import grow
+from ....reference.graphs.generation import grow, most_novel
 from ....reference.graphs.idiom import Idiom, all_idioms
 from ....reference.graphs.traits import outline
 from ...search.attempt import Outcome
@@ -26,6 +26,7 @@ from ..generated import GeneratedCheck, Planned
 from .examining import Examiner
 
 _BLANKS = 8  # beside the words of a group, so that most graphs are written plainly
+_DRAWN, _MOST_DRAWN = 1200, 12  # for a slow backend: of a whole share, and for each graph it runs
 _TRACED = 30  # graphs of each idiom whose passes are logged, which takes several loads
 
 
@@ -37,7 +38,8 @@ def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
     graphs = graphs_of(session, runner, idiom)
     blank = Result(Suite.GRAPHS, runner.name, name, Status.MISSING)
     check = _IdiomCheck(session, runner, idiom, blank)
-    count = session.settings.examples or math.ceil(idiom.share * session.examples(runner))
+    usual = session.settings.depth * runner.description.default_graphs
+    count = session.settings.examples or math.ceil(idiom.share * usual)
     with runner.small_cases():
         row = replace(check.run(graphs, count, graphs), details=check.details())
     runner.losses.clear()  # a graph's are among its findings, and a lone node's are its op's
@@ -48,7 +50,10 @@ def graphs_of(session: Session, runner: Runner, idiom: Idiom) -> Iterator[GraphS
     """Yield the idiom's graphs, each in one of the ways in which the backend can be given it."""
     settings, described = session.settings, runner.description
     dice = random.Random(f"{idiom.name} {settings.seed}")
-    for evaluation in grow(idiom, settings.seed, described.extra_dtypes, settings.dtypes):
+    graphs = grow(idiom, settings.seed, described.extra_dtypes, settings.dtypes)
+    if runner.compiles_per_shape:  # to draw a graph then costs far less than to run it
+        graphs = most_novel(graphs, min(math.ceil(_DRAWN / described.default_graphs), _MOST_DRAWN))
+    for evaluation in graphs:
         words, usual = set[str](), idiom.setup if dice.randrange(3) else frozenset[str]()
         for group in described.graph_setups or ():
             drawn = dice.choice([*group, *[""] * _BLANKS])

@@ -13,7 +13,7 @@ from kernelproof.reference.oracle.envelope import Comparison
 
 from . import rows
 from .outputs.end_to_end import Evidence, Judgement, end_to_end, unjudged_outputs
-from .outputs.warmup import add_other_shapes, warm_evidence
+from .outputs.warmup import add_other_inputs, warm_evidence
 from .preflight import preflight
 from .runs.phases import REAL, Exercise
 from .runs.runs import ModelRuns
@@ -52,8 +52,8 @@ class ModelCheck:
         cold = None if warm.failure else runs.cold
         seen = warm_evidence(runs, self._judgement, cold, self._budget)
         seen.remarks += runs.declined_shapes
-        if any(map(warm.outputs, runs.reshaped)):
-            add_other_shapes(seen, runs, self._judgement.evidence, self._entry_for)
+        if not warm.failure or any(map(warm.outputs, runs.others)):
+            add_other_inputs(seen, runs, self._judgement, self._entry_for)
         if not warm.failure and (unpinned := runs.unpinned()) and unpinned.failure:
             seen.findings.append(unpinned.failure)
         seen.findings = [f.known_as(self._known_nodes.get(f.kind)) for f in seen.findings]

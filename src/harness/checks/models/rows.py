@@ -10,14 +10,14 @@ from kernelproof.core.results import Finding, Result, Status, status_of
 from kernelproof.core.text import first_few, joined
 from kernelproof.harness.checks.sweep import sweep
 from kernelproof.harness.workers.model_tasks import LOAD
-from kernelproof.models.inputs import describe_shapes, zeros_like
+from kernelproof.models.inputs import zeros_like
 from kernelproof.reference.oracle import yardstick
 
 from .nodes.report import NodeReport
 from .outputs.end_to_end import Evidence
 from .preflight import Obstacle
 from .runs.injections import ModelTarget
-from .runs.phases import COLD, REAL, SECOND, ZEROS, Exercise
+from .runs.phases import COLD, REAL, RUN, SECOND, ZEROS, Exercise
 from .runs.runs import ModelRuns
 from .trace.case import DESCRIPTION
 
@@ -49,8 +49,9 @@ def evidence_row(row: Result, runs: ModelRuns, seen: Evidence, *, by_nodes: bool
     details["inputs"] = {name: list(x.shape) for name, x in case.feeds.items()}
     if case.digest:
         details["digest"] = case.digest
-    if others := [describe_shapes(other.feeds) for other in runs.reshaped.values()]:
-        details["other_shapes"] = others
+    for key, start in (("other_shapes", f"{RUN} at "), ("other_paths", f"{RUN} with ")):
+        if told := [phase.removeprefix(start) for phase in runs.others if phase.startswith(start)]:
+            details[key] = told
     excused = ran.failure.message if ran.failure and not findings else ""
     remarks = [excused, *seen.remarks, runs.support.remark]
     if seen.comparison:

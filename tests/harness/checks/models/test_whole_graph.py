@@ -56,7 +56,7 @@ def test_a_session_that_keeps_its_first_shape_is_found(tmp_path):
     stale = planted(tmp_path, answer="y[0] = y[0] * (shapes[-1] == shapes[0])")
     judged, warmed = checked(perceptron(tmp_path), stale)[0].results
     assert (judged.status, [f.kind for f in warmed.findings]) == ("pass", ["state"])
-    assert "x [2, 32], only after another shape" in warmed.findings[0].message
+    assert "x [2, 32], only after other inputs" in warmed.findings[0].message
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from kernelproof.core.results import Finding
 from kernelproof.harness.search.attempt import Attempt, Outcome, attempt
 from kernelproof.harness.search.investigate import Diagnosis, explain_note, investigate
 from kernelproof.harness.search.shrink import Budget, Shrinker, cut_down
+from kernelproof.harness.search.slides import faults_left_behind
 from kernelproof.harness.search.subject import OpSubject
 from kernelproof.harness.workers.model_tasks import Failed
 from kernelproof.harness.workers.runner import Runner
@@ -272,4 +273,5 @@ def _diagnose(
     diagnosis = investigate(attempt, small, earlier)
     if diagnosis.kind == "flaky" and small is not failure:
         return investigate(attempt, failure, earlier)  # the cuts left the worker's state behind
-    return diagnosis
+    # A node has one finding, which must show the fault that the model meets.
+    return next((own for own, _ in faults_left_behind(attempt, diagnosis, [small])), diagnosis)

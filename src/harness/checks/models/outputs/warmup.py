@@ -1,17 +1,22 @@
 """What a model's warm-up shows: state that changes answers, slowness and leaks."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
-from kernelproof.core import Tensors, all_identical
+import numpy as np
+
+from kernelproof.core import Tensors, all_identical, dtype_of
+from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import NumericModel
 from kernelproof.core.results import Finding
 from kernelproof.core.symptom import Symptom
 from kernelproof.core.text import plural
 from kernelproof.harness.workers.model_tasks import DISPOSE
 from kernelproof.harness.workers.op_tasks import growth
-from kernelproof.models.inputs import another, describe_shapes, zeros_like
+from kernelproof.models.inputs import another, zeros_like
+from kernelproof.reference.machine import NeedsBackend
 from kernelproof.reference.oracle.envelope import Comparison, Envelope, Spread
 
 from ..nodes.judge import EntryFor
@@ -19,13 +24,17 @@ from ..preflight import ask_support
 from ..runs.phases import (
     COLD,
     REAL,
+    RUN,
     SECOND,
     ZEROS,
     Exercise,
 )
 from ..runs.runs import ModelRuns
 from ..trace.case import ModelCase
+from ..trace.opinions import OpaqueFailed
 from .end_to_end import Evidence, Judgement, unjudged_outputs
+
+_PLAINLY_RIGHT = 1e-5  # relative
 
 
 def warm_evidence(
@@ -39,22 +48,50 @@ def warm_evidence(
     return Evidence(warm, None, [*findings, *_slowness(warm, budget), *leaks], notes)
 
 
-def add_other_shapes(seen: Evidence, runs: ModelRuns, first: Evidence, entry_for: EntryFor) -> None:
-    """Add what is wrong with the answers that the warm session gave at other shapes."""
-    if not first.comparison or not all(finding.harmless for finding in first.findings):
-        return  # it is wrong at the first shape already
-    for phase, case in runs.reshaped.items():
-        got, at = seen.ran.outputs(phase), f"at {describe_shapes(case.feeds)}"
+def add_other_inputs(
+    seen: Evidence, runs: ModelRuns, usual: Judgement, entry_for: EntryFor
+) -> None:
+    """Add what is wrong with the warm session's answers on zeros, and at other shapes and paths."""
+    cases = {phase: case for phase, case in runs.others.items() if seen.ran.outputs(phase)}
+    if zeros := _wrong_on_zeros(runs, seen.ran):
+        cases[ZEROS] = zeros
+    if not cases or not (first := usual.evidence).comparison:
+        return
+    if not all(finding.harmless for finding in first.findings):
+        return  # it is wrong on the first inputs already
+    for phase, case in cases.items():
+        got, at = seen.ran.outputs(phase), phase.removeprefix(f"{RUN} ")
         if not got or _is_as_close(got, case.trace.outputs, first.comparison):
             continue
         judgement = Judgement(ModelRuns(runs.runner, ask_support(runs.runner, case)), entry_for)
         if found := [finding for finding in judgement.evidence.findings if not finding.harmless]:
             seen.findings += [replace(each, message=f"{at}: {each.message}") for each in found]
+        elif phase == ZEROS:
+            continue  # a cold run is the same, and no verdict needs that answer to be judged
         elif mismatch := (comparison := judgement.compare(got)).mismatch:
-            message = f"{at}, only after another shape: {mismatch.message}"
+            message = f"{at}, only after other inputs: {mismatch.message}"
             seen.findings.append(Finding("state", None, message))
         elif unjudged := judgement.evidence.unjudged or unjudged_outputs(comparison):
             seen.unjudged = f"{at}: {unjudged}"
+
+
+def _wrong_on_zeros(runs: ModelRuns, warm: Exercise) -> ModelCase | None:
+    """Return the case on zeros, if the warm-up's answer is further off than rounding explains."""
+    case, got = replace(runs.case, feeds=zeros_like(runs.case.feeds)), warm.outputs(ZEROS)
+    with suppress(UsageError, OpaqueFailed, NeedsBackend):  # the model may refuse zeros
+        want = case.trace.outputs
+        is_defined = all(np.isfinite(x).all() for x in want.values() if dtype_of(x).is_inexact)
+        if not got or not is_defined or not _roughly(want).compare(got).mismatch:
+            return None
+        return case if case.envelope(runs.runner.model_numerics).compare(got).mismatch else None
+    return None
+
+
+def _roughly(want: Tensors) -> Envelope:
+    """Return a tolerance that takes no further run, and that most right answers are within."""
+    return Envelope(
+        want, {name: Spread.size_of(x).times(_PLAINLY_RIGHT) for name, x in want.items()}, ""
+    )
 
 
 def _is_as_close(got: Tensors, want: Tensors, first: Comparison) -> bool:

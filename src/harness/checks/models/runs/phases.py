@@ -18,6 +18,7 @@ from kernelproof.models.source import ModelSource
 
 from ..trace.case import ModelCase
 
+RUN = "the run"  # and what sets it apart make the phase of one on other inputs
 ZEROS = "the warm-up on zeros"
 REAL = "the run after the warm-up"
 SECOND = "the run on a second input"

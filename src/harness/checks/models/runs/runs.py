@@ -18,7 +18,8 @@ from kernelproof.models.model import Model
 from ..preflight import Preflight
 from ..trace.case import ModelCase
 from ..trace.inputs import other_shapes
-from .phases import COLD, REAL, SECOND, UNPINNED, ZEROS, Exercise, exercise
+from ..trace.steering import other_paths
+from .phases import COLD, REAL, RUN, SECOND, UNPINNED, ZEROS, Exercise, exercise
 
 _RELOADS = 2
 _CAPACITY = {"max_texture_size", "memory_mb"}
@@ -31,7 +32,7 @@ class ModelRuns:
         self.runner, self.case = runner, preflight.case
         self.support, self.source = preflight.support, preflight.source
         self.warm: Exercise | None = None  # once `warm_up` has run
-        self.reshaped: dict[str, ModelCase] = {}  # its runs at other shapes, by phase
+        self.others: dict[str, ModelCase] = {}  # its runs at other shapes and paths, by phase
         self.declined_shapes: list[str] = []  # why each of the others was left out
         self._first, runner.has_run_model = not runner.has_run_model, True
 
@@ -55,15 +56,17 @@ class ModelRuns:
             runs = {ZEROS: zeros_like(feeds), REAL: feeds, SECOND: another(feeds)}
             # A profile's limits are put to the shape that was asked for.
             if reshaping and not self.runner.description.emulated:
-                others = other_shapes(self.case)
-                self.reshaped = {f"the run at {describe_shapes(c.feeds)}": c for c in others}
-            runs |= {phase: case.feeds for phase, case in self.reshaped.items()}
+                shapes = other_shapes(self.case)
+                self.others = {f"{RUN} at {describe_shapes(c.feeds)}": c for c in shapes}
+                paths = other_paths(self.case).items()
+                self.others |= {f"{RUN} with {change}": c for change, c in paths}
+            runs |= {phase: case.feeds for phase, case in self.others.items()}
             self.warm = self._exercise(runs, reloads)
             while self.warm.failure and (phase := self.warm.place.phase) in runs:
-                if phase in self.reshaped and self.warm.declined:  # we invented that shape
+                if phase in self.others and self.warm.declined:  # we invented that shape
                     self.declined_shapes.append(self.warm.failure.message)
-                    del runs[phase], self.reshaped[phase]
-                elif phase in self.reshaped or self.case.takes(runs[phase]):
+                    del runs[phase], self.others[phase]
+                elif phase in self.others or self.case.takes(runs[phase]):
                     break
                 else:
                     runs[phase] = feeds  # the model itself refuses those inputs

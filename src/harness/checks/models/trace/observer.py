@@ -73,6 +73,7 @@ class Observer(Machine):
     def __init__(self, machine: Machine | None = None) -> None:
         self._machine = machine
         self.reached: set[str] = set()
+        self._repeated: set[str] = set()
         self.opaque: dict[str, tuple[str, str]] = {}  # by node: its op, and why it has no reference
         self._taken: dict[str, list[tuple[int, str, Array]]] = {}  # by node: place, wire, values
         self._sketches: dict[str, Sketch] = {}
@@ -82,13 +83,18 @@ class Observer(Machine):
     def gives_up(self) -> bool:
         return False
 
+    @property
+    def path(self) -> tuple[set[str], set[str]]:
+        """The nodes that ran, and those that ran more than once."""
+        return self.reached, self._repeated
+
     def follow(
         self, model: Model, feeds: Tensors, opinions: SecondOpinions | None
     ) -> Observed | None:
         """Run the model. Return None if this machine gives up."""
 
         def stop() -> bool:
-            self.reached.add(self.node)
+            (self._repeated if self.node in self.reached else self.reached).add(self.node)
             return self.gives_up
 
         self._opinions = opinions
