@@ -76,10 +76,9 @@ def _call_at(node: Node, opset: int, graph: CaseGraph) -> tuple[Inputs, Attrs] |
         port not in call[0] and name not in graph.constants for port, name in node.inputs.items()
     ):
         return None  # there it is an attribute
-    ports = input_ports(node.op, call[0])
-    dtypes = tuple(graph.types[node.inputs[p]][0] if p in node.inputs else "" for p in ports)
+    given = tuple((p, graph.types[node.inputs[p]][0] if p in node.inputs else "") for p in call[0])
     made = tuple(graph.types[name][0] for name in node.outputs)
-    return call if schemas()[node.op].domain or _takes(node.op, opset, dtypes, made) else None
+    return call if _takes(node.op, opset, given, made) else None
 
 
 def _drops_a_window(node: Node, graph: CaseGraph) -> bool:
@@ -98,9 +97,14 @@ def _blank(dtype: str, shape: tuple[int, ...]) -> Array:
 
 
 @cache
-def _takes(op: str, opset: int, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> bool:
+def _takes(
+    op: str, opset: int, given: tuple[tuple[str, str], ...], outputs: tuple[str, ...]
+) -> bool:
     """Say whether these dtypes meet the constraints that the op has at this opset."""
-    schema, bound = schema_at(op, opset), dict[str, str]()
+    schema, bound, by_port = schema_at(op, opset), dict[str, str](), dict(given)
+    if schema.domain:
+        return True
+    inputs = tuple(by_port.get(port, "") for port in input_ports(op, by_port))
     for formals, dtypes in ((schema.inputs, inputs), (schema.outputs, outputs)):
         for place, dtype in enumerate(dtypes):
             formal = formals[min(place, len(formals) - 1)]
@@ -211,14 +215,17 @@ class _Writer:
             outputs = [
                 next(made) if used else "" for used in output_places(node.op, len(node.outputs))
             ]
-            written = target.node.add(op_type=schema.name, name=f"to_{outputs[0]}", output=outputs)
-            written.input.extend(renamed.get(name, name) for name in sources)
+            sources = [renamed.get(name, name) for name in sources]
+            written = target.node.add(
+                op_type=schema.name, name=f"to_{outputs[0]}", input=sources, output=outputs
+            )
             if schema.domain:
                 written.domain = schema.domain
             for name, declared, default in _declared(node.op, self._opset):
-                value = attrs.get(name)
+                if (value := attrs.get(name)) is None:
+                    continue
                 is_default = (np.float32(value) if type(value) is float else value) == default
-                if value is not None and (STATED_DEFAULTS in self._setup or not is_default):
+                if STATED_DEFAULTS in self._setup or not is_default:
                     written.attribute.append(attribute(declared, value))
 
     def _condition(self, node: Node) -> str:

@@ -27,6 +27,7 @@ def input_ports(op: str, given: Collection[str]) -> list[str]:
     return names
 
 
+@cache
 def output_places(op: str, count: int) -> list[bool]:
     """Return, for each place in a node's list of outputs, whether the reference fills it."""
     places = microsoft.PORTS[op].places[:count] if op in microsoft.PORTS else range(count)

@@ -98,6 +98,9 @@ class OpenVino(OneNodeBackend):
 def _input_names(model: onnx.ModelProto, compiled: openvino.CompiledModel) -> list[str]:
     """Match ports by position, since an input that passes straight on has the output's name."""
     declared = [port.name for port in model.graph.input]
+    if len(declared) != len(compiled.inputs):  # it drops those that it doesn't need
+        kept = set().union(*(port.get_names() for port in compiled.inputs))
+        declared = [name for name in declared if name in kept]
     if len(declared) != len(compiled.inputs):
         raise HarnessError(f"OpenVINO has {len(compiled.inputs)} ports for the inputs {declared}")
     return declared

@@ -173,9 +173,9 @@ class Deferred(Bounded):
 
 def widen(array: Array) -> Array:
     """Floats in double precision; other dtypes as they are."""
-    if dtype_of(array).is_float:
+    if (row := dtype_of(array)).is_float:
         return array.astype(np.float64, copy=False)
-    return array.astype(np.complex128, copy=False) if dtype_of(array).is_complex else array
+    return array.astype(np.complex128, copy=False) if row.is_complex else array
 
 
 def choose(condition: Any, then: Bounded, otherwise: Bounded) -> Bounded:

@@ -41,7 +41,7 @@ class GraphExpectation:
         self, evaluation: Evaluation, numerics: NumericModel, *, hasty: bool = False
     ) -> None:
         self._evaluation, self._numerics = evaluation, numerics
-        self._most_pairs = _HASTY_PAIRS if hasty else _PAIRS
+        self._is_hasty, self._most_pairs = hasty, _HASTY_PAIRS if hasty else _PAIRS
         self._moves: list[Array] = [np.zeros(x.shape) for x in evaluation.outputs]
         self._pairs, self._steady = 0, True
 
@@ -53,10 +53,13 @@ class GraphExpectation:
         want = self._evaluation.outputs
         if len(got) == len(want) and all(map(self._is_near, want, got)):
             return Verdict(elements=sum(x.size for x in want), evidence=[True] * len(want))
-        for pairs in (_FIRST_PAIRS, self._most_pairs):
+        # More runs only widen the tolerance. A shrunk graph is expected to fail, so needs them.
+        for pairs in (1, _FIRST_PAIRS, self._most_pairs)[self._is_hasty :]:
             self._run_until(pairs)
             verdict = (expectation := self._expectation()).judge(got)
-            if not verdict.mismatch or self._is_plainly_wrong(expectation, verdict, got):
+            if not verdict.mismatch:
+                break
+            if pairs >= _FIRST_PAIRS and self._is_plainly_wrong(expectation, verdict, got):
                 break
         if verdict.elements > 1 or self._steady:
             vague = list(map(_vague_elements, expectation.outputs))

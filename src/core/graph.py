@@ -95,6 +95,10 @@ class CaseGraph(Graph[Node]):
     whole: "CaseGraph | None" = None  # that it is cut from, and whose opset it keeps
     disabled: tuple[str, ...] = ()  # the optimiser's passes to turn off, as in `ModelSource`
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the derived parts that a worker doesn't need."""
+        return {key: x for key, x in vars(self).items() if key not in ("identity", "schedule")}
+
     @cached_property
     def size(self) -> int:
         return len(self.nodes) + sum(x.size for x in self.constants.values())

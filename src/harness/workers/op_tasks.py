@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +29,7 @@ from ...backends.loading import starting
 from ...core import DTYPES, EXTRA_DTYPES, Array, Case, as_tensor, dtype_of, identical
 from ...core.errors import (
     Crashed,
+    HarnessError,
     InputChanged,
     Malformed,
     MemoryFault,
@@ -175,6 +176,8 @@ def answer(instance: Instance, case: Case, injection: str | None = None, point: 
         return replace(first, leaked=_run_once(backend, case).leaked) if first.leaked else first
     except Unsupported as reason:
         return Answer(declined=one_line(reason, 160) or "no reason given")
+    except HarnessError:
+        raise
     except (Exception, SystemExit) as error:
         mismatch = mismatch_of(error)
         if emulator and emulator.explains(mismatch):
@@ -202,8 +205,22 @@ def _traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_HARNESS):
         frames = frames.tb_next
-    lines = traceback.format_exception(type(error), error, frames, limit=-_FRAMES) if frames else []
+    if not frames:
+        return ""
+    if error.__cause__ or (error.__context__ and not error.__suppress_context__):
+        lines = traceback.format_exception(type(error), error, frames, limit=-_FRAMES)
+    else:  # a faulty op raises at one place for hundreds of cases
+        places = tuple(
+            (at.f_code.co_filename, n, at.f_code.co_name) for at, n in traceback.walk_tb(frames)
+        )
+        lines = [_formatted(places[-_FRAMES:]), *traceback.format_exception_only(error)]
     return "".join(lines)[-_TRACEBACK_CHARACTERS:].rstrip()
+
+
+@lru_cache(64)
+def _formatted(places: tuple[tuple[str, int, str], ...]) -> str:
+    lines = traceback.format_list([traceback.FrameSummary(*place) for place in places])
+    return "".join(["Traceback (most recent call last):\n", *lines])
 
 
 def _run_once(backend: Backend, case: Case) -> Answer:

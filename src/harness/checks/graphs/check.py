@@ -27,7 +27,7 @@ from .examining import Examiner
 
 _BLANKS = 8  # beside the words of a group, so that most graphs are written plainly
 _DRAWN, _MOST_DRAWN = 1200, 12  # for a slow backend: of a whole share, and for each graph it runs
-_TRACED = 30  # graphs of each idiom whose passes are logged, which takes several loads
+_TRACED = 20  # graphs of each idiom, with different ops, whose passes are logged
 
 
 def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
@@ -67,7 +67,7 @@ class _IdiomCheck(GeneratedCheck):
         super().__init__(session, runner, idiom, row, self._examiner)
         self._suspects: list[tuple[Outcome, Planned]] = []
         self._alone: Counter[str] = Counter()
-        self._traced: list[Case] = []
+        self._traced: dict[frozenset[str], Case] = {}  # by their ops
 
     def _witness(self, entry: Known) -> Subject | None:
         if isinstance(subject := super()._witness(entry), GraphSubject):
@@ -81,7 +81,9 @@ class _IdiomCheck(GeneratedCheck):
             return
         super()._tally(outcome, planned)
         if outcome.judged and len(self._traced) < _TRACED:
-            self._traced.append(outcome.case)
+            assert outcome.case.graph
+            ops = frozenset(node.op for node in outcome.case.graph.nodes)
+            self._traced.setdefault(ops, outcome.case)
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:
         suspects, self._suspects = self._suspects, []
@@ -96,7 +98,7 @@ class _IdiomCheck(GeneratedCheck):
         fired: set[str] = set()
         if self._runner.description.passes:
             with suppress(WorkerLost):
-                for names in self._runner.stream(fired_passes, self._traced):
+                for names in self._runner.stream(fired_passes, [*self._traced.values()]):
                     fired |= names
         found = {"fired": sorted(fired), "wrong_alone": dict(sorted(self._alone.items()))}
         return {key: value for key, value in found.items() if value}
