@@ -1,6 +1,6 @@
 """What the checks of one run share: settings, the baseline, workers and generated cases."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -115,13 +115,20 @@ class Session:
             numerics=stored_model(runner.numerics),
         )
 
+    def _baseline_of(self, runner: Runner, selected: Container[str]) -> Baseline:
+        if not self._baselines:
+            return Baseline()
+        is_narrow = self.settings.ops and not self.settings.models
+        return self._baselines.of(runner.name).with_witnesses(selected if is_narrow else None)
+
     def _audit(self, runner: Runner) -> Audit:
         if (place := Place.of(runner.name, runner.info)) not in self._audits:
+            selected = [op.name for op in self.ops] + [idiom.name for idiom in self.idioms]
             self._audits[place] = Audit(
-                self._baselines.of(runner.name) if self._baselines else Baseline(),
+                self._baseline_of(runner, selected),
                 self.settings,
                 (runner.name, self.info(runner)),
-                [op.name for op in self.ops] + [idiom.name for idiom in self.idioms],
+                selected,
                 is_valid_witness,
                 must_be_known=runner.spec.required and self._holds_backends,
             )

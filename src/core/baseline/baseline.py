@@ -1,7 +1,7 @@
 """A baseline with the files beside it, and the gate that they make for a backend."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -31,19 +31,34 @@ class Baseline:
     flaw: str = ""  # why its record can't be read, and the fix
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls.parse(read_text(path), followed(path))  # its other files lie beside that
+    def read(cls, path: Path, *, witnesses: bool = True) -> Self:
+        # Its other files lie beside the one that a link leads to.
+        baseline = cls._parse(read_text(path), followed(path))
+        return baseline.with_witnesses() if witnesses else baseline
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:
         """Read a baseline's text. Only its own errors raise, since an update rewrites the rest."""
+        return cls._parse(text, path).with_witnesses()
+
+    @classmethod
+    def _parse(cls, text: str, path: Path) -> Self:
         contents = parse_baseline(text, path)
         rows, flaw = _read_record(record_path(path)) if contents.format > 1 else ((), "")
         if contents.format == 2:
             contents = from_format_2(contents, None if flaw else rows)
-        known = tuple(_with_witness(form, path) for form in contents.known)
         by_key = {row.key: row for row in rows}
-        return cls(known, contents.covered, contents.terms, by_key, path, flaw)
+        return cls(contents.known, contents.covered, contents.terms, by_key, path, flaw)
+
+    def with_witnesses(self, ops: Container[str] | None = None) -> Self:
+        """Return the baseline with the witnesses of these ops, or of all, read from their files."""
+        known = (
+            _with_witness(form, self.path)
+            if self.path and (ops is None or form.op in ops)
+            else form
+            for form in self.known
+        )
+        return replace(self, known=tuple(known))
 
     @property
     def backends(self) -> list[str]:

@@ -1,6 +1,6 @@
 """What `--baseline` names: one file for all backends, or a folder with a BACKEND.toml for each."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ..errors import UsageError
@@ -15,7 +15,7 @@ class Baselines:
     def __init__(self, path: Path) -> None:
         self.path = followed(path)
         self._is_folder = path.is_dir() or not (path.exists() or path.suffix)
-        self._read = cache(Baseline.read)
+        self._read = cache(partial(Baseline.read, witnesses=False))
 
     @property
     def files(self) -> list[Path]:
@@ -34,7 +34,7 @@ class Baselines:
             raise UsageError(f"{self.path}: no BACKEND.toml is there; {fix}")
 
     def of(self, backend: str) -> Baseline:
-        """Return a backend's baseline. With no file, it only lists the other backends."""
+        """Return a backend's baseline, less its witnesses. With no file, it lists the others."""
         if (file := self.file_of(backend)).exists():
             return self._read(file)
         return Baseline(covered={other.stem: frozenset() for other in self.files}, path=self.path)
