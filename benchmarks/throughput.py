@@ -42,6 +42,7 @@ from kernelproof.reference.registry import get_op
 
 BASELINE = str(Path(__file__).parents[1] / "baselines")
 Shapes = list[Hashable]  # one entry for each case that was judged
+CASES = 10_000
 LIKE_SIZE = 1000  # elements; the plain tests reach about as many
 RUNTIME = OnnxRuntime()
 FLOATS = st.floats(-100, 100, width=32)
@@ -181,4 +182,4 @@ def main(cases: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10_000)
+    main(int(sys.argv[1]) if sys.argv[1:] else CASES)

@@ -2,15 +2,19 @@
 
 python benchmarks/whole_runs.py [latency] [scaling] [parallel] [update] [BACKEND ...]
 
-Run it on an idle machine. Each backend is run with no baseline, so that shrinking is included.
+Run it on an idle Linux machine. Each backend has no baseline, so that shrinking is included.
 """
 
+import ctypes
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +26,7 @@ from kernelproof.backends.tfjs.install import DEFAULT_VERSION
 TFJS = Path(__file__).parents[1] / ".tfjs" / DEFAULT_VERSION
 DEFAULT = ["latency", "scaling", "parallel", "update", "opencl", "opengl", "tfjs-cpu", "tfjs-wasm"]
 DEFAULT += ["onnxruntime"]
+_PR_SET_CHILD_SUBREAPER = 36  # orphans become children of this process, so their time counts
 
 
 @dataclass(frozen=True)
@@ -30,36 +35,50 @@ class Measured:
     busy: float  # the share of all cores
     megabytes: float  # the peak of the whole process tree
     results: list[Any]
-    cpu_seconds: float  # of the whole machine meanwhile, since a worker that is killed reports none
+    cpu_seconds: float  # of the whole process tree
 
     def __str__(self) -> str:
         times = f"{self.seconds:.2f} s, {self.cpu_seconds:.0f} CPU s"
         return f"{times}, {self.busy:.0%} busy, {self.megabytes:.0f} MB"
 
 
-def _resident(process: psutil.Process) -> int:
-    try:
-        return sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
-    except psutil.Error:
-        return 0
+def _resident() -> int:
+    """Return the memory of all descendants. A page that several share counts once."""
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total
 
 
-def measure(*words: str) -> Measured:
+def _cpu_seconds_of_children() -> float:
+    """Return the time of all that have ended, a worker's orphans included."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def measure(*words: str, environment: Mapping[str, str] = {}) -> Measured:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as folder:
-        psutil.cpu_percent()
-        start, peak = time.perf_counter(), 0
+        start, spent, peak = time.perf_counter(), _cpu_seconds_of_children(), 0
         command = [sys.executable, "-P", "-m", "kernelproof", *words]
-        process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        tick = 0
-        while process.poll() is None:
-            time.sleep(0.01)
-            tick += 1
-            peak = max(peak, _resident(process)) if tick % 25 == 0 else peak
-        seconds, busy = time.perf_counter() - start, psutil.cpu_percent() / 100
+        process = subprocess.Popen(
+            command, cwd=folder, env={**os.environ, **environment}, stdout=subprocess.DEVNULL
+        )
+        while process.returncode is None:
+            try:
+                process.wait(0.25)
+            except subprocess.TimeoutExpired:
+                peak = max(peak, _resident())
+        seconds = time.perf_counter() - start
         assert process.returncode in (0, 1), f"{words} exited with {process.returncode}"
         report = Path(folder, "kernelproof-report", "results.json")
         results = json.loads(report.read_text())["results"] if report.exists() else []
-    return Measured(seconds, busy, peak / 2**20, results, seconds * busy * (os.cpu_count() or 1))
+    cpu_seconds = _cpu_seconds_of_children() - spent
+    busy = cpu_seconds / seconds / (os.cpu_count() or 1)
+    return Measured(seconds, busy, peak / 2**20, results, cpu_seconds)
 
 
 def run(*backends: str, more: tuple[str, ...] = ()) -> Measured:

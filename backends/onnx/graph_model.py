@@ -29,6 +29,7 @@ from .opsets import (
 
 USUAL_OPSET = 17
 _TRIMS_WINDOWS = 22
+_CONTROLS_BFLOAT16 = 16  # the first opset whose If, Loop and Scan take it
 FREE_BATCH, FREE_AXES, UNNAMED_AXES = "free-batch", "free-axes", "unnamed-axes"
 CONSTANT_NODES, STATED_DEFAULTS = "constant-nodes", "stated-defaults"
 OVERRIDDEN = "overridden-initializers"  # each input has an initializer, with other values
@@ -65,6 +66,9 @@ def _call_at(node: Node, opset: int, graph: CaseGraph) -> tuple[Inputs, Attrs] |
     if not exists_at(node.op, opset):
         return None
     if opset < _TRIMS_WINDOWS and _drops_a_window(node, graph):
+        return None
+    holds_bfloat16 = node.guard and any(graph.types[x][0] == "bfloat16" for x in node.outputs)
+    if holds_bfloat16 and opset < _CONTROLS_BFLOAT16:
         return None
     stand_ins = {
         port: graph.constants[name] if name in graph.constants else _blank(*graph.types[name])

@@ -89,3 +89,20 @@ class Crashes(Planted):
     def rewrite(self, model):
         if pairs(model, "Relu", "Clip"):
             os._exit(7)
+
+
+class Unchanged(Planted):
+    def rewrite(self, model):
+        pass
+
+
+class RunsOnce(Planted):
+    """A counted loop tests its count after the first trip."""
+
+    def rewrite(self, model):
+        for place, node in reversed(list(enumerate(model.graph.node))):
+            if node.op_type == "Loop" and node.input[0]:
+                model.graph.initializer.append(numpy_helper.from_array(np.array(1), "once"))
+                at_least = onnx.helper.make_node("Max", [node.input[0], "once"], ["trips"])
+                node.input[0] = "trips"
+                model.graph.node.insert(place, at_least)

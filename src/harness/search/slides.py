@@ -85,4 +85,4 @@ def _largest_error(outcome: Outcome) -> float:
 def _is_another(found: Diagnosis, other: Diagnosis) -> bool:
     """Say whether a second failure is more than the first, met by way of another choice."""
     values = found.traits & VALUE_TRAITS
-    return other.traits != found.traits and not (values and values <= other.traits)
+    return not (values and values <= other.traits)

@@ -230,3 +230,8 @@ def test_a_baseline_covers_its_own_fault_and_no_other(check, tmp_path):
     assert sorted(finding.known for finding in worse.findings) == [False, True]
     mended = check("return [a + b]", baseline=str(baseline), examples=8)
     assert (mended.status, len(mended.fixed)) == ("pass", 1)
+
+
+def test_an_adapters_harness_error_is_not_blamed_on_the_backend(check):
+    result = check("from kernelproof.core.errors import HarnessError\nraise HarnessError('ours')")
+    assert (result.status, result.findings) == ("harness-error", ())
