@@ -65,10 +65,6 @@ class Size(Enum):
     LONG = 512
     VERY_LONG = 32_768
 
-    @classmethod
-    def of(cls, case: Case) -> "Size":
-        return _size_class(longest_axis(case))
-
     def __str__(self) -> str:
         return f"an axis of {self.value:,} or more" if self.value else "short axes"
 
@@ -147,7 +143,7 @@ class Evidence:
             tally.declined += bool(answer.declined)
         self._longest = max(self._longest, longest_axis(outcome.case) if judged else 0)
         if is_ordinary and not outcome.case.graph and not answer.by_profile:
-            self._add_parts(outcome, dtype, Size.of(outcome.case))
+            self._add_parts(outcome, dtype, _size_class(longest_axis(outcome.case)))
 
     def add_invalid(self) -> None:
         """Count a generated case that the reference refuses, and the kernel never got."""

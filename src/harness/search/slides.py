@@ -7,7 +7,7 @@ another reason. Then the case that it began with needs what the step took away.
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...core import Case, distance, peak
+from ...core import Case, distance, dtype_of, peak
 from ...core.symptom import GROWTH
 from ...reference.cases.traits import VALUE_TRAITS
 from .attempt import Attempt, Outcome
@@ -74,7 +74,7 @@ def _is_far_better(outcome: Outcome, than: Outcome) -> bool:
 
 def _is_quantised(outcome: Outcome) -> bool:
     """A float's error follows its value, but a quantised tensor's is in steps."""
-    return all(x.dtype.kind in "iu" and x.itemsize <= 2 for x in outcome.answer.outputs or ())
+    return all(dtype_of(x).is_integer and x.itemsize <= 2 for x in outcome.answer.outputs or ())
 
 
 def _largest_error(outcome: Outcome) -> float:

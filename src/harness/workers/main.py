@@ -15,7 +15,7 @@ import numpy as np
 
 from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
-from ...core import Array
+from ...core import Array, dtype_of
 from ...core.errors import HarnessError, KernelproofError
 from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again
 from ...core.redaction import scrubbed
@@ -28,7 +28,8 @@ KEEP, RENEW = "keep", "renew"
 
 def _reduce_array(x: Array) -> Any:
     """Pickle a plain array as its bytes. NumPy's own way costs more than a small kernel."""
-    if x.dtype.kind not in "biufc" or not x.flags.c_contiguous:
+    is_plain = (row := dtype_of(x)).is_numeric and row.name != "bfloat16"  # which has no buffer
+    if not is_plain or not x.flags.c_contiguous:
         return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
     return np.ndarray, (x.shape, x.dtype.str, pickle.PickleBuffer(x.data))
 
