@@ -78,6 +78,7 @@ class Kind(Flag):
     STEERED = auto()  # the operands after the first decide a sign or a size, so they get no noise
     POLE = auto()  # its result is infinite where its last operand is zero
     POWER = auto()  # the same for its first operand, where the second is negative
+    ADDS = auto()  # a matrix product before it can absorb it as a bias
     CLAMPS = auto()  # a quantisation after it can absorb it
     MATRIX_PRODUCT = auto()  # of data and weights, with an optional bias, in that order
     CONVOLUTION = auto()  # the same

@@ -24,6 +24,7 @@ ONNXRUNTIME = (
     "cos_cache dimension 1 must be <= head_size / 2 and a multiple of 8",
     "batch_size must be 1 when sequence_length > 1 and past context is given",
     "does not support 8-bit weights with floating-point zero points",
+    "2-bit MatMulNBits block_size must not exceed",
     "Batchwise recurrent operations (layout == 1) are not supported",
     "operator does not support double yet",
     "Only 4-D or 5-D tensor is supported",

@@ -143,16 +143,15 @@ class OnnxRuntime(WithPasses):
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         make = self._options_for_cases if self.disabled else self._shared_options
-        data, options = model.SerializeToString(), make(self.threads)
-        if _may_hold_bfloat16(model):
-            return partial(_run_with_ort_values, self._session(data, options, self.disabled))
-        if self.provider != CPU or self.disabled:
-            return partial(self._session(data, options, self.disabled).run, None)
-        # The class that onnxruntime.InferenceSession wraps, which starts a quarter sooner.
-        session = native.InferenceSession(options, data, False, False)
-        session.initialize_session([CPU], [self._provider_options], set())
-        outputs = [port.name for port in model.graph.output]
-        return lambda inputs: session.run(outputs, inputs, None)
+        session = self._session(model.SerializeToString(), make(self.threads), self.disabled)
+        ports = (
+            *session.get_inputs(),
+            *session.get_overridable_initializers(),
+            *session.get_outputs(),
+        )
+        if any(port.type == _BFLOAT16 for port in ports):
+            return partial(_run_with_bfloat16, session)
+        return partial(session.run, None)
 
     def load_model(self, source: ModelSource) -> LoadedModel:
         def load() -> Session:
@@ -192,24 +191,11 @@ class OnnxRuntime(WithPasses):
         )
 
 
-def _may_hold_bfloat16(model: onnx.ModelProto) -> bool:
-    """Say whether an input or an output may be of bfloat16. An output's type may be unstated."""
-    graph, code = model.graph, onnx.TensorProto.BFLOAT16
-    types = [port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)]
-    if not all(types):
-        types += [tensor.data_type for tensor in graph.initializer]
-        types += [n for node in graph.node for a in node.attribute for n in (a.i, a.t.data_type)]
-    return code in types
-
-
-def _run_with_ort_values(
+def _run_with_bfloat16(
     session: onnxruntime.InferenceSession, inputs: dict[str, Array]
 ) -> list[Array]:
     """Run a session on OrtValues, since `run` takes only the dtypes built into NumPy."""
     wrap = onnxruntime.OrtValue
-    ports = (*session.get_inputs(), *session.get_overridable_initializers(), *session.get_outputs())
-    if not any(port.type == _BFLOAT16 for port in ports):
-        return list(session.run(None, inputs))
     if not hasattr(wrap, "ortvalue_from_numpy_with_onnx_type"):
         raise Unsupported("this release's Python package can't pass bfloat16")
     values = {

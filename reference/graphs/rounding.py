@@ -140,15 +140,16 @@ class Rounding:
             count = 1 if is_kind(node.op, Kind.STEERED) else None
             operands = list(node.operands(self._values).items())[:count]
             nudges[node] = {port: self._reach(x) for port, x in operands if dtype_of(x).is_float}
-            for port, step in self._fused(node) if self._numerics.dynamic_quantization else ():
+        for product in self._rounding if self._numerics.dynamic_quantization else ():
+            for node, port, step in self._fused(product):
                 nudges[node][port] = np.asarray(nudges[node].get(port, 0) + step / 2)
         return nudges
 
-    def _fused(self, node: Node) -> Iterator[tuple[str, float]]:
+    def _fused(self, node: Node) -> Iterator[tuple[Node, str, float]]:
         """Yield each float input that an optimiser may quantise in a fusion, with its step."""
         if not is_kind(node.op, Kind.MATRIX_PRODUCT | Kind.CONVOLUTION):
             return
-        (first, data), (second, weights), *biases = node.inputs.items()
+        (first, data), (second, weights), *own_bias = node.inputs.items()
         constants, values = self._evaluation.graph.constants, self._values
         dequantised = {  # from the integers and their scale
             each.outputs[0]: list(each.inputs.values())
@@ -161,21 +162,31 @@ class Rounding:
                 return _largest(values[dequantised[name][1]])
             return _largest(values[name]) / _STEPS
 
-        if data in dequantised and self._is_requantised(node):
-            if weights in constants:
-                yield second, step(weights)
-            yield from ((port, step(data) * step(weights)) for port, x in biases if x in constants)
+        # The last node of the fusion, and its bias: the product's own, or one added after it.
+        endings = [(node, own_bias)]
+        for reader in self._readers(node) if not own_bias else ():
+            if is_kind(reader.op, Kind.ADDS) and not constants.keys().isdisjoint(reader.reads):
+                endings.append((reader, list(reader.inputs.items())))
+        for last, biases in endings if data in dequantised else ():
+            if self._is_requantised(last):
+                if weights in constants:
+                    yield node, second, step(weights)
+                bias_step = step(data) * step(weights)
+                yield from ((last, port, bias_step) for port, x in biases if x in constants)
+                break
         if weights in dequantised and dequantised[weights][0] in constants:
             has_8_bits = data in dequantised and values[dequantised[data][0]].itemsize == 1
             if not has_8_bits and is_kind(node.op, Kind.MATRIX_PRODUCT):
-                yield first, _largest(values[data]) / _STEPS
+                yield node, first, _largest(values[data]) / _STEPS
+
+    def _readers(self, node: Node) -> list[Node]:
+        return [reader for reader in self._nodes if node.outputs[0] in reader.reads]
 
     def _is_requantised(self, node: Node) -> bool:
         return any(
             is_kind(reader.op, Kind.QUANTIZES)
             or (is_kind(reader.op, Kind.CLAMPS) and self._is_requantised(reader))
-            for reader in self._nodes
-            if node.outputs[0] in reader.reads
+            for reader in self._readers(node)
         )
 
 

@@ -64,7 +64,7 @@ _arithmetic = partial(
     differs="Integers of 8 and 16 bits wrap, on which the specification is silent.",
     model_sized=4,
 )
-_arithmetic("Add", NUMBERS, _wrapping(core.add), kind=core.ARITHMETIC)
+_arithmetic("Add", NUMBERS, _wrapping(core.add), kind=core.ARITHMETIC | Kind.ADDS)
 _arithmetic("Sub", NUMBERS, _wrapping(core.subtract), kind=core.ARITHMETIC | Kind.ORDERED)
 _arithmetic("Mul", NUMBERS, _wrapping(core.multiply), kind=core.ARITHMETIC)
 _exact("Equal", np.equal, EVERY)

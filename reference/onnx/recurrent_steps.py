@@ -217,7 +217,10 @@ def gru_step(way: Direction, *, linear_before_reset: bool) -> Step:
         mixed = plus(fp, _times(fp, _minus(fp, 1.0, update), candidate), _times(fp, update, hidden))
         # The same as h + z·(H − h), which rounds other numbers.
         moved = plus(fp, candidate, _times(fp, update, _minus(fp, hidden, candidate)))
-        return [either(mixed, moved).unjudged(np.isinf(candidate.value) | np.isinf(hidden.value))]
+        # A backend may skip a state of zeros, which an infinite gate would turn into NaN.
+        skipped = np.isinf(reset.value).any(-1, keepdims=True) | np.isinf(update.value)
+        is_open = skipped | np.isinf(candidate.value) | np.isinf(hidden.value)
+        return [either(mixed, moved).unjudged(is_open)]
 
     return step
 

@@ -118,3 +118,21 @@ def test_a_fusion_may_round_to_8_bits_only_where_that_is_declared(levels, may_ro
     assert judged(graph, rounded).mismatch
     assert bool(judged(graph, rounded, fusing).mismatch) != may_round
     assert judged(graph, rounded * 1.1, fusing).mismatch
+
+
+@pytest.mark.parametrize(("op", "may_round"), [("Add", True), ("Sub", False)])
+def test_a_fusion_may_round_the_weights_of_a_product_whose_bias_is_added_after_it(op, may_round):
+    weights = np.eye(8) * 0.5 + np.eye(8)[::-1]
+
+    def build(g, x, weights):
+        total = g(op, dequantised(g, X.astype("f"), "uint8") @ g.constant(weights), g.constant(1.0))
+        return g("QuantizeLinear", total, g.constant(0.01), g.constant(0, "int16"))
+
+    def graph_with(weights):
+        return graph_of(lambda g, x: build(g, x, weights), X)
+
+    graph, fusing = graph_with(weights), replace(LIBRARY, dynamic_quantization="fused")
+    (rounded,) = graph_with(weights + np.eye(8) * 0.0035).outputs
+    (wrong,) = graph_with(weights * 1.1).outputs
+    assert judged(graph, rounded).mismatch and judged(graph, wrong, fusing).mismatch
+    assert bool(judged(graph, rounded, fusing).mismatch) != may_round

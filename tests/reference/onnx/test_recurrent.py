@@ -142,3 +142,12 @@ def test_a_reversed_sequence_starts_at_its_own_end_and_what_follows_is_open():
 def test_an_invalid_layer_is_refused(attrs, words):
     with pytest.raises(InvalidCall, match=words):
         expectation("RNN", layer("RNN", steps=2, hidden=3), **attrs)
+
+
+@pytest.mark.parametrize(("x", "is_judged"), [(np.inf, False), (2.0, True)])
+def test_an_infinite_gate_times_a_state_of_zeros_is_open(x, is_judged):
+    ones = np.ones((1, 3, 1), np.float32)
+    inputs = {"X": np.full((1, 1, 1), x, np.float32), "W": ones, "R": ones}
+    got = [np.full(shape, -np.inf, np.float32) for shape in [(1, 1, 1, 1), (1, 1, 1)]]
+    verdict = expectation("GRU", inputs, activations=["Relu", "Relu"]).judge(got)
+    assert bool(verdict.mismatch) == is_judged
