@@ -59,10 +59,13 @@ class Restartable(Protocol):
 
 @runtime_checkable
 class RunsAhead(Protocol):
-    """An adapter whose runtime lives in another process, to which each message is costly."""
+    """An adapter for which many calls at once cost less, as one message or one model."""
 
     def run_ahead(self, calls: Sequence[Case], /) -> None:
-        """Start on the calls that `run` gets next. It must still crash or hang on the right one."""
+        """Start on the calls that `run` gets next.
+
+        If it costs the worker, the calls run again without it, so that the right one is blamed.
+        """
 
 
 @runtime_checkable

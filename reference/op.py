@@ -178,17 +178,21 @@ class Op:
             return in_reduced_precision(case, numerics, compute)
         return compute(case, Arithmetic)
 
-    def with_noise(self, case: Case, numerics: NumericModel, noise: Noise, index: int) -> Array:
-        """Return an output as a correct kernel might compute it; NaN if the noise breaks a rule."""
+    @np.errstate(all="ignore")
+    def with_noise(self, case: Case, numerics: NumericModel, noise: Noise) -> list[Array]:
+        """Return the outputs as a correct kernel might give them; none if noise breaks a rule."""
         kind = partial(Noisy, noise=noise)
         compute = partial(self._compute, numerics, uploaded(case, numerics), kind)
         try:
-            output = self._unvetted(compute, MAX_ELEMENTS)[index]
+            outputs = self._unvetted(compute, MAX_ELEMENTS)
         except InvalidCall:
-            return np.array(np.nan)
-        fp = kind(numerics, output.dtype)
-        with np.errstate(all="ignore"):
+            return []
+
+        def stored(output: Bounded) -> Array:
+            fp = kind(numerics, output.dtype)
             return fp.drawn(fp.result(fp.drawn(output), 0.0))
+
+        return [stored(x) if DTYPES[x.dtype].is_float else x.value for x in outputs]
 
     def _compute(self, numerics: NumericModel, case: Case, kind: ArithmeticOf) -> list[Bounded]:
         if self.rule:

@@ -35,6 +35,7 @@ from .kernels import (
     check_kernel as check_kernel,
 )
 from .models.source import ModelSource as ModelSource
+from .reference.formulas.ranges import Values as Values
 from .reference.registry import evaluate as evaluate
 from .selecting import (
     NoBackendWorks as NoBackendWorks,

@@ -32,8 +32,6 @@ from .opsets import (
     versions,
 )
 
-_KEPT_SESSIONS = 16
-
 # Inputs that say how an op works, not what it works on. Models hold them as initializers, and
 # compilers need them to know a shape.
 _PARAMETERS = frozenset(
@@ -158,6 +156,7 @@ class OneNodeBackend(Backend):
     """
 
     refusals: ClassVar[Sequence[str]] = ()  # parts of the messages with which it declines a call
+    kept_sessions: ClassVar[int] = 16
     has_threads: ClassVar[bool] = False  # `prepare` heeds `threads`
     needs_weights: ClassVar[Sequence[str]] = ()  # ops that it takes only with constant weights
     preferred_opset: int | None = None  # for a runtime whose kernels lag behind the newest versions
@@ -173,7 +172,8 @@ class OneNodeBackend(Backend):
 
     def refusal(self, error: Exception) -> str | None:
         """The reason, if `error` is the runtime's way to say that it doesn't implement a call."""
-        return next((words for words in self.refusals if words in str(error)), None)
+        message = str(error)
+        return next((words for words in self.refusals if words in message), None)
 
     @cached_property
     def newest_opset(self) -> int:
@@ -222,13 +222,13 @@ class OneNodeBackend(Backend):
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
-        constant = self._constants(op, list(inputs))
-        tensors = ((n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items())
-        key = (op, repr(attrs), self._setup, tuple(tensors))
+        key = self._key(op, inputs, attrs)
         try:
             if key not in self._sessions:
-                model = self._model(op, inputs, attrs, constant)
-                self._keep(key, (self.prepare(model), [port.name for port in model.graph.input]))
+                if len(self._sessions) >= self.kept_sessions:
+                    del self._sessions[next(iter(self._sessions))]
+                model = self._model(op, inputs, attrs, self._constants(op, list(inputs)))
+                self._sessions[key] = self.prepare(model), [port.name for port in model.graph.input]
             if isinstance(kept := self._sessions[key], Unsupported):
                 raise Unsupported(*kept.args)
             session, fed = kept
@@ -238,9 +238,14 @@ class OneNodeBackend(Backend):
         except Exception as error:
             if (reason := self.refusal(error)) is None:
                 raise
-            if key not in self._sessions:
-                self._keep(key, Unsupported(reason))
+            self._sessions.setdefault(key, Unsupported(reason))
             raise Unsupported(reason) from None
+
+    def _key(self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]) -> Hashable:
+        """Return what calls that can share a session have in common."""
+        constant = self._constants(op, list(inputs))
+        tensors = ((n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items())
+        return op, repr(attrs), self._setup, tuple(tensors)
 
     def _constants(self, op: str, names: list[str]) -> list[str]:
         """Return the inputs that are to be initializers. A model's node has those of the model."""
@@ -269,7 +274,7 @@ class OneNodeBackend(Backend):
             return self.prepare(model)(dict(inputs))
         except Exception as error:
             # A runtime may lack the kernel of a node that it has made itself, which is a fault.
-            doubtful = graph.nodes[1:] and any(words in str(error) for words in self.refusals)
+            doubtful = graph.nodes[1:] and OneNodeBackend.refusal(self, error)
             if doubtful or (reason := self.refusal(error)) is None:
                 raise
             raise Unsupported(reason) from None
@@ -287,11 +292,6 @@ class OneNodeBackend(Backend):
                 if is_recent or _takes_its_dtypes(model, schema_at(op, opset)):
                     return model
         raise Unsupported(f"the call needs an opset after {self.newest_opset}, the last it loads")
-
-    def _keep(self, key: Hashable, session: tuple[Session, list[str]] | Unsupported) -> None:
-        if len(self._sessions) >= _KEPT_SESSIONS:
-            del self._sessions[next(iter(self._sessions))]
-        self._sessions[key] = session
 
     def close(self) -> None:
         self._sessions.clear()

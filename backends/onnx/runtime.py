@@ -30,6 +30,7 @@ with importing("onnx", "onnxruntime"):
     from .passes import WithPasses
     from .placement import on_host
     from .providers import CPU, hardware_of, numerics_of, optimized
+    from .together import RunsTogether
 
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
 _VERBOSE, _INFORMATION = 0, 1
@@ -37,7 +38,7 @@ _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
 _BFLOAT16 = "tensor(bfloat16)"
 
 
-class OnnxRuntime(WithPasses):
+class OnnxRuntime(WithPasses, RunsTogether):
     """ONNX Runtime as a backend. An option with a dot in its name configures the session.
 
     With `provider.` before its name it goes to the provider instead, as in `provider.use_tf32=0`.
@@ -46,6 +47,7 @@ class OnnxRuntime(WithPasses):
     name = "onnxruntime"
     refusals = ONNXRUNTIME
     has_threads = True
+    kept_sessions = 1  # the next one is made sooner in memory that the processor still holds
     extra_dtypes = frozenset({"bfloat16", "float64", "int16", "uint16", "uint32", "uint64"})
     model_formats = frozenset({"onnx"})
 
@@ -98,6 +100,10 @@ class OnnxRuntime(WithPasses):
             return has_kernel or _is_function(schema)
 
         return set(filter(runs, loadable)) if ranges else loadable
+
+    def joins_calls(self) -> bool:
+        # A subclass may count on its models having one node, and a provider on the order of calls.
+        return self.provider == CPU and type(self).prepare is OnnxRuntime.prepare
 
     def survives_fork(self) -> bool:
         return self.provider == CPU and sys.platform == "linux"

@@ -48,6 +48,7 @@ class Bounded:
     # For a recurrence: given all the backend's outputs, what this one must be if each step starts
     # from the backend's own last. `error` then holds only after correctly rounded steps.
     following: Callable[[Sequence[Array]], "Bounded"] | None = None
+    name: str = ""  # of an output, for messages, such as "the gradient of weight"
     # No finite value with its error is larger, so a later step needn't look for an overflow.
     reach: float = field(default=np.inf, init=False, repr=False)
 
@@ -84,7 +85,7 @@ class Bounded:
         """Return the same values with another bound. It is `replace`, at a tenth of the cost."""
         return type(self)(
             *(self.value, self.dtype, error, self.open, self.accepts, self.any_shape),
-            *(self.slack, self.least, self.cautions, self.following),
+            *(self.slack, self.least, self.cautions, self.following, self.name),
         )
 
     def leave_open(self, reason: str, where: Any, *, may_raise: bool = False) -> Self:
@@ -152,7 +153,7 @@ class Deferred(Bounded):
     ) -> Self:
         output = object.__new__(cls)
         output._compute, output._shape = compute, shape
-        output.dtype, output.following = dtype, following
+        output.dtype, output.following, output.name = dtype, following, ""
         return output
 
     @property

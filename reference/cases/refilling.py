@@ -13,6 +13,7 @@ from .moves import groups_of, swapped
 VERY_LONG = 33_001  # past what 15 bits count, and odd, so that no tile divides it
 TWO_TILES = 259  # along each of two axes
 _MOST_ELEMENTS = 2**19
+_ONES = 8
 
 _Draw = Callable[[int, Shape], Array]  # from a place among the random numbers
 
@@ -47,7 +48,15 @@ _ORDINARY: tuple[_Draw, ...] = (
 
 def with_ordinary_values(op: Op, case: Case) -> Iterator[Case]:
     """Yield the case with values that neither overflow nor leave the op's domain, most likely."""
-    return (_refilled(op, case, {}, draw) for draw in _ORDINARY)
+    yield from (_refilled(op, case, {}, draw) for draw in _ORDINARY)
+    data = {name: x for name, x in case.inputs.items() if name not in op.index_inputs}
+    # So few ones that a sum of them fits in 8 bits.
+    if sparse := {
+        name: (_uniform(0, x.shape) * x.size < _ONES).astype(x.dtype)
+        for name, x in data.items()
+        if dtype_of(x).is_integer and x.size > 1
+    }:
+        yield case.with_inputs(sparse)
 
 
 def stretched(op: Op, case: Case, axis: int, size: int) -> Iterator[Case]:

@@ -1,9 +1,10 @@
 """The calls of an op whose inputs have named axes: their sizes, values and indices."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -11,9 +12,11 @@ import numpy as np
 from ...core import DTYPES, MAX_ELEMENTS, Array, Case, Shape
 from ...core.errors import InvalidCall, UsageError
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Values
-from ..op import Op
-from .shapes import NamedShapes, Sizes, halved
+from ..op import Op, require
+from .expressions import Sizes
+from .shapes import NamedShapes, halved
 from .tracked import NotCovered
+from .values import index_values, unit_normal
 
 _MOST_BETWEEN = 2**20  # elements of a value inside the formula
 _HALVINGS = 6
@@ -29,15 +32,9 @@ _MOST_LARGE_WORK = 2**25  # the product of all axes
 _MOST_PAIRS = 10
 
 
-def with_shapes(op: Op, shapes: NamedShapes) -> Op:
-    """Return the op with calls of these shapes only. Raises UsageError if they don't fit it."""
-    calls = _Calls(op, shapes)
-    return replace(
-        op, strategy=calls.drawn, large_calls=calls.large, shrinks=shapes.cuts, rule=shapes.sizes_in
-    )
+class Calls:
+    """The calls of an op in these shapes. Raises UsageError if they don't fit it."""
 
-
-class _Calls:
     def __init__(self, op: Op, shapes: NamedShapes) -> None:
         self._op, self._shapes = op, shapes
         self._taken: dict[object, bool] = {}
@@ -47,39 +44,60 @@ class _Calls:
         self._indices = [
             name
             for name in self._integers
-            if not self._takes(self._known, name, int(DTYPES[shapes.dtypes[name]].largest))
+            if name not in shapes.values
+            and not self._takes(self._known, name, int(DTYPES[shapes.dtypes[name]].largest))
         ]
 
-    def drawn(self, draw: Draw) -> Call:
+    @property
+    def op(self) -> Op:
+        """The op with these calls only."""
+        return replace(
+            self._op,
+            strategy=self._drawn,
+            large_calls=self._large,
+            shrinks=self._shapes.cuts,
+            rule=self._shapes.require_fit,
+        )
+
+    def _drawn(self, draw: Draw) -> Call:
         sizes = self._shapes.drawn(draw)
         chosen = {name: sizes[name] for name in self._shapes.choices}
         for _ in range(_HALVINGS):
             if self._takes(sizes):
-                return self._call(draw.dtype, sizes, _values)
+                return self._call(draw.dtype, sizes, self._data)
             free = {name: size for name, size in sizes.items() if name not in chosen}
-            sizes = {name: size or 1 for name, size in halved(free).items()} | chosen
-        return self._call(draw.dtype, self._known, _values)
+            sizes = self._shapes.fitted({n: size or 1 for n, size in halved(free).items()} | chosen)
+        return self._call(draw.dtype, self._known, self._data)
 
-    def large(self, dtype: str) -> Iterator[Call]:
-        """Yield calls with each axis very long, with each two long together, and with all long."""
-        choices = self._shapes.choices
-        names = [name for name in reversed(self._shapes.names) if name not in choices]
-        groups: list[tuple[tuple[str, ...], tuple[int, ...]]] = [((n,), _ONE_AXIS) for n in names]
+    def _groups(self, dtype: str) -> list[tuple[Sequence[str], Sequence[int]]]:
+        """Return each axis, each two, and all, with the lengths that they are to have together."""
+        names = self._free_axes[::-1]
+        groups: list[tuple[Sequence[str], Sequence[int]]] = [((n,), _ONE_AXIS) for n in names]
         if DTYPES[dtype].largest < _ONE_AXIS[0]:  # a mean over more than it can count is unjudged
             groups += [((name,), _ONE_AXIS[1:]) for name in names]
         groups += [(pair, _TWO_AXES) for pair in list(combinations(names, 2))[:_MOST_PAIRS]]
-        groups += [(tuple(names[:3]), _ALL_AXES)] if names[2:] else []
-        for group, lengths in groups:
+        return groups + ([(names[:3], _ALL_AXES)] if names[2:] else [])
+
+    @property
+    def _free_axes(self) -> list[str]:
+        return [name for name in self._shapes.names if name not in self._shapes.choices]
+
+    def _sizes(self, group: Sequence[str], length: int, rest: int, choice: int) -> Sizes:
+        """Return sizes with the group's axes long. `choice` is a place in each list of choices."""
+        chosen = {name: sizes[choice] for name, sizes in self._shapes.choices.items()}
+        free = dict.fromkeys(self._free_axes, rest) | dict.fromkeys(group, length)
+        return self._shapes.fitted(free | chosen)
+
+    def _large(self, dtype: str) -> Iterator[Call]:
+        for group, lengths in self._groups(dtype):
             candidates = (
-                dict.fromkeys(names, rest) | dict.fromkeys(group, length) | chosen
+                self._sizes(group, length, rest, choice)
                 for length in lengths
-                for chosen in (
-                    {name: sizes[end] for name, sizes in choices.items()} for end in (-1, 0)
-                )
+                for choice in (-1, 0)
                 for rest in (2, 1)
             )
             if sizes := next(filter(self._is_affordable, candidates), None):
-                yield self._call(dtype, sizes, _unit_normal)
+                yield self._call(dtype, sizes, unit_normal)
 
     def _is_affordable(self, sizes: Sizes) -> bool:
         fits = self._shapes.largest(sizes) <= _MOST_LARGE
@@ -87,12 +105,24 @@ class _Calls:
 
     def _call(self, dtype: str, sizes: Sizes, data: Values) -> Call:
         values = {name: _indices(self._limit(sizes, name)) for name in self._indices}
+        values |= {name: partial(own.fill, sizes) for name, own in self._shapes.values.items()}
         return Call(
             {
                 name: Tensor(self._shapes.dtypes.get(name, dtype), shape, values.get(name, data))
                 for name, shape in self._shapes.at(sizes).items()
             }
         )
+
+    @staticmethod
+    def _data(filler: Filler, dtype: str, shape: Shape) -> Array:
+        values = filler.fill(dtype, shape)
+        if not DTYPES[dtype].is_float:
+            return values
+        wide = values.astype(np.float64)
+        if filler.palette in (Palette.NORMAL, Palette.ONE_SIGN):  # small too, so an epsilon counts
+            wide = wide * filler.rng.choice([1, 1, 1, 2.0**-6, 2.0**-12])
+        ordinary = np.isfinite(wide) & (wide != 0)
+        return np.where(ordinary, np.sign(wide) * np.clip(np.abs(wide), 1 / _REACH, _REACH), wide)
 
     def _limit(self, sizes: Sizes, index: str) -> int:
         """Return the size of the axis that an input indexes: the largest that the formula takes."""
@@ -112,22 +142,30 @@ class _Calls:
         return self._taken[key]
 
     def _run(self, sizes: Sizes, fills: Mapping[str, int], limit: int = MAX_ELEMENTS) -> None:
-        op, shapes = self._op, self._shapes
+        self._op.values_of(self._plain_case(sizes, fills), limit)
+
+    def _plain_case(self, sizes: Sizes, fills: Mapping[str, int]) -> Case:
+        """Return a case whose inputs each hold one value. Raises InvalidCall for unfit sizes."""
+        op, shapes, inputs = self._op, self._shapes, {}
+        require(shapes.allows(sizes), "a division leaves a remainder, or an axis is negative")
         fills = dict.fromkeys(self._integers, 0) | dict(fills)  # 0 is an index of any axis
-        inputs = {
-            name: np.full(
-                shape, fills.get(name, 1), DTYPES[shapes.dtypes.get(name, op.dtypes[0])].numpy
-            )
-            for name, shape in shapes.at(sizes).items()
-        }
-        op.values_of(op.complete(Case(op.name, inputs)), limit)
+        for name, shape in shapes.at(sizes).items():
+            dtype, value = shapes.dtypes.get(name, op.dtypes[0]), fills.get(name, 1)
+            if name in shapes.values:
+                least, most = shapes.values[name].ends(dtype, sizes)
+                require(least <= most, f"no value of {name} lies in its range")
+                value = min(max(value, least), most)
+            inputs[name] = np.broadcast_to(np.array(value, DTYPES[dtype].numpy), shape)
+        return op.complete(Case(op.name, inputs))
 
     def _sizes_that_fit(self) -> Sizes:
         """Try sizes that all differ, so that axes which must share a name show: odd, then even."""
         errors, shapes = [], self._shapes
-        for first in (3, 4):
-            sizes = {name: first + 2 * place for place, name in enumerate(shapes.names)}
-            sizes |= {name: choices[0] for name, choices in shapes.choices.items()}
+        for first, choice in ((3, 0), (4, 0), (4, -1)):
+            free = {name: first + 2 * place for place, name in enumerate(shapes.names)}
+            sizes = shapes.fitted(
+                free | {name: own[choice] for name, own in shapes.choices.items()}
+            )
             try:
                 self._run(sizes, {})
                 return sizes
@@ -143,26 +181,4 @@ class _Calls:
 
 
 def _indices(limit: int) -> Values:
-    """Return a filler of indices below `limit`, with both ends among them."""
-
-    def fill(filler: Filler, dtype: str, shape: Shape) -> Array:
-        anywhere, ends = (filler.rng.integers(0, top, shape) for top in (limit, 2))
-        return np.where(filler.rng.random(shape) < 0.25, ends * (limit - 1), anywhere)
-
-    return fill
-
-
-def _unit_normal(filler: Filler, dtype: str, shape: Shape) -> Array:
-    """Return values that neither vanish nor overflow, since a large size has only one case."""
-    return filler.rng.normal(size=shape) if DTYPES[dtype].is_float else filler.fill(dtype, shape)
-
-
-def _values(filler: Filler, dtype: str, shape: Shape) -> Array:
-    values = filler.fill(dtype, shape)
-    if not DTYPES[dtype].is_float:
-        return values
-    wide = values.astype(np.float64)
-    if filler.palette in (Palette.NORMAL, Palette.ONE_SIGN):
-        wide = wide * filler.rng.choice([1, 1, 1, 2.0**-6, 2.0**-12])  # where an epsilon counts
-    ordinary = np.isfinite(wide) & (wide != 0)
-    return np.where(ordinary, np.sign(wide) * np.clip(np.abs(wide), 1 / _REACH, _REACH), wide)
+    return lambda filler, dtype, shape: index_values(filler, shape, 0, limit - 1)

@@ -108,12 +108,13 @@ def cast(x: Tracked, dtype: Any, copy: bool = True) -> Tracked:
         fits &= (whole.value + whole.error < float(target.largest + 1)) | (not x.is_float)
         result = Bounded(whole.value.astype(target.numpy), "", whole.error).unjudged(~fits)
         return Tracked.of(x.run, result, target.name)
-    fp, value = x.run.arithmetic(target.name), x.value.astype(np.float64)
+    fp = x.run.arithmetic(target.name)
     if not x.is_float:
-        return Tracked.of(x.run, fp.of(value).widened(x.error), target.name)
-    source, held = x.run.arithmetic(x.type_name), replace(in_range(x), value=value)
+        return Tracked.of(x.run, fp.of(x.value.astype(np.float64)).widened(x.error), target.name)
+    source, held = x.run.arithmetic(x.type_name), in_range(x)  # with its noise, in a noisy run
+    held = replace(held, value=held.value.copy())
     if fp.u > source.u or fp.tiny > source.tiny:
-        held = fp.result(value, held.error, held)
+        held = fp.result(held.value, held.error, held)
     return Tracked.of(x.run, held, target.name, slack=x.origin.slack, terms=x.origin.terms)
 
 

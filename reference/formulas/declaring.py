@@ -13,7 +13,7 @@ from ..drawing import Call, Draw
 from ..op import FLOAT, Kind, Op, Reference, declare
 from ..registry import get_op
 from ..signature import REQUIRED, Indices
-from .calls import with_shapes
+from .calls import Calls
 from .running import (
     DERIVED,
     Formula,
@@ -23,7 +23,7 @@ from .running import (
     reference_of,
     with_parameters,
 )
-from .shapes import Choices, NamedShapes, Shapes
+from .shapes import NamedShapes, Shapes
 from .tracked import NotCovered
 
 _MODEL_SIZED = _TRIED_CASES = 8
@@ -41,20 +41,23 @@ def op_of(given: str | Formula, inputs: Collection[str] = ()) -> Op:
     return Op(name_of(given), reference, lambda draw: Call({}), dtypes, DERIVED)
 
 
-def generating(
-    given: str | Formula,
-    shapes: Shapes | None,
-    dtypes: tuple[str, ...] = (),
-    sizes: Choices | None = None,
-) -> Op:
+def generating(given: str | Formula, shapes: Shapes | None, dtypes: tuple[str, ...] = ()) -> Op:
     """Return an op whose cases have these shapes and dtypes; by default its first dtype."""
     named = None if shapes is None else NamedShapes.parse(shapes)
-    op = op_of(given, named.axes if named else ())
+    op = in_dtypes(op_of(given, named.axes if named else ()), dtypes)
+    if isinstance(given, str) and named is None:
+        return op
+    return Calls(*fitted(op, named)).op
+
+
+def in_dtypes(op: Op, dtypes: tuple[str, ...]) -> Op:
     for dtype in set(dtypes) - set(op.dtypes):
         raise UsageError(f"dtypes: {op.name} takes {', '.join(op.dtypes)}, and not {dtype}")
-    op = replace(op, dtypes=dtypes or op.dtypes[:1])
-    if isinstance(given, str) and named is None and sizes is None:
-        return op
+    return replace(op, dtypes=dtypes or op.dtypes[:1])
+
+
+def fitted(op: Op, named: NamedShapes | None) -> tuple[Op, NamedShapes]:
+    """Return an op and the shapes of its inputs, once those are shown to name each of them."""
     takes = {each.name: each.default for each in op.signature.inputs}
     needed = [name for name, default in takes.items() if default is REQUIRED]
     named = named or NamedShapes.parse(dict.fromkeys(needed, _USUAL_AXES))
@@ -66,10 +69,12 @@ def generating(
     for name, attr in op.signature.attrs.items():
         if attr.default is REQUIRED:
             raise UsageError(f"{op.name}: with `shapes`, its attribute {name} needs a default")
-    if callable(given) and op.reference is not given:
+    if "__signature__" in vars(op.reference):  # made from a formula, and so ours to annotate
         # A mask or an index is never the input that has the dtype.
         op.reference.__annotations__ = dict.fromkeys(named.dtypes, Indices)
-    return with_shapes(replace(op, model_sized=_MODEL_SIZED), named.choosing(sizes or {}))
+        if named.axes and named.dtypes.keys() == named.axes.keys():
+            op = replace(op, dtypes=(named.dtypes[next(n for n in takes if n in named.axes)],))
+    return replace(op, model_sized=_MODEL_SIZED), named
 
 
 def op(

@@ -12,7 +12,7 @@ from ...core import Array
 from ..bounds.arithmetic import finite_magnitude
 from ..op import require_shape
 from .decisions import monotonic
-from .tracked import RULES, Terms, Tracked, as_floats, covers
+from .tracked import RULES, Terms, Tracked, as_floats, covers, settled, tracked
 
 _LARGE = 2**12  # elements, from which einsum should call BLAS
 
@@ -159,6 +159,23 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tracked:
 @covers("correlate")
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tracked:
     return _sliding(np.correlate, a, v, mode)
+
+
+@covers("add.at")
+def add_at(a: Tracked, indices: Any, b: Any) -> None:
+    a[...] = added_at(a, settled(indices), tracked(a, b))
+
+
+def added_at(start: Tracked, indices: Any, terms: Tracked) -> Tracked:
+    """Return `start` with each term added at its index, in any order."""
+    places = np.arange(start.size).reshape(start.shape)[indices]
+    spread = terms.moved(lambda x: np.broadcast_to(x, places.shape))
+
+    def formula(x: Array) -> Array:
+        return np.bincount(places.ravel(), x.ravel(), start.size).reshape(start.shape)
+
+    sums = summed(formula, spread, terms=int(np.bincount(places.ravel()).max(initial=0)))
+    return sums + start if start.value.any() or start.error.any() else sums  # type: ignore[no-any-return]
 
 
 def _along_first(rule: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, dtype_name, dtype_of
+from ...core import FLOAT8, Array, dtype_name, dtype_of
 from ...core.errors import InvalidCall, UsageError
 from ..bounds import Arithmetic, Bounded
 from .tracked import NotCovered, Trace, Tracked, tracked, widest
@@ -65,8 +65,8 @@ def _is_required_or_none(parameter: Parameter) -> bool:
     return parameter.default is parameter.empty or parameter.default is None
 
 
-def reference_of(formula: Formula, parameters: Sequence[Parameter]) -> Formula:
-    """Return a reference with these parameters, which derives the formula's bound."""
+def by_position(formula: Formula, parameters: Sequence[Parameter]) -> Formula:
+    """Return the formula as a function of all its inputs in order, with None for those absent."""
     positional = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
     by_name = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in positional)
 
@@ -75,6 +75,13 @@ def reference_of(formula: Formula, parameters: Sequence[Parameter]) -> Formula:
             return formula(*tensors, **attrs)
         pairs = zip(positional, tensors, strict=True)
         return formula(**{each.name: x for each, x in pairs if x is not None}, **attrs)
+
+    return called
+
+
+def reference_of(formula: Formula, parameters: Sequence[Parameter]) -> Formula:
+    """Return a reference with these parameters, which derives the formula's bound."""
+    called = by_position(formula, parameters)
 
     def reference(fp: Arithmetic, /, *arrays: Array | None, **attrs: Any) -> list[Bounded]:
         home = _home(arrays)
@@ -95,7 +102,7 @@ def with_parameters(reference: Formula, parameters: Sequence[Parameter]) -> Form
 
 def _home(arrays: Sequence[Array | None]) -> str:
     floats = {dtype_name(x) for x in arrays if x is not None and dtype_of(x).is_float}
-    return widest(floats or {"float32"})
+    return widest(floats - FLOAT8 or {"float32"})
 
 
 def derived(
@@ -116,10 +123,10 @@ def derived(
             raise NotCovered("a Bounded, in a function that has no `fp` parameter")
         if not isinstance(output, Tracked | np.ndarray | np.generic | int | float):
             raise InvalidCall(f"the formula returned {type(output).__name__}; return an array")
-    return [_as_output(tracked(beside, output)) for output in outputs]
+    return [as_output(tracked(beside, output)) for output in outputs]
 
 
-def _as_output(x: Tracked) -> Bounded:
+def as_output(x: Tracked) -> Bounded:
     result = replace(x.bounded, slack=x.origin.slack)
     if x.run.undecided:
         return replace(result.unjudged(), any_shape=True)

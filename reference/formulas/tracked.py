@@ -36,6 +36,7 @@ class NotCovered(InvalidCall):
             f"no bound can be derived through {what}; write that step with the functions in "
             "docs/kernels.md, or give the bound yourself with kernelproof.authoring"
         )
+        self.what = what
 
 
 def covers(*names: str) -> Callable[[Rule], Rule]:

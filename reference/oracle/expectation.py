@@ -1,8 +1,8 @@
 """What one case should give under one numeric model, and the verdict on what it gave."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,12 @@ from ..op import Op
 from .judge import Verdict, atypical, excuses, lacking, says_nothing, symptom_of, within_bound
 from .own_error import Examination, Nearness, Reach, examine, is_sharp
 
+_KEPT_ELEMENTS = 2**25
+
+
+def output_name(outputs: Sequence[Bounded], index: int) -> str:
+    return outputs[index].name or f"output {index}"
+
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
@@ -27,6 +33,7 @@ class Expectation:
     case: Case
     numerics: NumericModel
     outputs: Sequence[Bounded]
+    rows: tuple[int, Array] | None = None  # of a larger case: an axis, and the places along it
 
     @classmethod
     def of(cls, op: Op, case: Case, numerics: NumericModel = LIBRARY) -> Self:
@@ -37,6 +44,12 @@ class Expectation:
         """Check a backend's outputs against their dtypes, shapes and bounds."""
         if misfit := self._misfit(got):
             return misfit
+        try:
+            return self._judged(got)
+        finally:
+            vars(self).pop("_with_noise", None)  # a case may be kept long after
+
+    def _judged(self, got: Sequence[Array]) -> Verdict:
         verdict = Verdict()
         for index, have in enumerate(got):
             want = self.outputs[index].in_view_of(got)
@@ -46,9 +59,11 @@ class Expectation:
             if first := verdict.mismatch:
                 verdict.mismatch = replace(first, symptom=first.symptom.joined(symptom))
             else:
-                told = _first_wrong(want, have, wrong, verdict.doubt)
+                place = np.unravel_index(int(np.argmax(wrong)), have.shape)
+                told = f" at {self.index_of(place)}" if have.size > 1 else ""
+                told += _first_wrong(want, have, wrong, verdict.doubt)
                 message = f"wrong value{self._place(index)}{told}"
-                verdict.mismatch = Mismatch("value", message, symptom)
+                verdict.mismatch, verdict.first_wrong = Mismatch("value", message, symptom), index
         return verdict
 
     @property
@@ -70,7 +85,7 @@ class Expectation:
         """Record the case with the error allowed in each element, so that no report judges it."""
         judged = None if got is None or self._misfit(got) else got
         expected = tuple(output.rounded() for output in self.outputs)
-        allowed = tuple(self._allowed(index, judged) for index in range(len(expected)))
+        allowed = tuple(self.allowed(index, judged) for index in range(len(expected)))
         seen = None if got is None else tuple(got)
         return CaseFile(self.case, expected, seen, tuple(before), allowed)
 
@@ -92,8 +107,13 @@ class Expectation:
                 return Verdict(Mismatch("shape", message, _misfit_symptom(want, have)))
         return None
 
+    def index_of(self, place: Sequence[int]) -> list[int]:
+        """Return an element's index in the output that the kernel gave."""
+        axis, rows = self.rows or (None, ())
+        return [int(rows[at] if each == axis else at) for each, at in enumerate(place)]
+
     def _place(self, index: int) -> str:
-        return f" in output {index}" if len(self.outputs) > 1 else ""
+        return f" in {output_name(self.outputs, index)}" if len(self.outputs) > 1 else ""
 
     @np.errstate(all="ignore")
     def _wrong_elements(
@@ -151,9 +171,9 @@ class Expectation:
             skipped = skipped | part.where
 
         def run(noise: Noise) -> Array:
-            assert op
-            output = op.with_noise(self.case, self.numerics, noise, index)
-            return output if output.shape == have.shape else np.array(np.nan)
+            outputs = self._with_noise(noise)
+            fits = index < len(outputs) and outputs[index].shape == have.shape
+            return outputs[index] if fits else np.array(np.nan)
 
         # A tie or a recurrence is judged in view of the answer, which a noisy run knows nothing of.
         apart = not op or want.accepts or self.outputs[index].following or self._is_undefined
@@ -163,6 +183,14 @@ class Expectation:
         if (reach := self._reach) is not Reach.FINDS_ERRORS:
             skipped = skipped | ~says_nothing(want)  # the bound has judged the others
         return examine(want, have, skipped, nearness, run, reach)
+
+    @cached_property
+    def _with_noise(self) -> Callable[[Noise], list[Array]]:
+        """The reference's noisy run. Several outputs share the runs, if those fit in memory."""
+        assert self.op
+        size = sum(x.value.size for x in self.outputs) or 1
+        kept = _KEPT_ELEMENTS // size if len(self.outputs) > 1 else 0
+        return lru_cache(kept)(partial(self.op.with_noise, self.case, self.numerics))
 
     @cached_property
     def _reach(self) -> Reach:
@@ -182,7 +210,7 @@ class Expectation:
         return lacks and any(fed for _, _, fed in lacking(self.case, self.numerics))
 
     @np.errstate(all="ignore")
-    def _allowed(self, index: int, got: Sequence[Array] | None) -> Array:
+    def allowed(self, index: int, got: Sequence[Array] | None) -> Array:
         """Return how far from the rounded value each element may lie.
 
         The elements of `got` that lie further are exactly those that `judge` finds wrong.
@@ -221,7 +249,6 @@ def _misfit_symptom(want: Bounded, have: Array) -> Symptom:
 
 def _first_wrong(want: Bounded, have: Array, wrong: Array, doubt: str) -> str:
     place = np.unravel_index(int(np.argmax(wrong)), have.shape)
-    at = f" at {[int(index) for index in place]}" if have.size > 1 else ""
     expected, error = want.rounded()[place], float(want.errors[place])
     bound = f" ± {error:.2g}" if error and np.isfinite(expected) else ""
     count = f" ({int(wrong.sum())} of {have.size} elements)" if have.size > 1 else ""
@@ -236,4 +263,4 @@ def _first_wrong(want: Bounded, have: Array, wrong: Array, doubt: str) -> str:
             bound = f", and at least {want.least[place]:.2g}"
     if doubt and not distance(want.value, have)[place] > error:
         bound, count = "", f"{count}; {doubt}"
-    return f"{at}: got {show(have[place])}, expected {show(expected)}{bound}{count}"
+    return f": got {show(have[place])}, expected {show(expected)}{bound}{count}"

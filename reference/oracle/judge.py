@@ -26,6 +26,7 @@ class Verdict:
     worst: float = 0.0  # the largest error that passed, as a share of its bound
     evidence: list[bool] = field(default_factory=list)  # by output: half of it or more was judged
     doubt: str = ""  # how the answer is further off than rounding explains, though within its bound
+    first_wrong: int = 0  # the output that a wrong value's message is about
 
 
 # Given other inputs, it returns the output that they should give. Raises ValueError.

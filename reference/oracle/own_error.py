@@ -18,7 +18,7 @@ from ...core import Array, all_of, any_of, dtype_of
 from ..bounds import Bounded
 from ..bounds.noisy import Noise
 
-_NEAR = 2.0**-15  # an error of this share needs no explaining, in any dtype
+NEAR = 2.0**-15  # an error of this share needs no explaining, in any dtype
 _LOOSE = 8  # times what is near: a worst-case bound within this is sharp enough
 _FIRST_RUNS, _RUNS = 3, 16
 # Scores are errors in units of the runs' deviation. Their root mean square is near 1 if errors are
@@ -58,7 +58,7 @@ class Examination:
 def is_sharp(want: Bounded, u: float) -> bool:
     """Say whether no element's bound is loose. `u` is the roundoff of the output's dtype."""
     is_exact = isinstance(want.error, float) and not want.error
-    return is_exact or not any_of(want.error > _LOOSE * max(u, _NEAR) * np.abs(want.value))
+    return is_exact or not any_of(want.error > _LOOSE * max(u, NEAR) * np.abs(want.value))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Nearness:
     @classmethod
     def of(cls, want: Bounded, have: Array, u: float) -> Self:
         size, gap = np.abs(want.value), np.abs(have - want.value)
-        scale, share = size + _usual(size), max(u, _NEAR)
+        scale, share = size + _usual(size), max(u, NEAR)
         near, loose = gap <= share * scale, np.asarray(False)
         if not all_of(near):
             near = near | (have == want.rounded()) | (np.isnan(have) & np.isnan(want.value))

@@ -1,6 +1,6 @@
 """What `assert_close` and `check_kernel` say when they fail."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,32 +16,32 @@ _FIXES = {
 }
 
 
-@np.errstate(all="ignore")
 def describe_failure(
     expectation: Expectation, mismatch: Mismatch, got: Sequence[Array] | None
 ) -> str:
-    rows = list(_worst(expectation, got)) if got and mismatch.kind == "value" else []
+    places = range(len(got)) if got and mismatch.kind == "value" else ()
+    rows = [row for place in places for row in worst_elements(expectation, got or (), place)]
     rows += witness_rows(expectation.witness(got))
     rows += [("fix", _FIXES[mismatch.kind])] if mismatch.kind in _FIXES else []
     return "\n".join([f"{expectation.case.op}: {mismatch.message}", *as_rows(rows)])
 
 
-def _worst(expectation: Expectation, got: Sequence[Array]) -> Iterator[tuple[str, str]]:
-    """Yield, for each output, the finite element that lies furthest past its bound."""
-    outputs = zip(expectation.outputs, got, expectation.witness(got).allowed_errors(), strict=True)
-    for want, have, allowed in outputs:
-        gap = distance(want.rounded(), have)
-        past = (gap > allowed) & np.isfinite(gap) & (gap > want.error)
-        if dtype_of(have).is_real and past.any():
-            shares = np.where(past, gap / want.errors, 0)
-            place = np.unravel_index(np.argmax(np.where(shares == shares.max(), gap, 0)), gap.shape)
-            bound = want.errors[place]
-            against = (
-                f"{shares[place]:.3g} times its bound of {bound:.2g}"
-                if bound
-                else "and must be exact"
-            )
-            yield "worst", f"{[int(i) for i in place]} is off by {gap[place]:.2g}, {against}"
+@np.errstate(all="ignore")
+def worst_elements(
+    expectation: Expectation, got: Sequence[Array], index: int
+) -> list[tuple[str, str]]:
+    """Return a row for the finite element of an output that lies furthest past its bound."""
+    want, have = expectation.outputs[index], got[index]
+    gap = distance(want.rounded(), have)
+    past = (gap > expectation.allowed(index, got)) & np.isfinite(gap) & (gap > want.error)
+    if dtype_of(have).is_real and past.any():
+        shares = np.where(past, gap / want.errors, 0)
+        place = np.unravel_index(np.argmax(np.where(shares == shares.max(), gap, 0)), gap.shape)
+        bound = want.errors[place]
+        times = f"{shares[place]:.3g} times its bound of {bound:.2g}"
+        against = times if bound else "and must be exact"
+        return [("worst", f"{expectation.index_of(place)} is off by {gap[place]:.2g}, {against}")]
+    return []
 
 
 def too_little(name: str, cause: str, declines: bool = False) -> str:

@@ -1,6 +1,7 @@
 """`kernelproof run`."""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,6 +44,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     from ..suites.engine import Engine, run_suites
 
     keep_freed_memory()
+    gc.set_threshold(20_000)  # new objects between looks for cycles, of which a run makes few
     engines: list[Engine] = []
 
     def run_once(settings: Settings) -> "Run":

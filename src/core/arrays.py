@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import DTYPES, dtype_of
+from .dtypes import DTYPES, FLOAT8, dtype_of
 from .errors import UsageError, naming
 from .tensors import Array, as_tensor
 
@@ -13,10 +13,10 @@ from .tensors import Array, as_tensor
 def as_array(value: Any) -> Array:
     """Return a value as a NumPy array with the same dtype and bits. Raises UsageError."""
     kind = type(value).__name__
-    if hasattr(value, "detach"):  # PyTorch exports nothing with a gradient, and NumPy no bfloat16
+    if hasattr(value, "detach"):  # PyTorch exports no gradient, and no dtype that NumPy lacks
         value = value.detach().cpu()
-        if str(value.dtype).endswith("bfloat16"):
-            return np.asarray(value.float()).astype(DTYPES["bfloat16"].numpy)
+        if (dtype := str(value.dtype).removeprefix("torch.")) in ("bfloat16", *FLOAT8):
+            return np.asarray(value.float()).astype(DTYPES[dtype].numpy)
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = as_tensor(np.from_dlpack(value) if only_dlpack else value)

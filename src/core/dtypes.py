@@ -26,7 +26,7 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self.name == "bfloat16":
+        if self.name in _ML_DTYPES:
             import_module("ml_dtypes")  # which teaches NumPy the name, and is slow to import
         return np.dtype(object if self.is_string else self.name)
 
@@ -39,8 +39,21 @@ class DType:
         return self.is_real or self.is_complex or self.is_bool
 
 
-_BFLOAT16 = DType("bfloat16", is_float=True, is_inexact=True, tiny=2.0**-126, eps=2.0**-7)
-_BFLOAT16 = replace(_BFLOAT16, lowest=-(2.0**128 - 2.0**120), largest=2.0**128 - 2.0**120)
+def _float(name: str, eps: float, tiny: float, largest: float) -> DType:
+    row = DType(name, is_float=True, is_inexact=True, eps=eps)
+    return replace(row, lowest=-largest, largest=largest, tiny=tiny)
+
+
+_ML_DTYPES = {
+    row.name: row
+    for row in (
+        _float("bfloat16", 2.0**-7, 2.0**-126, 2.0**128 - 2.0**120),
+        _float("float8_e4m3fn", 2.0**-3, 2.0**-6, 448.0),
+        _float("float8_e4m3fnuz", 2.0**-3, 2.0**-7, 240.0),
+        _float("float8_e5m2", 2.0**-2, 2.0**-14, 57344.0),
+        _float("float8_e5m2fnuz", 2.0**-2, 2.0**-15, 57344.0),
+    )
+}
 
 
 @cache
@@ -48,8 +61,8 @@ def describe_dtype(dtype: np.dtype[Any]) -> DType:
     """Return a NumPy dtype's row. A wrong answer may have one that DTYPES lacks."""
     if dtype.kind in "USO":
         return DType("string", is_string=True)
-    if dtype.name == _BFLOAT16.name:
-        return _BFLOAT16
+    if dtype.name in _ML_DTYPES:
+        return _ML_DTYPES[dtype.name]
     row = DType(dtype.name, is_bool=dtype.kind == "b")
     if dtype.kind in "iu":
         ends = np.iinfo(dtype)
@@ -75,7 +88,10 @@ _NUMPY_NAMES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "object"),
 )
 DTYPES = {row.name: row for row in (describe_dtype(np.dtype(name)) for name in _NUMPY_NAMES)}
-DTYPES[_BFLOAT16.name] = _BFLOAT16
+DTYPES |= _ML_DTYPES
+FLOAT8 = frozenset(name for name in DTYPES if name.startswith("float8"))
+# A kernel's own test takes float8 too. No registered op does, and so no backend or model gets it.
+BACKEND_DTYPES = {name: row for name, row in DTYPES.items() if name not in FLOAT8}
 # A backend gets cases of these, in ops that take others too, only if its `extra_dtypes` names them.
 EXTRA_DTYPES = frozenset(
     {"complex64", "string", "bfloat16", "float64", "int16", "uint16", "uint32", "uint64"}

@@ -22,6 +22,7 @@ Tensors: TypeAlias = Mapping[str, Array]
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**28
+_COPIED = 2**16  # elements, up to which comparing copies of their bytes is the quickest
 
 
 def as_tensor(value: Any) -> Array:
@@ -45,7 +46,10 @@ def identical(a: Array, b: Array) -> bool:
     """Say whether two tensors are the same bit for bit."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    return bool(a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
+    if a.dtype == object or a.size <= _COPIED:
+        return bool(a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
+    words = f"u{min(a.itemsize, 8)}"
+    return a is b or np.array_equal(a.ravel().view(words), b.ravel().view(words))
 
 
 # On a small array, NumPy's `any`, `all` and `max` cost four times as much as these three.

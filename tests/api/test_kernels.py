@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import traceback
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -67,7 +68,7 @@ def failure_of(call, *arguments, **options):
 )
 def test_a_correct_kernel_passes(kernel, dtype):
     summary = check_kernel(kernel, rms_norm, shapes=SHAPES, dtypes=[dtype])
-    assert re.fullmatch(r"rms_norm: judged 1\d\d cases in b?float\d+, .* up to 66,001", summary)
+    assert re.fullmatch(r"rms_norm: judged 1\d\d cases in b?float\d+, .* up to 66,001.*", summary)
 
 
 def test_a_sum_that_stalls_in_bfloat16_is_neither_passed_nor_called_wrong():
@@ -137,7 +138,7 @@ def test_a_kernels_exception_is_the_cause_of_the_failure():
 
     failure = failure_of(check_kernel, kernel, lambda x: x)
     assert "KeyError: 'tile'" in str(failure) and failure.inputs["x"].shape == (1, 3)
-    assert failure.__cause__.__traceback__.tb_next.tb_frame.f_code is kernel.__code__
+    assert traceback.extract_tb(failure.__cause__.__traceback__)[-1].name == "kernel"
 
 
 def test_a_changed_input_fails_unless_it_is_the_result():

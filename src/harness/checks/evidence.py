@@ -21,7 +21,7 @@ P = TypeVar("P", bound=Hashable)
 _LEAST_SHARE = 1 / 8  # a backend with one dtype of many has less, so the main one is counted alone
 _MANY_DECLINED = 10
 _SOME_DECLINED = 3  # of one size, which is then no accident of their attributes
-_LISTED_OUTPUTS = 4  # later ones, as of a Split, count as the last of these
+_LISTED_OUTPUTS = 4  # later ones with no name, as of a Split, count as the last of these
 
 
 class Parts(Generic[P]):
@@ -86,7 +86,7 @@ def _very_long_axis(case: Case) -> int:
 class Part(NamedTuple):
     dtype: str
     size: Size
-    output: int
+    output: str
     axis: int = 0  # which one is very long, counted from the end: many rows are not a long row
 
 
@@ -155,8 +155,10 @@ class Evidence:
         if declined := outcome.answer.declined:
             self._refusals.setdefault((dtype, size), Counter())[declined] += 1
         axis = _very_long_axis(outcome.case) if size is Size.VERY_LONG else 0
+        outputs = outcome.subject.expectation.outputs if outcome.verdict.evidence else ()
         for index, judged in enumerate(outcome.verdict.evidence):
-            part = Part(dtype, size, min(index, _LISTED_OUTPUTS - 1), axis)
+            name = outputs[index].name
+            part = Part(dtype, size, name or f"output {min(index, _LISTED_OUTPUTS - 1)}", axis)
             if judged:
                 self._parts.add(part)
             elif doubt := outcome.verdict.doubt:
@@ -188,7 +190,7 @@ class Evidence:
 
     def _unjudged_part(self) -> tuple[Status, str] | None:
         for part, why in self._parts.unjudged.items():
-            place = f"output {part.output} in {part.dtype}, with {part.size}"
+            place = f"{part.output} in {part.dtype}, with {part.size}"
             return Status.INCONCLUSIVE, f"{place}, is unjudged: {why}"
         return None
 

@@ -1,147 +1,214 @@
-"""One kernel, as a function in this process: its generated cases, and the smallest that fails."""
+"""One kernel's check: its generated cases, and the smallest that fails."""
 
-import copy
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 
-from ...backends import oclgrind
-from ...core import EXTRA_DTYPES, Case, identical
-from ...core.arrays import as_results
-from ...core.errors import InputChanged, KernelproofError, Unsupported, UsageError, naming
+from ...core import EXTRA_DTYPES, MAX_ELEMENTS, Case
+from ...core.errors import InvalidCall
 from ...core.numerics import NumericModel
 from ...core.results import Status
-from ...core.text import one_line
-from ...reference.bounds.storage import uploaded
+from ...core.text import joined, one_line, plural
+from ...reference.cases.filling import seed_for
 from ...reference.cases.generation import generate
 from ...reference.cases.sampling import DTypeChoice
 from ...reference.cases.traits import is_model_sized
+from ...reference.formulas.kernel_calls import KernelCalls
+from ...reference.formulas.kernel_reference import KernelReference
+from ...reference.formulas.values import is_odd
 from ...reference.op import Op
+from ...reference.oracle.expectation import Expectation
 from ..search.attempt import Outcome, conclude
 from ..search.shrink import Budget, Shrinker
 from ..search.subject import OpSubject, Subject
-from ..workers.junk import JUNK, junk_in_new_memory, soil_caches
-from ..workers.op_tasks import Answer, mismatch_of
-from .evidence import Evidence
+from ..workers.junk import JUNK
+from ..workers.op_tasks import Answer
+from .evidence import Evidence, longest_axis
 from .follow_ups import FollowUps
+from .kernel_call import Kernel
+from .kernel_clock import Clock
+from .kernel_rows import MOST_WHOLE, on_some_rows
 
-Kernel = Callable[..., Any]
-
-_SHRUNK_ELEMENTS = 2**22  # a few seconds' worth, for a fault that needs a very long axis
+_SHRUNK_WORK = 5 * 2**22  # a few seconds' worth, for a fault that needs a very long axis
+_LARGE_WORK = MOST_WHOLE // 16  # in the inputs alone; the steps between may be far larger
+_MODELS_WIDTH = 8192
+_FIRST_SMALL, _SMALL_PER_LARGE = 12, 4  # the order of the cases when time is short
 
 
 @dataclass(frozen=True)
 class KernelVerdict:
-    failure: Outcome | None = None  # shrunk
-    raised: BaseException | None = None  # by the kernel, on that case
+    failure: Outcome | None = None  # shrunk; of a huge case, on some of its rows
+    case: Case | None = None  # that the kernel got
     shortfall: tuple[Status, str] | None = None  # why there is no verdict
     summary: str = ""  # of what was judged
 
 
+def judged(
+    reference: KernelReference, case: Case, answer: Answer, numerics: NumericModel
+) -> Outcome:
+    """Return the outcome of an answer, on some rows if the case is huge. Raises InvalidCall."""
+    work = reference.least_work(case)
+    if work <= MOST_WHOLE and reference.large_work and is_model_sized(case):
+        work = reference.work(case, MAX_ELEMENTS)
+    outcome = work > MOST_WHOLE and on_some_rows(reference, case, answer, numerics, work)
+    return outcome or conclude(OpSubject.checked(reference.op, case, numerics), answer)
+
+
+def rows_remark(outcome: Outcome) -> str:
+    expectation = outcome.subject.expectation
+    if not isinstance(expectation, Expectation) or not expectation.rows:
+        return ""
+    rows = plural(len(expectation.rows[1]), "row")
+    return f"the bound was derived for {rows}, among them those furthest from the reference"
+
+
 class KernelCheck:
-    def __init__(self, kernel: Kernel, op: Op, numerics: NumericModel) -> None:
-        if not callable(kernel):
-            raise UsageError(f"kernel: must be a function, not {kernel!r:.60}; pass it before `op`")
-        self._kernel, self._op, self._numerics = kernel, op, numerics
-        self._raised: dict[Case, BaseException] = {}
+    """Checks a kernel in one dtype. With no `calls`, a registered op gives its own."""
 
-    def run(self, dtype: str, examples: int, seed: int) -> KernelVerdict:
-        op = replace(self._op, dtypes=(dtype,))
-        dtypes = DTypeChoice((dtype,), EXTRA_DTYPES.intersection(self._op.dtypes))
-        evidence, declined = Evidence(op), ""
-        follow_ups = FollowUps(op, evidence, stretching=not op.large_calls)
-        generated = self._valid(op, generate(op, examples, seed, dtypes), evidence)
-        for subject in chain(generated, chain.from_iterable(follow_ups.rounds())):
-            if (outcome := self.attempt(subject)).mismatch:
-                return self._shrunk(outcome)
-            evidence.add(outcome)
-            follow_ups.note(outcome)
-            if outcome.answer.declined and not (declined and outcome.answer.unclaimed):
-                declined = outcome.answer.declined
-        shortfall = evidence.shortfall(declined)
-        return KernelVerdict(shortfall=shortfall, summary=evidence.summary())
+    def __init__(
+        self, kernel: Kernel, reference: KernelReference, calls: KernelCalls | None, dtype: str
+    ) -> None:
+        self._kernel, self._calls, self._dtype = kernel, calls, dtype
+        self._extra = EXTRA_DTYPES.intersection(reference.op.dtypes)
+        self._op: Op = replace(calls.op if calls else reference.op, dtypes=(dtype,))
+        self._reference = replace(reference, op=self._op)
+        self._evidence = Evidence(self._op)
+        self._follow_ups = FollowUps(self._op, self._evidence, stretching=not calls)
+        self._declined, self._refusal = "", ""
+        self._remarks: dict[str, str] = {}
+        self._counts = Counter[str]()
+        self._clock = Clock(math.inf)
+        self._too_long: list[Case] = []  # declined, and to be tried at half the length
 
-    def _valid(self, op: Op, cases: Iterable[Case], evidence: Evidence) -> Iterator[Subject]:
-        """Yield the small cases first, since a failure among those is quick to shrink."""
-        large = []
-        for case in cases:
-            if is_model_sized(case):
-                large.append(case)
-            else:
-                yield from self._if_valid(op, case, evidence)
-        for case in sorted(large, key=lambda case: case.size):
-            yield from self._if_valid(op, case, evidence)
+    def run(self, examples: int | None, seed: int, seconds: float = math.inf) -> KernelVerdict:
+        self._clock = clock = Clock(seconds)
+        ordinary, asked, unasked = self._cases(examples, seed, interleaved=seconds < math.inf)
+        series = [ordinary, self._later()] + ([asked, self._later()] if asked else [])
+        for case in chain.from_iterable(map(self._in_time, series)):
+            if (outcome := self._outcome(case)) and outcome.mismatch:
+                if rows_remark(outcome) or self._reference.least_work(case) > _SHRUNK_WORK // 2:
+                    return KernelVerdict(outcome, case)
+                smallest = self._shrunk(outcome, max(clock.left, seconds / 2))
+                return KernelVerdict(smallest, smallest.case)
+            self._add(outcome)
+        if self._refusal and not self._counts["valid"]:
+            raise InvalidCall(self._refusal)
+        for outcome in map(self._outcome, self._in_time(unasked)):
+            if outcome and outcome.mismatch:
+                told = one_line(outcome.mismatch.message, 200)
+                self._remarks["odd"] = f"note: with NaN, infinity or extreme inputs, {told}"
+                break
+        if late := self._counts["late"]:
+            self._remarks["late"] = f"{plural(late, 'case')} did not fit in the time"
+        summary = joined(self._evidence.summary(), *self._remarks.values())
+        return KernelVerdict(shortfall=self._evidence.shortfall(self._declined), summary=summary)
 
-    def _if_valid(self, op: Op, case: Case, evidence: Evidence) -> Iterator[Subject]:
-        if subject := OpSubject.if_valid(op, case, self._numerics):
-            yield subject
+    def _later(self) -> Iterator[Case]:
+        """Yield the cases that follow from those that have run."""
+        while self._calls and self._too_long:
+            yield from filter(None, [self._calls.halved(self._too_long.pop())])
+        for subjects in self._follow_ups.rounds():
+            yield from (subject.case for subject in subjects)
+
+    def _cases(self, examples: int | None, seed: int, *, interleaved: bool) -> list[list[Case]]:
+        """Return the ordinary cases, the odd ones that were asked for, and the other odd ones.
+
+        The small come first, since a failure among those is quick to shrink.
+        """
+        if self._calls:
+            small, large = self._calls.cases(self._dtype, examples, seed)
         else:
-            evidence.add_invalid()
+            dtypes = DTypeChoice((self._dtype,), self._extra)
+            small, large = list(generate(self._op, examples or 200, seed, dtypes)), []
+        large = sorted([*filter(is_model_sized, small), *large], key=lambda case: case.size)
+        cases = [case for case in small if not is_model_sized(case)]
+        if interleaved:
+            rounds = zip_longest(large, *[iter(cases[_FIRST_SMALL:])] * _SMALL_PER_LARGE)
+            cases, large = cases[:_FIRST_SMALL], list(filter(None, chain.from_iterable(rounds)))
+        rng = np.random.default_rng(seed_for(self._op, "dealt", seed))
+        groups: list[list[Case]] = [[], [], []]
+        for case in (*cases, *large):
+            groups[self._oddness(case)].append(self._kernel.dealt(case, rng))
+        return groups
 
-    def _shrunk(self, failure: Outcome) -> KernelVerdict:
-        mismatch = failure.fault
-        budget = Budget(elements=_SHRUNK_ELEMENTS)
-        shrinker = Shrinker(self.attempt, failure, lambda o: mismatch.like(o.mismatch), budget)
-        smallest = shrinker.shrink()
-        return KernelVerdict(smallest, self._raised.get(smallest.case))
+    def _oddness(self, case: Case) -> int:
+        if self._calls:
+            return sum(self._calls.oddness(case))
+        # A registered op defines what it does with any value.
+        return int(any(is_odd(x).any() for x in case.inputs.values()))
 
-    def attempt(self, subject: Subject, *before: Any, junk: int = JUNK, **limits: Any) -> Outcome:
-        """Run one case in this process, which has no deadline and can't be restarted."""
+    def _in_time(self, cases: Iterable[Case]) -> Iterator[Case]:
+        """Yield the cases that fit in the time. Those that would take much of it come last."""
+        for share in (1 / 16, 1 / 8, 1 / 4, 1):
+            slow = []
+            for case in cases:
+                sizes = self._sizes(case)
+                if not self._clock.allows(sizes, share):
+                    slow.append(case)
+                    continue
+                start = time.monotonic()
+                yield case
+                self._clock.note(sizes, time.monotonic() - start)
+            cases = sorted(slow, key=lambda case: case.size)
+        self._counts["late"] += len(slow)
+
+    def _sizes(self, case: Case) -> Sequence[int]:
+        if not self._calls:
+            return [case.size]
+        with suppress(InvalidCall):
+            return [size for _, size in sorted(self._calls.sizes_in(case).items())]
+        return []
+
+    def _outcome(self, case: Case) -> Outcome | None:
+        """Run a case; None if the reference refuses it."""
+        numerics, answer = self._kernel.numerics, None
+        if self._reference.least_work(case) > _LARGE_WORK:  # its answer decides which rows to judge
+            answer = self._kernel.answer(case)
+        try:
+            if not answer:
+                subject = OpSubject.checked(self._op, case, numerics)
+            elif remark := rows_remark(outcome := judged(self._reference, case, answer, numerics)):
+                self._remarks["rows"] = f"in a huge case {remark}"
+        except InvalidCall as refusal:
+            self._refusal = self._refusal or f"{self._op.name}: {refusal}"
+            return None
+        return outcome if answer else self._attempt(subject)
+
+    def _add(self, outcome: Outcome | None) -> None:
+        if not outcome:
+            return self._evidence.add_invalid()
+        self._counts["valid"] += 1
+        self._evidence.add(outcome)
+        self._follow_ups.note(outcome)
+        if outcome.answer.declined and longest_axis(outcome.case) > _MODELS_WIDTH:
+            self._too_long.append(outcome.case)
+        if outcome.answer.declined and not (self._declined and outcome.answer.unclaimed):
+            self._declined = outcome.answer.declined
+        return None
+
+    def _shrunk(self, failure: Outcome, seconds: float) -> Outcome:
+        mismatch, oddness = failure.fault, self._oddness(failure.case)
+        affordable = (
+            _SHRUNK_WORK * failure.case.size / (self._reference.least_work(failure.case) or 1)
+        )
+        budget, clock = (
+            Budget(self._reference.examples * 5 // 2, elements=affordable),
+            Clock(seconds),
+        )
+
+        def persists(outcome: Outcome) -> bool:
+            budget.calls *= clock.left > 0
+            return mismatch.like(outcome.mismatch) and self._oddness(outcome.case) <= oddness
+
+        return Shrinker(self._attempt, failure, persists, budget).shrink()
+
+    def _attempt(self, subject: Subject, *before: Any, junk: int = JUNK, **limits: Any) -> Outcome:
         sizes = [x.rounded().nbytes for x in subject.expectation.outputs if x.value.size < 2048]
-        with junk_in_new_memory(junk):
-            answer = self._answer(subject.case, lambda: soil_caches(junk, sizes))
-        return conclude(subject, answer)
-
-    def _answer(self, case: Case, soil: Callable[[], None]) -> Answer:
-        if oclgrind.is_too_slow_for(case):
-            return Answer(declined=oclgrind.TOO_LARGE, unclaimed=True)
-        sent = uploaded(case, self._numerics).inputs
-        inputs = {name: array.copy() for name, array in sent.items()}
-        arguments = self._fitted({**inputs, **copy.deepcopy(dict(case.attrs))})
-        try:
-            with oclgrind.watching(), np.errstate(all="ignore"):
-                soil()
-                returned = self._kernel(**arguments)
-        except Unsupported as reason:
-            return Answer(declined=one_line(reason, 160) or "no reason given")
-        except KernelproofError:
-            raise
-        except Exception as error:
-            mismatch = mismatch_of(error)
-            if mismatch.kind == "error" and any(not x.size for x in inputs.values()):
-                return Answer(declined="it takes no empty input")
-            self._raised[case] = error
-            return Answer(mismatch=mismatch)
-        with naming("the kernel's result"):
-            outputs = as_results(returned)
-        for name, array in inputs.items():
-            in_place = any(np.may_share_memory(array, output) for output in outputs)
-            if not in_place and not identical(array, sent[name]):
-                return Answer(mismatch=mismatch_of(InputChanged(name)))
-        return Answer(tuple(output.copy() for output in outputs))  # it may use its buffer again
-
-    def _fitted(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the keywords, less any attribute that is at its default and the kernel lacks."""
-        try:
-            signature = inspect.signature(self._kernel)
-        except ValueError:  # of a compiled function
-            return dict(arguments)
-        takes, attrs = signature.parameters, self._op.signature.attrs
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in takes.values())
-        kept = {
-            name: value
-            for name, value in arguments.items()
-            if takes_any or name in takes or name not in attrs or value != attrs[name].default
-        }
-        try:
-            signature.bind(**kept)
-        except TypeError as error:
-            raise UsageError(
-                f"kernel: it takes ({', '.join(takes)}), and {self._op.name} calls it with the "
-                f"keywords {', '.join(arguments)}: {error}. Give its parameters those names"
-            ) from None
-        return kept
+        return conclude(subject, self._kernel.answer(subject.case, junk, sizes))

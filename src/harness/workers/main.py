@@ -28,7 +28,7 @@ KEEP, RENEW = "keep", "renew"
 
 def _reduce_array(x: Array) -> Any:
     """Pickle a plain array as its bytes. NumPy's own way costs more than a small kernel."""
-    is_plain = (row := dtype_of(x)).is_numeric and row.name != "bfloat16"  # which has no buffer
+    is_plain = dtype_of(x).is_numeric and x.dtype.isbuiltin != 2  # ml_dtypes' have no buffer
     if not is_plain or not x.flags.c_contiguous:
         return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
     return np.ndarray, (x.shape, x.dtype.str, pickle.PickleBuffer(x.data))

@@ -26,7 +26,7 @@ from ...backends.capabilities import (
 )
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
-from ...core import DTYPES, EXTRA_DTYPES, Array, Case, as_tensor, dtype_of, identical
+from ...core import BACKEND_DTYPES, EXTRA_DTYPES, Array, Case, as_tensor, dtype_of, identical
 from ...core.errors import (
     Crashed,
     HarnessError,
@@ -69,6 +69,7 @@ class Description:
     project: str | None = None  # the folder in which it found its runtime
     rare_dtypes: frozenset[str] = frozenset()
     survives_fork: bool = False
+    runs_ahead: bool = False
     model_numerics: NumericModel | None = None  # None: it takes no setup of a model's node
 
 
@@ -99,7 +100,7 @@ def describe(instance: Instance) -> Iterator[Description]:
         emulated = emulator.emulated if emulator else None
         offering = backend if isinstance(backend, HasSetups) else None
         setups = {op: offering.setups(op) for op in ops} if offering else {}
-        for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
+        for dtype in sorted(set(map(str, backend.extra_dtypes)) - BACKEND_DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
         # By its class: a wrapper that forwards unknown names has only what it declares.
         offers = partial(issubclass, type(backend))
@@ -114,6 +115,7 @@ def describe(instance: Instance) -> Iterator[Description]:
             emulated=emulated,
             model_numerics=in_models,
             restartable=offers(Restartable),
+            runs_ahead=_runs_ahead(instance),
             hung_after_cpu_seconds=backend.hung_after_cpu_seconds,
             setups=setups,
             graph_setups=graph_setups(backend),
@@ -149,18 +151,23 @@ def answer_all(
     cases: Sequence[Case | Answer],
     junk: int = JUNK,
     output_bytes: Sequence[int] = (),
+    ahead: bool = True,
 ) -> Iterator[Answer]:
     """Yield each case's answer. One that the harness already has is passed through."""
     calls = [case for case in cases if isinstance(case, Case) and not case.graph]
-    if calls[1:] and not instance.emulator and issubclass(type(instance.backend), RunsAhead):
-        with suppress(Exception):  # `run` meets the same, and then it has a case to blame
-            cast(RunsAhead, instance.backend).run_ahead(calls)
     with junk_in_new_memory(junk):
+        if ahead and calls[1:] and _runs_ahead(instance):
+            with suppress(Exception):  # `run` meets the same, and then it has a case to blame
+                cast(RunsAhead, instance.backend).run_ahead(calls)
         for case in cases:
             if not isinstance(case, Answer):
                 soil_caches(junk, output_bytes)
                 case = answer(instance, case)
             yield case
+
+
+def _runs_ahead(instance: Instance) -> bool:
+    return not instance.emulator and issubclass(type(instance.backend), RunsAhead)
 
 
 def answer(instance: Instance, case: Case, injection: str | None = None, point: int = 0) -> Answer:

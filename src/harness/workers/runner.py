@@ -237,6 +237,7 @@ class Runner:
         timeout: float | None = None,
         junk: int = JUNK,
         output_bytes: Sequence[int] = (),
+        ahead: bool = True,
     ) -> Iterator[Answer]:
         """Yield one answer per case, ending early after one that cost the worker.
 
@@ -246,7 +247,7 @@ class Runner:
         try:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
             limits = [0 if is_model_sized(case) else self._cpu_limit for case in cases]
-            call = (op_tasks.answer_all, sent, junk, output_bytes)
+            call = (op_tasks.answer_all, sent, junk, output_bytes, ahead)
             for answer in self.stream(*call, timeout=timeout, cpu_limits=limits):
                 self._note_loss(cases[done], answer.mismatch)
                 yield answer
@@ -255,7 +256,10 @@ class Runner:
                     self.history.clear()
                 done += 1
         except WorkerLost as lost:
-            if done < len(cases):
+            if ahead and not done and cases[1:] and self.description.runs_ahead:
+                self.last_loss = None  # any of them may have caused it
+                yield from self.answers(cases, timeout, junk, output_bytes, ahead=False)
+            elif done < len(cases):
                 cut_short = lost.mismatch.kind == "timeout" and (timeout or inf) < self.timeout
                 self._note_loss(cases[done], lost.mismatch, proven=not cut_short)
                 yield Answer(mismatch=lost.mismatch, fatal=True)

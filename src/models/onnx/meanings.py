@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core import DTYPES
+from ...core import BACKEND_DTYPES
 from ..model import Axis, Content, InputSpec
 
 _AXES = (
@@ -41,7 +41,7 @@ def _has(pattern: str, name: str) -> bool:
 
 
 def _content(spec: InputSpec, pads: bool) -> Content | None:
-    row, rank = DTYPES.get(spec.dtype), len(spec.shape or ())
+    row, rank = BACKEND_DTYPES.get(spec.dtype), len(spec.shape or ())
     if row is None or row.is_string:
         return None
     if _has("use_cache", spec.name):
@@ -60,7 +60,7 @@ def _axes(spec: InputSpec, has_rate: bool) -> tuple[Axis | None, ...]:
         for name in spec.axis_names
     ]
     free = [place for place, size in enumerate(spec.shape or ()) if size is None]
-    is_float = spec.dtype in DTYPES and DTYPES[spec.dtype].is_float
+    is_float = spec.dtype in BACKEND_DTYPES and BACKEND_DTYPES[spec.dtype].is_float
     if not free or not is_float or axes[free[-1]] is Axis.BATCH:
         return tuple(axes)
     last = free[-1]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from ...core import DTYPES, Array, Case, tensor_to_json
+from ...core import BACKEND_DTYPES, Array, Case, tensor_to_json
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import Node
 from ...reference.op import Op
@@ -123,7 +123,7 @@ def _value(attribute: onnx.AttributeProto) -> Any:
         return value
     if value.data_location == onnx.TensorProto.EXTERNAL:
         raise UnknownNode(f"the attribute {attribute.name} has external data; load that first")
-    if (tensor := numpy_helper.to_array(value)).dtype.name not in DTYPES:
+    if (tensor := numpy_helper.to_array(value)).dtype.name not in BACKEND_DTYPES:
         raise UnknownNode(f"the attribute {attribute.name} has the dtype {tensor.dtype}")
     return tensor_to_json(tensor)
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from ...core import DTYPES, MAX_RANK, Array, as_tensor
+from ...core import BACKEND_DTYPES, MAX_RANK, Array, as_tensor
 from ...core.errors import UsageError
 from ..files import file_beside
 from ..model import MAX_WEIGHT_BYTES
 
 
 def onnx_dtype_name(code: int) -> str:
-    """The name of a TensorProto.DataType, which need not be one of DTYPES."""
+    """The name of a TensorProto.DataType, which need not be one of BACKEND_DTYPES."""
     if code not in helper.get_all_tensor_dtypes():
         return f"number {code}"
     return "string" if code == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code).name
@@ -24,7 +24,7 @@ def onnx_dtype_name(code: int) -> str:
 
 def is_foreign(code: int) -> bool:
     """Say whether no reference takes this TensorProto.DataType, as none takes float8 or int4."""
-    return onnx_dtype_name(code) not in DTYPES
+    return onnx_dtype_name(code) not in BACKEND_DTYPES
 
 
 def _size(tensor: TensorProto) -> int:
