@@ -3,7 +3,8 @@
 python benchmarks/targets.py [PART ...]
 
 Run it in a clone, on an idle Linux machine. The release runs in this environment, so both have the
-same runtimes. A run that has fewer cases than the release's, or misses one of its faults, says so.
+same runtimes. The two run at once, since a shared machine's speed drifts by a tenth within minutes.
+A run that has fewer cases than the release's, or misses one of its faults, says so.
 """
 
 import json
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,12 @@ RELEASE = "2710fc7"
 ROOT = Path(__file__).parents[1]
 BASELINES = ROOT / "baselines"
 PROJECTS = (f"--tfjs={TFJS}", f"--ortweb={max((ROOT / '.ortweb').glob('[0-9]*[0-9]'), default='')}")
+# The release reports these, where ONNX Runtime rounds to 8 bits by design.
+FALSE_ALARMS = (
+    "corpus/graphs/dequantized-weights-matmul.json",
+    "corpus/graphs/float-weights-quantised.json",
+    "onnx.quantised-weights",
+)
 Row = tuple[str, str, str, bool]  # what was measured, its figure, its target, and if that is met
 _KEPT = tempfile.TemporaryDirectory()
 
@@ -38,6 +46,12 @@ def release() -> dict[str, str]:
     return {"PYTHONPATH": str(target)}
 
 
+def ops_of_release() -> list[str]:
+    code = "from kernelproof.reference.registry import all_ops; print(*all_ops())"
+    command = [sys.executable, "-P", "-c", code]
+    return subprocess.check_output(command, env=os.environ | release(), text=True).split()
+
+
 def _losses(theirs: list[Any], ours: list[Any]) -> str:
     """Return what the release's run has and ours lacks."""
 
@@ -45,7 +59,8 @@ def _losses(theirs: list[Any], ours: list[Any]) -> str:
         return {(row["subject"], finding["kind"]) for row in rows for finding in row["findings"]}
 
     cases = [sum(row["cases"] for row in rows) for rows in (theirs, ours)]
-    lost = [f"{subject} ({kind})" for subject, kind in sorted(faults(theirs) - faults(ours))]
+    gone = sorted(faults(theirs) - faults(ours))
+    lost = [f"{subject} ({kind})" for subject, kind in gone if subject not in FALSE_ALARMS]
     counts = [sum(len(row["findings"]) for row in rows) for rows in (theirs, ours)]
     print(
         f"cases: {cases[0]}, then {cases[1]}; findings: {counts[0]}, then {counts[1]}; lost: {lost}"
@@ -55,9 +70,10 @@ def _losses(theirs: list[Any], ours: list[Any]) -> str:
 
 def against_release(backend: str, target: float, *suite: str) -> Iterator[Row]:
     words = ("run", f"--backend={backend}", PROJECTS[0], *suite)
-    theirs = measure(*words, environment=release())
-    its_ops = [f"--op={row['subject']}" for row in theirs.results] if suite else []
-    ours = measure(*words, *its_ops)
+    its_ops = [f"--op={name}" for name in ops_of_release()] if suite else []
+    with ProcessPoolExecutor(2) as pool:
+        started = pool.submit(measure, *words, environment=release())
+        ours, theirs = pool.submit(measure, *words, *its_ops).result(), started.result()
     ratio, losses = ours.cpu_seconds / theirs.cpu_seconds, _losses(theirs.results, ours.results)
     figure = f"{ratio:.2f} ({ours.cpu_seconds:.0f} s against {theirs.cpu_seconds:.0f} s){losses}"
     name = f"`ops` on {backend}" if suite else f"Every suite on {backend}"
@@ -130,7 +146,10 @@ PARTS = {
 if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # bytecode is one of the warm caches
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    table = [row for name in sys.argv[1:] or PARTS for row in PARTS[name]()]
+    table = []
+    for row in (row for name in sys.argv[1:] or PARTS for row in PARTS[name]()):
+        print(*row[:2], sep=": ", flush=True)
+        table.append(row)
     shown = [(*row, "met" if is_met else "missed") for *row, is_met in table]
     print(tabulate(shown, ["", "Measured", "Target", ""], "github"))
     sys.exit(not all(is_met for *_, is_met in table))
