@@ -69,7 +69,7 @@ class Fusing:
                 self._backward.add(result)
 
     def _go_back(self, steps: Sequence[Step]) -> None:
-        """Find the steps that reach an output, those that feed a sum, and each value's last read."""
+        """Find the steps that reach an output, those that feed a sum, and the last reads."""
         summed: set[Value] = set()
         for step in reversed(steps):
             results = {self._root(x) for x in step.results if x}

@@ -1,4 +1,4 @@
-"""ATen's ops that read or write at indices. An index that rounding decides may be any on its axis."""
+"""ATen's ops that read or write at indices. One that rounding decides may be any on its axis."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,10 @@ from .layout import along, with_part, zeros_beside
 from .table import Form, cover_all, covers
 
 
+def _with_an_axis(x: Any) -> Any:
+    return np.atleast_1d(x)
+
+
 def _index(indices: Sequence[Tracked | None]) -> tuple[Any, ...]:
     return tuple(slice(None) if each is None else np.asarray(each) for each in indices)
 
@@ -21,7 +25,7 @@ def _index(indices: Sequence[Tracked | None]) -> tuple[Any, ...]:
 def _grid(index: Tracked, dim: int) -> tuple[Array, ...]:
     """Return the places that gather reads and scatter writes."""
     places = np.atleast_1d(index.value)
-    grid = list(np.indices(places.shape, sparse=True))
+    grid: list[Any] = list(np.indices(places.shape, sparse=True))
     grid[dim] = places
     return tuple(grid)
 
@@ -34,7 +38,7 @@ def plus(x: Tracked, error: Any) -> Tracked:
 def gather(x: Tracked, dim: int, index: Tracked, *, sparse_grad: bool = False) -> Tracked:
     if not index.size:
         return zeros_beside(x, index.shape)
-    taken: Tracked = np.atleast_1d(x)[_grid(index, dim)].reshape(index.shape)
+    taken: Tracked = _with_an_axis(x)[_grid(index, dim)].reshape(index.shape)
     return plus(taken, np.where(index.error, np.inf, 0)) if index.error.any() else taken
 
 
@@ -47,7 +51,7 @@ def _terms(x: Tracked, index: Tracked, src: Any) -> Tracked:
 
 
 def _anywhere(result: Tracked, x: Tracked, dim: int, index: Tracked, terms: Tracked) -> Tracked:
-    """Return a scatter's result, where a term with a doubtful index may land anywhere on its axis."""
+    """Return a scatter's result, where a term with a doubtful index may land anywhere."""
     if not index.error.any():
         return result
     sizes = np.where(index.error, np.abs(terms.value) + terms.error, 0).sum(dim, keepdims=True)
@@ -61,7 +65,7 @@ def _anywhere(result: Tracked, x: Tracked, dim: int, index: Tracked, terms: Trac
 def scatter(x: Tracked, dim: int, index: Tracked, src: Any) -> Tracked:
     if not index.size:
         return x
-    terms, rows = _terms(x, index, src), np.atleast_1d(x)
+    terms, rows = _terms(x, index, src), _with_an_axis(x)
     return _anywhere(_written(rows, _grid(index, dim), terms), rows, dim, index, terms)
 
 
@@ -77,7 +81,7 @@ def _written(x: Any, index: Any, values: Any) -> Tracked:
     )
 
 
-def _added(x: Tracked, index: Any, terms: Tracked) -> Tracked:
+def _added(x: Any, index: Any, terms: Tracked) -> Tracked:
     if x.is_float:
         return added_at(x, index, terms)
     total = x.value.copy()
@@ -89,7 +93,7 @@ def _added(x: Tracked, index: Any, terms: Tracked) -> Tracked:
 def scatter_add(x: Tracked, dim: int, index: Tracked, src: Tracked) -> Tracked:
     if not index.size:
         return x
-    terms, rows = _terms(x, index, src), np.atleast_1d(x)
+    terms, rows = _terms(x, index, src), _with_an_axis(x)
     return _anywhere(_added(rows, _grid(index, dim), terms), rows, dim, index, terms)
 
 
@@ -100,7 +104,7 @@ def scatter_reduce(
     if not index.size:
         return x
     np.asarray(index)  # a doubtful index leaves the case unjudged
-    terms, rows, places = _terms(x, index, src), np.atleast_1d(x), _grid(index, dim)
+    terms, rows, places = _terms(x, index, src), _with_an_axis(x), _grid(index, dim)
     counts = np.zeros(rows.shape, int)
     np.add.at(counts, places, 1)
     if reduce in ("amax", "amin"):
@@ -128,8 +132,8 @@ def index_put(
 
 @covers("index_add", Form.SUMS)
 def index_add(x: Tracked, dim: int, index: Tracked, source: Tracked, *, alpha: float = 1) -> Any:
-    terms = np.atleast_1d(source if alpha == 1 else source * alpha)
-    return _added(np.atleast_1d(x), along(x, dim, np.atleast_1d(np.asarray(index))), terms)
+    terms = _with_an_axis(source if alpha == 1 else source * alpha)
+    return _added(_with_an_axis(x), along(x, dim, np.atleast_1d(np.asarray(index))), terms)
 
 
 @covers("embedding_dense_backward", Form.SUMS)
@@ -165,7 +169,7 @@ def places_in(order: Array, x: Tracked, is_tied: Any) -> Tracked:
 def sort(
     x: Tracked, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> tuple[Any, Tracked]:
-    x = np.moveaxis(np.atleast_1d(x), dim, -1)  # type: ignore[assignment]
+    x = np.moveaxis(_with_an_axis(x), dim, -1)
     turn = np.s_[..., :: -1 if descending else 1]
     order = np.argsort(x.value[turn], stable=True)[turn]
     order = x.shape[-1] - 1 - order if descending else order
@@ -176,7 +180,8 @@ def sort(
     is_tied = np.zeros(x.shape, bool)
     is_tied[..., 1:] |= near
     is_tied[..., :-1] |= near
-    return np.moveaxis(values, -1, dim), np.moveaxis(places_in(order, x, is_tied), -1, dim)  # type: ignore[return-value]
+    places: Any = places_in(order, x, is_tied)
+    return np.moveaxis(values, -1, dim), np.moveaxis(places, -1, dim)
 
 
 @covers("topk", Form.EXACT)
@@ -190,7 +195,7 @@ cover_all(
     Form.EXACT,
     {
         "index.Tensor _unsafe_index.Tensor": lambda x, indices: x[_index(indices)],
-        "index_select": lambda x, dim, index: np.take(np.atleast_1d(x), np.asarray(index), dim),
+        "index_select": lambda x, dim, index: np.take(_with_an_axis(x), np.asarray(index), dim),
         "embedding": lambda weight, indices, *options: weight[np.asarray(indices)],
         "masked_select": lambda x, mask: _selected(x, np.asarray(mask)),
         "nonzero": lambda x: np.argwhere(np.asarray(x.astype(bool))),

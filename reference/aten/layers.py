@@ -52,7 +52,7 @@ def _class_weights(x: Tracked, target: Tracked, weight: Any, ignored: int) -> tu
     """Return the places of the labels that count, a mask of those, and their weights."""
     labels = np.asarray(target)
     counts = labels != ignored
-    grid = list(np.indices(labels.shape, sparse=True))
+    grid: list[Any] = list(np.indices(labels.shape, sparse=True))
     grid.insert(min(labels.ndim, 1), np.where(counts, labels, 0))
     ones = Tracked.exact(x.run, np.ones(labels.shape, x.dtype))
     return tuple(grid), counts, ones if weight is None else weight[np.where(counts, labels, 0)]
@@ -200,7 +200,8 @@ def batch_norm_alone(x: Any, weight: Any, bias: Any, *options: Any, held: Held =
 
 @covers("_native_batch_norm_legit_no_training", Form.SUMS)
 def frozen_batch_norm(*given: Any, held: Held = unrounded) -> Any:
-    return batch_norm(*given[:5], False, *given[5:], held=held)  # type: ignore[call-arg]
+    x, weight, bias, mean, variance, momentum, eps = given
+    return batch_norm(x, weight, bias, mean, variance, False, momentum, eps, held=held)
 
 
 @covers("native_batch_norm_backward", Form.SUMS)

@@ -18,7 +18,7 @@ def along(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
 
 @covers("slice.Tensor", Form.VIEW)
 def sliced(x: Array, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Array:
-    return x[along(x, dim, slice(start, end, step))]
+    return np.asarray(x[along(x, dim, slice(start, end, step))])
 
 
 @covers("expand", Form.VIEW)

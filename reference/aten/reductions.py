@@ -26,15 +26,15 @@ def _over(reduce: Callable[..., Any], x: Any, dim: Any = None, keepdim: bool = F
     return reduce(x, axis=axes_of(x, dim), keepdims=keepdim)
 
 
-def total(x: Tracked, dim: Any = None, keepdim: bool = False) -> Any:
+def total(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     if x.is_float:
         return _over(np.sum, x, dim, keepdim)
     parts = (np.asarray(_over(np.sum, part, dim, keepdim)) for part in (x.value, x.error))
     return Tracked(x.run, next(parts).astype(np.int64), next(parts), "int64")
 
 
-def loss_total(x: Tracked, held: Held) -> Any:
-    """Return a sum of all elements, whose partial sums may be stored as PyTorch's losses store them.
+def loss_total(x: Any, held: Held) -> Any:
+    """Return a sum of all elements, with its partial sums stored as in PyTorch's losses.
 
     Those add 16 numbers at each level of a tree, so a term meets 15 roundings for each level.
     """
@@ -106,11 +106,12 @@ def place_of_largest(x: Tracked, dim: int | None = None, keepdim: bool = False) 
     """Return the index of the first largest element, with no bound where rounding decides it."""
     held, axis = in_range(x) if x.is_float else x.bounded, dim if x.ndim else None
     places = np.asarray(np.argmax(held.value, axis, keepdims=keepdim))
-    if held.is_exact:
+    is_noisy = not x.run.arithmetic("float32").is_worst_case  # where equal values stay equal
+    if held.is_exact and not is_noisy:
         return places_in(places, x, False)
     floor = np.max(held.value - held.error, axis, keepdims=True)
     rivals = ~(held.value + held.error < floor)
-    is_inexact = np.any(rivals & (held.errors > 0), axis, keepdims=keepdim)
+    is_inexact = is_noisy | np.any(rivals & (held.errors > 0), axis, keepdims=keepdim)
     return places_in(places, x, is_inexact & (np.sum(rivals, axis, keepdims=keepdim) > 1))
 
 

@@ -42,7 +42,8 @@ class _Taps:
     def push(self, y: Array) -> Array:
         """Apply its transpose to the last axis."""
         x = np.zeros((*y.shape[:-1], self.size + 1))
-        np.add.at(x, (..., self._inside()), y[..., None] * self.weights)
+        places: Any = (..., self._inside())
+        np.add.at(x, places, y[..., None] * self.weights)
         return x[..., :-1]
 
 
@@ -211,7 +212,7 @@ def sampled(x: Any, grid: Any, interpolation: int, padding: int, align_corners: 
     if interpolation == _NEAREST:
         row, column = np.rint(down), np.rint(across)
         doubt = np.where(row.error + column.error, np.inf, 0)[..., None]
-        return np.moveaxis(plus(pixel(row.value, column.value), doubt), -1, 1)
+        return plus(pixel(row.value, column.value), doubt).transpose(0, 3, 1, 2)
     # Each pixel within reach has a tent for its weight, so a coordinate may round past a whole one.
     terms = []
     for i, j in product((-1, 0, 1), repeat=2):

@@ -1,7 +1,7 @@
 """The table from each ATen op to its meaning, as a function of values that carry their error.
 
 A function has its op's parameters, in order. It computes in float32, or in float64 if its operands
-are, and the evaluator rounds its results to the dtypes that the program gives them. If PyTorch's own
+are, and the evaluator rounds its results to their dtypes in the program. If PyTorch's own
 kernel stores a value on the way, the function takes `held`, which rounds one to the op's dtype.
 """
 
@@ -16,8 +16,16 @@ from .narrow import is_narrow, rounded, widened
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MODULES = ("elementwise", "layout", "indexing", "reductions", "products", "layers")
-_MODULES += ("windows", "resampling")
+_MODULES = (
+    "elementwise",
+    "layout",
+    "indexing",
+    "reductions",
+    "products",
+    "layers",
+    "windows",
+    "resampling",
+)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Windows:
 
     @classmethod
     def of(cls, rank: int, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> Self:
-        """Read ATen's attributes, where one number stands for all and no stride means the kernel."""
+        """Read ATen's attributes. One number stands for all, and no stride means the kernel."""
         given = (kernel, stride or kernel, padding, dilation)
         return cls(*(np.broadcast_to(each, rank).tolist() for each in given))
 
@@ -50,11 +50,14 @@ class Windows:
         places = np.where(is_inside, flat, math.prod(sizes))
         return places.reshape(*places.shape[:rank], math.prod(self.kernel))
 
-    def taps(self, counts: Shape) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
+    def taps(self, counts: Shape) -> Iterator[tuple[Any, Any]]:
         """Yield each place in the kernel, with what it meets of the padded input."""
         for tap in np.ndindex(*self.kernel):
             parts = zip(tap, self.dilation, self.stride, counts, strict=True)
-            yield tap, (..., *(slice(at * gap, at * gap + n * by, by) for at, gap, by, n in parts))
+            yield (
+                (..., *tap),
+                (..., *(slice(at * gap, at * gap + n * by, by) for at, gap, by, n in parts)),
+            )
 
 
 def _grouped(x: Array, groups: int, axis: int = 1) -> Array:
@@ -76,7 +79,7 @@ class _Convolution:
         padded, weight = self._padded(x), _grouped(weight, self.groups, 0)
         y = np.zeros((len(x), *weight.shape[:2], math.prod(counts)))
         for tap, met in self.windows.taps(counts):
-            y += weight[(..., *tap)] @ padded[met].reshape(*padded.shape[:3], y.shape[-1])
+            y += weight[tap] @ padded[met].reshape(*padded.shape[:3], y.shape[-1])
         return y.reshape(len(x), self.groups * weight.shape[1], *counts)
 
     def input(self, y: Array, weight: Array, sizes: Shape) -> Array:
@@ -84,16 +87,17 @@ class _Convolution:
         padded, weight = self._padded(np.zeros(shape)), _grouped(weight, self.groups, 0)
         rows = y.reshape(len(y), *weight.shape[:2], math.prod(y.shape[2:]))
         for tap, met in self.windows.taps(y.shape[2:]):
-            padded[met] += (weight[(..., *tap)].mT @ rows).reshape(padded[met].shape)
+            padded[met] += (weight[tap].mT @ rows).reshape(padded[met].shape)
         inside = (slice(pad, pad + n) for pad, n in zip(self.windows.padding, sizes, strict=True))
-        return padded[(..., *inside)].reshape(shape)
+        middle: Any = (..., *inside)
+        return np.reshape(padded[middle], shape)
 
     def weight(self, x: Array, y: Array) -> Array:
         padded, area = self._padded(x), math.prod(y.shape[2:])
         rows = y.reshape(len(y), self.groups, y.shape[1] // self.groups, area)
         weight = np.zeros((*rows.shape[1:3], padded.shape[2], *self.windows.kernel))
         for tap, met in self.windows.taps(y.shape[2:]):
-            weight[(..., *tap)] = (rows @ padded[met].reshape(*padded.shape[:3], area).mT).sum(0)
+            weight[tap] = (rows @ padded[met].reshape(*padded.shape[:3], area).mT).sum(0)
         return weight.reshape(y.shape[1], *weight.shape[2:])
 
     def across(self, x: Any, weight: Any, sizes: Shape, *, towards_input: bool) -> Tracked:

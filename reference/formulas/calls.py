@@ -105,7 +105,8 @@ class Calls:
 
     def _call(self, dtype: str, sizes: Sizes, data: Values) -> Call:
         values = {name: _indices(self._limit(sizes, name)) for name in self._indices}
-        values |= {name: partial(own.fill, sizes) for name, own in self._shapes.values.items()}
+        for name, own in self._shapes.values.items():  # a large size has only one case
+            values[name] = partial((own if data is self._data else own.ordinary).fill, sizes)
         return Call(
             {
                 name: Tensor(self._shapes.dtypes.get(name, dtype), shape, values.get(name, data))

@@ -13,7 +13,7 @@ from ...core import DTYPES, Array, DType, Shape, dtype_of
 from ...core.errors import UsageError
 from ..drawing import Filler, Palette
 from .expressions import Expression, Sizes
-from .values import index_values, network_values
+from .values import index_values, is_odd, network_values
 
 
 @dataclass(frozen=True, init=False)
@@ -42,6 +42,12 @@ class Values:
     @property
     def names(self) -> list[str]:
         return [name for x in self._parsed if isinstance(x, Expression) for name in x.names]
+
+    @property
+    def ordinary(self) -> "Values":
+        """The same range, with only those of `also` that a network can produce."""
+        usual = [value for value in self.also if not is_odd(np.array(value))]
+        return Values(self.low, self.high, also=usual)
 
     def limits(self, sizes: Sizes) -> list[Any]:
         return [x.at(sizes) if isinstance(x, Expression) else x for x in self._parsed]

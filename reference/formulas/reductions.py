@@ -175,7 +175,7 @@ def added_at(start: Tracked, indices: Any, terms: Tracked) -> Tracked:
         return np.bincount(places.ravel(), x.ravel(), start.size).reshape(start.shape)
 
     sums = summed(formula, spread, terms=int(np.bincount(places.ravel()).max(initial=0)))
-    return sums + start if start.value.any() or start.error.any() else sums  # type: ignore[no-any-return]
+    return sums + start if start.value.any() or start.error.any() else sums
 
 
 def _along_first(rule: Callable[..., Any]) -> Callable[..., Any]:

@@ -181,7 +181,8 @@ class NamedShapes:
         for name, shape in self.at(sizes).items():
             x = case.inputs[name]
             starts = (had - n if from_end else 0 for had, n in zip(x.shape, shape, strict=True))
-            x = x[(*(slice(at, at + n) for at, n in zip(starts, shape, strict=True)), ...)]
+            window: Any = (*(slice(at, at + n) for at, n in zip(starts, shape, strict=True)), ...)
+            x = x[window]
             inputs[name] = self.values[name].clipped(x, sizes) if name in self.values else x
         return case.with_inputs(inputs)
 

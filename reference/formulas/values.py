@@ -26,7 +26,8 @@ def network_values(filler: Filler, dtype: str, shape: Shape) -> Array:
     rng, largest = filler.rng, DTYPES[dtype].largest
     if not DTYPES[dtype].is_float:
         return filler.fill(dtype, shape)
-    if filler.palette in (Palette.INTEGERS, Palette.SPECIAL, Palette.TIES, Palette.ONE_SIGN):
+    is_plain = filler.palette is Palette.ONE_SIGN and rng.random() < 0.5  # or it gets a large mean
+    if is_plain or filler.palette in (Palette.INTEGERS, Palette.SPECIAL, Palette.TIES):
         return filler.fill(dtype, shape)
     values = rng.standard_normal(shape, np.float64 if dtype == "float64" else np.float32)
     if filler.palette is Palette.NORMAL:
@@ -36,6 +37,8 @@ def network_values(filler: Filler, dtype: str, shape: Shape) -> Array:
     elif filler.palette is Palette.WIDE:  # rows of every scale, or a few outlying channels
         rows = np.exp2(rng.uniform(-10, 5, shape[:-1] + (1,) * bool(shape)))
         values *= rows if rng.random() < 0.5 else np.where(rng.random(shape[-1:]) < 0.1, 60, 1)
+    elif filler.palette is Palette.ONE_SIGN:
+        values += rng.choice(_MEANS)
     elif (kind := rng.random()) < 0.7:  # one input that stays plain keeps a softmax unsaturated
         values = values + rng.choice(_MEANS) if kind < 0.45 else values * rng.choice(_SCALES)
     return np.asarray(np.clip(values, -largest, largest))

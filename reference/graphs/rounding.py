@@ -36,9 +36,12 @@ class Rounding:
         self.half_steps = dict(self._skippable_roundings())
 
     def amplitudes(self, gain: int) -> Amplitudes:
-        """Return the noise. `gain` scales the half steps of quantised values."""
+        """Return the noise. `gain` scales the half steps of what is or may be quantised."""
         skipped = {name: self._errors[name] + gain * half for name, half in self.half_steps.items()}
-        return Amplitudes({**self._errors, **skipped}, self._nudges, self._poles)
+        nudges = {node: dict(ports) for node, ports in self._nudges.items()}
+        for node, port, step in self.fused_steps:
+            nudges[node][port] = np.asarray(nudges[node].get(port, 0) + gain * step / 2)
+        return Amplitudes({**self._errors, **skipped}, nudges, self._poles)
 
     def _is_float(self, name: str) -> bool:
         return dtype_of(self._values[name]).is_float
@@ -140,10 +143,12 @@ class Rounding:
             count = 1 if is_kind(node.op, Kind.STEERED) else None
             operands = list(node.operands(self._values).items())[:count]
             nudges[node] = {port: self._reach(x) for port, x in operands if dtype_of(x).is_float}
-        for product in self._rounding if self._numerics.dynamic_quantization else ():
-            for node, port, step in self._fused(product):
-                nudges[node][port] = np.asarray(nudges[node].get(port, 0) + step / 2)
         return nudges
+
+    @cached_property
+    def fused_steps(self) -> list[tuple[Node, str, float]]:
+        products = self._rounding if self._numerics.dynamic_quantization else ()
+        return [each for product in products for each in self._fused(product)]
 
     def _fused(self, node: Node) -> Iterator[tuple[Node, str, float]]:
         """Yield each float input that an optimiser may quantise in a fusion, with its step."""

@@ -106,7 +106,8 @@ class GraphExpectation:
     def _run_until(self, pairs: int) -> None:
         while self._pairs < pairs and self._steady and not self._rounding.is_exact:
             # A comparison that never flips never moves, so the multiple must come before it.
-            is_quantised = self._rounding.half_steps and self._pairs >= _FIRST_PAIRS
+            steps = self._rounding.half_steps or self._rounding.fused_steps
+            is_quantised = steps and self._pairs >= _FIRST_PAIRS
             for sign, gain in product((1, -1), (1, MULTIPLE) if is_quantised else (1,)):
                 moved = self._noisy_moves(sign, gain)
                 self._steady &= moved is not None

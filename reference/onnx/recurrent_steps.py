@@ -218,7 +218,8 @@ def gru_step(way: Direction, *, linear_before_reset: bool) -> Step:
         # The same as h + z·(H − h), which rounds other numbers.
         moved = plus(fp, candidate, _times(fp, update, _minus(fp, hidden, candidate)))
         # A backend may skip a state of zeros, which an infinite gate would turn into NaN.
-        skipped = np.isinf(reset.value).any(-1, keepdims=True) | np.isinf(update.value)
+        skipped = ~np.isfinite(reset.value).all(-1, keepdims=True) | np.isinf(update.value)
+        skipped &= ~np.isnan(update.value)
         is_open = skipped | np.isinf(candidate.value) | np.isinf(hidden.value)
         return [either(mixed, moved).unjudged(is_open)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class Expectation:
                 return Verdict(Mismatch("shape", message, _misfit_symptom(want, have)))
         return None
 
-    def index_of(self, place: Sequence[int]) -> list[int]:
+    def index_of(self, place: Sequence[Any]) -> list[int]:
         """Return an element's index in the output that the kernel gave."""
         axis, rows = self.rows or (None, ())
         return [int(rows[at] if each == axis else at) for each, at in enumerate(place)]

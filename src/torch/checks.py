@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -27,7 +27,7 @@ from .passes import as_tensors
 from .reference import UPSTREAM, TorchReference
 from .tensors import Layout
 
-Inputs = Mapping[str, Any] | Sequence[Any] | torch.Tensor
+Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | torch.Tensor
 
 
 def check_kernel(
@@ -68,7 +68,7 @@ def assert_close(
     *,
     numeric_model: NumericModel | str | None = None,
 ) -> str:
-    """Check `got` against the error bound of the reference on these inputs. Return what was judged."""
+    """Check `got` against the reference's error bound on these inputs. Return what was judged."""
     __tracebackhide__ = True
     held, case = _call_of(reference, inputs, backward=False)
     answer = Answer(tuple(map(as_array, as_tensors(got, "got"))))
@@ -108,7 +108,7 @@ def check_call(
     try:
         return assert_answer(held, case, answer, called.numerics, describing)
     except AssertionError as failure:
-        raise failure from (answer.mismatch and called.exception_of(answer.mismatch))
+        raise failure from (called.exception_of(answer.mismatch) if answer.mismatch else None)
 
 
 def _fitting(gradients: Sequence[Array], shapes: Sequence[Shape]) -> Sequence[Array]:

@@ -57,7 +57,7 @@ class TorchKernel(Kernel):
         floats = (x for x in case.inputs.values() if dtype_of(x).is_float)
         is_ones = all((x > 0).all() for x in floats) if is_large else rng.random() < 1 / 8
         seed = 0 if is_ones else int(rng.integers(1, 1000))
-        layouts = {}
+        layouts: dict[str, Layout] = {}
         if rng.random() < (1 / 5 if is_large else 1 / 2) and case.size <= _MOST_COPIED:
             for name, x in case.inputs.items():
                 fitting = [each for each in _LAYOUTS if each.fits(x.shape)]
@@ -105,7 +105,7 @@ class TorchKernel(Kernel):
     def _forward_if_taken(
         self, case: Case, parts: Parts, layouts: dict[str, Layout]
     ) -> tuple[list[Placed], Forward]:
-        """Run the forward pass. A kernel may refuse a layout or a very long axis, if it says so."""
+        """Run the forward pass. A kernel may refuse a layout or a very long axis on purpose."""
         try:
             return self._forward(case, parts, layouts)
         except Exception as error:
@@ -148,7 +148,7 @@ def _copied(tensor: torch.Tensor) -> Array:
 
 
 def _require_unchanged(case: Case, forward: Forward, parts: Parts) -> None:
-    """Raise InputChanged for an input that it overwrote, unless it returned that or was meant to."""
+    """Raise InputChanged for an overwritten input that it neither returned nor had to change."""
     returned = {y.untyped_storage().data_ptr() for y in forward.outputs}
     for place, (name, was) in enumerate(case.inputs.items()):
         now = forward.inputs[place]

@@ -145,18 +145,21 @@ class KernelCheck:
         return int(any(is_odd(x).any() for x in case.inputs.values()))
 
     def _in_time(self, cases: Iterable[Case]) -> Iterator[Case]:
-        """Yield the cases that fit in the time. Those that would take much of it come last."""
-        for share in (1 / 16, 1 / 8, 1 / 4, 1):
+        """Yield the cases that fit in the time.
+
+        The first round leaves half of it to the large cases, whose cost is known by then.
+        """
+        for share, kept in ((1 / 16, 1 / 2), (1 / 8, 0), (1 / 4, 0), (1, 0)):
             slow = []
             for case in cases:
                 sizes = self._sizes(case)
-                if not self._clock.allows(sizes, share):
+                if not self._clock.allows(sizes, share, kept):
                     slow.append(case)
                     continue
                 start = time.monotonic()
                 yield case
                 self._clock.note(sizes, time.monotonic() - start)
-            cases = sorted(slow, key=lambda case: case.size)
+            cases = sorted(slow, key=lambda case: (not is_model_sized(case), case.size))
         self._counts["late"] += len(slow)
 
     def _sizes(self, case: Case) -> Sequence[int]:

@@ -27,8 +27,8 @@ class Clock:
             self._sizes.append(sizes)
             self._times.append(max(seconds, 1e-6))
 
-    def allows(self, sizes: Sequence[int], share: float) -> bool:
-        """Say whether a case is likely to need at most this share of the whole time."""
+    def allows(self, sizes: Sequence[int], share: float, kept: float = 0) -> bool:
+        """Say whether a case is likely to need at most `share` of the time, and leave `kept`."""
         if self._seconds == math.inf or not self._times:
             return True
         seen, wanted = np.log(self._sizes), np.log(np.maximum(sizes or 1, 1))
@@ -36,7 +36,8 @@ class Clock:
         slower = np.minimum(growth, trusted) @ self._powers() + np.maximum(growth - trusted, 0).sum(
             1
         )
-        return bool(np.min(self._times * np.exp(slower)) <= min(self.left, share * self._seconds))
+        room = min(self.left - kept * self._seconds, share * self._seconds)
+        return bool(np.min(self._times * np.exp(slower)) <= room)
 
     def _powers(self) -> np.ndarray:
         """Return a generous guess of the power of each axis by which the time grows.

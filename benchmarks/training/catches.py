@@ -1,6 +1,6 @@
 """How many subtly wrong training kernels are caught, and how many correct ones are accused.
 
-python benchmarks/training/score.py [--seed N] [KERNEL ...]
+python benchmarks/training/catches.py [--seed N] [KERNEL ...]
 
 `torch.testing.assert_close` gets normal values in three sizes, forward and backward, against the
 reference in float32. A fault counts as caught only in a dtype in which its correct twin passes.
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from catalog import SUBJECTS, Subject
+from subjects import SUBJECTS, Subject
 from tabulate import tabulate
 
 import kernelproof.torch

@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import fused
 from torch.nn import functional
 
-import kernels
 import torch
 from kernelproof import Values
 
 
 def rms_norm(x, weight):
-    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + kernels.EPSILON) * weight
+    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + fused.EPSILON) * weight
 
 
 def layer_norm(x, weight, bias):
-    return functional.layer_norm(x, weight.shape, weight, bias, kernels.EPSILON)
+    return functional.layer_norm(x, weight.shape, weight, bias, fused.EPSILON)
 
 
 def softmax(x):
@@ -29,7 +29,7 @@ def cross_entropy(logits, labels):
 
 
 def rotary(x, positions):
-    angles = positions[:, None] * kernels.frequencies(x.shape[-1] // 2)
+    angles = positions[:, None] * fused.frequencies(x.shape[-1] // 2)
     cos, sin = angles.cos()[:, None].to(x.dtype), angles.sin()[:, None].to(x.dtype)
     a, b = x.chunk(2, -1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
@@ -64,50 +64,50 @@ class Subject:
 ROWS = {"x": "rows width"}
 SUBJECTS = (
     Subject(
-        *(kernels.rms_norm, rms_norm, ROWS | {"weight": "width"}),
+        *(fused.rms_norm, rms_norm, ROWS | {"weight": "width"}),
         ("epsilon outside the root", "row stride ignored"),
         ("upstream gradient's strides ignored", "dweight summed in 16 bits"),
     ),
     Subject(
-        *(kernels.layer_norm, layer_norm, ROWS | {"weight": "width", "bias": "width"}),
+        *(fused.layer_norm, layer_norm, ROWS | {"weight": "width", "bias": "width"}),
         ("variance in one pass",),
         ("means over the padded width", "dbias misses the last tile"),
     ),
     Subject(
-        *(kernels.softmax, softmax, ROWS),
+        *(fused.softmax, softmax, ROWS),
         ("maximum starts at zero",),
         ("backward sums 4,096 columns",),
     ),
     Subject(
-        *(kernels.cross_entropy, cross_entropy, {"logits": "rows vocab", "labels": "int64: rows"}),
+        *(fused.cross_entropy, cross_entropy, {"logits": "rows vocab", "labels": "int64: rows"}),
         ("label on a chunk's edge missed", "ignored rows counted"),
         ("ignored rows get a gradient", "upstream gradient taken for 1"),
-        {"labels": Values(0, "vocab", also=[kernels.IGNORED])},
+        {"labels": Values(0, "vocab", also=[fused.IGNORED])},
     ),
     Subject(
-        *(kernels.rotary, rotary, {"x": "tokens heads 2*half", "positions": "int64: tokens"}),
+        *(fused.rotary, rotary, {"x": "tokens heads 2*half", "positions": "int64: tokens"}),
         ("positions taken for consecutive", "angles in 16 bits"),
         ("positions saved as int16",),
         {"positions": Values(0, 65_536)},
     ),
     Subject(
-        *(kernels.split_k_product, product, {"a": "m k", "b": "k n"}),
+        *(fused.split_k_product, product, {"a": "m k", "b": "k n"}),
         ("remainder of the split dropped", "partial products stored in 16 bits"),
         ("saved input's strides ignored",),
     ),
     Subject(
-        *(kernels.flash_attention, attention, {"q": "h m d", "k": "h n d", "v": "h n d"}),
+        *(fused.flash_attention, attention, {"q": "h m d", "k": "h n d", "v": "h n d"}),
         ("output not rescaled", "last tile's padding unmasked"),
         ("dk keeps the last tile of queries",),
     ),
     Subject(
-        *(kernels.embedding, embedding, {"weight": "vocab width", "ids": "int64: tokens"}),
+        *(fused.embedding, embedding, {"weight": "vocab width", "ids": "int64: tokens"}),
         ("ids read as int16",),
         ("repeated ids overwrite", "repeated ids add up in 16 bits"),
         {"ids": Values(0, "vocab")},
     ),
     Subject(
-        *(kernels.swiglu, swiglu, {"gate": "rows width", "up": "rows width"}),
+        *(fused.swiglu, swiglu, {"gate": "rows width", "up": "rows width"}),
         backward_faults=("slope overflows for a closed gate",),
     ),
 )
