@@ -35,6 +35,7 @@ ONNXRUNTIME_WEB = (
     *ONNXRUNTIME,
     "Reading data from non-tensor typed value is not supported",
     "node_provider_type.empty() was false",  # no provider has a kernel for it
+    "are supported for MatMulNBits op",  # its sizes of blocks
     "Only 2b and 4b quantization is supported",
     "Softcap is not supported",
     "Rotary interleaved is not supported",

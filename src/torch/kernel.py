@@ -47,7 +47,7 @@ class TorchKernel(Kernel):
         super().__init__(kernel, numerics)
         self._reference = reference
         self._refused = 0  # cases that it took only with contiguous inputs
-        self._limit = ""
+        self._limit = self._judged = ""
 
     def dealt(self, case: Case, rng: np.random.Generator) -> Case:
         """Give half of the cases other layouts, and a few an upstream gradient of ones."""
@@ -72,11 +72,12 @@ class TorchKernel(Kernel):
 
     def remarks(self) -> Sequence[str]:
         refused = f"it refused inputs that aren't contiguous in {plural(self._refused, 'case')}"
-        return [refused if self._refused else "", self._limit]
+        return [self._judged, refused if self._refused else "", self._limit]
 
     def _call(self, case: Case, soil: Callable[[], None]) -> Answer:
         arrays, layouts = [*case.inputs.values()], layouts_of(case)
         parts = self._reference.parts(arrays)
+        self._judged = f"it was judged on {', '.join(parts.names([*case.inputs]))}"
         placed, forward = self._forward_if_taken(case, parts, layouts)
         if (count := len(forward.outputs)) != len(parts.returned):
             told = f"it returned {plural(count, 'tensor')}, and the reference {len(parts.returned)}"
