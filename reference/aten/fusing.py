@@ -103,7 +103,8 @@ class Fusing:
         return bool(first or second) and factors[bool(first)].shape == step.results[0].shape
 
     def operand(self, step: Step, value: Value, x: Tracked) -> Tracked:
-        if value in self._products and step in self._inner and step.results[0]:
+        is_inner = value in self._products and step in self._inner
+        if (is_inner or (step.is_backward and x.origin.exp_of)) and step.results[0]:
             x = as_read_by(x, step.results[0].number)
         if not self.half or value.dtype != "float32" or value in self._inputs:
             return x

@@ -1,6 +1,7 @@
 """ATen's softmax, normalisations and losses, and their gradients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ _BAG_MODES = ("sum", "mean", "amax")
 @covers("_softmax", Form.SUMS)
 def softmax(x: Tracked, dim: int, half_to_float: bool = False, *, held: Held = unrounded) -> Any:
     powers = exp(shifted(x, dim)[0])
-    return held(powers) / total(powers, dim, True)
+    result = held(powers) / total(powers, dim, True)
+    result.origin = replace(result.origin, exp_of=powers.origin.exp_of)  # for `as_read_by`
+    return result
 
 
 @covers("_safe_softmax", Form.SUMS)
@@ -40,7 +43,7 @@ def log_softmax(
 
 @covers("_softmax_backward_data", Form.SUMS)
 def softmax_backward(gradient: Any, y: Any, dim: int, input_dtype: Any = None) -> Any:
-    return y * (gradient - total(as_read_by(gradient, 0) * y, dim, True))
+    return as_read_by(y, 0) * (gradient - total(as_read_by(gradient, 0) * y, dim, True))
 
 
 @covers("_log_softmax_backward_data", Form.SUMS)

@@ -49,15 +49,21 @@ def terms_rounding(x: Tracked) -> Any:
 
 
 def as_read_by(x: Tracked, reader: int) -> Tracked:
-    """Return a matrix product with the noise of its rounded terms, as one of its readers sees it.
+    """Return an exponential or a matrix product with noise that one of its readers alone sees.
 
-    A row shares one factor, so those roundings don't average out along it. And a fused kernel may
-    get what one reader needs by another sum, so that they don't cancel between readers either.
-    A worst-case bound has both already.
+    A fused kernel may compute it again for each reader, so its errors don't cancel between them.
+    A product's row shares one factor, so they don't average out along that either. A worst-case
+    bound has both already.
     """
     fp = x.run.arithmetic("float32")
-    if fp.is_worst_case or not x.ndim or (lost := terms_rounding(x)) is None:
+    if fp.is_worst_case or not x.ndim:
         return x
-    row = 1 / (2 + reader + lost.sum(-1, keepdims=True))  # the noise goes by the value
-    noise = fp.of(Bounded(row, "float32", 1.0)).value - row
+    if exponent := x.origin.exp_of:
+        lost = np.nan_to_num(x.value * exponent.error)
+        seeds = 1 / (2 + reader + np.abs(x.value))  # the noise goes by the value
+    elif (lost := terms_rounding(x)) is not None:
+        seeds = 1 / (2 + reader + lost.sum(-1, keepdims=True))
+    else:
+        return x
+    noise = fp.of(Bounded(seeds, "float32", 1.0)).value - seeds
     return Tracked(x.run, x.value + lost * noise, x.error, x.type_name, x.origin)

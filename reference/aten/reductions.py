@@ -28,7 +28,12 @@ def _over(reduce: Callable[..., Any], x: Any, dim: Any = None, keepdim: bool = F
 
 def total(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     if x.is_float:
-        return _over(np.sum, x, dim, keepdim)
+        result = _over(np.sum, x, dim, keepdim)
+        if (exponent := x.origin.exp_of) and not x.run.arithmetic(x.type_name).is_worst_case:
+            # A kernel may take a softmax as exp(x − logsumexp), where their errors don't cancel.
+            apart = _over(np.sum, np.nan_to_num(x.value * exponent.error), dim, keepdim)
+            return Tracked(x.run, result.value, result.error + apart, x.type_name, result.origin)
+        return result
     parts = (np.asarray(_over(np.sum, part, dim, keepdim)) for part in (x.value, x.error))
     return Tracked(x.run, next(parts).astype(np.int64), next(parts), "int64")
 

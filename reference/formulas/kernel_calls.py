@@ -46,7 +46,11 @@ class KernelCalls(Calls):
         calls = [self._call(dtype, sizes, data) for sizes in self._at_choices()]
         calls += [*self._at_edges(dtype), *self._large(dtype)]
         if examples is None:
-            count = 0 if is_crowded else min(reference.examples - len(calls), affordable)
+            count = (
+                0
+                if is_crowded
+                else max(min(self._usual_examples - len(calls), affordable), _FEWEST_SMALL)
+            )
         else:
             calls = calls[: (examples + 1) // 2]
             count = examples - len(calls)
@@ -69,8 +73,20 @@ class KernelCalls(Calls):
         is_shorter = shorter != self.sizes_in(case) and self._shapes.allows(shorter)
         return self._shapes.cut(case, shorter) if is_shorter else None
 
+    def widened(self, case: Case, dtype: str) -> Iterator[Case]:
+        """Yield new cases with one of its shortest axes longer, since there much may cancel."""
+        sizes, filler = self.sizes_in(case), Filler(np.random.default_rng(0), Palette.NORMAL)
+        for name in [name for name in self._free_axes[::-1] if sizes[name] <= 2][:2]:
+            wider = self._shapes.fitted({**sizes, name: 2 * sizes[name] + 1})
+            if self._shapes.largest(wider) < HUGE and self._work(wider) is not None:
+                yield from fills_of(self._op, self._call(dtype, wider, unit_normal), [filler])
+
     def sizes_in(self, case: Case) -> Sizes:
         return self._shapes.sizes_in(case)
+
+    @property
+    def _usual_examples(self) -> int:
+        return self._reference.examples_like(self._plain_case(self._known, {}))
 
     @property
     def _usual_work(self) -> int:

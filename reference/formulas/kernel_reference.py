@@ -36,6 +36,10 @@ class KernelReference:
         outputs = self.op.values_of(case, limit)
         return _STEPS * max(case.size, *(x.value.size for x in outputs))
 
+    def examples_like(self, case: Case) -> int:
+        """Return how many cases a dtype gets by default, given a small one."""
+        return self.examples
+
     def least_work(self, case: Case) -> int:
         """Return about as much, or less, in no time."""
         return _STEPS * case.size

@@ -22,6 +22,7 @@ from .function import Function, Traced
 
 UPSTREAM = "upstream"  # the attribute that seeds the upstream gradients; 0 gives ones
 _NUDGED_RUNS = 2
+_MOST_STEPS, _FEWEST = 2700, 50  # of all the cases of a dtype; the cases that a long reference gets
 _STEPS = 8  # of a usual reference, and as many for its gradient
 
 
@@ -52,6 +53,10 @@ class TorchReference(KernelReference):
 
     def work(self, case: Case, limit: int) -> int:
         return self.function.traced([*case.inputs.values()], case.attrs[UPSTREAM], limit).work
+
+    def examples_like(self, case: Case) -> int:
+        traced = self.function.traced([*case.inputs.values()], case.attrs[UPSTREAM])
+        return min(max(_MOST_STEPS // (len(traced.program.steps) or 1), _FEWEST), self.examples)
 
     def least_work(self, case: Case) -> int:
         return _STEPS * (1 + self.function.backward) * case.size

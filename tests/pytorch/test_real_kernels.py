@@ -43,7 +43,7 @@ def test_causal_attention_against_a_softmax_written_out(dtype):
 
     options = {"shapes": dict.fromkeys("qkv", "1 h seq d"), "dtypes": dtype}
     assert "fell back" not in check_kernel(kernel, reference, **options)
-    with pytest.raises(KernelFailure, match="wrong value in the output"):
+    with pytest.raises(KernelFailure, match="wrong value"):
         check_kernel(lambda q, k, v: kernel(q, k, v, q.shape[2] < 100), reference, **options)
 
 

@@ -114,6 +114,10 @@ class KernelCheck:
         """Yield the cases that follow from those that have run."""
         while self._calls and self._too_long:
             yield from filter(None, [self._calls.halved(self._too_long.pop())])
+        for unjudged in self._evidence.lacking():
+            if self._calls and not rows_remark(unjudged):
+                wider = self._calls.widened(unjudged.case, self._dtype)
+                yield from (case for case in wider if unjudged in self._evidence.lacking())
         for subjects in self._follow_ups.rounds():
             yield from (subject.case for subject in subjects)
 
