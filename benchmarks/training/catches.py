@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from subjects import SUBJECTS, Subject
 from tabulate import tabulate
 
 import kernelproof.torch
-import torch
 from kernelproof import KernelFailure
 from kernelproof.reference.formulas.shapes import NamedShapes
 

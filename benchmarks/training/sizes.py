@@ -11,11 +11,11 @@ import sys
 import time
 
 import numpy as np
+import torch
 from tabulate import tabulate
 
 import kernelproof
 import kernelproof.torch
-import torch
 
 LOGITS, WEIGHT = {"x": "1024 32000"}, {"x": "tokens 4096", "weight": "4096 11008"}
 

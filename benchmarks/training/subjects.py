@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import fused
+import torch
 from torch.nn import functional
 
-import torch
 from kernelproof import Values
 
 

@@ -1,11 +1,11 @@
 """A fused cross-entropy as an `autograd.Function`, held to PyTorch's, forward and backward."""
 
 import pytest
+import torch
 from torch.nn import functional
 
 import kernelproof
 import kernelproof.torch
-import torch
 
 IGNORED = -100
 

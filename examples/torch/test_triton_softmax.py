@@ -3,10 +3,10 @@
 import os
 
 import pytest
+import torch
 
 import kernelproof
 import kernelproof.torch
-import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":

@@ -8,6 +8,7 @@ fused kernel also rounds in these places, even where the reference stays in floa
   backward pass sums over its stored output in place of the scores' gradient;
 - a product with a 16-bit input, and its other factor, as a norm does before it applies its weight;
 - what the backward pass reads of a value that the forward pass stored in 16 bits;
+- the gradients of attention after each tile, as PyTorch's own kernel for CPUs stores them;
 - the partial sums of a loss, which `reductions.loss_total` allows;
 - a gradient once more, which it may store before the upstream gradient scales it.
 """
@@ -22,11 +23,12 @@ import numpy as np
 
 from ...core import DTYPES
 from ..formulas.tracked import Trace, Tracked
-from .narrow import HALVES, as_read_by, is_narrow, rounded, terms_rounding, widened
+from .narrow import HALVES, as_read_by, is_narrow, rounded, terms_rounding, tiles_rounding, widened
 from .program import Program, Step, Value
 from .table import Form, entry_of, writes_in_place
 
 _CASTS, _PRODUCTS = ("_to_copy.default", "clone.default"), ("mul.Tensor", "mul_.Tensor")
+_EXPONENTIALS = ("_softmax.default", "_safe_softmax.default", "exp.default", "exp_.default")
 
 
 def _form(step: Step) -> Form | None:
@@ -44,8 +46,11 @@ class Fusing:
         self._inputs = {x: x for x in (*program.inputs, *program.constants) if x.dtype in HALVES}
         self._backward: set[Value] = set()
         self._products: set[Value] = set()  # matrix products, perhaps moved or cast
+        self._weights: set[Value] = set()  # what follows from an exponential, up to a product
+        self._weighted: set[Step] = set()  # the products that read those
         for step in program.steps:
             self._follow(step)
+        self._is_attention = not all(step.is_backward for step in self._weighted)
         self._live = {self._root(x) for x in program.outputs}
         self._inner: set[Step] = set()
         self.live_steps: list[Step] = []
@@ -57,6 +62,11 @@ class Fusing:
 
     def _follow(self, step: Step) -> None:
         is_view = _form(step) is Form.VIEW
+        if step.op in _EXPONENTIALS or not self._weights.isdisjoint(step.reads):
+            if _form(step) is Form.PRODUCT:
+                self._weighted.add(step)
+            else:
+                self._weights.update(filter(None, step.results))
         for result in filter(None, step.results):
             if is_view:
                 self._roots[result] = self._root(step.args[0])
@@ -130,8 +140,13 @@ class Fusing:
     def result(self, step: Step, x: Tracked) -> Tracked:
         if not self.half or x.type_name != "float32":
             return x
+        lost = []
         if step in self._inner and _form(step) is Form.PRODUCT:
-            error = x.error if (lost := terms_rounding(x)) is None else x.error + lost
+            lost.append(terms_rounding(x))
+        if self._is_attention and step.is_backward and step in self._weighted:
+            lost.append(tiles_rounding(x))
+        if lost:
+            error = sum((each for each in lost if each is not None), x.error)
             return Tracked(x.run, x.value, error, x.type_name, replace(x.origin, slack=None))
         is_wide = step.results[0] and step.results[0].dtype == "float32"
         may_round = self._with_an_input(step) or (step.is_part and _form(step) is Form.POINTWISE)

@@ -1,5 +1,6 @@
 """Floats narrower than float32, which ATen's ops store but don't compute in."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,23 @@ def terms_rounding(x: Tracked) -> Any:
         return None
     fp = x.run.arithmetic(x.run.half)
     return fp.scattered(fp.u * terms.magnitude(), terms.count)
+
+
+def tiles_rounding(x: Tracked) -> Any:
+    """Return what a sum may lose if its running total is stored in 16 bits after each tile.
+
+    PyTorch's attention takes tiles of 32 queries below 192, of 64 below 768, and of 256 from there.
+    Each store loses u times the total so far. That is at most Σ|t|, and typically what terms of
+    either sign add up to by chance, plus on average half of the result.
+    """
+    if not (terms := x.origin.terms) or not isinstance(x.run, HalfTrace) or terms.count <= 32:
+        return None
+    stores = math.ceil(max(min(terms.count / 32, 12), terms.count / 256)) - 1
+    fp = x.run.arithmetic(x.run.half)
+    lost = fp.scattered(stores * fp.u * terms.magnitude(), stores * terms.count)
+    if fp.is_worst_case:
+        return lost
+    return lost + fp.scattered(stores * fp.u * np.abs(x.value) / 2, stores)
 
 
 def as_read_by(x: Tracked, reader: int) -> Tracked:

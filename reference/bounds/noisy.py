@@ -35,8 +35,11 @@ class Noise:
     def on(self, value: Array) -> Array:
         """Return a number within ±`gain` for each element. Equal values round alike."""
         salt, first, second = _words(self.seed)
-        bits = (np.array(value, np.float64, ndmin=1).view(np.uint64) ^ salt) * (first | 1)
-        bits = (bits ^ (bits >> 32)) * (second | 1)
+        bits = np.array(value, np.float64, ndmin=1).view(np.uint64)  # a copy, hashed in place
+        bits ^= salt
+        bits *= first | 1
+        bits ^= bits >> 32
+        bits *= second | 1
         return np.asarray(bits.view(np.int64) * (self.gain / 2**63)).reshape(np.shape(value))
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product, takewhile
 
 import numpy as np
@@ -19,13 +20,15 @@ from .calls import Calls
 from .expressions import Sizes
 from .kernel_reference import KernelReference
 from .shapes import NamedShapes, halved
-from .values import edges_between, is_odd, network_values, unit_normal
+from .values import MEANS, edges_between, is_odd, network_values, unit_normal
 
 HUGE = 2**22  # elements of one input, from which no size is tried out before it is used
 _MOST_CHOICES = 6  # that are sure to be tried
 _BESIDE_CHOICES = (1, 3, 19, 67, 133)  # lengths for one free axis
 _INDEXED, _EDGES = (133, 1_031, 4_099, 8_209, 66_001), 17  # lengths of the axis, and of its index
-_FEWEST_SMALL = 16  # cases that reach every kind of value
+_WHOLE_TILES = (256, 128, 64)  # where tuned kernels leave out their masks
+_FEWEST_SMALL = 24  # cases, which reach every layout and most kinds of value
+_CROWDED = 4  # with work for fewer than these, a check has its large cases alone
 
 
 class KernelCalls(Calls):
@@ -40,17 +43,16 @@ class KernelCalls(Calls):
         reference = self._reference
         op = replace(self.op, dtypes=(dtype,), large_calls=None)
         affordable = reference.small_work // max(self._usual_work, 1)
-        is_crowded = examples is None and affordable < _FEWEST_SMALL
-        # With no small cases, those of the chosen sizes have to bring large means too.
-        data = _rows_of_every_kind if is_crowded else unit_normal
+        is_crowded = examples is None and affordable < _CROWDED
+        # With few small cases or none, those of the chosen sizes have to bring large means too.
+        data = _rows_of_every_kind if affordable < _FEWEST_SMALL else unit_normal
         calls = [self._call(dtype, sizes, data) for sizes in self._at_choices()]
         calls += [*self._at_edges(dtype), *self._large(dtype)]
-        if examples is None:
-            count = (
-                0
-                if is_crowded
-                else max(min(self._usual_examples - len(calls), affordable), _FEWEST_SMALL)
-            )
+        calls += self._at_means(dtype) if affordable >= _FEWEST_SMALL else []
+        if is_crowded:
+            count = 0
+        elif examples is None:
+            count = min(max(self._usual_examples - len(calls), _FEWEST_SMALL), affordable)
         else:
             calls = calls[: (examples + 1) // 2]
             count = examples - len(calls)
@@ -109,6 +111,16 @@ class KernelCalls(Calls):
             if (sizes := self._last_within(ladder, limit)) is not None:
                 yield sizes
 
+    def _at_means(self, dtype: str) -> Iterator[Call]:
+        """Yield a call for each large mean of the first input, which chance alone may miss."""
+        first = next((name for name in self._shapes.axes if name not in self._shapes.dtypes), None)
+        sizes = self._sizes((), 0, 5, 0)
+        if first and first not in self._shapes.values and self._takes(sizes):
+            call = self._call(dtype, sizes, unit_normal)
+            for mean in MEANS:
+                shifted = replace(call.inputs[first], values=partial(_around, mean))
+                yield Call({**call.inputs, first: shifted})
+
     def _at_edges(self, dtype: str) -> Iterator[Call]:
         """Yield for each index a call with its axis long, and with room for the edges of chunks."""
         shapes = self._shapes
@@ -136,14 +148,20 @@ class KernelCalls(Calls):
             yield from super()._large(dtype)
             return
         groups, seen = self._groups(dtype), []
+        groups += [(self._free_axes[-3:], _WHOLE_TILES)] if self._free_axes[1:] else []
         limit = self._share(len(groups) or 1)
         for group, lengths in groups:
             if (sizes := self._longest(group, lengths, limit)) and sizes not in seen:
                 seen.append(sizes)
                 yield self._call(dtype, sizes, unit_normal)
                 # A 16-bit total over the rows stalls on terms of one sign.
-                if [*group] == self._free_axes[:1] and DTYPES[dtype].numpy.itemsize == 2:
+                is_total = [*group] == self._free_axes[:1] and self._is_shared_along(group[0])
+                if is_total and DTYPES[dtype].numpy.itemsize == 2:
                     yield self._call(dtype, sizes, between(0.5, 1))
+
+    def _is_shared_along(self, name: str) -> bool:
+        """Say whether some input lacks this axis, so that its gradient is a sum along it."""
+        return any(all(name not in axis.names for axis in x) for x in self._shapes.axes.values())
 
     def _longest(self, group: Sequence[str], lengths: Sequence[int], limit: int) -> Sizes | None:
         """Return affordable sizes with the group's axes as long as can be.
@@ -180,8 +198,12 @@ class KernelCalls(Calls):
     def _takes(self, sizes: Sizes, name: str = "", value: int = 0) -> bool:
         if name or not self._reference.large_work:
             return super()._takes(sizes, name, value)
+        if not all(sizes.values()):  # to trace each of these would take longer than their cases
+            like = {name: size and self._known[name] for name, size in sizes.items()}
+            return self._work(like if self._shapes.allows(like) else sizes) is not None
         # An axis of a few thousand counts as small, but not if the work goes with its square.
-        limit = max(self._share(_FEWEST_SMALL * 4), 8 * self._usual_work)
+        usual = self._usual_work
+        limit = max(self._share(64), usual, min(8 * usual, self._share(8)))
         ladder = [{n: min(size, most) for n, size in sizes.items()} for most in (259, 1031)]
         ladder = [step for step in ladder if step != sizes and self._shapes.allows(step)]
         return self._last_within([*ladder, sizes], limit) == sizes
@@ -193,12 +215,18 @@ class KernelCalls(Calls):
         self._works[tuple(sorted(sizes.items()))] = work
 
 
+def _around(mean: float, filler: Filler, dtype: str, shape: Shape) -> Array:
+    largest = DTYPES[dtype].largest
+    return np.asarray(np.clip(unit_normal(filler, dtype, shape) + mean, -largest, largest))
+
+
 def _rows_of_every_kind(filler: Filler, dtype: str, shape: Shape) -> Array:
     """Return normal values, of which a few rows have a large mean, a large scale or a small one."""
     values = unit_normal(filler, dtype, shape)
-    if dtype_of(values).is_float and math.prod(shape[:-1]) >= _FEWEST_SMALL:
+    if dtype_of(values).is_float and math.prod(shape[:-1]) >= 16:
         rows = values.reshape(math.prod(shape[:-1]), -1)
         rows[1] += 100
+        rows[2] -= 120
         rows[3] *= 16
         rows[5] *= 2.0**-11
     return values

@@ -9,7 +9,7 @@ from ..drawing import Filler, Palette
 
 # The largest activations reported in language models are a few thousand.
 _LARGEST_ORDINARY, _LEAST_ORDINARY = 2.0**13, 2.0**-60
-_MEANS = (30, 100, -120, 1000)  # exp overflows from 89, and a square swallows the variance
+MEANS = (30, 100, -120, 1000)  # exp overflows from 89, and a square swallows the variance
 _SCALES = (16, 40, 300)  # a square leaves float16's range from 256
 
 
@@ -38,9 +38,9 @@ def network_values(filler: Filler, dtype: str, shape: Shape) -> Array:
         rows = np.exp2(rng.uniform(-10, 5, shape[:-1] + (1,) * bool(shape)))
         values *= rows if rng.random() < 0.5 else np.where(rng.random(shape[-1:]) < 0.1, 60, 1)
     elif filler.palette is Palette.ONE_SIGN:
-        values += rng.choice(_MEANS)
+        values += rng.choice(MEANS)
     elif (kind := rng.random()) < 0.7:  # one input that stays plain keeps a softmax unsaturated
-        values = values + rng.choice(_MEANS) if kind < 0.45 else values * rng.choice(_SCALES)
+        values = values + rng.choice(MEANS) if kind < 0.45 else values * rng.choice(_SCALES)
     return np.asarray(np.clip(values, -largest, largest))
 
 

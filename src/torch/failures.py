@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-
 import torch
 
 from ..core import Array, Case, dtype_name, dtype_of

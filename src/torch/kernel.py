@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-
 import torch
 
 from ..core import Array, Case, dtype_of, identical
@@ -19,7 +18,6 @@ from ..core.text import one_line, plural
 from ..harness.checks.evidence import Size, longest_axis
 from ..harness.checks.kernel_call import Kernel
 from ..harness.workers.op_tasks import Answer
-from ..reference.cases.traits import is_model_sized
 from .function import Function, Parts
 from .passes import Forward
 from .reference import UPSTREAM
@@ -49,11 +47,11 @@ class TorchKernel(Kernel):
         self._refused = 0  # cases that it took only with contiguous inputs
         self._limit = self._judged = ""
 
-    def dealt(self, case: Case, rng: np.random.Generator) -> Case:
-        """Give half of the cases other layouts, and a few an upstream gradient of ones."""
-        is_large = is_model_sized(
-            case
-        )  # its size has one case, and tuned code takes contiguous ones
+    def dealt(self, case: Case, rng: np.random.Generator, is_large: bool) -> Case:
+        """Give half of the cases other layouts, and a few an upstream gradient of ones.
+
+        A large one is mostly contiguous, since its size has one case and tuned code takes those.
+        """
         floats = (x for x in case.inputs.values() if dtype_of(x).is_float)
         is_ones = all((x > 0).all() for x in floats) if is_large else rng.random() < 1 / 8
         seed = 0 if is_ones else int(rng.integers(1, 1000))

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-
-import torch
 
 from ..core import DTYPES, Array
 from ..core.arrays import as_array
@@ -159,7 +158,7 @@ class Recorder(Mode):
         return returned
 
 
-_WEIGHTS = {Form.VIEW: 0, Form.CREATES: 0, Form.SUMS: 3, Form.PRODUCT: 2}
+_WEIGHTS = {Form.VIEW: 0, Form.CREATES: 0, Form.SUMS: 3, Form.PRODUCT: 4}
 
 
 class _Escapes(TorchFunctionMode):  # type: ignore[misc]

@@ -5,7 +5,6 @@ from enum import StrEnum
 from typing import Any
 
 import numpy as np
-
 import torch
 
 from ..core import Array, dtype_name

@@ -97,9 +97,9 @@ def test_the_check_of_commands_sees_a_wrong_flag():
 @each_page
 def test_python_examples_compile_and_use_public_names(page):
     for code in blocks(page, "python"):
-        if not code.startswith("check(model"):  # the list of signatures
+        if not code.startswith(("check(model", "check_kernel(kernel")):  # lists of signatures
             compile(code, page.name, "exec")
-        names = set(re.findall(r"\bkernelproof\.(\w+)", code)) - {"authoring"}
+        names = set(re.findall(r"\bkernelproof\.(\w+)", code)) - {"authoring", "torch"}
         assert names <= set(package.__all__)
 
 

@@ -3,7 +3,6 @@ import os
 os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported
 
 import pytest
-
 import torch
 
 torch.set_num_threads(1)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import cache
 
 import pytest
+import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-import torch
 from kernelproof import KernelFailure, UsageError
 from kernelproof.reference.aten.table import entry_of
 from kernelproof.torch import assert_close, check_call

@@ -5,9 +5,9 @@ import sys
 from functools import partial
 
 import pytest
+import torch
 from torch.nn import functional
 
-import torch
 from kernelproof import KernelFailure, UsageError, Values
 from kernelproof.torch import assert_close, check_call, check_kernel
 

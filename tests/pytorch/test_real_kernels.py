@@ -2,11 +2,11 @@
 
 import pytest
 import subjects
+import torch
 from torch.nn import functional
 
-import torch
 from kernelproof import KernelFailure, Values
-from kernelproof.torch import assert_close, check_kernel
+from kernelproof.torch import assert_close, check_call, check_kernel
 
 every_dtype = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 interpreted = pytest.mark.parametrize("dtype", ["float32", "float16"])  # it has no bfloat16
@@ -28,6 +28,30 @@ def test_rms_norm(dtype):
 def test_attention(dtype):
     kernel = functional.scaled_dot_product_attention
     assert "each output" in check_kernel(kernel, subjects.attention, shapes=HEADS, dtypes=dtype)
+
+
+def test_attention_may_store_its_gradients_after_each_tile_but_no_other_product():
+    """With one key, the gradient of v sums the upstream gradient, whose first column cancels."""
+    torch.manual_seed(0)
+    q, k, v = (torch.ones(1, 1, length, 4, dtype=torch.bfloat16) for length in (4096, 1, 1))
+    half = torch.randn(2048).bfloat16()
+    upstream = torch.ones_like(q)
+    upstream[..., 0] = torch.cat([half, -half])
+    kernel = functional.scaled_dot_product_attention
+    check_call(kernel, subjects.attention, (q, k, v), upstream=upstream)
+
+    def in_small_tiles(q, k, v):
+        return torch.cat([kernel(tile, k, v) for tile in q.split(4, -2)], -2)
+
+    with pytest.raises(KernelFailure, match="gradient of v"):
+        check_call(in_small_tiles, subjects.attention, (q, k, v), upstream=upstream)
+
+    def in_tiles(a, b):
+        return torch.cat([tile @ b for tile in a.split(256, -2)], -2)
+
+    a, b, upstream = (torch.randn(rows, 16).bfloat16() for rows in (4096, 16, 4096))
+    with pytest.raises(KernelFailure, match="gradient of b"):
+        check_call(in_tiles, subjects.product, (a, b), upstream=upstream)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

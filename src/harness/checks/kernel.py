@@ -50,13 +50,18 @@ class KernelVerdict:
     summary: str = ""  # of what was judged
 
 
+def _work_of(reference: KernelReference, case: Case) -> int:
+    """Return a case's work, which a reference that traces can count unless the case is huge."""
+    least = reference.least_work(case)
+    can_count = least <= MOST_WHOLE and reference.large_work and is_model_sized(case)
+    return reference.work(case, MAX_ELEMENTS) if can_count else least
+
+
 def judged(
     reference: KernelReference, case: Case, answer: Answer, numerics: NumericModel
 ) -> Outcome:
     """Return the outcome of an answer, on some rows if the case is huge. Raises InvalidCall."""
-    work = reference.least_work(case)
-    if work <= MOST_WHOLE and reference.large_work and is_model_sized(case):
-        work = reference.work(case, MAX_ELEMENTS)
+    work = _work_of(reference, case)
     outcome = work > MOST_WHOLE and on_some_rows(reference, case, answer, numerics, work)
     return outcome or conclude(OpSubject.checked(reference.op, case, numerics), answer)
 
@@ -93,7 +98,7 @@ class KernelCheck:
         series = [ordinary, self._later()] + ([asked, self._later()] if asked else [])
         for case in chain.from_iterable(map(self._in_time, series)):
             if (outcome := self._outcome(case)) and outcome.mismatch:
-                if rows_remark(outcome) or self._reference.least_work(case) > _SHRUNK_WORK // 2:
+                if rows_remark(outcome) or _work_of(self._reference, case) > _SHRUNK_WORK // 2:
                     return KernelVerdict(outcome, case)
                 smallest = self._shrunk(outcome, max(clock.left, seconds / 2))
                 return KernelVerdict(smallest, smallest.case)
@@ -131,6 +136,7 @@ class KernelCheck:
         else:
             dtypes = DTypeChoice((self._dtype,), self._extra)
             small, large = list(generate(self._op, examples or 200, seed, dtypes)), []
+        single = set(large)  # each is the only case of its size
         large = sorted([*filter(is_model_sized, small), *large], key=lambda case: case.size)
         cases = [case for case in small if not is_model_sized(case)]
         if interleaved:
@@ -139,7 +145,7 @@ class KernelCheck:
         rng = np.random.default_rng(seed_for(self._op, "dealt", seed))
         groups: list[list[Case]] = [[], [], []]
         for case in (*cases, *large):
-            groups[self._oddness(case)].append(self._kernel.dealt(case, rng))
+            groups[self._oddness(case)].append(self._kernel.dealt(case, rng, case in single))
         return groups
 
     def _oddness(self, case: Case) -> int:
@@ -202,13 +208,9 @@ class KernelCheck:
 
     def _shrunk(self, failure: Outcome, seconds: float) -> Outcome:
         mismatch, oddness = failure.fault, self._oddness(failure.case)
-        affordable = (
-            _SHRUNK_WORK * failure.case.size / (self._reference.least_work(failure.case) or 1)
-        )
-        budget, clock = (
-            Budget(self._reference.examples * 5 // 2, elements=affordable),
-            Clock(seconds),
-        )
+        work = _work_of(self._reference, failure.case) or 1
+        elements, clock = _SHRUNK_WORK * max(failure.case.size, 1) / work, Clock(seconds)
+        budget = Budget(self._reference.examples * 5 // 2, elements=elements)
 
         def persists(outcome: Outcome) -> bool:
             budget.calls *= clock.left > 0

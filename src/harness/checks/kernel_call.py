@@ -28,7 +28,7 @@ class Kernel(ABC):
         self.function, self.numerics = function, numerics
         self._raised: dict[Mismatch, BaseException] = {}
 
-    def dealt(self, case: Case, rng: np.random.Generator) -> Case:
+    def dealt(self, case: Case, rng: np.random.Generator, is_large: bool) -> Case:
         """Return a generated case with the choices that only this kind of kernel has."""
         return case
 
