@@ -50,7 +50,7 @@ def report_here() -> None:
 
 
 def is_too_slow_for(case: "Case") -> bool:
-    return is_running() and case.size > _MOST_ELEMENTS
+    return case.size > _MOST_ELEMENTS and is_running()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ..core.errors import InvalidCall, UncoveredCall, UsageError, unknown
 from ..core.numerics import LIBRARY, NumericModel
 from .bounds import Arithmetic, Bounded
 from .bounds.noisy import Noise, Noisy
-from .bounds.storage import ArithmeticOf, in_reduced_precision, uploaded
+from .bounds.storage import ArithmeticOf, arithmetic_of, in_reduced_precision, uploaded
 from .bounds.unbounded import Unbounded
 from .drawing import Call, Draw
 from .family import family_of
@@ -51,8 +51,9 @@ def require_covered(condition: Any, message: str) -> None:
 
 def require_shape(shape: Sequence[int], field: str = "inputs", most: int = MAX_ELEMENTS) -> None:
     """State the shape of an output that may outgrow the inputs, before it is allocated."""
-    require(min(shape, default=0) >= 0, f"{field}: gives a negative size")
-    if math.prod(int(size) or 1 for size in shape) > (limit := min(_output_limit.get(), most)):
+    if min(shape, default=0) < 0:
+        raise InvalidCall(f"{field}: gives a negative size")
+    if math.prod([int(size) or 1 for size in shape]) > (limit := min(_output_limit.get(), most)):
         raise InvalidCall(f"{field}: gives an output past the limit of {limit:,} elements")
 
 
@@ -154,8 +155,8 @@ class Op:
                 raise InvalidCall(f"attrs.{name}: {self.name} has no attributes; remove it")
             raise InvalidCall(f"attrs.{name}: {unknown('attribute', name, declared)}")
         for name, parameter in declared.items():
-            value = case.attrs.get(name, parameter.default)
-            require(value is not REQUIRED, f"attrs.{name}: {self.name} needs it")
+            if (value := case.attrs.get(name, parameter.default)) is REQUIRED:
+                raise InvalidCall(f"attrs.{name}: {self.name} needs it")
             attrs[name] = parameter.convert(value)
         return Case(self.name, self._ordered(case.inputs), attrs, case.setup)
 
@@ -176,7 +177,7 @@ class Op:
         compute = partial(self._compute, numerics)
         if numerics.storage or numerics.precision == "bfloat16":
             return in_reduced_precision(case, numerics, compute)
-        return compute(case, Arithmetic)
+        return compute(case, arithmetic_of)
 
     @np.errstate(all="ignore")
     def with_noise(self, case: Case, numerics: NumericModel, noise: Noise) -> list[Array]:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
 
@@ -42,12 +43,16 @@ class Parameter:
     role: Role | None
     choices: tuple[Any, ...]  # the values of a bool or Literal attribute
 
+    @cached_property
+    def _forms(self) -> "Sequence[_Form]":
+        return _forms_of(self.annotation)
+
     def convert(self, value: Any) -> Any:
         """Return an attribute's value in the form that the reference and the backends get."""
         if value is self.default and isinstance(value, int | float | str | None):
             return value
         try:
-            return _convert(value, self.annotation)
+            return _convert(value, self._forms)
         except (TypeError, OverflowError, RecursionError):
             wanted = describe(self.annotation)
             raise InvalidCall(f"attrs.{self.name}: must be {wanted}, not {value!r:.40}") from None
@@ -105,30 +110,43 @@ def _choices(hint: Any) -> Iterator[Any]:
             yield from get_args(option)
 
 
-def _convert(value: Any, hint: Any) -> Any:
+# A member of a union: its type, with a Literal's values or the forms of a list's items.
+_Form: TypeAlias = tuple[Any, Sequence[Any]]
+
+
+def _forms_of(hint: Any) -> list[_Form]:
+    return [
+        (list, _forms_of(get_args(option)[0]))
+        if get_origin(option) in (list, Sequence)
+        else (get_origin(option) or option, get_args(option))
+        for option in _options(hint)
+    ]
+
+
+def _convert(value: Any, forms: Sequence[_Form]) -> Any:
+    if len(forms) == 1 and type(value) is forms[0][0] and not forms[0][1]:
+        return value
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     number = isinstance(value, int | float) and not isinstance(value, bool)
-    if type(value) is hint:
-        return value
-    for option in _options(hint):
-        if option is Any or (option is NoneType and value is None):
+    for kind, parts in forms:
+        if kind is Any or (kind is NoneType and value is None):
             return list(value) if isinstance(value, tuple) else value
-        if get_origin(option) is Literal and value in get_args(option):
-            return get_args(option)[get_args(option).index(value)]
-        if option is bool and value in (False, True):
+        if kind is Literal and value in parts:
+            return parts[parts.index(value)]
+        if kind is bool and value in (False, True):
             return bool(value)
-        if option is int and number and math.isfinite(value) and value == int(value):
+        if kind is int and number and math.isfinite(value) and value == int(value):
             return int(value)
-        if option is float and (number or isinstance(value, bool)):
+        if kind is float and (number or isinstance(value, bool)):
             return value
-        if option is float and isinstance(value, str) and value in NON_FINITE:
+        if kind is float and isinstance(value, str) and value in NON_FINITE:
             return NON_FINITE[value]
-        if option is str and isinstance(value, str):
+        if kind is str and isinstance(value, str):
             return value
-        if get_origin(option) in (list, Sequence) and isinstance(value, list | tuple):
+        if kind is list and isinstance(value, list | tuple):
             try:
-                return [_convert(item, get_args(option)[0]) for item in value]
+                return [_convert(item, parts) for item in value]
             except TypeError:
                 continue
     raise TypeError

@@ -1,6 +1,6 @@
 """Running a call of an `onnx.*` op as a model of one node."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set as AbstractSet
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set as AbstractSet
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
@@ -147,6 +147,20 @@ def _opsets_in(setup: frozenset[str], newest: int) -> list[int]:
     return [opset for opset in range(newest, OLDEST - 1, -1) if f"{OPSET}{opset}" in setup]
 
 
+@lru_cache(256)
+def _constants(
+    names: tuple[str, ...], setup: frozenset[str], weights: str, needs_weights: bool
+) -> Sequence[str]:
+    """Return the inputs that are to be initializers. A model's node has those of the model."""
+    held = {name for name in names if CONSTANT + name in setup}
+    is_node = IN_MODEL in setup
+    if needs_weights or CONSTANT_WEIGHTS in setup or (weights == "constant" and not is_node):
+        held.update(names[1:])
+    elif not is_node:
+        held.update(_PARAMETERS.intersection(names[1:]))
+    return tuple(name for name in names if name in held)
+
+
 class OneNodeBackend(Backend):
     """A backend on a runtime that loads ONNX models. A subclass defines `prepare`.
 
@@ -227,7 +241,7 @@ class OneNodeBackend(Backend):
             if key not in self._sessions:
                 if len(self._sessions) >= self.kept_sessions:
                     del self._sessions[next(iter(self._sessions))]
-                model = self._model(op, inputs, attrs, self._constants(op, list(inputs)))
+                model = self._model(op, inputs, attrs, self._constants(op, inputs))
                 self._sessions[key] = self.prepare(model), [port.name for port in model.graph.input]
             if isinstance(kept := self._sessions[key], Unsupported):
                 raise Unsupported(*kept.args)
@@ -243,20 +257,12 @@ class OneNodeBackend(Backend):
 
     def _key(self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]) -> Hashable:
         """Return what calls that can share a session have in common."""
-        constant = self._constants(op, list(inputs))
-        tensors = ((n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items())
-        return op, repr(attrs), self._setup, tuple(tensors)
+        constant = self._constants(op, inputs)
+        tensors = [(n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items()]
+        return op, repr(attrs), self._setup, *tensors
 
-    def _constants(self, op: str, names: list[str]) -> list[str]:
-        """Return the inputs that are to be initializers. A model's node has those of the model."""
-        held = {name for name in names if CONSTANT + name in self._setup}
-        is_node = IN_MODEL in self._setup
-        weighted = CONSTANT_WEIGHTS in self._setup or (self.weights == "constant" and not is_node)
-        if weighted or op in self.needs_weights:
-            held.update(names[1:])
-        elif not is_node:
-            held.update(_PARAMETERS.intersection(names[1:]))
-        return [name for name in names if name in held]
+    def _constants(self, op: str, inputs: Iterable[str]) -> Sequence[str]:
+        return _constants(tuple(inputs), self._setup, self.weights, op in self.needs_weights)
 
     def graph_setups(self) -> Sequence[Sequence[str]]:
         return graph_setups(min(self.newest_opset, REGISTERED))
@@ -280,7 +286,11 @@ class OneNodeBackend(Backend):
             raise Unsupported(reason) from None
 
     def _model(
-        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any], constant: list[str]
+        self,
+        op: str,
+        inputs: Mapping[str, Array],
+        attrs: Mapping[str, Any],
+        constant: Sequence[str],
     ) -> onnx.ModelProto:
         """Return the call at the opset that is set up, or at the usual one if that can't say it."""
         asked = [n for n in _opsets_in(self._setup, self.newest_opset) if exists_at(op, n)]

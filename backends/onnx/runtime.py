@@ -2,8 +2,9 @@
 
 import ctypes
 import math
+import re
 import sys
-from collections.abc import Sequence, Set as AbstractSet
+from collections.abc import Callable, Hashable, Sequence, Set as AbstractSet
 from contextlib import suppress
 from functools import cache, partial
 
@@ -36,6 +37,7 @@ _FATAL_ONLY = 4  # errors reach the caller as exceptions
 _VERBOSE, _INFORMATION = 0, 1
 _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
 _BFLOAT16 = "tensor(bfloat16)"
+_NO_KERNEL = re.compile(r"Could not find an implementation for \S+ node with name 'node'")
 
 
 class OnnxRuntime(WithPasses, RunsTogether):
@@ -67,6 +69,7 @@ class OnnxRuntime(WithPasses, RunsTogether):
                 "or install a build that has it, such as onnxruntime-gpu"
             )
         self.provider, self._entries = provider, entries
+        self._no_kernel: dict[Hashable, Callable[[], Exception]] = {}
         self._shared_options = cache(self._options_for_cases)
         self._provider_options = {
             name.removeprefix("provider."): value
@@ -149,7 +152,15 @@ class OnnxRuntime(WithPasses, RunsTogether):
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         make = self._options_for_cases if self.disabled else self._shared_options
-        session = self._session(model.SerializeToString(), make(self.threads), self.disabled)
+        # A session that fails takes twice as long as one that doesn't, and one in seven does.
+        if (lookup := _kernel_lookup(model)) in self._no_kernel:
+            raise self._no_kernel[lookup]()
+        try:
+            session = self._session(model.SerializeToString(), make(self.threads), self.disabled)
+        except Exception as error:
+            if lookup and _NO_KERNEL.search(str(error)):
+                self._no_kernel[lookup] = partial(type(error), *error.args)
+            raise
         ports = (
             *session.get_inputs(),
             *session.get_overridable_initializers(),
@@ -195,6 +206,28 @@ class OnnxRuntime(WithPasses, RunsTogether):
             details={"provider": self.provider, "optimize": self.optimize, **self.details}
             | self._entries,
         )
+
+
+def _kernel_lookup(model: onnx.ModelProto) -> Hashable:
+    """Return all by which the runtime picks the kernel of a call's one node; None for a graph."""
+    graph = model.graph
+    if len(graph.node) != 1 or (node := graph.node[0]).name != "node":
+        return None
+    op, opset = op_name(node.domain, node.op_type), model.opset_import[0].version
+    fed = tuple((port.name, port.type.tensor_type.elem_type) for port in graph.input)
+    held = tuple((tensor.name, tensor.data_type) for tensor in graph.initializer)
+    attributes = () if _inputs_fix_types(op, opset) else node.attribute
+    return op, opset, fed, held, len(node.output), *(x.SerializeToString() for x in attributes)
+
+
+@cache
+def _inputs_fix_types(op: str, opset: int) -> bool:
+    """Say whether the types of a node's outputs follow from those of its required inputs."""
+    schema = schema_at(op, opset)
+    given = {formal.type_str for formal in schema.inputs[: schema.min_input]}
+    return not schema.domain and all(
+        formal.type_str in given or len(formal.types) == 1 for formal in schema.outputs
+    )
 
 
 def _run_with_bfloat16(

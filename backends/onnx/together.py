@@ -77,7 +77,7 @@ class RunsTogether(OneNodeBackend):
             self.set_up(call.setup)
             with suppress(Exception):
                 if (key := self._key(op, inputs, attrs)) not in nodes:
-                    model = self._model(op, inputs, attrs, self._constants(op, list(inputs)))
+                    model = self._model(op, inputs, attrs, self._constants(op, inputs))
                     nodes[key] = _Node(key, call.setup, model)
                 nodes[key].calls.append(inputs)
         return list(nodes.values())

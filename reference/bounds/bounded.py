@@ -122,15 +122,13 @@ class Bounded:
         def along(array: Any) -> Array:
             return np.asarray(move(self._everywhere(array)))
 
-        return replace(
-            self,
-            value=np.asarray(move(self.value)),
-            error=self.error if np.ndim(self.error) == 0 else along(self.error),
-            open=tuple(replace(part, where=along(part.where)) for part in self.open),
-            slack=None if self.slack is None else along(self.slack),
-            least=None if self.least is None else along(self.least),
-            cautions=tuple(replace(part, error=along(part.error)) for part in self.cautions),
-        )
+        moved = self.with_error(along(self.error) if getattr(self.error, "ndim", 0) else self.error)
+        moved.value = np.asarray(move(self.value))
+        moved.open = tuple(replace(part, where=along(part.where)) for part in self.open)
+        moved.slack = None if self.slack is None else along(self.slack)
+        moved.least = None if self.least is None else along(self.least)
+        moved.cautions = tuple(replace(part, error=along(part.error)) for part in self.cautions)
+        return moved
 
 
 class Deferred(Bounded):

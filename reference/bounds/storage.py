@@ -6,6 +6,7 @@ passes, each of which stores its result, so any step may lose one float16 roundi
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ class HalfArithmetic(Arithmetic):
         return np.where(total < 1, total / np.maximum(1 - total, 1e-300), np.inf)
 
 
+@lru_cache(256)
 def arithmetic_of(numerics: NumericModel, dtype: str) -> Arithmetic:
     """Return the arithmetic in which a numeric model computes tensors of this dtype."""
     return (HalfArithmetic if numerics.storage else Arithmetic)(numerics, dtype)

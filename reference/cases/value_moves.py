@@ -1,6 +1,7 @@
 """Ways to make a case's values simpler."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -97,17 +98,28 @@ def value_weight(op: Op, case: Case) -> float:
     for name, x in case.inputs.items():
         if x.dtype == object:
             total += sum(len(text) + (not text.isascii()) for text in x.flat)
-            continue
-        parts = np.concatenate([x.real.ravel(), x.imag.ravel()]) if dtype_of(x).is_complex else x
-        wide = parts.astype(np.float64)
-        if not all_of(np.isfinite(wide)):
-            wide = np.nan_to_num(wide, nan=1e60, posinf=1e60, neginf=-1e60)
-        size = np.abs(wide)
-        zero = 0 if name in op.index_inputs else 1.5
-        cost = np.where(size == 0, zero, np.abs(np.log2(size + (size == 0))) + 0.1) + (wide < 0)
-        for scale in (1, 4):
-            cost = cost + np.where(size * scale != np.floor(size * scale), 2, 0)
-        if dtype_of(x).is_float and x.size <= _ONE_BY_ONE:
-            cost = cost + np.reshape([len(str(value)) / 2 for value in x.flat], x.shape)
-        total += float(cost.sum())
+        elif x.size > _ONE_BY_ONE:
+            total += _weight(x, name in op.index_inputs)
+        else:  # a move leaves most inputs as they were
+            total += _kept_weight(x.tobytes(), x.dtype, name in op.index_inputs)
     return total
+
+
+@lru_cache(256)
+def _kept_weight(data: bytes, dtype: np.dtype[Any], is_index: bool) -> float:
+    return _weight(np.frombuffer(data, dtype), is_index)
+
+
+def _weight(x: Array, is_index: bool) -> float:
+    parts = np.concatenate([x.real.ravel(), x.imag.ravel()]) if dtype_of(x).is_complex else x
+    wide = parts.astype(np.float64)
+    if not all_of(np.isfinite(wide)):
+        wide = np.nan_to_num(wide, nan=1e60, posinf=1e60, neginf=-1e60)
+    size = np.abs(wide)
+    cost = np.where(size == 0, 0 if is_index else 1.5, np.abs(np.log2(size + (size == 0))) + 0.1)
+    cost = cost + (wide < 0)
+    for scale in (1, 4):
+        cost = cost + np.where(size * scale != np.floor(size * scale), 2, 0)
+    if dtype_of(x).is_float and x.size <= _ONE_BY_ONE:
+        cost = cost + np.reshape([len(str(value)) / 2 for value in x.flat], x.shape)
+    return float(cost.sum())

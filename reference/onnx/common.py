@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core import DTYPES, Array, Case, Shape, dtype_name
+from ...core.errors import InvalidCall
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Draw, Tensor
 from ..op import require, require_covered
@@ -39,12 +40,13 @@ def some_axes(draw: Draw, rank: int) -> list[int]:
 
 
 def require_dtype(name: str, tensor: Array, *dtypes: str) -> None:
-    require(dtype_name(tensor) in dtypes, f"inputs.{name}.dtype: must be {' or '.join(dtypes)}")
+    if dtype_name(tensor) not in dtypes:
+        raise InvalidCall(f"inputs.{name}.dtype: must be {' or '.join(dtypes)}")
 
 
 def require_like(lead: Array, **others: Array | None) -> None:
     for name, tensor in others.items():
-        if tensor is not None:
+        if tensor is not None and tensor.dtype != lead.dtype:
             require_dtype(name, tensor, dtype_name(lead))
 
 

@@ -2,6 +2,7 @@
 
 import copyreg
 import faulthandler
+import gc
 import io
 import os
 import pickle
@@ -87,6 +88,7 @@ def _portable(error: Exception) -> KernelproofError:
 
 if __name__ == "__main__":
     faulthandler.enable()
+    gc.set_threshold(5000)  # a model's arrays are few objects, and rarely in cycles
     oclgrind.report_here()
     serve(connection_to_parent())
     os._exit(0)  # a runtime's threads or exit handlers must not keep the worker alive
