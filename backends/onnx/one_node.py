@@ -259,7 +259,7 @@ class OneNodeBackend(Backend):
         """Return what calls that can share a session have in common."""
         constant = self._constants(op, inputs)
         tensors = [(n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items()]
-        return op, repr(attrs), self._setup, *tensors
+        return op, repr(attrs), self._setup, tuple(tensors)
 
     def _constants(self, op: str, inputs: Iterable[str]) -> Sequence[str]:
         return _constants(tuple(inputs), self._setup, self.weights, op in self.needs_weights)

@@ -1,9 +1,9 @@
 """Shrinking a failing case as concrete tensors, under a budget of backend calls."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import cycle, islice
 
 from ...core import Case
 from ...reference.cases.moves import bold_slices
@@ -38,26 +38,30 @@ class Shrinker:
         self._tried: set[int] = set()
 
     def shrink(self, moves: Sequence[Move] = ()) -> Outcome:
-        progress = True
         while is_model_sized(self.best.case) and not self._budget.spent:  # each try is costly
-            bold = chain.from_iterable(map(self._candidates, self.best.subject.bold_moves))
-            if not any(self._improves(case) for case in bold):
+            if all(self._first_to_improve(move) is None for move in self.best.subject.bold_moves):
                 break
-        while progress and not self._budget.spent:
-            progress = False
-            for move in moves or self.best.subject.moves:
-                while any(self._improves(case) for case in self._candidates(move)):
-                    progress = True
+        moves, idle = moves or self.best.subject.moves, 0
+        for move in cycle(moves):
+            if idle == len(moves) or self._budget.spent:
+                break
+            idle, place = idle + 1, 0
+            # The candidates before a good one have just failed, so they wait for the next round.
+            while (found := self._first_to_improve(move, place)) is not None:
+                idle, place = 0, found
         return self.best
 
-    def _candidates(self, move: Move) -> Iterator[Case]:
-        for case in self.best.subject.candidates(move):
+    def _first_to_improve(self, move: Move, start: int = 0) -> int | None:
+        """Try a move's candidates from this one on, and return the place of the one it keeps."""
+        for place, case in islice(enumerate(self.best.subject.candidates(move)), start, None):
             if self._budget.spent:
-                return
+                break
             if (key := hash(_identity(case))) not in self._tried:
                 self._tried.add(key)
                 self._budget.candidates -= 1
-                yield case
+                if self._improves(case):
+                    return place
+        return None
 
     def _variant(self, case: Case) -> Subject | None:
         """Return the case if it is valid and adds no complication, which may hide this fault."""
