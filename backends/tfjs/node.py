@@ -13,6 +13,7 @@ from .packages import UNION
 
 # Left alone, V8 collects the many small buffers often, on threads that cost more than they save.
 _FLAGS = ("--single-threaded-gc", "--min-semi-space-size=16")
+_MOST_LOADS = 6  # in one Node, which keeps a few MB of each and marks them at every collection
 
 
 class NodeBackend(TfjsBackend):
@@ -25,10 +26,16 @@ class NodeBackend(TfjsBackend):
     def _launch(self) -> None:
         self._node = Node(SCRIPTS / "in_node.mjs", _FLAGS)
         self._ahead.clear()
+        self._loads = 0
         self.restart_runtime()
 
     def restart_runtime(self) -> None:
         """Load the packages anew, which hold all of TensorFlow.js's state."""
+        if self._loads == _MOST_LOADS:
+            self._node.close()
+            self._launch()
+            return
+        self._loads += 1
         paths = [str(package.path) for package in self.packages]
         unions = [str(package.path) for package in self.packages if package.name == UNION]
         self.start(folder=str(self.folder), paths=paths, union=unions[-1] if unions else None)
