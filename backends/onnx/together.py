@@ -11,7 +11,7 @@ import onnx
 from ...core import Array, Case, all_identical
 from .one_node import OneNodeBackend
 
-_MOST_ELEMENTS = 4096  # of a call. A larger one takes longer than its session
+_MOST_ELEMENTS = 2**15  # of a call. A larger one takes longer than its session
 
 
 @dataclass
