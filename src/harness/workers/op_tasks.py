@@ -86,6 +86,9 @@ class Answer:
     unclaimed: bool = False  # declined on its behalf, for a dtype that it never claimed
     by_profile: bool = False  # declined with a clear error, which an emulated limit caused
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Answer, tuple(vars(self).values())  # with no names, which were most of a message
+
 
 def describe(instance: Instance) -> Iterator[Description]:
     backend, emulator = instance.backend, instance.emulator
@@ -161,7 +164,8 @@ def answer_all(
                 cast(RunsAhead, instance.backend).run_ahead(calls)
         for case in cases:
             if not isinstance(case, Answer):
-                soil_caches(junk, output_bytes)
+                if output_bytes:
+                    soil_caches(junk, output_bytes)
                 case = answer(instance, case)
             yield case
 
@@ -250,7 +254,7 @@ def _run_once(backend: Backend, case: Case) -> Answer:
 
 
 def _copied(attrs: dict[str, Any]) -> Any:
-    return pickle.loads(pickle.dumps(attrs))  # a deep copy, in a third of the time
+    return attrs and pickle.loads(pickle.dumps(attrs))  # a deep copy, in a third of the time
 
 
 def growth(before: int | None, after: int | None) -> int:
