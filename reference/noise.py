@@ -136,10 +136,10 @@ class RoundingNoise(NoisyReference):
         self._calls += 1
         self._rng = np.random.default_rng([self._seed, self._calls])
         outputs = op.values_of(_quantized(case) if self._quantizes else case)
-        if not any(output.accepts and DTYPES[output.dtype].is_integer for output in outputs):
+        if not any(output.accepts and DTYPES[output.dtype].holds_levels for output in outputs):
             return outputs
         # It quantises or ranks, so only noise on its operands can flip a tie.
-        floats = ((name, x) for name, x in case.inputs.items() if dtype_of(x).is_float)
+        floats = ((name, x) for name, x in case.inputs.items() if _is_continuous(x))
         noisy = {name: np.asarray(x + self._relative(x) * x, x.dtype) for name, x in floats}
         return op.values_of(case.with_inputs(noisy))
 
@@ -223,6 +223,10 @@ class GraphNoise(NoisyReference):
         return np.where(np.isfinite(moved) | (reach >= row.largest), moved, x)
 
 
+def _is_continuous(x: Array) -> bool:
+    return dtype_of(x).is_float and not dtype_of(x).holds_levels
+
+
 def quantizable(case: Case) -> str:
     """Return the factor of a product that a runtime may round to 8 bits, if it has one."""
     return next((name for name in case.inputs if QUANTIZABLE + name in case.setup), "")
@@ -251,7 +255,7 @@ def away_from_ties(case: Case, index: int, have: Array, wrong: Array) -> Array:
 def _nudged_outputs(case: Case) -> Iterator[Sequence[Array]]:
     """Yield the outputs with each float input in turn a little larger, and a little smaller."""
     for name, x in reversed(list(case.inputs.items())):  # the result's scale comes last
-        if not dtype_of(x).is_float or not x.size:
+        if not _is_continuous(x) or not x.size:
             continue
         step = max(_NEAR_A_TIE, dtype_of(x).eps)
         inner = (x > x.min()) & (x < x.max())  # a scale that is taken from the ends would follow

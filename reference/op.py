@@ -20,6 +20,7 @@ from .bounds.unbounded import Unbounded
 from .drawing import Call, Draw
 from .family import family_of
 from .signature import REQUIRED, Role, Signature, read_signature
+from .tiling import Tiling
 
 FLOAT = ("float32",)
 NUMERIC = ("float32", "int32")
@@ -117,6 +118,10 @@ class Op:
     # Whether a case has a form that runtimes take and its format forbids. Shrinking never adds one.
     nonstandard: Callable[[Case], bool] = lambda case: False
     tries_attributes_alone: bool = False  # for one with so many that few draws leave the rest plain
+    tiling: Callable[[Case], Tiling] | None = None  # how a large node of a model is cut in pieces
+    graph_dtypes: tuple[str, ...] | None = (
+        None  # in which any generated graph may draw it, if fewer
+    )
 
     def __post_init__(self) -> None:
         for dtype in set(self.dtypes) - DTYPES.keys():
@@ -139,6 +144,9 @@ class Op:
     def index_inputs(self) -> frozenset[str]:
         return frozenset(p.name for p in self.signature.inputs if p.role is Role.INDICES)
 
+    def is_in_graphs(self, dtype: str) -> bool:
+        return dtype in (self.dtypes if self.graph_dtypes is None else self.graph_dtypes)
+
     def lead(self, case: Case) -> Array | None:
         """Return the input whose dtype is the case's: the first that holds data."""
         for name, array in case.inputs.items():
@@ -157,7 +165,9 @@ class Op:
         for name, parameter in declared.items():
             if (value := case.attrs.get(name, parameter.default)) is REQUIRED:
                 raise InvalidCall(f"attrs.{name}: {self.name} needs it")
-            attrs[name] = parameter.convert(value)
+            value = parameter.convert(value)
+            if parameter.role is not Role.LATER or value != parameter.default:
+                attrs[name] = value
         return Case(self.name, self._ordered(case.inputs), attrs, case.setup)
 
     def _ordered(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

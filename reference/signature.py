@@ -6,12 +6,22 @@ keyword-only parameters are attributes. The annotations below tell the shrinker 
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 
@@ -24,8 +34,14 @@ class Role(Enum):
     INDICES = auto()  # an input of indices, sizes or conditions, as opposed to data
     AXIS = auto()  # one axis number of the lead input, or a list of them
     PER_AXIS = auto()  # a list with an entry for each axis of the lead input
+    # An attribute that a later version of the op brought. A call has it only if it isn't at its
+    # default, so the backends and the stored cases of the earlier version are untouched.
+    LATER = auto()
 
 
+T = TypeVar("T")
+
+Later: TypeAlias = Annotated[T, Role.LATER]
 Indices: TypeAlias = Annotated[Array, Role.INDICES]
 Axis: TypeAlias = Annotated[int, Role.AXIS]
 Axes: TypeAlias = Annotated[int | list[int] | None, Role.AXIS]
@@ -64,6 +80,10 @@ class Signature:
     inputs: tuple[Parameter, ...]
     variadic: Parameter | None  # its tensors are named "0", "1", …
     attrs: dict[str, Parameter]
+
+    def set_in(self, values: Mapping[str, Any]) -> Iterator[tuple[Parameter, Any]]:
+        """Yield each attribute that a complete call has, with its value."""
+        return ((attr, values[name]) for name, attr in self.attrs.items() if name in values)
 
 
 def read_signature(reference: Callable[..., Any]) -> Signature:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.results import WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
+from ..core.results import OF_THE_MODEL, WRONG_ANSWERS, BackendInfo, Finding, Result, Run, Status
 from ..core.text import first_few, one_line, plural
 
 PASSED, AVOID = "Passed", "Avoid"
@@ -37,7 +37,11 @@ def advice_of(run: Run) -> list[Advice]:
 
 def _advice(name: str, info: BackendInfo, rows: Sequence[Result]) -> Advice:
     undecided = next((row for row in rows if row.status is not Status.PASS), None)
-    if findings := [finding for row in rows for finding in row.faults]:
+    findings = [finding for row in rows for finding in row.faults]
+    if findings and all(finding.symptom == OF_THE_MODEL for finding in findings):
+        rest = f": on any backend, a step differs from one pass, from the node {findings[0].node}"
+        return Advice("Faulty model", name, info.place, one_line(rest), rows)
+    if findings:
         causes = first_few(list(dict.fromkeys(map(cause_of, findings))), _CAUSES, "; ")
         known = " (known)" if all(finding.known for finding in findings) else ""
         return Advice(AVOID, name, info.place, f": {causes}{known}", rows)
@@ -55,6 +59,11 @@ def _covered(details: Mapping[str, Any]) -> str:
         return ": judged its outputs" if "end_to_end" in details else ""
     shapes = plural(1 + len(details.get("other_shapes", ())), "shape")
     parts = [f"judged {plural(counts.get('judged', 0), 'node')} and the outputs, at {shapes}"]
+    parts += [f"on {details['samples']} samples"] if "samples" in details else []
+    parts += [f"{plural(details['steps'], 'step')} on its own cache"] if "steps" in details else []
+    if sampled := details.get("sampled_outputs"):
+        parts += [f"{first_few(sampled, 2)} by sampled rows and sums of the rest"]
+    parts += [f"{plural(len(cut), 'node')} in pieces"] if (cut := details.get("in_pieces")) else []
     parts += [f"{n} by {opinion}" for opinion, n in Counter(opinions.values()).items()]
     rest = {
         "unjudged": counts.get("unjudged"),

@@ -18,6 +18,10 @@ from .reports.text.models import render_verdicts
 PathLike = str | os.PathLike[str]
 
 
+def by_name(inputs: Mapping[str, Any] | PathLike | None) -> Mapping[str, Any]:
+    return {"": os.fspath(inputs)} if isinstance(inputs, str | os.PathLike) else inputs or {}
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     run: Run
@@ -63,7 +67,7 @@ def check(
     backends: Sequence[str] | str = (),
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | PathLike | None = None,
     warmup_budget: float | None = None,
     seed: int = 0,
     timeout: float = Settings.timeout,
@@ -75,15 +79,16 @@ def check(
 ) -> ModelReport:
     """Load, warm up and judge a model on each backend; by default on all that are available.
 
-    `inputs` holds arrays or paths, by name. A report is written only if `out` is given. Bad input
-    raises `UsageError`; a backend's failure is in the report.
+    `inputs` holds arrays, files or folders of samples, by name; a path alone is an .npz file or a
+    folder of them. A report is written only if `out` is given. Bad input raises `UsageError`; a
+    backend's failure is in the report.
     """
     named = (backends,) if isinstance(backends, str) else tuple(backends or ())
     paths = {"baseline": baseline, "tfjs": tfjs, "ortweb": ortweb, "profile": profile}
     limits = {"timeout": timeout, "warmup_budget": warmup_budget}
     settings = Settings.of(backends=named, seed=seed, **paths, **limits)
     with Session(settings) as session:
-        case = prepare(os.fspath(model), seed, shapes, inputs)
+        case = prepare(os.fspath(model), seed, shapes, by_name(inputs), takes_folders=True)
         if out is not None:
             check_writable(Path(out))
         run = check_everywhere(session, case)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import BACKEND_DTYPES, Array, dtype_name, to_bytes, to_text
+from ...core import DTYPES, Array, dtype_name, to_bytes, to_text
 from ...core.errors import Malformed, MalformedShape
 
 LENGTHS = struct.Struct("<II")
@@ -74,7 +74,7 @@ def well_formed(output: Array | Malformed) -> Array:
 def _converted(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
     """Convert values from whatever typed array held them, without hiding a wrong one."""
     dtype, shape = tensor["dtype"], tensor["shape"]
-    if dtype not in BACKEND_DTYPES or not all(type(size) is int and size >= 0 for size in shape):
+    if dtype not in DTYPES or not all(type(size) is int and size >= 0 for size in shape):
         return MalformedShape(f"an output has dtype {dtype} and shape {shape}")
     if tensor.get("stored") == dtype and values.size == math.prod(shape):
         return values.reshape(shape).copy()
@@ -82,7 +82,7 @@ def _converted(values: Array, tensor: dict[str, Any]) -> Array | Malformed:
         if dtype == "complex64":
             converted = values.astype(np.float32)[: values.size // 2 * 2].view(np.complex64)
         else:
-            converted = values.astype(BACKEND_DTYPES[dtype].numpy)
+            converted = values.astype(DTYPES[dtype].numpy)
     if converted.size != math.prod(shape):
         return MalformedShape(f"an output of shape {shape} holds {converted.size} values")
     if dtype == "string" and None in values:

@@ -9,12 +9,12 @@ from onnx import defs, helper, numpy_helper
 
 from ...core import tensor_from_json
 from ...models.onnx import microsoft
-from .opsets import schemas
+from .opsets import newest_schema
 
 
 @cache
 def _formal_names(op: str) -> list[str]:
-    return [formal.name for formal in schemas()[op].inputs]
+    return [formal.name for formal in newest_schema(op).inputs]
 
 
 def input_ports(op: str, given: Collection[str]) -> list[str]:

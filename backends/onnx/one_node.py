@@ -15,8 +15,8 @@ from ...core.errors import Unsupported, UsageError
 from ...core.graph import CaseGraph
 from ...core.numerics import LIBRARY, NumericModel, numeric_model
 from ...models.onnx import microsoft
-from ...models.onnx.setups import CONSTANT, CONSTANT_WEIGHTS, OPSET, free_axes_in
-from ...models.source import IN_MODEL
+from ...models.onnx.setups import CONSTANT_WEIGHTS, OPSET, free_axes_in
+from ...models.source import CONSTANT, IN_MODEL
 from ..base import Backend
 from ..capabilities import THREADED, THREADS
 from .graph_model import graph_model, graph_setups
@@ -26,6 +26,7 @@ from .opsets import (
     REGISTERED,
     at_opset,
     exists_at,
+    is_too_new_for,
     schema_at,
     schemas,
     usual_version,
@@ -43,6 +44,8 @@ _PARAMETERS = frozenset(
 # A runtime with no float16 arithmetic converts to float32, which is exact, and rounds the result
 # once. So a sum of n terms is within gamma(n) at float32's roundoff, plus one rounding to float16.
 WIDENING = replace(LIBRARY, name="library, float32 sums", accumulator="float32")
+
+_MOST_KEPT_BYTES = 2**22  # of the weights of a session that later calls may share
 
 Session = Callable[[dict[str, Array]], Sequence[Array]]
 
@@ -86,7 +89,7 @@ def one_node_model(
     setup: frozenset[str] = frozenset(),
 ) -> onnx.ModelProto:
     """Return a model of one node with untyped outputs. Inputs in `constant` are initializers."""
-    schema, opset = schemas()[op], opset or usual_version(op, REGISTERED)
+    schema, opset = schemas()[op], opset or usual_version(op, defs.onnx_opset_version())
     names, places = input_ports(op, inputs), output_places(op, _output_count(op, inputs, attrs))
     outputs = [f"output_{place}" if used else "" for place, used in enumerate(places)]
     # Filled in place: onnx.helper would copy each part at every level.
@@ -200,7 +203,7 @@ class OneNodeBackend(Backend):
         return REGISTERED  # it lacks that op
 
     def ops(self) -> AbstractSet[str]:
-        return {op for op in schemas() if versions(op, min(self.newest_opset, REGISTERED))}
+        return {op for op in schemas() if versions(op, self.newest_opset)}
 
     def setups(self, op: str) -> Sequence[Sequence[str]]:
         if op not in schemas():
@@ -258,6 +261,9 @@ class OneNodeBackend(Backend):
     def _key(self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]) -> Hashable:
         """Return what calls that can share a session have in common."""
         constant = self._constants(op, inputs)
+        if sum(inputs[name].nbytes for name in constant) > _MOST_KEPT_BYTES:
+            self._sessions.clear()  # a model's large weights would pile up
+            return object()
         tensors = [(n, x.dtype, x.shape, n in constant and x.tobytes()) for n, x in inputs.items()]
         return op, repr(attrs), self._setup, tuple(tensors)
 
@@ -294,7 +300,10 @@ class OneNodeBackend(Backend):
     ) -> onnx.ModelProto:
         """Return the call at the opset that is set up, or at the usual one if that can't say it."""
         asked = [n for n in _opsets_in(self._setup, self.newest_opset) if exists_at(op, n)]
-        for opset in (*asked, *self._usual_versions(op)):
+        later = (opset for opset in versions(op, self.newest_opset) if opset > REGISTERED)
+        for opset in (*asked, *self._usual_versions(op), *later):
+            if is_too_new_for(op, opset, inputs, attrs):
+                continue
             if call := at_opset(op, opset, inputs, attrs):
                 held = [name for name in call[0] if name in constant or name not in inputs]
                 model = one_node_model(op, *call, held, opset, self._setup)

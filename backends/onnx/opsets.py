@@ -5,9 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import defs, helper
+from onnx import TensorProto, defs, helper
 
-from ...core import Array
+from ...core import Array, dtype_of
 from ...models.onnx import microsoft
 
 OLDEST, REGISTERED = 11, 23
@@ -29,11 +29,19 @@ _NEWER_VALUES = {
 
 @cache
 def schemas() -> dict[str, defs.OpSchema]:
-    """The standard ops at REGISTERED and ONNX Runtime's own, by their names in the registry."""
-    names = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
-    present = (defs.get_schema(name, REGISTERED) for name in names if defs.has(name, REGISTERED))
+    """The standard ops at REGISTERED or their first opset, and ONNX Runtime's own, by name."""
+    every = (schema for schema in defs.get_all_schemas_with_history() if not schema.domain)
+    first = {
+        schema.name: schema.since_version
+        for schema in sorted(every, key=lambda s: -s.since_version)
+    }
+    present = (defs.get_schema(name, max(since, REGISTERED)) for name, since in first.items())
     standard = {f"onnx.{schema.name}": schema for schema in present if not schema.deprecated}
     return standard | microsoft.SCHEMAS
+
+
+def newest_schema(op: str) -> defs.OpSchema:
+    return schema_at(op, defs.onnx_opset_version())
 
 
 @cache
@@ -59,7 +67,7 @@ def exists_at(op: str, opset: int) -> bool:
 
 def usual_version(op: str, newest: int) -> int:
     """Return the reference's version of an op, or else the newest that the runtime loads."""
-    return versions(op, min(newest, REGISTERED))[-1]
+    return versions(op, min(newest, max(schemas()[op].since_version, REGISTERED)))[-1]
 
 
 class _Version(NamedTuple):
@@ -69,13 +77,51 @@ class _Version(NamedTuple):
     since: int
     inputs: list[str]
     defaults: dict[str, Any]
+    types: list[frozenset[str]]  # of each input, and then of the first output
 
 
 @cache
 def _version(op: str, opset: int) -> _Version:
     schema = schema_at(op, opset)
     defaults = {name: default_of(declared) for name, declared in schema.attributes.items()}
-    return _Version(schema.name, schema.since_version, [x.name for x in schema.inputs], defaults)
+    types = [frozenset(x.types) for x in (*schema.inputs, schema.outputs[0])]
+    return _Version(
+        schema.name, schema.since_version, [x.name for x in schema.inputs], defaults, types
+    )
+
+
+@cache
+def _type_name(dtype: np.dtype[Any]) -> str:
+    code = helper.np_dtype_to_tensor_dtype(dtype)
+    return f"tensor({TensorProto.DataType.Name(code).lower()})"
+
+
+def is_too_new_for(
+    op: str, opset: int, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
+) -> bool:
+    """Say whether a call has a dtype, an input or a setting that only a later opset has."""
+    if op in microsoft.SCHEMAS:
+        return False
+    own, usual = _version(op, opset), _version(op, max(schemas()[op].since_version, REGISTERED))
+    newest = _version(op, defs.onnx_opset_version())
+    if not attrs.keys() <= {*own.defaults, *usual.defaults, "outputs"}:
+        return True
+    if own.since == newest.since:
+        return False
+    if attrs.get("outputs", 0) > schema_at(op, max(opset, usual.since)).max_output:
+        return True
+    dtypes = {
+        place: inputs[name].dtype for place, name in enumerate(newest.inputs) if name in inputs
+    }
+    dtypes = dtypes or {0: next(iter(inputs.values())).dtype}
+    if max(dtypes) >= max(len(own.inputs), len(usual.inputs)):
+        return True
+    if usual.name == "Mod" and opset < 28 and not attrs["fmod"]:
+        return dtype_of(inputs["A"]).is_float
+    if code := attrs.get("to") or attrs.get("output_dtype"):
+        dtypes[-1] = helper.tensor_dtype_to_np_dtype(code)
+    typed = ((at, _type_name(x)) for at, x in dtypes.items() if at < len(own.inputs))
+    return any(name not in own.types[at] and name in newest.types[at] for at, name in typed)
 
 
 def at_opset(
@@ -86,8 +132,10 @@ def at_opset(
     The inputs keep the names that they have in the call, and so their places.
     """
     tensors, given = dict(inputs), {n: v for n, v in attrs.items() if v is not None}
-    usual, older = _version(op, REGISTERED), _version(op, opset)
-    if older.since == usual.since:
+    usual, older = _version(op, max(schemas()[op].since_version, REGISTERED)), _version(op, opset)
+    if usual.name == "HammingWindow" and opset >= 29:  # which changed the defaults
+        given = {"alpha": 25 / 46, "beta": 21 / 46} | given
+    if older.since >= usual.since:
         return tensors, given
     if not _keeps_its_meaning(usual.name, opset, tensors, given):
         return None

@@ -24,6 +24,11 @@ ONNXRUNTIME = (
     "cos_cache dimension 1 must be <= head_size / 2 and a multiple of 8",
     "batch_size must be 1 when sequence_length > 1 and past context is given",
     "does not support 8-bit weights with floating-point zero points",
+    "Only 2b and 4b quantization is supported",
+    "is not currently registered or supported",  # a dtype that is newer than the runtime
+    "Unrecognized attribute",  # the same for an attribute, and for an input
+    "not in range [min=",
+    "g_idx (reorder index) is not supported",
     "2-bit MatMulNBits block_size must not exceed",
     "Batchwise recurrent operations (layout == 1) are not supported",
     "operator does not support double yet",
@@ -36,8 +41,9 @@ ONNXRUNTIME_WEB = (
     "Reading data from non-tensor typed value is not supported",
     "node_provider_type.empty() was false",  # no provider has a kernel for it
     "are supported for MatMulNBits op",  # its sizes of blocks
-    "Only 2b and 4b quantization is supported",
     "Softcap is not supported",
+    "Smooth softmax is not supported",
+    "causal=0 is not implemented",
     "Rotary interleaved is not supported",
     "Mask not supported",
     "Only default value (0) for Antialias attribute is supported",
@@ -58,5 +64,7 @@ OPENVINO = (
     "Batch size is zero",
     "Cannot use both 'past' and 'extra_add' inputs",
     "Unknown activation function",
+    "'data' must be a constant",
+    "`fmod` attribute must be set to 1",
     "GridSample is only supported for 4D input tensors",
 )

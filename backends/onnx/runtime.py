@@ -1,17 +1,13 @@
 """ONNX Runtime, on any one of its execution providers."""
 
-import ctypes
-import math
 import re
 import sys
 from collections.abc import Callable, Hashable, Sequence, Set as AbstractSet
 from contextlib import suppress
 from functools import cache, partial
 
-import numpy as np
-
-from ...core import DTYPES, Array, dtype_name
-from ...core.errors import Unavailable, Unsupported, UsageError
+from ...core import NARROW
+from ...core.errors import Unavailable, UsageError
 from ...core.stderr import stderr_to_file
 from ...models.source import EVERY_PASS, ModelSource
 from ..base import Device, LoadedModel
@@ -27,7 +23,8 @@ with importing("onnx", "onnxruntime"):
     from .graph_model import OVERRIDDEN
     from .models import LoadedOnnx, file_or_bytes, proto_of
     from .one_node import Session, choice, smallest_model
-    from .opsets import REGISTERED, schema_at, usual_version
+    from .opsets import schema_at, usual_version
+    from .ort_values import calling
     from .passes import WithPasses
     from .placement import on_host
     from .providers import CPU, hardware_of, numerics_of, optimized
@@ -36,7 +33,6 @@ with importing("onnx", "onnxruntime"):
 _FATAL_ONLY = 4  # errors reach the caller as exceptions
 _VERBOSE, _INFORMATION = 0, 1
 _WITHOUT_LIBRARIES = {CPU, "AzureExecutionProvider"}
-_BFLOAT16 = "tensor(bfloat16)"
 _NO_KERNEL = re.compile(r"Could not find an implementation for \S+ node with name 'node'")
 
 
@@ -50,7 +46,9 @@ class OnnxRuntime(WithPasses, RunsTogether):
     refusals = ONNXRUNTIME
     has_threads = True
     kept_sessions = 1  # the next one is made sooner in memory that the processor still holds
-    extra_dtypes = frozenset({"bfloat16", "float64", "int16", "uint16", "uint32", "uint64"})
+    extra_dtypes = (
+        frozenset({"bfloat16", "float64", "int16", "uint16", "uint32", "uint64"}) | NARROW
+    )
     model_formats = frozenset({"onnx"})
 
     def __init__(
@@ -95,7 +93,7 @@ class OnnxRuntime(WithPasses, RunsTogether):
                 ranges.setdefault(op, []).append(kernel.version_range)
 
         def runs(op: str) -> bool:
-            schema = schema_at(op, usual_version(op, min(self.newest_opset, REGISTERED)))
+            schema = schema_at(op, usual_version(op, self.newest_opset))
             has_kernel = any(
                 low <= schema.since_version <= high for low, high in ranges.get(op, ())
             )
@@ -161,20 +159,13 @@ class OnnxRuntime(WithPasses, RunsTogether):
             if lookup and _NO_KERNEL.search(str(error)):
                 self._no_kernel[lookup] = partial(type(error), *error.args)
             raise
-        ports = (
-            *session.get_inputs(),
-            *session.get_overridable_initializers(),
-            *session.get_outputs(),
-        )
-        if any(port.type == _BFLOAT16 for port in ports):
-            return partial(_run_with_bfloat16, session)
-        return partial(session.run, None)
+        return calling(session)
 
     def load_model(self, source: ModelSource) -> LoadedModel:
         def load() -> Session:
             # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
             session = self._session(file_or_bytes(source), self.session_options(), source.disabled)
-            return partial(session.run, list(source.outputs))
+            return calling(session, list(source.outputs))
 
         return LoadedOnnx(load, self.refusal)
 
@@ -228,30 +219,6 @@ def _inputs_fix_types(op: str, opset: int) -> bool:
     return not schema.domain and all(
         formal.type_str in given or len(formal.types) == 1 for formal in schema.outputs
     )
-
-
-def _run_with_bfloat16(
-    session: onnxruntime.InferenceSession, inputs: dict[str, Array]
-) -> list[Array]:
-    """Run a session on OrtValues, since `run` takes only the dtypes built into NumPy."""
-    wrap = onnxruntime.OrtValue
-    if not hasattr(wrap, "ortvalue_from_numpy_with_onnx_type"):
-        raise Unsupported("this release's Python package can't pass bfloat16")
-    values = {
-        name: wrap.ortvalue_from_numpy_with_onnx_type(x.view(np.uint16), onnx.TensorProto.BFLOAT16)
-        if dtype_name(x) == "bfloat16"
-        else wrap.ortvalue_from_numpy(x)
-        for name, x in inputs.items()
-    }
-    return [_to_array(value) for value in session.run_with_ort_values(None, values)]
-
-
-def _to_array(value: onnxruntime.OrtValue) -> Array:
-    if value.data_type() != _BFLOAT16:
-        return np.array(value.numpy())
-    size = 2 * math.prod(shape := value.shape())
-    held = ctypes.string_at(value.data_ptr(), size) if size else b""
-    return np.frombuffer(held, DTYPES["bfloat16"].numpy).reshape(shape)
 
 
 def _is_function(schema: onnx.defs.OpSchema) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import BACKEND_DTYPES, Array, Case, dtype_name
+from ...core import DTYPES, NARROW, NOT_IN_NUMPY, Array, Case, dtype_name
 from ...core.errors import Crashed, Malformed, MalformedShape, Unavailable, Unsupported, silent
 from ...core.numerics import numeric_model
 from ...models.source import EVERY_PASS, ModelSource
@@ -198,7 +198,7 @@ class WebSession:
         if self._handle not in self._backend.held:
             self._create()
         for name, x in (fed := list(inputs.items())):
-            if not isinstance(x, np.ndarray) or dtype_name(x) in ("bfloat16", "complex64"):
+            if not isinstance(x, np.ndarray) or dtype_name(x) in (*NOT_IN_NUMPY, "complex64"):
                 raise Unsupported(f"{PACKAGE} has no tensor for the input {name}")
         self.latest = self._backend.call(
             "run", handle=self._handle, inputs=fed, outputs=self._outputs
@@ -222,11 +222,11 @@ def as_bytes(data: bytes) -> Array:
 
 def _from_wire(tensor: Mapping[str, Any]) -> Array:
     shape, name = tensor["dims"], tensor["type"]
-    if name not in BACKEND_DTYPES:
+    if name not in DTYPES.keys() - NARROW:
         raise Unsupported(f"kernelproof reads no output of dtype {name}")
     if name == "string":
         return np.array(tensor["strings"], object).reshape(shape)
-    values: Array = tensor["bytes"].view(BACKEND_DTYPES[name].numpy)
+    values: Array = tensor["bytes"].view(DTYPES[name].numpy)
     if min(shape, default=0) < 0 or values.size != math.prod(shape):
         raise MalformedShape(f"an output of shape {shape} holds {values.size} values")
     if name == "bool" and (largest := tensor["bytes"].max(initial=0)) > 1:

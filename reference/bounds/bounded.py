@@ -203,6 +203,21 @@ def stacked(parts: Sequence[Bounded], each_shape: Shape, dtype: str) -> Bounded:
     return result
 
 
+def concatenated(parts: Sequence[Bounded], axis: int) -> Bounded:
+    """Join bounded floats, as `np.concatenate` does."""
+    if not parts[1:]:
+        return parts[0]
+    values, errors = zip(*((part.value, part.errors) for part in parts), strict=True)
+    result = Bounded(np.concatenate(values, axis), parts[0].dtype, np.concatenate(errors, axis))
+    for reason in dict.fromkeys(each.reason for part in parts for each in part.open):
+        masks = [np.zeros(part.shape, bool) for part in parts]
+        for mask, part in zip(masks, parts, strict=True):
+            for each in (each for each in part.open if each.reason == reason):
+                mask |= each.where
+        result = result.leave_open(reason, np.concatenate(masks, axis))
+    return result
+
+
 def integer_result(formula: Callable[..., Any], *operands: Array, dtype: str = "") -> Bounded:
     """An integer op's exact result. Where it doesn't fit the dtype, the element is open."""
     dtype = dtype or dtype_name(operands[0])

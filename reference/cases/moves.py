@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import DTYPES, Array, Case, dtype_name
+from ...core import DTYPES, NARROW, Array, Case, dtype_name
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 
@@ -105,8 +105,8 @@ def fewer_axes(op: Op, case: Case) -> Iterator[Case]:
             lead = op.lead(case)
             if lead is not None and any(have[name] is lead for name in names):
                 attrs = {
-                    name: _without_axis(parameter, case.attrs[name], lead.ndim - back, lead.ndim)
-                    for name, parameter in op.signature.attrs.items()
+                    parameter.name: _without_axis(parameter, value, lead.ndim - back, lead.ndim)
+                    for parameter, value in op.signature.set_in(case.attrs)
                 }
                 yield thinner.with_attrs(attrs)
             yield thinner
@@ -147,8 +147,7 @@ def _ones(like: Array, shape: Sequence[int]) -> Array:
 
 def simpler_attributes(op: Op, case: Case) -> Iterator[Case]:
     lead = op.lead(case)
-    for name, parameter in op.signature.attrs.items():
-        value = case.attrs[name]
+    for parameter, value in op.signature.set_in(case.attrs):
         options = [] if parameter.default is REQUIRED else [parameter.default]
         options += parameter.choices
         if parameter.role is Role.AXIS and lead is not None and lead.ndim and value is not None:
@@ -156,7 +155,7 @@ def simpler_attributes(op: Op, case: Case) -> Iterator[Case]:
             if isinstance(value, list):
                 options += [value[:index] + value[index + 1 :] for index in range(len(value))]
         for option in (*options, *_lowered(value)):
-            yield case.with_attrs({name: option})
+            yield case.with_attrs({parameter.name: option})
 
 
 def with_choice(case: Case, name: str, value: Any) -> Iterator[Case]:
@@ -198,6 +197,8 @@ def in_dtype(op: Op, case: Case, dtype: str) -> Case | None:
     data = {
         n: x for n, x in case.inputs.items() if x.dtype == lead.dtype and n not in op.index_inputs
     }
+    if dtype_name(lead) in NARROW:  # which NumPy doesn't all cast to each other
+        data = {name: x.astype(np.float32) for name, x in data.items()}
     with np.errstate(all="ignore"):
         real = not DTYPES[dtype].is_complex
         return case.with_inputs(

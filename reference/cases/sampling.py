@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Self
 
-from ...core import EXTRA_DTYPES
+from ...core import EXTRA_DTYPES, NARROW
 from ..drawing import Call, Draw, Theme
 from ..drawing.draw import Source
 from ..op import Op
@@ -16,6 +16,7 @@ THEMES = (
     Theme.SMALL,
     Theme.WIDTHS,
 )
+_MOST_LEADS = 16  # for whose special values the boundary set has room
 _SPAN = 2**126
 
 
@@ -40,6 +41,8 @@ class DTypeChoice:
         unclaimed = EXTRA_DTYPES - extra - {op.dtypes[0]}
         claimed = tuple(dtype for dtype in chosen if dtype not in unclaimed)
         leads = claimed or chosen
+        if op.dtypes[_MOST_LEADS:] and not only:  # its strategy may still draw the narrow ones
+            leads = tuple(dtype for dtype in leads if dtype not in NARROW)
         seldom = frozenset(leads).intersection(rare)
         return cls(leads, extra, seldom if len(seldom) < len(leads) else frozenset())
 

@@ -74,8 +74,8 @@ def structure_traits(op: Op, case: Case) -> Iterator[str]:
     for parameter in op.signature.inputs:
         if parameter.default is not REQUIRED and parameter.name in case.inputs:
             yield f"with-{parameter.name}"
-    for name, parameter in op.signature.attrs.items():
-        yield from attribute_traits(parameter, case.attrs[name])
+    for parameter, value in op.signature.set_in(case.attrs):
+        yield from attribute_traits(parameter, value)
 
 
 def attribute_traits(parameter: Parameter, value: Any) -> Iterator[str]:

@@ -58,6 +58,8 @@ class Source(Protocol):
 
 
 class Draw:
+    in_graph = False  # the call becomes a node of a generated graph
+
     def __init__(
         self, source: Source, dtype: str, theme: Theme, extra_dtypes: AbstractSet[str] = frozenset()
     ) -> None:
@@ -72,7 +74,10 @@ class Draw:
 
     def pick_dtype(self, *options: str) -> str:
         """One of the dtypes that the backend takes, for a tensor other than the lead input."""
-        return self.pick(*(dtype for dtype in options if dtype not in self._unclaimed))
+        return self.pick(*self.claimed(*options))
+
+    def claimed(self, *dtypes: str) -> list[str]:
+        return [dtype for dtype in dtypes if dtype not in self._unclaimed]
 
     def integer(self, low: int, high: int) -> int:
         """Draw an integer from `low` to `high`, both included."""

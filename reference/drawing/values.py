@@ -92,7 +92,7 @@ class Filler:
             case Palette.EDGES:
                 return self._among(self._one(*_edge_floats(dtype)), count)
             case Palette.WIDE:
-                reach = min(self._one(12, 30, 126), -math.log2(DTYPES[dtype].tiny))
+                reach = min(self._one(12, 30, 126), max(-math.log2(DTYPES[dtype].tiny), 2))
                 signs, sizes = self._signs(count), np.exp2(rng.uniform(-reach, reach, count))
                 if dtype == "float64":
                     # exp2's last bit varies with the CPU, and a record holds on any machine.

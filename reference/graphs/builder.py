@@ -200,7 +200,7 @@ class Builder(Draft):
         unary = [
             op.name
             for op in all_ops().values()
-            if op.family == self.family.name and x.dtype in op.dtypes
+            if op.family == self.family.name and op.is_in_graphs(x.dtype)
             if len(op.signature.inputs) == 1
             if all(attr.default is not REQUIRED for attr in op.signature.attrs.values())
         ]

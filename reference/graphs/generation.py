@@ -95,6 +95,7 @@ class _Grower:
         """Return the next draw. Dtypes and themes are dealt, so that none is left out by chance."""
         dtype, theme, palette = self._next(self._dtypes), self._next(_THEMES), self._next(_PALETTES)
         draw = Draw(lambda size, site: self._random.randrange(size), dtype, theme, self._extra)
+        draw.in_graph = True
         return draw, Filler(self._rng, palette)
 
     def _next(self, deck: Sequence[T]) -> T:

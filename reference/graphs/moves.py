@@ -95,9 +95,9 @@ def plainer_nodes(evaluation: Evaluation) -> Iterator[Case]:
     for node in evaluation.graph.nodes:
         signature = get_op(node.op).signature
         defaults = {
-            name: declared.default
-            for name, declared in signature.attrs.items()
-            if declared.default is not REQUIRED and node.attrs[name] != declared.default
+            declared.name: declared.default
+            for declared, value in signature.set_in(node.attrs)
+            if declared.default is not REQUIRED and value != declared.default
         }
         singly = [{name: value} for name, value in defaults.items()] if len(defaults) > 1 else []
         changes: list[dict[str, Any]] = [

@@ -67,8 +67,8 @@ def patterns(evaluation: Evaluation) -> set[tuple[Hashable, Hashable]]:
 
 def _node_traits(evaluation: Evaluation, node: Node) -> Iterator[str]:
     op, call, graph = get_op(node.op), evaluation.call(node), evaluation.graph
-    for name, declared in op.signature.attrs.items():
-        value = node.attrs[name]
+    for declared, value in op.signature.set_in(node.attrs):
+        name = declared.name
         if declared.default is REQUIRED or value == declared.default:
             continue
         yield choice_trait(name, value) if declared.choices and isinstance(value, str) else name

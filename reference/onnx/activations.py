@@ -13,6 +13,7 @@ from ..op import FLOAT, Kind, op, require
 from ..ops import binary, unary
 from ..ops.normalization import either
 from ..registry import get_op
+from ..tiling import elementwise
 from .common import not_scalar, require_like, single
 from .dtypes import FLOATS, NUMBERS, SIGNED, WIDE, without
 from .unary import one_tensor
@@ -20,13 +21,20 @@ from .unary import one_tensor
 AT_INFINITY = "a formula that gives NaN at an infinity"
 
 
-@op("onnx.Relu", one_tensor("X"), SIGNED, model_sized=1, kind=Kind.SATURATES | Kind.CLAMPS)
+@op(
+    "onnx.Relu",
+    one_tensor("X"),
+    SIGNED,
+    model_sized=1,
+    tiling=elementwise,
+    kind=Kind.SATURATES | Kind.CLAMPS,
+)
 def relu(X: Array) -> Bounded:
     result: Bounded = get_op("Relu").reference(X)
     return result
 
 
-_activation = partial(op, dtypes=FLOATS, model_sized=1)
+_activation = partial(op, dtypes=FLOATS, model_sized=1, tiling=elementwise)
 
 
 @_activation(
@@ -91,7 +99,13 @@ def selu(
     return fp.mul(gamma, _elu(fp, X, alpha, X))
 
 
-@op("onnx.Celu", one_tensor("X", alpha=(1.0, 2, 0.5, 0.1)), FLOAT, bound=_EXPONENTIAL)
+@op(
+    "onnx.Celu",
+    one_tensor("X", alpha=(1.0, 2, 0.5, 0.1)),
+    FLOATS,
+    bound=_EXPONENTIAL,
+    graph_dtypes=FLOAT,
+)
 def celu(fp: Arithmetic, X: Array, *, alpha: float = 1.0) -> Bounded:
     require(alpha > 0, "attrs.alpha: must be positive")
     return _elu(fp, X, alpha, fp.div(X, alpha))
@@ -128,6 +142,36 @@ def softsign(fp: Arithmetic, input: Array) -> Bounded:
 def mish(fp: Arithmetic, X: Array) -> Bounded:
     result = fp.mul(X, function(fp, "tanh", function(fp, "softplus", X)))
     return result.leave_open(AT_INFINITY, np.isneginf(X))
+
+
+_ALPHAS = (1.0, 1.0, 1.702, 0.5, -1.0)
+
+
+@_activation(
+    "onnx.Swish",
+    one_tensor("X", alpha=_ALPHAS),
+    bound="inherited from x·sigmoid(alpha·x)",
+    graph_dtypes=(),
+)
+def swish(fp: Arithmetic, X: Array, *, alpha: float = 1.0) -> Bounded:
+    return swish_of(fp, X, alpha)
+
+
+def swish_of(fp: Arithmetic, operand: Operand, alpha: float) -> Bounded:
+    x = fp.of(operand)
+    result = fp.mul(x, function(fp, "sigmoid", fp.mul(alpha, x)))
+    return result.leave_open(AT_INFINITY, np.isinf(x.value) & np.isnan(result.value))
+
+
+def _gated_calls(draw: Draw) -> Call:
+    return Call(dict.fromkeys("AB", draw.tensor(draw.shape())), {"alpha": draw.pick(*_ALPHAS)})
+
+
+@_activation("onnx.SwiGLU", _gated_calls, bound="inherited from Swish(A)·B", graph_dtypes=())
+def swiglu(fp: Arithmetic, A: Array, B: Array, *, alpha: float = 1.0) -> Bounded:
+    require_like(A, B=B)
+    require(A.shape == B.shape, "inputs.B: must have A's shape")
+    return fp.mul(swish_of(fp, A, alpha), B)
 
 
 @_activation(

@@ -4,13 +4,17 @@ Tensors have the axes batch, head, token and feature.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
+from typing import Literal
 
 import numpy as np
 
 from ...core import DTYPES, Array
 from ..bounds import Arithmetic, Bounded, function, root
 from ..bounds.arithmetic import finite_magnitude
+from ..bounds.bounded import concatenated
 from ..op import require, require_covered, require_shape
 from ..ops.normalization import inverse_root
 from ..ops.reduction import shifted_exponentials
@@ -20,6 +24,7 @@ from .common import in_dtype, narrowed
 BOUND = "inherited from softmax(scale·Q·Kᵀ + mask)·V, the softmax in one pass or online"
 
 NOT_FINITE = "attention to an infinity, or past a masked number that isn't finite"
+_MOST_SCORES = 2**20  # at a time
 _VANISHING = 2 * math.log(DTYPES["float32"].tiny)  # this far below the top, a score has no weight
 
 
@@ -41,9 +46,8 @@ def merged_heads(x: Bounded) -> Bounded:
 
 
 def joined(first: Bounded, second: Bounded, axis: int) -> Bounded:
-    value = np.concatenate([first.value, second.value], axis)
-    require_shape(value.shape)
-    return Bounded(value, second.dtype, np.concatenate([first.errors, second.errors], axis))
+    require_shape((both := concatenated([first, second], axis)).shape)
+    return both
 
 
 def require_past(k: Array, v: Array, past_key: Array | None, past_value: Array | None) -> None:
@@ -95,6 +99,8 @@ def scaled_scores(fp: Arithmetic, q: Bounded, k: Bounded, scale: float | None) -
     factor = inverse_root(wide, float(size)) if scale is None else wide.of(scale)
     product = fp.sums(np.matmul, q, columns, terms=size)
     late = fp.mul(product, narrowed(fp, factor))
+    if not fp.tracks_error:
+        return late
     # Scaled early, each term carries two roots and two more roundings, or a factor's underflow.
     half = narrowed(fp, root(wide, "sqrt", factor))
     relative = ((1 + half.error / half.value) * (1 + fp.u)) ** 2 - 1
@@ -131,12 +137,14 @@ def softmax_weights(fp: Arithmetic, scores: Bounded, allowed: Array) -> Bounded:
     """
     count = scores.value.shape[-1]
     value = np.where(allowed, scores.value, -np.inf)
+    top, blind = value.max(-1, keepdims=True), ~allowed.any(-1, keepdims=True)
+    powers = np.exp(value - top)
+    weights = powers / powers.sum(-1, keepdims=True)
+    if not fp.tracks_error:
+        return fp.result(np.where(blind, 0.0, weights), 0.0)
     known = np.isfinite(value) & np.isfinite(scores.error)
     # With exp2, the score and the maximum are each multiplied by a rounded log₂e first.
     error = np.where(known, scores.error + 2 * fp.accumulator_u * np.abs(value), 0.0)
-    top = value.max(-1, keepdims=True)
-    powers = np.exp(value - top)
-    weights = powers / powers.sum(-1, keepdims=True)
     _, highest = shifted_exponentials(fp, value + error, -1)
     drift = (1 + _rescaling_error(fp)) ** np.float64(count - 1)
     up = (highest.value + highest.error) * drift
@@ -144,7 +152,6 @@ def softmax_weights(fp: Arithmetic, scores: Bounded, allowed: Array) -> Bounded:
     most = up / (up + np.maximum(down.sum(-1, keepdims=True) - down, 0))
     least = down / (down + np.maximum(up.sum(-1, keepdims=True) - up, 0))
     spread = np.maximum(most - weights, weights - least) + averaging_error(fp, 2 * count, most)
-    blind = ~allowed.any(-1, keepdims=True)
     spread = np.where(blind | np.isnan(top), 0.0, np.where(np.isnan(spread), np.inf, spread))
     overflows = np.isfinite(top) & (np.abs(top) * (1 + 4 * fp.u) > fp.largest)
     result = fp.result(np.where(blind, 0.0, weights), spread)
@@ -174,14 +181,47 @@ def weighted_values(fp: Arithmetic, weights: Bounded, v: Bounded, kv_heads: int)
     require_shape((batch, heads, queries, v.value.shape[3]))
     v = _for_each_head(v, heads)
     total = fp.sums(np.matmul, replace(weights, open=()), v, terms=2 * keys)
+    if not fp.tracks_error:
+        return total
     undivided = _size(v).sum(2, keepdims=True) * (1 + fp.gamma(2 * keys))
     result = total.unjudged(undivided > fp.accumulator.largest)
     for part in weights.open:
-        result = result.leave_open(part.reason, part.where, may_raise=part.may_raise)
+        rows = np.atleast_1d(part.where).any(-1, keepdims=True)
+        result = result.leave_open(part.reason, rows, may_raise=part.may_raise)
     if np.isfinite(v.value).all():
         return result
     skippable = (weights.value < fp.tiny) @ np.isnan(v.value)
     return result.leave_open(NOT_FINITE, skippable | np.isinf(v.value).any(2, keepdims=True))
+
+
+def by_queries(
+    compute: Callable[[Bounded, Array, Array | None], Sequence[Bounded]],
+    q: Bounded,
+    keys: int,
+    allowed: Array,
+    bias: Array | None,
+) -> list[Bounded]:
+    """Return what `compute` gives for queries and their rows of the masks, so many at a time.
+
+    The scores grow as the square of a prompt's length, and their bound takes a score of copies.
+    """
+    require(q.value.ndim == 4 and q.value.size, "inputs: there must be queries")
+    batch, heads, queries, _ = q.shape
+    step, parts = max(_MOST_SCORES // (batch * heads * keys or 1), 1), []
+    for first in range(0, queries, step):
+        rows = itemgetter(np.s_[..., first : first + step, :])
+        own = rows(allowed) if allowed.shape[-2:-1] == (queries,) else allowed
+        added = rows(bias) if bias is not None and bias.shape[-2:-1] == (queries,) else bias
+        parts.append(compute(q.moved(rows), own, added))
+    require_shape((batch, heads, queries, max(x.shape[3] for x in parts[0])))
+    return [concatenated(each, 2) for each in zip(*parts, strict=True)]
+
+
+def _with_sink(fp: Arithmetic, scores: Bounded, kept: Array, sink: Array) -> Bounded:
+    """Return the weights of a softmax that has one more score in each head, which has no value."""
+    column = np.broadcast_to(sink[:, None, None], (*scores.shape[:3], 1))
+    longer = joined(scores, fp.of(column), 3), np.append(kept, np.ones(column.shape, bool), 3)
+    return softmax_weights(fp, *longer).moved(lambda x: x[..., :-1])
 
 
 def attended(
@@ -195,16 +235,37 @@ def attended(
     scale: float | None,
     softcap: float | None = None,
     penalty: float = -math.inf,
-) -> Bounded:
-    """Return the attention of each query to its allowed keys, with the heads merged.
+    sink: Array | None = None,
+    shows: Literal[0, 1, 2] = 0,
+) -> list[Bounded]:
+    """Return each query's attention to its allowed keys, with the heads merged.
 
     A masked key may be left out, or have `penalty` added to its score or put in its place.
+    `shows` adds the scores (1) or the weights (2).
     """
-    scores = capped(fp, scaled_scores(fp, q, k, scale), softcap)
-    scores, kept = masked_scores(fp, scores, bias, allowed)
-    weights = softmax_weights(fp, scores, kept)
+
+    def compute(q: Bounded, allowed: Array, bias: Array | None) -> list[Bounded]:
+        scores = capped(fp, scaled_scores(fp, q, k, scale), softcap)
+        scores, kept = masked_scores(fp, scores, bias, allowed)
+        weights = (
+            softmax_weights(fp, scores, kept)
+            if sink is None
+            else _with_sink(fp, scores, kept, sink)
+        )
+        if fp.tracks_error:
+            leaks = _leaks(scores, kept, penalty)
+            weights = weights.leave_open("a mask that hides every key, or too weakly", leaks)
+        y = weighted_values(fp, weights, v, k.shape[1])
+        if shows == 1:
+            return [y, scores.leave_open("the score of a masked key", ~kept)]
+        return [y, weights] if shows else [y]
+
+    y, *shown = by_queries(compute, q, k.shape[2], allowed, bias)
+    return [merged_heads(y), *shown]
+
+
+def _leaks(scores: Bounded, kept: Array, penalty: float) -> Array:
+    """Return the queries for which a masked key may have weight, with its score so much lower."""
     top = np.max(scores.value - scores.error, -1, keepdims=True, where=kept, initial=-np.inf)
     hidden = np.max(scores.value + scores.error, -1, keepdims=True, where=~kept, initial=0.0)
-    leaks = ~kept.all(-1, keepdims=True) & (hidden + penalty >= top + _VANISHING)
-    weights = weights.leave_open("a mask that hides every key, or too weakly", leaks)
-    return merged_heads(weighted_values(fp, weights, v, k.value.shape[1]))
+    return np.asarray(~kept.all(-1, keepdims=True) & (hidden + penalty >= top + _VANISHING))

@@ -7,16 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core import DTYPES, Array, Case, Shape, dtype_of
-from ..bounds import Arithmetic, Bounded, power
+from ...core import DTYPES, Array, Case, Shape, dtype_name, dtype_of
+from ..bounds import Arithmetic, Bounded, choose, power
 from ..drawing import Call, Draw, Filler, Palette, Tensor, Values, below, between, mapped, mostly
-from ..op import BOOL, Kind, op, require, require_shape
+from ..op import BOOL, Kind, op, require_shape
 from ..ops import binary as core
 from ..ops.binary import broadcast_shapes, broadcast_traits, require_alike
 from ..ops.reduction import averaged
 from ..signature import Indices
-from .common import Flag, require_dtype, stepwise
+from ..tiling import elementwise
+from .common import Flag, draws_later_form, require_dtype, stepwise
 from .dtypes import EVERY, FLOATS, INTEGERS, NUMBERS, WIDE, without
+
+_broadcasting = partial(op, traits=broadcast_traits, tiling=elementwise)
 
 
 def _pair(draw: Draw, second: Values | None = None) -> dict[str, Tensor]:
@@ -38,7 +41,7 @@ def _binary(
     def strategy(draw: Draw) -> Call:
         return Call(_pair(draw, second))
 
-    op(f"onnx.{name}", strategy, dtypes, traits=broadcast_traits, **details)(reference)
+    _broadcasting(f"onnx.{name}", strategy, dtypes, **details)(reference)
 
 
 def _exact(name: str, formula: np.ufunc, dtypes: tuple[str, ...], kind: Kind = Kind.OTHER) -> None:
@@ -108,16 +111,28 @@ _binary(
 
 
 def _mod_calls(draw: Draw) -> Call:
-    return Call(_pair(draw, _divisors), {"fmod": 1 if draw.dtype in FLOATS else draw.pick(0, 0, 1)})
+    inputs, is_float = _pair(draw, _divisors), draw.dtype in FLOATS
+    return Call(
+        inputs, {"fmod": int(not draws_later_form(draw)) if is_float else draw.pick(0, 0, 1)}
+    )
 
 
-@op("onnx.Mod", _mod_calls, NUMBERS, traits=broadcast_traits, kind=Kind.JUMPS)
-def mod(A: Array, B: Array, *, fmod: Flag = 0) -> Bounded:
+@_broadcasting(
+    "onnx.Mod",
+    _mod_calls,
+    NUMBERS,
+    bound="exact, but for one rounding where a float's remainder takes the divisor's sign",
+    kind=Kind.JUMPS | Kind.EXACT,
+)
+def mod(fp: Arithmetic, A: Array, B: Array, *, fmod: Flag = 0) -> Bounded:
     require_alike(A, B)
     if not dtype_of(A).is_float:
         return core.integer_division(np.fmod if fmod else np.mod, A, B)
-    require(fmod, "attrs.fmod: must be 1 for floats")
-    return Bounded.exact(np.fmod(A, B))  # the specification asks for the exact remainder
+    remainder = np.fmod(A, B)  # the specification asks for the exact one
+    if fmod:
+        return Bounded.exact(remainder)
+    turns = (remainder != 0) & ((remainder < 0) != (B < 0))
+    return choose(turns, fp.add(remainder, B), Bounded.exact(remainder))
 
 
 _BASES = without(WIDE, "uint32", "uint64")
@@ -140,7 +155,7 @@ def _pow_traits(case: Case) -> Iterator[str]:
         yield "mixed-dtypes"
 
 
-@op(
+@_broadcasting(
     "onnx.Pow",
     _pow_calls,
     _BASES,
@@ -168,11 +183,22 @@ def _shift_calls(draw: Draw) -> Call:
     return Call(inputs, {"direction": draw.pick("LEFT", "RIGHT")})
 
 
-@op("onnx.BitShift", _shift_calls, ("uint8", "uint16", "uint32", "uint64"), traits=broadcast_traits)
+_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+
+
+@op(
+    "onnx.BitShift",
+    _shift_calls,
+    (*_UNSIGNED, *without(INTEGERS, *_UNSIGNED)),
+    traits=broadcast_traits,
+    graph_dtypes=_UNSIGNED,
+)
 def bit_shift(X: Array, Y: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Bounded:
     require_alike(X, Y)
     result = Bounded.exact(X << Y if direction == "LEFT" else X >> Y)
-    return result.leave_open("a shift by the whole width or more", 8 * X.itemsize <= Y)
+    # Opset 28 defined that, and brought the signed dtypes.
+    is_open = dtype_name(X) in _UNSIGNED and 8 * X.itemsize <= Y
+    return result.leave_open("a shift by the whole width or more", is_open)
 
 
 def _variadic_calls(draw: Draw) -> Call:
@@ -193,7 +219,7 @@ def _variadic(
         require_alike(*tensors)
         return formula(stepwise(fp), np.stack(np.broadcast_arrays(*tensors)))
 
-    op(f"onnx.{name}", _variadic_calls, dtypes, traits=broadcast_traits, **details)(reference)
+    _broadcasting(f"onnx.{name}", _variadic_calls, dtypes, **details)(reference)
 
 
 _EXTREME = Kind.EXACT | Kind.COMBINES
@@ -222,7 +248,7 @@ def _where_calls(draw: Draw) -> Call:
     return Call({"condition": Tensor("bool", condition), "X": draw.tensor(x), "Y": draw.tensor(y)})
 
 
-@op("onnx.Where", _where_calls, EVERY, traits=broadcast_traits, model_sized=1, kind=Kind.COMBINES)
+@_broadcasting("onnx.Where", _where_calls, EVERY, model_sized=1, kind=Kind.COMBINES)
 def where(condition: Indices, X: Array, Y: Array) -> Array:
     require_dtype("condition", condition, "bool")
     require_alike(X, Y)

@@ -1,10 +1,11 @@
 """What the ONNX ops share: flags, axes, and inputs that hold parameters.
 
-Names and meanings are those of opset 23. The attribute `outputs`, where an op has it, stands for
-the length of a node's output list.
+Names and meanings are those of opset 23, with what later opsets add. The attribute `outputs`, where
+an op has it, stands for the length of a node's output list.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,10 +14,23 @@ from ...core import DTYPES, Array, Case, Shape, dtype_name
 from ...core.errors import InvalidCall
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Draw, Tensor
-from ..op import require, require_covered
+from ..op import op, require, require_covered
 
 Flag: TypeAlias = Literal[0, 1]
 OUTPUTS = "`outputs` is how many of the optional outputs the node lists."
+
+# Graphs are written for opset 23 and before, of the ops that optimisers rewrite.
+outside_graphs = partial(op, graph_dtypes=())
+
+
+def draws_later_form(draw: Draw, one_in: int = 4) -> bool:
+    """Say whether to draw a form that only recent runtimes take, which no graph has."""
+    return not draw.in_graph and draw.one_in(one_in)
+
+
+def draw_narrow(draw: Draw, *among: str) -> str | None:
+    """Draw one of these dtypes at times, if the backend takes any."""
+    return draw.pick_dtype(*among) if draw.claimed(*among) and draws_later_form(draw, 3) else None
 
 
 def fixed(values: Any, dtype: str = "int64") -> Tensor:

@@ -137,7 +137,7 @@ def _one_hot_calls(draw: Draw) -> Call:
     return Call(inputs, {"axis": draw.pick(-1, draw.axis(len(shape) + 1))})
 
 
-@op("onnx.OneHot", _one_hot_calls, without(EVERY, "bfloat16"), fills=2)
+@op("onnx.OneHot", _one_hot_calls, EVERY, fills=2, graph_dtypes=without(EVERY, "bfloat16"))
 def one_hot(indices: Indices, depth: Indices, values: Array, *, axis: int = -1) -> Array:
     require_dtype("indices", indices, *NUMBERS)
     require_dtype("depth", depth, *NUMBERS)

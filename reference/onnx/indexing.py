@@ -16,6 +16,7 @@ from ..ops.reduction import multiplied, shape_and_axis
 from ..ops.scatter import sum_rows, write_rows
 from ..ops.shaping import with_size
 from ..signature import Axis, Indices
+from ..tiling import Tiling
 from .common import axis_of, require_dtype, require_like, stepwise
 from .dtypes import EVERY, draw_index_dtype
 
@@ -54,7 +55,19 @@ def _gather_calls(draw: Draw) -> Call:
     return Call({"data": draw.tensor(shape), "indices": indices}, {"axis": axis})
 
 
-@op("onnx.Gather", _gather_calls, EVERY, fills=2)
+def _gather_tiling(case: Case) -> Tiling:
+    data, indices = case.inputs.values()
+    at = range(data.ndim)[case.attrs["axis"]]
+    shape = (*data.shape[:at], *indices.shape, *data.shape[at + 1 :])
+    axes = {
+        own + (indices.ndim - 1) * (own > at): {"data": own}
+        for own in range(data.ndim)
+        if own != at
+    }
+    return Tiling(shape, axes | {at + own: {"indices": own} for own in range(indices.ndim)})
+
+
+@op("onnx.Gather", _gather_calls, EVERY, fills=2, tiling=_gather_tiling)
 def gather(data: Array, indices: Indices, *, axis: Axis = 0) -> Any:
     axis = axis_of(axis, data.ndim)
     require_shape((*with_size(data.shape, axis, 1), *indices.shape), "inputs.indices")

@@ -10,11 +10,13 @@ import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, Operand
+from ..bounds.arithmetic import finite_magnitude
 from ..drawing import Call, Draw, Theme
 from ..op import Kind, op, require, require_shape
 from ..ops import matmul as core
 from ..ops.normalization import either
 from ..registry import get_op
+from ..tiling import Tiling
 from .common import Flag, require_broadcasts, require_like
 from .dtypes import FLOATS, NUMBERS, WIDE, without
 
@@ -50,7 +52,19 @@ _product = partial(
 )
 
 
-@_product("onnx.MatMul", _matmul_calls, traits=product_traits, model_sized=20)
+def _matmul_tiling(case: Case) -> Tiling:
+    (*stack_a, rows, _), (*stack_b, _, columns) = (x.shape for x in case.inputs.values())
+    rank = len(stack := np.broadcast_shapes(stack_a, stack_b))
+    axes = {
+        axis: {n: axis - rank - 2 for n, x in case.inputs.items() if x.ndim >= rank + 2 - axis}
+        for axis in range(rank)
+    }
+    return Tiling((*stack, rows, columns), axes | {rank: {"A": -2}, rank + 1: {"B": -1}})
+
+
+@_product(
+    "onnx.MatMul", _matmul_calls, traits=product_traits, model_sized=20, tiling=_matmul_tiling
+)
 def matmul(fp: Arithmetic, A: Array, B: Array) -> Bounded:
     require(A.ndim and B.ndim, "inputs: must not be scalars")
     core.require_product(A, B)
@@ -73,11 +87,20 @@ def _gemm_calls(draw: Draw) -> Call:
     return Call(inputs, attrs)
 
 
+def _gemm_tiling(case: Case) -> Tiling:
+    axes = {0: {"A": case.attrs["transA"]}, 1: {"B": 1 - case.attrs["transB"]}}
+    shape = tuple(case.inputs[n].shape[own] for each in axes.values() for n, own in each.items())
+    for axis in range(2)[2 - np.ndim(case.inputs.get("C", 0)) :]:
+        axes[axis]["C"] = axis - 2
+    return Tiling(shape, axes)
+
+
 @_product(
     "onnx.Gemm",
     _gemm_calls,
     differs="For integers alpha and beta are 1: the specification doesn't say how to round.",
     model_sized=16,
+    tiling=_gemm_tiling,
 )
 def gemm(
     fp: Arithmetic,
@@ -197,7 +220,8 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
 @op(
     "onnx.Einsum",
     _einsum_calls,
-    without(NUMBERS, "bfloat16"),
+    NUMBERS,
+    graph_dtypes=without(NUMBERS, "bfloat16"),
     bound=core.BOUND,
     summed=True,
     fills=2,
@@ -209,7 +233,17 @@ def _einsum_shrinks(case: Case) -> Iterator[Case]:
 def einsum(fp: Arithmetic, *tensors: Array, equation: str) -> Bounded:
     terms, result, full = _explicit(equation, tensors)
     if len(full) <= 2:
-        return core.einsum(fp, *full, equation=f"{','.join(terms)}->{result}")
+        contracted = partial(core.einsum, fp, equation=f"{','.join(terms)}->{result}")
+        every = "".join(terms) + result
+        alone = sum(
+            any(every.count(label) == term.count(label) for label in term) for term in terms
+        )
+        if not (alone and full[1:] and fp.dtype == "bfloat16"):
+            return contracted(*full)
+        # A kernel for bfloat16 may first sum an operand over the labels that it alone has, and
+        # store that. The other half float is computed in float32 throughout, or sums in itself.
+        sizes = contracted(*(finite_magnitude(x).astype(x.dtype) for x in full)).value
+        return contracted(*full).widened(((1 + fp.u) ** alone - 1) * sizes)
     total, summed = core.einstein_sum(fp, terms, result, full)
     count = math.prod(summed.values())
     if not dtype_of(full[0]).is_float:

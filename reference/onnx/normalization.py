@@ -3,28 +3,31 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from ...core import Array, Shape, peak
-from ..bounds import Arithmetic, Bounded, choose
+from ..bounds import Arithmetic, Bounded, choose, root
 from ..bounds.arithmetic import finite_magnitude
 from ..drawing import Call, Draw, Tensor, Theme, mapped
-from ..op import op, require
+from ..op import op, require, require_covered
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
 from ..ops.reduction import shape_and_axis
 from ..shared.window_bounds import averaging_error
 from ..shared.windows import reduce_windows, window
-from ..signature import Axis
+from ..signature import Axis, Role
 from .common import (
     OUTPUTS,
     axis_of,
+    counted,
     in_dtype,
     narrowed,
+    outside_graphs,
     require_broadcasts,
     require_dtype,
     require_like,
+    some_axes,
 )
 from .dtypes import FLOATS
 from .reduction import l1_norm, l2_norm, outer_axis
@@ -294,6 +297,41 @@ def group_norm(
     require_like(X, scale=scale, bias=bias)
     gain, shift = _per_channel(X, scale=scale, bias=bias)
     return _affine(fp, _by_groups(_stashing(fp), X, num_groups, epsilon), gain, shift)
+
+
+def _mean_variance_calls(draw: Draw) -> Call:
+    if draw.one_in(3):
+        return Call({"X": draw.tensor(draw.sizes(4, limit=4200, empty=False))})
+    shape = draw.shape(1, limit=4200, empty=False)
+    return Call({"X": draw.tensor(shape)}, {"axes": some_axes(draw, len(shape))})
+
+
+@outside_graphs(
+    "onnx.MeanVarianceNormalization",
+    _mean_variance_calls,
+    differs="float32 only: ONNX's own checker refuses the other floats up to opset 28.",
+    bound="inherited from (x − mean)/(√variance + 10⁻⁹), the variance in two passes or in one",
+)
+def mean_variance_norm(
+    fp: Arithmetic,
+    X: Array,
+    *,
+    axes: Annotated[list[int], Role.AXIS] = [0, 2, 3],  # noqa: B006 - it is never changed
+) -> Bounded:
+    require_covered(X.size and axes, "inputs.X: must have elements, and axes to normalise")
+    along = tuple(counted("attrs.axes", axes, X.ndim))
+    order = [*(axis for axis in range(X.ndim) if axis not in along), *along]
+    turned = X.transpose(order)
+    x = fp.of(turned.reshape(-1, math.prod(X.shape[axis] for axis in along)))
+    centred = fp.sub(x, mean := _mean(fp, x))
+    one_pass = fp.sub(_mean(fp, fp.mul(x, x)), fp.mul(mean, mean))
+    variance = either(_mean(fp, fp.mul(centred, centred)), one_pass)
+    result = fp.div(centred, fp.add(root(fp, "sqrt", variance), 1e-9))
+    # The specification's own formula takes the root of a difference, which may round below zero.
+    result = result.unjudged(~(variance.value > variance.error) & ~np.isnan(mean.value))
+    infinite = np.isinf(x.value).any(-1, keepdims=True)
+    result = result.leave_open("the statistics of an infinity", infinite)
+    return result.moved(lambda y: y.reshape(turned.shape).transpose(np.argsort(order)))
 
 
 def _lp_calls(draw: Draw) -> Call:

@@ -1,4 +1,4 @@
-"""Maximum and average pooling, over windows or over whole images."""
+"""Pooling by the maximum, the mean or a norm, over windows or over whole images."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import Array, Case
-from ..bounds import Arithmetic, Bounded
+from ..bounds import Arithmetic, Bounded, power, root
 from ..drawing import Call, Draw, Theme
 from ..op import op, require
+from ..ops.normalization import either
 from ..ops.pooling import AVERAGE_BOUND
 from ..ops.reduction import averaged
 from ..shared.window_bounds import (
@@ -21,8 +22,8 @@ from ..shared.window_bounds import (
     window_counts,
     window_maxima,
 )
-from ..shared.windows import Windows
-from .common import OUTPUTS, Flag, draw_flag
+from ..shared.windows import Windows, reduce_windows
+from .common import OUTPUTS, Flag, draw_flag, outside_graphs, stepwise
 from .dtypes import BYTES, FLOATS
 from .window_calls import (
     AutoPad,
@@ -172,3 +173,46 @@ def global_average_pool(fp: Arithmetic, X: Array) -> Bounded:
 def global_max_pool(X: Array) -> Bounded:
     maxima = X.max(_spatial_axes(X), keepdims=True)
     return open_maxima(Bounded.exact(maxima), maxima, ())
+
+
+_LP_BOUND = "inherited from (Σ|x|^p)^(1/p)"
+
+
+def _lp_norm(
+    fp: Arithmetic, x: Array, p: int, total: Callable[[Array], Any], terms: int
+) -> Bounded:
+    require(p >= 1, "attrs.p: must be positive")
+    fp = stepwise(fp)
+    sums = fp.sums(total, power(fp, np.abs(x), float(p)), terms=terms)
+    norm = power(fp, sums, 1 / p)
+    return either(norm, root(fp, "sqrt", sums)) if p == 2 else norm
+
+
+@_pool("onnx.LpPool", pool_calls(p=(2, 2, 1, 3)), FLOATS, bound=_LP_BOUND, graph_dtypes=())
+def lp_pool(
+    fp: Arithmetic,
+    X: Array,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Sizes = None,
+    kernel_shape: list[int],
+    p: int = 2,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Bounded:
+    attrs = window_attrs(auto_pad, dilations, kernel_shape, pads, strides, ceil_mode=ceil_mode)
+    total = partial(reduce_windows, np.add, windows=(windows := _pool_windows(X, attrs)))
+    norm = _lp_norm(fp, channels_last(X), p, total, math.prod(kernel_shape))
+    return _finished(norm, windows, auto_pad)
+
+
+@outside_graphs(
+    "onnx.GlobalLpPool",
+    lambda draw: Call(global_calls(draw).inputs, {"p": draw.pick(2, 2, 1, 3)}),
+    FLOATS,
+    bound=_LP_BOUND,
+)
+def global_lp_pool(fp: Arithmetic, X: Array, *, p: int = 2) -> Bounded:
+    total = partial(np.sum, axis=_spatial_axes(X), keepdims=True)
+    return _lp_norm(fp, X, p, total, math.prod(X.shape[2:]))

@@ -1,6 +1,7 @@
-"""Converting between floats and 8-bit integers, which stand for (q − zero point)·scale."""
+"""Converting between floats and quantised values, which stand for (q − zero point)·scale."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -14,13 +15,29 @@ from ..drawing.values import finite
 from ..op import FLOAT, Kind, op, require
 from ..ops.shaping import with_size
 from ..signature import Axis, Indices
-from .common import axis_of, in_dtype, require_dtype, require_like
-from .dtypes import BYTES, DATA_TYPES, FLOATS, draw_data_type, named_data_types, without
+from ..tiling import Tiling
+from .casts import to_narrow_float
+from .common import axis_of, draw_narrow, in_dtype, require_dtype, require_like
+from .dtypes import (
+    ALL_CODES,
+    BYTES,
+    DATA_TYPES,
+    FLOAT8,
+    FLOATS,
+    NARROW_FLOATS,
+    NARROW_LEVELS,
+    POWERS_OF_TWO,
+    NarrowLevels,
+    draw_data_type,
+    named_data_types,
+    without,
+)
 from .unary import one_tensor
 
 ROUNDING_BOUND = "exact; where the quotient's error spans a half, either neighbour"
 _SCALES = without(FLOATS, "float64")
 _LEVELS = (*BYTES, "uint16", "int16")
+_SHIFTED = "a zero point of floats that isn't zero"
 
 
 def scales(typical: float = 1.0) -> Values:
@@ -35,7 +52,7 @@ def scales(typical: float = 1.0) -> Values:
 
 
 def require_scale(name: str, scale: Array) -> None:
-    require_dtype(name, scale, *_SCALES)
+    require_dtype(name, scale, *_SCALES, POWERS_OF_TWO)
     usual = (scale > 0) & np.isfinite(scale)
     require(usual.all(), f"inputs.{name}: must be positive and finite")
 
@@ -89,7 +106,8 @@ def _spread(x: Array, scale: Array, zero: Array | None, axis: int, block: int) -
     zero = np.zeros(scale.shape) if zero is None else zero
     one = scale.shape in ((), (1,)) and zero.shape in ((), (1,))
     require(one or zero.shape == scale.shape, "inputs: a zero point must have its scale's shape")
-    parts = [scale, zero.astype(np.float64)]
+    is_power = dtype_name(scale) == POWERS_OF_TWO
+    parts = [scale.astype(np.float32) if is_power else scale, zero.astype(np.float64)]
     if one:
         require(not block, "attrs.block_size: needs a scale for each block")
         return [part.reshape(()) for part in parts]
@@ -110,9 +128,19 @@ def _granularity_traits(case: Case) -> Iterator[str]:
         yield "to-int8"
 
 
+def _zero_points(dtype: str, shape: Shape) -> Tensor:
+    """Return zero points. Those of floats are zero, since runtimes may ignore any other."""
+    return Tensor(dtype, shape, np.zeros(shape) if dtype in NARROW_FLOATS else None)
+
+
 def _quantize_calls(draw: Draw) -> Call:
     shape, each, attrs = _draw_granularity(draw)
     inputs = {"x": draw.tensor(shape), "y_scale": draw.tensor(each, scales())}
+    if narrow := draw_narrow(draw, *NARROW_LEVELS):
+        attrs |= {"saturate": draw.pick(1, 1, 0)} if narrow in FLOAT8 else {}
+        zero = {"y_zero_point": _zero_points(narrow, each)} if draw.flag() else {}
+        stated = 0 if zero and draw.one_in(8) else ALL_CODES[narrow]
+        return Call(inputs | zero, attrs | {"output_dtype": stated})
     if draw.one_in(3):
         return Call(
             inputs,
@@ -121,7 +149,22 @@ def _quantize_calls(draw: Draw) -> Call:
     return Call(inputs | {"y_zero_point": Tensor(draw.pick_dtype(*BYTES, *_LEVELS), each)}, attrs)
 
 
-_conversion = partial(op, asked_dtypes=named_data_types, traits=_granularity_traits, model_sized=6)
+def _tiling(case: Case) -> Tiling:
+    x, scale, *_ = case.inputs.values()
+    axes = {axis: dict.fromkeys(case.inputs, axis) for axis in range(x.ndim)}
+    if case.attrs["block_size"]:
+        del axes[case.attrs["axis"] % x.ndim]
+        return Tiling(x.shape, axes)
+    axes = {axis: {"x": axis} for axis in axes}
+    if scale.size > 1:
+        own = case.attrs["axis"] % x.ndim
+        axes[own] = dict.fromkeys(case.inputs, 0) | {"x": own}
+    return Tiling(x.shape, axes)
+
+
+_conversion = partial(
+    op, asked_dtypes=named_data_types, traits=_granularity_traits, model_sized=6, tiling=_tiling
+)
 
 
 @_conversion(
@@ -135,22 +178,26 @@ def quantize(
     *,
     axis: Axis = 1,
     block_size: int = 0,
-    output_dtype: Literal[0, 2, 3, 4, 5] = 0,
+    output_dtype: Literal[0, 2, 3, 4, 5] | NarrowLevels = 0,
     precision: Literal[0] = 0,
     saturate: int = 1,
 ) -> Bounded:
-    require_like(x, y_scale=y_scale)
+    require_dtype("y_scale", y_scale, dtype_name(x), POWERS_OF_TWO)
     require_scale("y_scale", y_scale)
     dtype = DATA_TYPES.get(output_dtype, "uint8")
     if y_zero_point is not None:
-        require_dtype("y_zero_point", y_zero_point, *((dtype,) if output_dtype else _LEVELS))
+        allowed = (dtype,) if output_dtype else (*_LEVELS, *NARROW_LEVELS)
+        require_dtype("y_zero_point", y_zero_point, *allowed)
         dtype = dtype_name(y_zero_point)
     scale, zero = _spread(x, y_scale, y_zero_point, axis, block_size)
     quotient = fp.div(x, scale)
     exact = (np.frexp(scale)[0] == 0.5) & (scale >= fp.tiny)
-    return quantised(
-        Bounded(quotient.value, fp.dtype, np.where(exact, 0, quotient.error)), zero, dtype
-    )
+    quotient = Bounded(quotient.value, fp.dtype, np.where(exact, 0, quotient.error))
+    if dtype in NARROW_FLOATS:
+        shifted = replace(quotient, value=np.asarray(quotient.value + zero))
+        levels = to_narrow_float(shifted, dtype, saturate=bool(saturate))
+        return levels.leave_open(_SHIFTED, zero != 0, may_raise=True)
+    return quantised(quotient, zero, dtype)
 
 
 def _dequantize_calls(draw: Draw) -> Call:
@@ -159,6 +206,8 @@ def _dequantize_calls(draw: Draw) -> Call:
     inputs = {"x": draw.tensor(shape), "x_scale": Tensor(dtype, each, scales())}
     if draw.dtype in _LEVELS and not draw.one_in(4):
         inputs["x_zero_point"] = draw.tensor(each)
+    elif draw.dtype in NARROW_LEVELS and draw.flag():
+        inputs["x_zero_point"] = _zero_points(draw.dtype, each)
     stated = {"float32": 1, "float16": 10, "bfloat16": 16}[dtype]
     return Call(inputs, attrs | {"output_dtype": draw.pick(0, 0, stated)})
 
@@ -166,7 +215,7 @@ def _dequantize_calls(draw: Draw) -> Call:
 @_conversion(
     "onnx.DequantizeLinear",
     _dequantize_calls,
-    (*BYTES, "int32", "uint16", "int16"),
+    (*BYTES, "int32", "uint16", "int16", *NARROW_LEVELS),
     bound="one product, folded with the zero point or not, and the rounding of an int32",
     kind=Kind.DEQUANTIZES,
 )
@@ -181,14 +230,17 @@ def dequantize(
     output_dtype: Literal[0, 1, 10, 16] = 0,
 ) -> Bounded:
     require_like(x, x_zero_point=x_zero_point)
-    require_dtype("x_scale", x_scale, *_SCALES)
+    require_dtype("x_scale", x_scale, *_SCALES, *([POWERS_OF_TWO] if output_dtype else []))
     scale, zero = _spread(x, x_scale, x_zero_point, axis, block_size)
     require(x.dtype != np.int32 or not zero.any(), "inputs.x_zero_point: must be 0 for int32")
     fp = in_dtype(fp, DATA_TYPES.get(output_dtype, dtype_name(x_scale)))
     # With a constant zero point, a runtime may fold it into x·scale − zero·scale.
-    terms = np.where(zero != 0, (np.abs(x.astype(np.float64)) + np.abs(zero)) * np.abs(scale), 0)
-    folding = fp.gamma(1) * np.where(np.isfinite(terms), terms, 0)
-    return fp.mul(fp.of(x - zero), scale).widened(folding)
+    levels, folding = x.astype(np.float64), 0.0
+    if fp.tracks_error and zero.any():
+        terms = np.where(zero != 0, (np.abs(levels) + np.abs(zero)) * np.abs(scale), 0)
+        folding = fp.gamma(1) * np.where(np.isfinite(terms), terms, 0)
+    result = fp.mul(fp.of(levels - zero), scale).widened(folding)
+    return result.leave_open(_SHIFTED, dtype_name(x) in NARROW_FLOATS and zero != 0, may_raise=True)
 
 
 @op(

@@ -17,6 +17,7 @@ from ..ops.matmul import contraction
 from ..ops.normalization import either
 from ..ops.unary import POSITIVE
 from ..signature import Axis, Indices
+from ..tiling import by_rows
 from .binary import truncated_quotient
 from .common import (
     Flag,
@@ -27,8 +28,10 @@ from .common import (
     fixed,
     listed,
     not_scalar,
+    outside_graphs,
     require_dtype,
     single,
+    stepwise,
 )
 from .dtypes import EVERY, FLOATS, WIDE, draw_index_dtype, without
 from .shrinks import without_unit_axes
@@ -187,15 +190,15 @@ def _log_sum_exp(fp: Arithmetic, x: Array, axes: tuple[int, ...], keep: bool) ->
     return result if keep else result.moved(lambda y: y.squeeze(axes))
 
 
-def _cumsum_calls(draw: Draw) -> Call:
+def _scan_calls(draw: Draw, values: Values | None = None) -> Call:
     shape, axis = core.shape_and_axis(draw, limit=6000)
-    inputs = {"x": draw.tensor(shape), "axis": fixed(axis, draw_index_dtype(draw))}
+    inputs = {"x": draw.tensor(shape, values), "axis": fixed(axis, draw_index_dtype(draw))}
     return Call(inputs, {"exclusive": draw_flag(draw), "reverse": draw_flag(draw)})
 
 
 @op(
     "onnx.CumSum",
-    _cumsum_calls,
+    _scan_calls,
     WIDE,
     nonstandard=not_scalar("axis"),
     bound="a sum of k terms at place k",
@@ -207,9 +210,30 @@ def _cumsum_calls(draw: Draw) -> Call:
 def cumsum(
     fp: Arithmetic, x: Array, axis: Indices, *, exclusive: Flag = 0, reverse: Flag = 0
 ) -> Bounded:
-    require_dtype("axis", axis, "int64", "int32")
-    (along,) = counted("inputs.axis", [int(single("axis", axis))], x.ndim)
+    along = _scanned_axis(x, axis)
     return core.cumsum(fp, x, axis=along, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@outside_graphs(
+    "onnx.CumProd",
+    partial(_scan_calls, values=core.near_one),
+    WIDE,
+    nonstandard=not_scalar("axis"),
+    bound="a product of n terms",
+    shrinks=without_unit_axes(),
+)
+def cumprod(
+    fp: Arithmetic, x: Array, axis: Indices, *, exclusive: Flag = 0, reverse: Flag = 0
+) -> Bounded:
+    along = _scanned_axis(x, axis)
+    return core.cumprod(
+        stepwise(fp), x, axis=along, exclusive=bool(exclusive), reverse=bool(reverse)
+    )
+
+
+def _scanned_axis(x: Array, axis: Array) -> int:
+    require_dtype("axis", axis, "int64", "int32")
+    return counted("inputs.axis", [int(single("axis", axis))], x.ndim)[0]
 
 
 def _softmax_calls(draw: Draw) -> Call:
@@ -223,7 +247,7 @@ def outer_axis(case: Case) -> Iterator[str]:
         yield "outer-axis"
 
 
-_softmax = partial(op, strategy=_softmax_calls, dtypes=FLOATS, traits=outer_axis)
+_softmax = partial(op, strategy=_softmax_calls, dtypes=FLOATS, traits=outer_axis, tiling=by_rows)
 
 
 @_softmax(

@@ -12,11 +12,14 @@ from ..drawing.draw import MAX_RANK
 from ..op import Kind, op, require, require_covered, require_shape
 from ..ops import shaping as core
 from ..ops.binary import broadcast_shapes
-from ..signature import Axis, Indices
-from .common import Flag, counted, either_end, fixed, listed, some_axes
-from .dtypes import EVERY
+from ..signature import Axis, Indices, Later
+from ..tiling import Tiling
+from .common import Flag, counted, draws_later_form, either_end, fixed, listed, some_axes
+from .dtypes import EVERY, MOVABLE
 from .shrinks import without_unit_axes
 from .unary import one_tensor
+
+_MOVED = (*EVERY, *MOVABLE)
 
 
 def _shape_calls(draw: Draw) -> Call:
@@ -59,7 +62,7 @@ def _reshape_shrinks(case: Case) -> Iterator[Case]:
         yield case.with_inputs({"shape": inferred, "data": case.inputs["data"].ravel()[:2]})
 
 
-@op("onnx.Reshape", _reshape_calls, EVERY, fills=2, shrinks=_reshape_shrinks, kind=Kind.MOVES)
+@op("onnx.Reshape", _reshape_calls, _MOVED, fills=2, shrinks=_reshape_shrinks, kind=Kind.MOVES)
 def reshape(data: Array, shape: Indices, *, allowzero: Flag = 0) -> Array:
     sizes = listed("shape", shape)
     require(min(sizes, default=0) >= -1, "inputs.shape: a size must be −1 or more")
@@ -74,7 +77,7 @@ def _flatten_calls(draw: Draw) -> Call:
     return Call({"input": draw.tensor(shape)}, {"axis": draw.integer(-len(shape), len(shape))})
 
 
-@op("onnx.Flatten", _flatten_calls, EVERY, fills=2, kind=Kind.MOVES)
+@op("onnx.Flatten", _flatten_calls, _MOVED, fills=2, kind=Kind.MOVES)
 def flatten(input: Array, *, axis: Axis = 1) -> Array:
     require(abs(axis) <= input.ndim, f"attrs.axis: no such axis at rank {input.ndim}")
     return input.reshape(math.prod(input.shape[:axis]), math.prod(input.shape[axis:]))
@@ -88,7 +91,7 @@ def _squeeze_calls(draw: Draw) -> Call:
     return Call({"data": data} if draw.one_in(4) else {"data": data, "axes": fixed(axes)})
 
 
-@op("onnx.Squeeze", _squeeze_calls, EVERY, fills=2, shrinks=without_unit_axes(), kind=Kind.MOVES)
+@op("onnx.Squeeze", _squeeze_calls, _MOVED, fills=2, shrinks=without_unit_axes(), kind=Kind.MOVES)
 def squeeze(data: Array, axes: Indices | None = None) -> Array:
     if axes is None:
         return data.squeeze()
@@ -104,7 +107,7 @@ def _unsqueeze_calls(draw: Draw) -> Call:
     return Call({"data": draw.tensor(shape), "axes": fixed(axes)})
 
 
-@op("onnx.Unsqueeze", _unsqueeze_calls, EVERY, fills=2, kind=Kind.MOVES)
+@op("onnx.Unsqueeze", _unsqueeze_calls, _MOVED, fills=2, kind=Kind.MOVES)
 def unsqueeze(data: Array, axes: Indices) -> Array:
     added = listed("axes", axes.reshape(1) if not axes.ndim else axes)
     return np.expand_dims(data, counted("inputs.axes", added, data.ndim + len(added)))
@@ -114,6 +117,12 @@ def _transpose_calls(draw: Draw) -> Call:
     shape = draw.shape()
     perm = draw.permutation(range(len(shape))) if shape and not draw.one_in(5) else None
     return Call({"data": draw.tensor(shape)}, {"perm": perm})
+
+
+def _transpose_tiling(case: Case) -> Tiling:
+    data, order = case.inputs["data"], case.attrs["perm"]
+    sources = enumerate(order or reversed(range(data.ndim)))
+    return Tiling(data.transpose(order).shape, {axis: {"data": own} for axis, own in sources})
 
 
 def _transpose_shrinks(case: Case) -> Iterator[Case]:
@@ -126,10 +135,11 @@ def _transpose_shrinks(case: Case) -> Iterator[Case]:
 @op(
     "onnx.Transpose",
     _transpose_calls,
-    EVERY,
+    _MOVED,
     fills=2,
     shrinks=_transpose_shrinks,
     model_sized=12,
+    tiling=_transpose_tiling,
     kind=Kind.MOVES,
 )
 def transpose(data: Array, *, perm: list[int] | None = None) -> Array:
@@ -190,7 +200,8 @@ def _block_calls(draw: Draw, *, to_space: bool) -> Call:
     block = draw.pick(2, 2, 2, 3, 4, 1)
     if not to_space:
         image = draw.tensor((batch, depth, height * block, width * block))
-        return Call({"input": image}, {"blocksize": block})
+        mode = "CRD" if draws_later_form(draw) else "DCR"
+        return Call({"input": image}, {"blocksize": block, "mode": mode})
     image = draw.tensor((batch, depth * block**2, height, width))
     return Call({"input": image}, {"blocksize": block, "mode": draw.pick("DCR", "CRD")})
 
@@ -213,9 +224,12 @@ def depth_to_space(input: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] 
 
 
 @op("onnx.SpaceToDepth", lambda draw: _block_calls(draw, to_space=False), EVERY, fills=2)
-def space_to_depth(input: Array, *, blocksize: int) -> Array:
+def space_to_depth(
+    input: Array, *, blocksize: int, mode: Later[Literal["DCR", "CRD"]] = "DCR"
+) -> Array:
     _require_image(input, blocksize)
     (n, c, h, w), b = input.shape, blocksize
     require(not (h % b or w % b), "attrs.blocksize: must divide the height and the width")
-    blocks = input.reshape(n, c, h // b, b, w // b, b).transpose(0, 3, 5, 1, 2, 4)
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = input.reshape(n, c, h // b, b, w // b, b).transpose(order)
     return blocks.reshape(n, c * b**2, h // b, w // b)

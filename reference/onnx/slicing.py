@@ -225,7 +225,7 @@ def _compress_calls(draw: Draw) -> Call:
     )
 
 
-@op("onnx.Compress", _compress_calls, without(EVERY, "bfloat16"))
+@op("onnx.Compress", _compress_calls, EVERY, graph_dtypes=without(EVERY, "bfloat16"))
 def compress(input: Array, condition: Indices, *, axis: Axis | None = None) -> Array:
     require_dtype("condition", condition, "bool")
     require(input.ndim and condition.ndim == 1, "inputs: needs a tensor and a vector")

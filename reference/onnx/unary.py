@@ -1,29 +1,25 @@
-"""Ops of one tensor, element by element, and casts."""
+"""Ops of one tensor, element by element."""
 
-import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from ...core import DTYPES, Array, dtype_name, dtype_of
-from ..bounds import Arithmetic, Bounded, choose, function
-from ..drawing import Call, Draw, Tensor, Values, mapped, mostly
+from ...core import Array
+from ..bounds import Arithmetic, Bounded, function
+from ..drawing import Call, Draw, Values, mapped, mostly
 from ..op import BOOL, Kind, op, require
 from ..ops import unary as core
 from ..signature import Indices
-from .common import OUTPUTS, Flag, fixed, not_scalar, require_dtype, single
+from ..tiling import elementwise
+from .common import OUTPUTS, Flag, fixed, not_scalar, single
 from .dtypes import (
-    DATA_TYPES,
     EVERY,
     FLOATS,
     INTEGERS,
+    MOVABLE,
     NUMBERS,
     SIGNED,
-    DataType,
-    draw_data_type,
-    named_data_types,
 )
 
 
@@ -53,18 +49,18 @@ def _unary(
     def of_input(fp: Arithmetic, input: Array) -> Any:
         return formula(fp, input)
 
-    declare = op(f"onnx.{name}", one_tensor(operand, values), dtypes, **details)
+    declare = op(f"onnx.{name}", one_tensor(operand, values), dtypes, tiling=elementwise, **details)
     declare(of_x if operand == "X" else of_input)
 
 
 def _elementary(
-    name: str, operand: str = "input", values: Values | None = None, kind: Kind = Kind.OTHER
+    name: str, operand: str = "input", values: Values | None = None, **details: Any
 ) -> None:
     def formula(fp: Arithmetic, x: Array) -> Bounded:
         return function(fp, name.lower(), x)
 
     bound = "the numeric model's, for this function"
-    _unary(name, operand, formula, FLOATS, values, bound=bound, kind=kind, model_sized=1)
+    _unary(name, operand, formula, FLOATS, values, bound=bound, model_sized=1, **details)
 
 
 def _exact(
@@ -86,6 +82,8 @@ _elementary("Log", values=core.POSITIVE, kind=Kind.POLE)
 _elementary("Sqrt", "X", core.POSITIVE)
 _elementary("Sigmoid", "X", kind=Kind.SATURATES)
 _elementary("Softplus", "X")
+_elementary("Expm1", graph_dtypes=())
+_elementary("Log1p", values=core.POSITIVE, graph_dtypes=())
 _elementary("Tanh", kind=Kind.SATURATES)
 
 _exact("Abs", "X", core.absolute, NUMBERS)
@@ -98,62 +96,12 @@ _exact("Round", "X", np.rint, kind=Kind.JUMPS | Kind.SATURATES)  # halves go to 
 _exact("IsNaN", "X", np.isnan)
 _exact("Not", "X", np.invert, BOOL)
 _exact("BitwiseNot", "X", np.invert, INTEGERS)
-_exact("Identity", "input", lambda x: x, EVERY, kind=Kind.MOVES)
+_exact("Identity", "input", lambda x: x, (*EVERY, *MOVABLE), kind=Kind.MOVES)
 
 
 @op("onnx.IsInf", one_tensor("X", detect_negative=(1, 0), detect_positive=(1, 0)), FLOATS)
 def is_inf(X: Array, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Any:
     return np.isinf(X) & np.where(X < 0, bool(detect_negative), bool(detect_positive))
-
-
-def _converted(fp: Arithmetic, x: Array, dtype: str) -> Bounded:
-    if dtype_of(x).is_integer and DTYPES[dtype].is_integer:
-        return Bounded.exact(x.astype(dtype))  # the specification discards the high bits
-    result = core.converted(fp, x, dtype)
-    if not DTYPES[dtype].is_float or dtype == "float64":
-        return result
-    beyond = 2.0 ** math.ceil(math.log2(DTYPES[dtype].largest))
-    # Out of range is infinity, which a bound around the true value wouldn't ask for.
-    return choose(
-        np.abs(result.value) >= beyond, Bounded.exact(x.astype(DTYPES[dtype].numpy)), result
-    )
-
-
-_CAST_BOUND = "exact, but for one rounding to a float"
-
-
-def _cast_calls(draw: Draw) -> Call:
-    return Call({"input": draw.tensor(draw.shape())}, {"to": draw_data_type(draw)})
-
-
-_cast = partial(op, dtypes=EVERY, bound=_CAST_BOUND, fills=3)
-
-
-@_cast(
-    "onnx.Cast",
-    _cast_calls,
-    asked_dtypes=named_data_types,
-    model_sized=1,
-    kind=Kind.CASTS | Kind.POLYNOMIAL,
-)
-def cast(fp: Arithmetic, input: Array, *, to: DataType, saturate: int = 1) -> Bounded:
-    return _converted(fp, input, DATA_TYPES[to])
-
-
-def _cast_like_calls(draw: Draw) -> Call:
-    target = Tensor(draw.pick_dtype(*EVERY), draw.pick((), (1,), (2,)))
-    return Call({"input": draw.tensor(draw.shape()), "target_type": target})
-
-
-@_cast(
-    "onnx.CastLike",
-    _cast_like_calls,
-    traits=lambda case: [f"to-{dtype_name(case.inputs['target_type'])}"],
-    kind=Kind.POLYNOMIAL,
-)
-def cast_like(fp: Arithmetic, input: Array, target_type: Indices, *, saturate: int = 1) -> Bounded:
-    require_dtype("target_type", target_type, *EVERY)
-    return _converted(fp, input, dtype_name(target_type))
 
 
 def _dropout_calls(draw: Draw) -> Call:

@@ -14,11 +14,13 @@ from ...core import Array, Tensors, distance, dtype_name, dtype_of
 from ...core.mismatch import Mismatch
 from ...core.symptom import Symptom
 from .judge import symptom_of
+from .sampled import Sampled
 
 VAGUE = 0.25  # an error of this share of an output's size is no evidence that it is right
 _JUMP = 0.05  # an output that moves by this share of its largest element had a decision flip
 _LAST_PLACES = 4  # that any float may be off by
 _DENSE_SIZE = 16
+_PLAINLY_RIGHT = 1e-5  # relative
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,12 @@ class Envelope:
         }
         return cls(outputs, tolerances, basis, others)
 
+    @classmethod
+    def roughly(cls, outputs: Tensors) -> Self:
+        """Return a tolerance that takes no further run, and that most right answers are within."""
+        sizes = {name: Spread.size_of(x) for name, x in outputs.items()}
+        return cls(outputs, {name: size.times(_PLAINLY_RIGHT) for name, size in sizes.items()}, "")
+
     def compare(
         self, got: Tensors, against: Tensors | None = None, only: str | None = None
     ) -> Comparison:
@@ -181,7 +189,9 @@ class Envelope:
 
     def _told(self, have: Array, want: Array, gaps: Array, most: Spread, figures: Measured) -> str:
         place = np.unravel_index(int(gaps.argmax()), gaps.shape)
-        told = f"got {have[place]!s} at {list(map(int, place))}, expected {want[place]!s}"
+        index = list(map(int, place))
+        at = want.describe(index) if isinstance(want, Sampled) else index
+        told = f"got {have[place]!s} at {at}, expected {want[place]!s}"
         if not most.peak:
             return f"{told}, in {np.count_nonzero(gaps)} of {have.size} elements"
         if figures.error <= figures.allowed:
@@ -209,7 +219,7 @@ def _measured(error: Spread, allowed: float, size: Spread, share: float) -> Meas
 
 def last_places(want: Array, gaps: Array | None = None) -> Spread:
     """Return the least tolerance, of a few ULP. A mask's vast element adds none if it is right."""
-    if not (row := dtype_of(want)).is_inexact:
+    if not (row := dtype_of(want)).is_inexact or row.holds_levels:
         return Spread()
     counted = (
         want if gaps is None or not gaps.any() else np.where(gaps > 0, want, want.dtype.type(0))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.catalog import split_target
-from ...core import dtype_name, dtype_of, telemetry
+from ...core import NOT_IN_NUMPY, dtype_name, dtype_of, telemetry
 from ...core.redaction import MASK, variable_of, why_unset
 from .finding import Reproduction, elements
 
@@ -26,9 +26,9 @@ def python_script(
     tensors = [x for call in calls for x in call.inputs.values()]
     tensors += [x for call in calls if call.graph for x in call.graph.constants.values()]
     tensors += [want for want, _ in of.outputs]
-    has_bfloat16 = any(dtype_name(x) == "bfloat16" for x in tensors)
-    if has_bfloat16 and spec.entry.runtime:
-        return None  # its `run` doesn't take that dtype
+    needs_ml_dtypes = any(dtype_name(x) in NOT_IN_NUMPY for x in tensors)
+    if needs_ml_dtypes and spec.entry.runtime:
+        return None  # its `run` doesn't take those dtypes
     secret = {name: variable_of(name) for name, value in spec.options.items() if MASK in value}
     return ".py", of.render(
         template,
@@ -38,7 +38,7 @@ def python_script(
         telemetry=telemetry,
         source=source,
         attribute=attribute,
-        has_bfloat16=has_bfloat16,
+        needs_ml_dtypes=needs_ml_dtypes,
         py=py,
         **values,
     )

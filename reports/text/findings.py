@@ -52,6 +52,7 @@ def describe_finding(result: Result, finding: Finding, more: Sequence[tuple[str,
     subject = f"{result.subject}  {finding.node}" if finding.node else result.subject
     kind = "" if finding.kind in WRONG_ANSWERS else f"{finding.kind}: "
     rows = [("severity", rating(result, finding))] if finding.severity else []
+    rows += [("source", str(finding.source))] if finding.source else []
     rows += [("when", ", ".join(finding.traits))] if finding.traits else []
     rows += [("before", finding.earlier)] if finding.earlier else []
     rows += witness_rows(finding.witness)

@@ -18,6 +18,25 @@ def declare_backend_options(parser: argparse.ArgumentParser) -> None:
         option.declare(parser.add_argument)
 
 
+def declare_update(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--update-baseline",
+        action="store_true",
+        help="make the baseline match this run: add new failures, and drop the fixed ones",
+    )
+
+
+def show_progress() -> None:
+    """Have long steps say on stderr how far they have come."""
+    import logging
+
+    from ..core.progress import LOGGER
+
+    LOGGER.handlers, LOGGER.propagate = [logging.StreamHandler()], False
+    LOGGER.handlers[0].setFormatter(logging.Formatter("  %(message)s"))
+    LOGGER.setLevel(logging.INFO)
+
+
 def settings_from(arguments: argparse.Namespace) -> Settings:
     """The flags, over `[tool.kernelproof]` of the nearest pyproject.toml."""
     return configured(vars(arguments))

@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     settings, location, out = settings_from(arguments), Path(arguments.model), Path(arguments.out)
     shapes, inputs = by_input(arguments, "shape"), by_input(arguments, "input")
     Ledger(out, Writer.PAGE).require_free(code_files())  # before the slow part
-    case = prepare(arguments.model, settings.seed, shapes, inputs)
+    case = prepare(arguments.model, settings.seed, shapes, inputs, whole_outputs=True)
     source = case.model.source
     for name in sorted(source.structured):
         raise UsageError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import Exit, HarnessError, UsageError
 from ..core.settings.options import SUITE_OPTIONS, Settings, positive
-from .common import conclude, declare_backend_options, settings_from
+from .common import conclude, declare_backend_options, declare_update, settings_from
 
 if TYPE_CHECKING:
     from ..core.results import Run
@@ -25,11 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", dest="workers", type=_workers, default="1", metavar="WORKERS", help="a count, or auto"
     )
-    parser.add_argument(
-        "--update-baseline",
-        action="store_true",
-        help="make the baseline match this run: add new failures, and drop the fixed ones",
-    )
+    declare_update(parser)
     parser.add_argument(
         "--deep", action="store_true", help="with --update-baseline, search other seeds too"
     )

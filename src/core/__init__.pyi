@@ -1,9 +1,10 @@
 from .case import Case as Case, CaseFile as CaseFile
 from .dtypes import (
-    BACKEND_DTYPES as BACKEND_DTYPES,
     DTYPES as DTYPES,
     EXTRA_DTYPES as EXTRA_DTYPES,
     FLOAT8 as FLOAT8,
+    NARROW as NARROW,
+    NOT_IN_NUMPY as NOT_IN_NUMPY,
     DType as DType,
     describe_dtype as describe_dtype,
     dtype_name as dtype_name,

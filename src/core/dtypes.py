@@ -35,6 +35,11 @@ class DType:
         return self.is_float or self.is_integer
 
     @property
+    def holds_levels(self) -> bool:
+        """Whether its values lie so far apart that a neighbour is another answer."""
+        return self.is_integer or self.name in NARROW
+
+    @property
     def is_numeric(self) -> bool:
         return self.is_real or self.is_complex or self.is_bool
 
@@ -42,6 +47,10 @@ class DType:
 def _float(name: str, eps: float, tiny: float, largest: float) -> DType:
     row = DType(name, is_float=True, is_inexact=True, eps=eps)
     return replace(row, lowest=-largest, largest=largest, tiny=tiny)
+
+
+def _integer(name: str, lowest: int, largest: int) -> DType:
+    return DType(name, is_integer=True, lowest=lowest, largest=largest)
 
 
 _ML_DTYPES = {
@@ -52,6 +61,14 @@ _ML_DTYPES = {
         _float("float8_e4m3fnuz", 2.0**-3, 2.0**-7, 240.0),
         _float("float8_e5m2", 2.0**-2, 2.0**-14, 57344.0),
         _float("float8_e5m2fnuz", 2.0**-2, 2.0**-15, 57344.0),
+        replace(_float("float8_e8m0fnu", 1.0, 2.0**-127, 2.0**127), lowest=2.0**-127),
+        _float("float6_e2m3fn", 2.0**-3, 1.0, 7.5),
+        _float("float6_e3m2fn", 2.0**-2, 2.0**-2, 28.0),
+        _float("float4_e2m1fn", 2.0**-1, 1.0, 6.0),
+        _integer("int4", -8, 7),
+        _integer("uint4", 0, 15),
+        _integer("int2", -2, 1),
+        _integer("uint2", 0, 3),
     )
 }
 
@@ -89,10 +106,11 @@ _NUMPY_NAMES = (
 )
 DTYPES = {row.name: row for row in (describe_dtype(np.dtype(name)) for name in _NUMPY_NAMES)}
 DTYPES |= _ML_DTYPES
-FLOAT8 = frozenset(name for name in DTYPES if name.startswith("float8"))
-# A kernel's own test takes float8 too. No registered op does, and so no backend or model gets it.
-BACKEND_DTYPES = {name: row for name, row in DTYPES.items() if name not in FLOAT8}
+FLOAT8 = frozenset({"float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"})
+NOT_IN_NUMPY = frozenset(_ML_DTYPES)
+# Those of 8 bits or fewer, in which quantised models store values and nothing computes.
+NARROW = NOT_IN_NUMPY - {"bfloat16"}
 # A backend gets cases of these, in ops that take others too, only if its `extra_dtypes` names them.
-EXTRA_DTYPES = frozenset(
-    {"complex64", "string", "bfloat16", "float64", "int16", "uint16", "uint32", "uint64"}
+EXTRA_DTYPES = NOT_IN_NUMPY.union(
+    {"complex64", "string", "float64", "int16", "uint16", "uint32", "uint64"}
 )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .dtypes import FLOAT8, DType
+from .dtypes import NARROW, DType
 from .errors import unknown
 
 
@@ -61,7 +61,7 @@ class NumericModel:
     def underflow(self, dtype: DType) -> float:
         """Return the most that an underflow may lose: a subnormal, or only its last place."""
         gradual = dtype.name == "float16" and not (self.flushes_float16 or self.storage)
-        return dtype.tiny * dtype.eps if gradual or dtype.name in FLOAT8 else dtype.tiny
+        return dtype.tiny * dtype.eps if gradual or dtype.name in NARROW else dtype.tiny
 
 
 def _ulps(**ulps: float) -> dict[str, Accuracy]:

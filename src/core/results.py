@@ -23,6 +23,7 @@ KINDS = (
     *("leak", "state", "flaky", "contract", "missing", "slow"),
 )
 LOST = Symptom("lost")  # of a finding that only a baseline gives: the backend did more before
+OF_THE_MODEL = Symptom("of the model")  # of a finding that the reference has too
 _PRELIMINARY = {Suite.CONTRACT, Suite.WARMUP}  # passing these says nothing of ops or models
 
 
@@ -63,6 +64,20 @@ def _plain(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class SourceLine:
+    """The user's code from which a node of a model was exported."""
+
+    module: str = ""
+    file: str = ""
+    line: int = 0
+    text: str = ""
+
+    def __str__(self) -> str:
+        place = self.file and f"{self.file}:{self.line}" + (self.text and f": {self.text}")
+        return " at ".join(filter(None, (self.module, place)))
+
+
+@dataclass(frozen=True)
 class Finding:
     """A fault, or in `Result.notes` a portability risk."""
 
@@ -87,6 +102,7 @@ class Finding:
     model: str | None = None  # a graph's model file; lies beside `case`
     traceback: str = ""  # of the backend's exception
     models: tuple[str, ...] = ()  # those checked in the run that reach it
+    source: SourceLine | None = None  # of its node
 
     @property
     def failure(self) -> Failure:
@@ -97,10 +113,11 @@ class Finding:
         return replace(self, known=True, reason=cause.reason, link=cause.link) if cause else self
 
     def to_json(self, *, witness: bool = False) -> dict[str, Any]:
-        rare = (name for name in ("traceback", "models") if not getattr(self, name))
+        rare = (name for name in ("traceback", "models", "source") if not getattr(self, name))
         data = _to_json(self, "witness", *rare) | {
             "symptom": self.symptom and self.symptom.to_json()
         }
+        data |= {"source": _to_json(self.source)} if self.source else {}
         return data | {"witness": self.witness.to_json()} if witness and self.witness else data
 
     @classmethod

@@ -67,6 +67,8 @@ def peak(sizes: Any) -> float:
     """Return the largest of some magnitudes: NaN if one is NaN, and 0 if there are none."""
     if not getattr(sizes, "ndim", 0):
         return float(sizes)
+    if sizes.size > _COPIED:  # `argmax` would copy one that is transposed
+        return float(sizes.max())
     return float(sizes.item(sizes.argmax())) if sizes.size else 0.0
 
 

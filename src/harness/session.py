@@ -10,7 +10,7 @@ from typing import Self
 
 from ..backends.catalog import catalog, select_backends
 from ..backends.emulation.profile_file import read_profile
-from ..core import BACKEND_DTYPES
+from ..core import DTYPES
 from ..core.baseline.audit import Audit
 from ..core.baseline.baseline import Baseline
 from ..core.baseline.folder import Baselines
@@ -56,8 +56,8 @@ class Session:
         if settings.profile is not None:
             read_profile(settings.profile)
         self.settings = settings
-        for dtype in sorted(set(settings.dtypes) - BACKEND_DTYPES.keys()):
-            raise unknown("dtype", dtype, BACKEND_DTYPES)
+        for dtype in sorted(set(settings.dtypes) - DTYPES.keys()):
+            raise unknown("dtype", dtype, DTYPES)
         self._baselines = Baselines(Path(settings.baseline)) if settings.baseline else None
         if self._baselines:
             self._baselines.require_readable()

@@ -4,9 +4,10 @@ import math
 import warnings
 import zipfile
 import zlib
+from collections.abc import Container, Mapping
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,7 +19,43 @@ from .files import head_of, refuse_stand_in
 
 MAX_INPUT_ELEMENTS = 2**25
 _LIMIT = f"past the limit of {MAX_INPUT_ELEMENTS:,} elements"
+_SUFFIXES = (".npy", ".npz", ".png", ".jpg", ".jpeg")
 _DAMAGED = (OSError, ValueError, EOFError, SyntaxError, RuntimeError, TokenError, zlib.error)
+
+
+class Given(NamedTuple):
+    """The arrays and files of one sample, by input."""
+
+    name: str  # of its file, if it is one of a folder
+    inputs: Mapping[str, Any]
+
+
+def by_sample(given: Mapping[str, Any]) -> list[Given]:
+    """Return what is given for each sample: one file of each folder, and all else."""
+    folders = {
+        name: files_in(Path(value), _SUFFIXES)
+        for name, value in given.items()
+        if isinstance(value, str | Path) and Path(value).is_dir()
+    }
+    for name in (name for name, files in folders.items() if not files):
+        raise UsageError(
+            f"{given[name]}: holds no .npy, .npz, PNG or JPEG file; put the samples there"
+        )
+    if len({len(files) for files in folders.values()}) > 1:
+        counts = ", ".join(f"{given[name]} has {len(files)}" for name, files in folders.items())
+        raise UsageError(f"the folders must have as many samples each, and {counts}")
+    rows = (dict(zip(folders, files, strict=True)) for files in zip(*folders.values(), strict=True))
+    samples = [Given(next(iter(files.values())).name, {**given, **files}) for files in rows]
+    return samples or [Given("", given)]
+
+
+def files_in(folder: Path, suffixes: Container[str]) -> list[Path]:
+    """Return a folder's files with these suffixes, by name and less the hidden ones."""
+    try:
+        files = sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes)
+    except OSError as error:
+        raise UsageError(f"{folder}: cannot read it ({error.strerror}); check the path") from None
+    return [path for path in files if not path.name.startswith(".")]
 
 
 def is_image(path: Path) -> bool:

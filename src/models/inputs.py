@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core import BACKEND_DTYPES, MAX_RANK, Array, Shape, Tensors, dtype_of
+from ..core import DTYPES, MAX_RANK, Array, Shape, Tensors, dtype_of
 from ..core.arrays import as_inputs
 from ..core.errors import UsageError, unknown
 from ..core.text import named_shapes
@@ -59,7 +59,7 @@ class InputPlan:
         model, stated = self.model, {name: x.shape for name, x in self.given.items()}
         shapes = shapes_for(model, {**self.shapes, **stated}, recipe)
         for spec in model.inputs:
-            if spec.dtype not in BACKEND_DTYPES:
+            if spec.dtype not in DTYPES:
                 raise UsageError(
                     f"{model.label}: the input {spec.name!r} has the dtype {spec.dtype}"
                 )
@@ -154,7 +154,7 @@ def _own_inputs(
 
 def _converted(origin: str, array: Array, spec: InputSpec) -> Array:
     given = dtype_of(array)
-    wanted = BACKEND_DTYPES.get(spec.dtype, given)
+    wanted = DTYPES.get(spec.dtype, given)
     if given.is_string == wanted.is_string and (wanted.is_complex or not given.is_complex):
         with np.errstate(all="ignore"):
             converted = array.astype(wanted.numpy, order="C")

@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set as AbstractSet
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from ..core import Array, Tensors
+from ..core.results import SourceLine
 from ..reference.family import CORE
 from ..reference.machine import Machine, Tensor
 from ..reference.op import Kind
 from .source import ModelSource
 
+T = TypeVar("T")
+
 MAX_NODES = 100_000
-MAX_WEIGHT_BYTES = 2**30  # once decoded
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class Model(ABC):
     second_opinions: Mapping[str, str] = {}
     # How many elements of its weights the file holds in each dtype of 16 bits or fewer.
     narrow_weights: Mapping[str, int] = {}
+    sources: Mapping[str, SourceLine] = {}  # by node, where the file says
+    computes_parts = False  # it defines `compute`
     label: str  # the file, for messages
     source: ModelSource
     inputs: Sequence[InputSpec]
@@ -150,6 +154,10 @@ class Model(ABC):
         """
         raise NotImplementedError
 
+    def compute(self, machine: Machine, name: str, values: dict[str, Any]) -> Array:
+        """Return one tensor, by the nodes that lead to it from `values`, which gains theirs."""
+        raise NotImplementedError
+
     def for_families(self, families: AbstractSet[str]) -> "Model | None":
         """Return the model in ops of one of these families, if it has such a form."""
         return self if self.family in families else None
@@ -158,11 +166,15 @@ class Model(ABC):
         self, machine: Machine, feeds: Tensors, stop: Callable[[], bool] = lambda: False
     ) -> dict[str, Array] | None:
         """Run the model to its end, and return its outputs; None if `stop` said so first."""
-        steps = self.steps(machine, feeds)
-        try:
-            while not stop():
-                next(steps)
-        except StopIteration as finished:
-            outputs: dict[str, Array] = finished.value
-            return outputs
-        return None
+        return finished(self.steps(machine, feeds), stop)
+
+
+def finished(steps: Generator[str, None, T], stop: Callable[[], bool] = lambda: False) -> T | None:
+    """Take all the steps of a run, and return its result; None if `stop` said so first."""
+    try:
+        while not stop():
+            next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    return None

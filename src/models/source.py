@@ -10,6 +10,7 @@ from ..core import Array, as_tensor
 EVERY_PASS = "*"  # in `ModelSource.disabled`: graph optimisation is off altogether
 # Words of a setup, in any format. The first marks a node of a model, which runs as in an app.
 IN_MODEL = "in-model"
+CONSTANT = "constant:"  # and the name of an input that the model holds
 FOLDED = "folded"  # all its inputs are constant, so a runtime may compute it while loading
 
 
@@ -23,6 +24,7 @@ class ModelSource:
     path: str = ""  # in place of `data`, where the loader opens the file itself
     disabled: tuple[str, ...] = ()  # the optimiser's passes to turn off
     structured: frozenset[str] = frozenset()  # outputs that are sequences or maps, not tensors
+    sampled: tuple[str, ...] = ()  # outputs of which the harness may keep only a sample
 
 
 def flattened(value: Any) -> Array:

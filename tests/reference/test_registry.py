@@ -11,10 +11,12 @@ from kernelproof.core.case import Case, CaseFile
 from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import NUMERIC_MODELS
 from kernelproof.reference.cases.generation import BOUNDARY_CASES, generate
+from kernelproof.reference.cases.sampling import DTypeChoice
 from kernelproof.reference.cases.traits import DTYPE, choice_trait, traits_of
-from kernelproof.reference.op import Op
+from kernelproof.reference.op import Kind, Op
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import all_ops, get_op
+from kernelproof.reference.signature import Role
 
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops()))
 
@@ -38,9 +40,13 @@ def test_the_rounded_reference_meets_its_own_bound_under_every_model(op):
 def test_boundary_cases_reach_every_dtype_and_attribute_value(op):
     cases = list(generate(op, 2 * BOUNDARY_CASES, seed=0))[:BOUNDARY_CASES]
     seen = set().union(*(traits_of(op, case) for case in cases))
-    wanted = {f"{DTYPE}={dtype}" for dtype in op.dtypes if cases[0].inputs}
+    # An op that only moves values gets those of 8 bits or fewer if `--dtype` asks for them.
+    dtypes = DTypeChoice.of(op).leads if Kind.MOVES in op.kind else op.dtypes
+    wanted = {f"{DTYPE}={dtype}" for dtype in dtypes if cases[0].inputs}
     for name, attr in op.signature.attrs.items():
         wanted |= {choice_trait(name, choice) for choice in attr.choices}
+        if attr.role is Role.LATER:  # at its default, a case doesn't have it
+            wanted.discard(choice_trait(name, attr.default))
     assert wanted <= seen
 
 

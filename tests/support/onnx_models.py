@@ -102,6 +102,33 @@ def perceptron(folder, name="model", last="Identity", **weights):
     return written(folder, graph, name, **shapes | weights)
 
 
+def decoder(folder, name="model", fault="", gain=1):
+    """One layer of attention with a cache, whose positions and mask follow from its length."""
+    cache, grown = "float[batch, 1, past, 8]", "float[batch, 1, total, 8]"
+    first = "zero" if fault == "positions ignore the cache" else "done"
+    graph = f"""(int64[batch, length] input_ids, int64[batch, total] attention_mask,
+        {cache} "past.key", {cache} "past.value")
+        => (float[batch, 1, length, 50] logits, {grown} "present.key", {grown} "present.value")
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64[1] at = {{1}}> {{
+        old = Shape("past.key")  done = Gather(old, two)
+        new = Shape(input_ids)  count = Gather(new, one)
+        stop = Add({first}, count)  places = Range({first}, stop, one)
+        words = Gather(table, input_ids)  where = Gather(positions, places)
+        sum = Add(words, where)  x = Unsqueeze(sum, at)
+        k = MatMul(x, wk)  v = MatMul(x, wv)
+        "present.key" = Concat<axis = 2>("past.key", k)
+        "present.value" = Concat<axis = 2>("past.value", v)
+        keys = Transpose<perm = [0, 1, 3, 2]>("present.key")  scores = MatMul(x, keys)
+        sizes = Shape(scores)  hidden = Expand(far, sizes)  next = Add(done, one)
+        future = Trilu(hidden, next)  masked = Add(scores, future)  weights = Softmax(masked)
+        mixed = MatMul(weights, "present.value")  logits = MatMul(mixed, wo)
+    }}"""
+    table, positions, wk, wv = np.random.default_rng(1).normal(0, 0.5, (4, 50, 8)).astype("f")
+    weights = {"table": table, "positions": positions, "wk": wk[:8], "wv": wv[:8] * gain}
+    far = np.float32(0 if fault == "no causal mask" else -1e4)
+    return written(folder, graph, name, **weights, wo=(8, 50), far=far)
+
+
 def planted(folder, *, node="", graph="", answer=""):
     """Return a backend in which one line alters a node's `y`, the `model`, or a whole run's `y`."""
     source = _PLANTED.format(node=node, graph=graph, answer=answer)

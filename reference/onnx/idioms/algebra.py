@@ -27,7 +27,7 @@ _REWIRED = {
 
 def any_op(g: Builder) -> str:
     ops = all_ops().values()
-    names = (op.name for op in ops if op.name.startswith("onnx.") and g.dtype in op.dtypes)
+    names = (op.name for op in ops if op.name.startswith("onnx.") and op.is_in_graphs(g.dtype))
     return g.pick(*(name for name in names if not name.endswith(_UNSTEADY)))
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from ....core import Array
-from ...bounds import Arithmetic, Bounded, Operand, function
+from ...bounds import Arithmetic, Bounded, Operand
 from ...drawing import Call, Draw
 from ...op import op, require
-from ..activations import AT_INFINITY, gelu_of
+from ..activations import gelu_of, swish_of
 from ..common import require_like
 from ..dtypes import FLOATS, without
 from ..unary import one_tensor
@@ -68,5 +66,4 @@ def fast_gelu(fp: Arithmetic, X: Array, bias: Array | None = None) -> Bounded:
     model_sized=2,
 )
 def quick_gelu(fp: Arithmetic, X: Array, *, alpha: float = 1.702) -> Bounded:
-    result = fp.mul(X, function(fp, "sigmoid", fp.mul(alpha, X)))
-    return result.leave_open(AT_INFINITY, np.isinf(X) & np.isnan(result.value))
+    return swish_of(fp, X, alpha)

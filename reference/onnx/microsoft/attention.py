@@ -53,12 +53,14 @@ def _unpadded(name: str, mask: Array | None, batch: int, queries: int, keys: int
     if mask is None:
         return np.ones((), bool)
     require_dtype(name, mask, "int32")
-    shapes = ((batch,), (2 * batch,), (batch, keys), (batch, queries, keys))
+    if mask.shape == (3 * batch + 2,):  # the ends, and then offsets that only a GPU's kernel reads
+        mask = mask[:batch]
+    shapes = ((batch,), (2 * batch,), (batch, keys), (batch, 1), (batch, queries, keys))
     require(mask.shape in shapes, f"inputs.{name}: must have one of the shapes {shapes}")
     most = keys if mask.ndim == 1 else 1
     require(((mask >= 0) & (mask <= most)).all(), f"inputs.{name}: must be from 0 to {most}")
     if mask.ndim > 1:
-        return np.asarray(mask.reshape(batch, 1, -1, keys) > 0)
+        return np.asarray(mask.reshape(batch, 1, -1, mask.shape[-1]) > 0)
     ends, *starts = mask.reshape(-1, batch, 1, 1, 1)
     return np.asarray((np.arange(keys) < ends) & (np.arange(keys) >= (starts[0] if starts else 0)))
 
@@ -78,7 +80,7 @@ def _padded_attention(
     require_attention_bias(bias, (batch, heads, queries, keys))
     causal = steps.up_to_itself(queries, keys, keys - queries if unidirectional else keys)
     allowed = causal & _unpadded(*mask, batch, queries, keys)
-    return steps.attended(fp, *qkv, allowed, bias=bias, scale=scale or None, penalty=penalty)
+    return steps.attended(fp, *qkv, allowed, bias=bias, scale=scale or None, penalty=penalty)[0]
 
 
 def _projections(x: Bounded, widths: list[int], heads: int) -> list[Bounded]:
@@ -114,7 +116,7 @@ _attention = partial(op, dtypes=FLOAT_OR_HALF, summed=True, shrinks=attention_sh
     "com.microsoft.Attention",
     _attention_calls,
     bound=f"{steps.BOUND}, and from the projection's sums",
-    differs=f"{OUTPUTS} No rotary embedding, shared cache, or mask of rank 4 or 3·batch + 2.",
+    differs=f"{OUTPUTS} No rotary embedding, shared cache, or mask of rank 4.",
     model_sized=6,
 )
 def attention(
@@ -204,9 +206,13 @@ def multi_head_attention(
     require(past_key is None or outputs == 3, "attrs.outputs: a past needs a present")
     q, k, v = fp.of(query), fp.of(key), fp.of(value)
     if key.ndim == 4:
-        plain = bias is None and outputs == 1 and key.shape == value.shape
-        require(plain, "inputs.key: at rank 4 it has value's shape, and no bias or present")
-    if bias is not None:
+        plain = outputs == 1 and key.shape == value.shape
+        require(plain, "inputs.key: at rank 4 it has value's shape, and no present")
+    if bias is not None and key.ndim == 4:  # such keys and values have had their biases
+        require_vectors(3 * query.shape[2], bias=bias)
+        require(not bias[query.shape[2] :].any(), "inputs.bias: must be zero past the queries'")
+        q = fp.of(fp.add(q, bias[: query.shape[2]]))
+    elif bias is not None:
         widths = [x.shape[2] for x in (query, key, value)]
         require_vectors(sum(widths), bias=bias)
         shifts = np.split(bias, np.cumsum(widths[:2]))

@@ -6,13 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from ....core import Array, Case, Shape
+from ....core import Array, Case, Shape, any_of
 from ....core.numerics import DYNAMIC_GROUP
 from ...bounds import ULP, Arithmetic, Bounded, typical
 from ...drawing import Call, Draw, Filler, Palette, Tensor, Theme, below, between
 from ...op import op, require, require_shape
 from ...signature import Indices
-from ..common import in_dtype, require_dtype, require_like
+from ...tiling import Tiling
+from ..common import draws_later_form, in_dtype, require_dtype, require_like
 from ..dtypes import FLOATS, without
 from ..matmul import product_shapes
 
@@ -20,7 +21,7 @@ _NARROWED_TO = {2: "float16", 3: "bfloat16"}  # by accuracy_level
 _INT8 = 4  # the accuracy_level at which A may be quantised
 
 
-def _scales(filler: Filler, dtype: str, shape: Shape) -> Array:
+def signed_scales(filler: Filler, dtype: str, shape: Shape) -> Array:
     """Fill with scales of either sign, as symmetric quantisers write them."""
     if filler.palette is Palette.INTEGERS:
         return filler.rng.choice([1, 1, 2, -1, 0], shape)
@@ -41,7 +42,7 @@ def _calls(draw: Draw) -> Call:
     inputs = {
         "A": draw.tensor((*batch, inner)),
         "B": Tensor("uint8", (columns, blocks, block * bits // 8), below(256)),
-        "scales": draw.tensor(table(blocks), _scales),
+        "scales": draw.tensor(table(blocks), signed_scales),
     }
     match draw.pick("none", "none", "packed", "packed", "float"):
         case "packed":
@@ -50,6 +51,8 @@ def _calls(draw: Draw) -> Call:
             inputs["zero_points"] = draw.tensor(table(blocks), between(0, 2**bits - 1))
     if draw.one_in(3):
         inputs["bias"] = draw.tensor((columns,))
+    if draws_later_form(draw, 8):
+        inputs["g_idx"] = Tensor("int32", (inner,), below(blocks))
     level = draw.pick(0, 0, 0, 1, 2, 3, _INT8, _INT8)
     return Call(
         inputs,
@@ -77,7 +80,7 @@ def _shrinks(case: Case) -> Iterator[Case]:
     tables = {
         n: x.reshape(columns, -1) for n, x in inputs.items() if n in ("scales", "zero_points")
     }
-    by_column = {n: x for n, x in inputs.items() if n != "A"} | tables
+    by_column = {n: x for n, x in inputs.items() if n not in ("A", "g_idx")} | tables
     for half in np.s_[: columns // 2, columns // 2 :] if columns > 1 else ():
         kept = {name: x[half] for name, x in by_column.items()}
         yield case.with_inputs(kept).with_attrs({"N": len(kept["B"])})
@@ -86,13 +89,14 @@ def _shrinks(case: Case) -> Iterator[Case]:
         packed = -(-blocks * bits // 8)
         kept = {n: x[:, : packed if x.dtype == np.uint8 else blocks] for n, x in tables.items()}
         kept |= {"A": inputs["A"][..., :length], "B": inputs["B"][:, :blocks]}
+        kept |= {"g_idx": inputs["g_idx"][:length] % blocks} if "g_idx" in inputs else {}
         yield case.with_inputs(kept).with_attrs({"K": length})
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Return the numbers in each row of bytes, whose low bits come first."""
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-    return np.asarray(fields).reshape(len(packed), -1)
+def unpacked(packed: Array, bits: int) -> Array:
+    """Return the numbers in the bytes along the last axis, whose low bits come first."""
+    fields = [packed >> shift & (2**bits - 1) for shift in range(0, 8, bits)]
+    return np.stack(fields, -1).reshape(*packed.shape[:-1], packed.shape[-1] * len(fields))
 
 
 def _table(name: str, values: Array, columns: int, width: int) -> Array:
@@ -110,24 +114,36 @@ def _zero_points(given: Array | None, scales: Array, bits: int) -> Array:
     if given.dtype != np.uint8:
         require_like(scales, zero_points=given)
         return _table("zero_points", given, columns, blocks)
-    return _unpacked(_table("zero_points", given, columns, -(-blocks * bits // 8)), bits)[
-        :, :blocks
-    ]
+    return unpacked(_table("zero_points", given, columns, -(-blocks * bits // 8)), bits)[:, :blocks]
 
 
-def _weights(fp: Arithmetic, levels: Array, zero: Array, scale: Array) -> tuple[Bounded, Array]:
+def _weights(
+    fp: Arithmetic, levels: Array, zero: Array, scale: Array
+) -> tuple[Bounded, Array | None]:
     """Return (level − zero)·scale, and the size of level·scale and zero·scale together."""
-    weights, spans = (levels - zero) * scale, (levels + np.abs(zero)) * np.abs(scale)
-    if not fp.is_worst_case and fp.eps <= ULP:  # a sum's own error is larger, and this is slow
-        return Bounded(weights, fp.dtype), spans
+    weights = levels - zero
+    weights *= scale
+    if not fp.tracks_error or (not fp.is_worst_case and fp.eps <= ULP):
+        return Bounded(weights, fp.dtype), None  # a sum's own error is larger, and the rest is slow
+    spans = levels + np.abs(zero)
+    spans *= np.abs(scale)
     # As in DequantizeLinear, the zero point may be folded: two products, and their difference.
     error = fp.result(weights, fp.u * spans).errors
-    whole = (zero % 1 == 0) & (scale % 1 == 0) & (spans <= 2 / fp.eps)
-    return Bounded(weights, fp.dtype, np.where(whole, 0.0, error)), spans
+    if any_of(whole := (zero % 1 == 0) & (scale % 1 == 0)):
+        error = np.where(whole & (spans <= 2 / fp.eps), 0.0, error)
+    return Bounded(weights, fp.dtype, error), spans
+
+
+def _tiling(case: Case) -> Tiling:
+    a, by_column = case.inputs["A"], case.inputs.keys() - {"A", "g_idx"}
+    axes = {axis: {"A": axis} for axis in range(a.ndim - 1)}
+    axes[a.ndim - 1] = dict.fromkeys(by_column, 0)
+    shape = (*a.shape[:-1], case.attrs["N"])
+    return Tiling(shape, axes, {a.ndim - 1: "N"}, unpacks=4 * 8 // case.attrs["bits"])
 
 
 def _through_int8(
-    fp: Arithmetic, a: Array, weights: Bounded, spans: Array, block: int, bias: Array | None
+    fp: Arithmetic, a: Array, weights: Bounded, spans: Array | None, block: int, bias: Array | None
 ) -> Bounded:
     """Return the product where each block of `a` may be rounded to steps of max|a|/127."""
     inner, finite = a.shape[-1], np.isfinite(a)
@@ -140,11 +156,12 @@ def _through_int8(
     moved = np.where(sizes > 0, np.maximum(restored.error, step.value / 2), 0.0)
     rounded = Bounded(a.astype(np.float64), fp.dtype, moved)
     result = fp.sums(np.matmul, rounded, weights, terms=inner, bias=bias)
-    # Integer kernels sum the levels' terms apart from the zero points', and then subtract.
-    reach = sizes + rounded.error
-    apart = reach @ spans
-    overflows = np.maximum(apart, reach.sum(-1, keepdims=True)) > fp.accumulator.largest
-    result = result.widened(fp.gamma(inner + 2) * apart).unjudged(overflows | np.isnan(apart))
+    if spans is not None:
+        # Integer kernels sum the levels' terms apart from the zero points', and then subtract.
+        reach = sizes + rounded.error
+        apart = reach @ spans
+        overflows = np.maximum(apart, reach.sum(-1, keepdims=True)) > fp.accumulator.largest
+        result = result.widened(fp.gamma(inner + 2) * apart).unjudged(overflows | np.isnan(apart))
     if fp.is_worst_case and typical.looks_random(rounded.value):
         # Then each rounding errs uniformly and independently, with a variance of step²/12. Such a
         # sum passes t deviations with a chance below 2·exp(−t²/2), as a Gaussian does.
@@ -162,7 +179,8 @@ def _through_int8(
     bound="a sum of K products with dequantised weights, in the type that accuracy_level allows; "
     "at level 4, each element of A may be off by half of its block's max|A|/127",
     summed=True,
-    differs="No `g_idx`, which is deprecated, and no prepacked or empty weights.",
+    differs="No prepacked weights.",
+    tiling=_tiling,
     traits=_traits,
     shrinks=_shrinks,
     model_sized=24,
@@ -174,6 +192,7 @@ def matmul_n_bits(
     scales: Indices,
     zero_points: Indices | None = None,
     bias: Array | None = None,
+    g_idx: Indices | None = None,
     *,
     K: int,
     N: int,
@@ -187,16 +206,34 @@ def matmul_n_bits(
     require(A.shape[-1:] == (K,), f"inputs.A: its last axis must have {K} elements, as K says")
     require_dtype("B", B, "uint8")
     packed = (N, blocks := -(-K // block_size), block_size * bits // 8)
-    require(B.shape == packed, f"inputs.B: must have shape {list(packed)}")
+    fits = B.ndim == 3 and all(own in (0, size) for own, size in zip(B.shape, packed, strict=True))
+    require(fits, f"inputs.B: must have shape {list(packed)}")
     require_like(A, scales=scales, bias=bias)
     require(bias is None or bias.shape == (N,), f"inputs.bias: must have shape [{N}]")
-    require_shape((*A.shape[:-1], N))
+    require_shape(shape := (*A.shape[:-1], N))
+    if not B.size:  # a projection that is left out
+        return Bounded.exact(np.broadcast_to(A.dtype.type(0) if bias is None else bias, shape))
     scales = _table("scales", scales, N, blocks)
-    zero, scale = (
-        table.astype(np.float64).T[np.arange(K) // block_size]
-        for table in (_zero_points(zero_points, scales, bits), scales)
-    )
-    weights, spans = _weights(fp, _unpacked(B, bits)[:, :K].T, zero, scale)
+    tables = [
+        x.astype(np.float64)[..., None] for x in (_zero_points(zero_points, scales, bits), scales)
+    ]
+    levels = unpacked(B, bits)
+    if g_idx is not None:  # each row of the weights names its block
+        require_dtype("g_idx", g_idx, "int32")
+        fits = (
+            g_idx.shape in ((K,), (blocks * block_size,))
+            and 0 <= g_idx.min() <= g_idx.max() < blocks
+        )
+        require(fits, "inputs.g_idx: must name a block for each row")
+        tables, levels = [x[:, g_idx[:K]] for x in tables], levels.reshape(N, -1, 1)[:, :K]
+    blocked, spans = _weights(fp, levels, *tables)
+
+    def as_matrix(x: Array) -> Array:
+        return x.reshape(N, -1)[:, :K].T
+
+    weights, spans = blocked.moved(as_matrix), None if spans is None else as_matrix(spans)
+    if not fp.tracks_error:
+        return fp.sums(np.matmul, A, weights, terms=K, bias=bias)
     if fp.numerics.dynamic_quantization == "all":
         return _through_int8(fp, A, weights, spans, max(block_size, DYNAMIC_GROUP), bias)
     if accuracy_level == _INT8:

@@ -10,13 +10,22 @@ from ....core import Array, Case
 from ...bounds import Arithmetic, Bounded, choose
 from ...drawing import Call, Draw, Tensor, Theme, between, mostly
 from ...op import op, require, require_shape
-from ...signature import Indices
+from ...signature import Indices, Later
 from .. import attention_steps as steps
-from ..attention_calls import draw_bias, draw_past, draw_scale, draw_sizes
+from ..attention_calls import Sizes, draw_bias, draw_past, draw_scale, draw_sizes
 from ..attention_shrinks import attention_shrinks
-from ..common import OUTPUTS, Flag, draw_flag, fixed, require_dtype, require_like, single
+from ..common import (
+    OUTPUTS,
+    Flag,
+    draw_flag,
+    draws_later_form,
+    fixed,
+    require_dtype,
+    require_like,
+    single,
+)
 from ..rotary import rotary_embedding
-from .common import FLOAT_OR_HALF, require_attention_bias
+from .common import FLOAT_OR_HALF, require_attention_bias, require_vectors
 
 _PADDING = "a token past the end of its sequence"
 
@@ -55,7 +64,36 @@ def _group_query_calls(draw: Draw) -> Call:
         attrs["local_window_size"] = draw.pick(1, 2, total // 2 + 1, total)
     if draw.one_in(4):
         attrs["softcap"] = draw.pick(0.0, 2.0, 50.0)
-    return Call(inputs, attrs | draw_scale(draw))
+    attrs |= draw_scale(draw)
+    if draws_later_form(draw, 3):
+        _draw_variant(draw, inputs, attrs, cache)
+    return Call(inputs, attrs)
+
+
+def _draw_variant(
+    draw: Draw, inputs: dict[str, Tensor], attrs: dict[str, Any], sizes: Sizes
+) -> None:
+    """Add one of the forms that few models have."""
+    lengths = np.add(inputs["seqlens_k"].values, 1)  # type: ignore[arg-type]
+    match draw.pick("sink", "smooth", "both ways", "scores", "padded", "sliding"):
+        case "sink":
+            inputs["head_sink"] = draw.tensor((sizes.heads,), between(-2, 2))
+        case "smooth":
+            attrs["smooth_softmax"] = 1
+        case "both ways":
+            attrs |= {"causal": 0, "local_window_size": -1}
+        case "scores":
+            attrs |= {"qk_output": draw.pick(1, 2), "outputs": 4}
+        case "padded" if sizes.past:
+            counts = np.array([draw.integer(1, sizes.queries) for _ in lengths])
+            inputs["query_seqlens"] = fixed(counts, "int32")
+            inputs["seqlens_k"] = fixed(
+                np.maximum(lengths - sizes.queries, 0) + counts - 1, "int32"
+            )
+        case "sliding" if sizes.past and lengths.max() > sizes.queries:
+            window = draw.pick(1, 2, 4)
+            inputs |= draw_past(draw, replace(sizes, past=window + draw.pick(0, 0, 2)))
+            attrs |= {"sliding_window_cache": 1, "local_window_size": window}
 
 
 def _group_query_traits(case: Case) -> Iterator[str]:
@@ -66,6 +104,7 @@ def _group_query_traits(case: Case) -> Iterator[str]:
         "padded": (case.inputs["seqlens_k"] + 1 < total).any(),
         "window": case.attrs["local_window_size"] > 0,
         "softcap": case.attrs["softcap"],
+        "smooth": case.attrs.get("smooth_softmax") == 1,
     }
     yield from (form for form, present in forms.items() if present)
 
@@ -86,7 +125,11 @@ def _unpacked(
 
 
 def _extents(
-    seqlens_k: Array, total_sequence_length: Array, batch: int, new: int, held: int
+    seqlens_k: Array,
+    total_sequence_length: Array,
+    query_seqlens: Array | None,
+    batch: int,
+    new: int,
 ) -> tuple[int, Array, Array]:
     """Return the longest length, each sequence's own, and where its new tokens start.
 
@@ -98,25 +141,45 @@ def _extents(
     total = int(single("total_sequence_length", total_sequence_length))
     lengths = seqlens_k.ravel().astype(np.int64) + 1
     starts = np.zeros_like(lengths) if total == new else lengths - new
+    if query_seqlens is not None:
+        require_dtype("query_seqlens", query_seqlens, "int32")
+        fits = (
+            query_seqlens.shape == (batch,)
+            and 0 <= query_seqlens.min() <= query_seqlens.max() <= new
+        )
+        require(
+            fits and total >= new, "inputs.query_seqlens: must count each sequence's new tokens"
+        )
+        starts = lengths - query_seqlens
     require(
         0 < lengths.min() <= lengths.max() <= total, "inputs.seqlens_k: must be below the total"
     )
-    fits = starts.min() >= 0 and (total <= held or total == held + new)
-    require(fits, "inputs: the past must have room for the new tokens, or end where they start")
+    require(starts.min() >= 0, "inputs.seqlens_k: must count the new tokens too")
     return total, lengths, starts
 
 
-def _cached(fp: Arithmetic, past: Array | None, new: Bounded, starts: Array, rows: int) -> Bounded:
-    """Return a cache of `rows` tokens, in which each sequence's new ones begin at its start."""
+def _evicted(lengths: Array, room: int, window: int) -> Array:
+    """Return how many tokens a sliding cache has dropped. It drops all that it can at once."""
+    step = room - window + 1
+    return np.asarray(step * -(-np.maximum(lengths - room, 0) // step))
+
+
+def _cached(
+    fp: Arithmetic, past: Array | None, evicted: Array, new: Bounded, starts: Array, rows: int
+) -> Bounded:
+    """Return `rows` tokens, in which each sequence's new ones begin at its start.
+
+    The past lacks the first that are `evicted`.
+    """
     batch, heads, tokens, size = new.value.shape
-    require_shape(shape := (batch, heads, rows, size))
-    earlier = np.zeros(shape)
-    if past is not None:
-        earlier[:, :, : past.shape[2]] = past
-    place = np.arange(rows)[:, None] - starts.reshape(-1, 1, 1, 1)
+    require_shape((batch, heads, rows, size))
+    place, earlier = np.arange(rows)[:, None] - starts.reshape(-1, 1, 1, 1), np.zeros(())
+    if past is not None and past.size:
+        held = np.arange(rows)[:, None] - evicted.reshape(-1, 1, 1, 1)
+        earlier = np.take_along_axis(past, held.clip(0, past.shape[2] - 1), 2).astype(np.float64)
+        earlier = np.where((held >= 0) & (place < 0), earlier, 0.0)
     moved = new.moved(lambda x: np.take_along_axis(x, place.clip(0, tokens - 1), 2))
-    kept = Bounded(np.where(place < 0, earlier, 0.0), fp.dtype)
-    return choose((place >= 0) & (place < tokens), moved, kept)
+    return choose((place >= 0) & (place < tokens), moved, Bounded(earlier, fp.dtype))
 
 
 @op(
@@ -124,7 +187,7 @@ def _cached(fp: Arithmetic, past: Array | None, new: Bounded, starts: Array, row
     _group_query_calls,
     FLOAT_OR_HALF,
     bound=f"{steps.BOUND}, and from the rotation",
-    differs=f"{OUTPUTS} No quantised or sliding cache, sinks, norms or `output_qk`.",
+    differs=f"{OUTPUTS} No quantised cache, norms, or call with no new keys.",
     summed=True,
     traits=_group_query_traits,
     shrinks=attention_shrinks,
@@ -143,6 +206,8 @@ def group_query_attention(
     sin_cache: Array | None = None,
     position_ids: Indices | None = None,
     attention_bias: Array | None = None,
+    head_sink: Array | None = None,
+    query_seqlens: Indices | None = None,
     *,
     do_rotary: Flag = 0,
     kv_num_heads: int,
@@ -151,16 +216,35 @@ def group_query_attention(
     rotary_interleaved: Flag = 0,
     scale: float | None = None,
     softcap: float | None = None,
-    outputs: Literal[3] = 3,
+    outputs: Literal[3, 4] = 3,
+    causal: Later[Flag] = 1,
+    qk_output: Later[Literal[0, 1, 2]] = 0,
+    sliding_window_cache: Later[Flag] = 0,
+    smooth_softmax: Later[int] = -1,
 ) -> list[Bounded]:
     require_like(query, key=key, value=value, past_key=past_key, past_value=past_value)
-    require_like(query, attention_bias=attention_bias)
+    require_like(query, attention_bias=attention_bias, head_sink=head_sink)
+    require_vectors(num_heads, head_sink=head_sink)
+    require(bool(qk_output) == (outputs == 4), "attrs.qk_output: goes with a fourth output")
+    require(causal or (local_window_size < 0 and query_seqlens is None), "attrs.causal: must be 1")
     require(local_window_size == -1 or local_window_size > 0, "attrs.local_window_size: is empty")
     q, k, v = _unpacked(query, key, value, num_heads, kv_num_heads)
     steps.require_past(k, v, past_key, past_value)
     batch, new = query.shape[:2]
     held = 0 if past_key is None else past_key.shape[2]
-    total, lengths, starts = _extents(seqlens_k, total_sequence_length, batch, new, held)
+    total, lengths, starts = _extents(seqlens_k, total_sequence_length, query_seqlens, batch, new)
+    rows, evicted = max(total, held), [np.zeros(batch, int)] * 2
+    if sliding_window_cache:
+        require(0 < local_window_size <= held, "inputs: the past must have room for the window")
+        evicted = [_evicted(each, held, local_window_size) for each in (starts, lengths)]
+    elif query_seqlens is None:
+        fits = total <= held or total == held + new
+        require(fits, "inputs: the past must have room for the new tokens, or end where they start")
+    else:
+        fits = past_key is not None and starts.max() <= min(held, rows - new)
+        require(
+            fits, "inputs: the past must hold the earlier tokens, with room for the padded ones"
+        )
     positions = starts[:, None] + np.arange(new)
     rotated, ambiguous = [fp.of(q), fp.of(k)], False
     given = [cache is not None for cache in (cos_cache, sin_cache)]
@@ -171,7 +255,11 @@ def group_query_attention(
         ids = positions if position_ids is None else position_ids
         require(ids.shape == (batch, new), f"inputs.position_ids: must have shape {[batch, new]}")
         # In a first prompt a kernel may count on from the first position.
-        ambiguous = total == new and bool((ids != ids[0, 0] + positions).any())
+        ambiguous = (
+            not starts.any()
+            and (total == new or query_seqlens is not None)
+            and bool((ids != ids[0, 0] + positions).any())
+        )
         turning = {
             "interleaved": rotary_interleaved,
             "rotary_embedding_dim": 2 * cos_cache.shape[1],
@@ -179,16 +267,18 @@ def group_query_attention(
         rotated = [
             fp.of(rotary_embedding(fp, x, cos_cache, sin_cache, ids, **turning)) for x in (q, k)
         ]
-    rows = max(total, held)
     caches = [
-        _cached(fp, past, latest, starts, rows)
+        _cached(fp, past, evicted[0], latest, starts, rows)
         for past, latest in ((past_key, rotated[1]), (past_value, fp.of(v)))
     ]
-    behind = positions[:, None, :, None] - np.arange(total)
-    allowed = (behind >= 0) & (behind < (total if local_window_size < 0 else local_window_size))
+    columns, places = np.arange(total), positions[:, None, :, None]
+    allowed = columns <= (places if causal else lengths.reshape(-1, 1, 1, 1) - 1)
+    if local_window_size > 0:
+        allowed = allowed & (columns > places - local_window_size)
     require_attention_bias(attention_bias, (batch, num_heads, new, total))
     keys, values = (cache.moved(lambda x: x[:, :, :total]) for cache in caches)
-    y = steps.attended(
+    smooth = np.zeros(num_heads, query.dtype) if smooth_softmax == 1 else None
+    y, *shown = steps.attended(
         fp,
         rotated[0],
         keys,
@@ -197,10 +287,22 @@ def group_query_attention(
         bias=attention_bias,
         scale=scale or None,
         softcap=softcap,
+        sink=smooth if head_sink is None else head_sink,
+        shows=qk_output,
     )
-    unused = np.arange(rows)[:, None] >= lengths.reshape(-1, 1, 1, 1)
-    results = [y.leave_open(_PADDING, (positions >= lengths[:, None])[..., None])]
-    results += [cache.leave_open(_PADDING, unused) for cache in caches]
+    kept = np.arange(held if sliding_window_cache else rows)[:, None] + evicted[1].reshape(
+        -1, 1, 1, 1
+    )
+    if sliding_window_cache:
+        caches = [
+            x.moved(lambda x: np.take_along_axis(x, kept.clip(0, rows - 1), 2)) for x in caches
+        ]
+    padding = (positions >= lengths[:, None])[..., None]
+    results = [y.leave_open(_PADDING, padding)]
+    results += [
+        cache.leave_open(_PADDING, kept >= lengths.reshape(-1, 1, 1, 1)) for cache in caches
+    ]
+    results += [x.leave_open(_PADDING, padding[:, None]) for x in shown]
     return [
         x.leave_open("a first prompt whose positions don't count up", ambiguous) for x in results
     ]

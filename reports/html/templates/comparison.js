@@ -1,6 +1,9 @@
 // Two models side by side: their outputs' agreement, and the error along the second's graph.
 
-const FIGURES = {error: 'Relative RMS', worst: 'Worst sample', cosine: 'Cosine', top1: 'Top-1', top5: 'Top-5'};
+const FIGURES = {
+  error: 'Relative RMS', worst: 'Worst sample', worst_sample: 'In', limit: 'Limit', cosine: 'Cosine', kl: 'KL',
+  top1: 'Top-1', top5: 'Top-5',
+};
 
 function figureText(key, value) {
   if (typeof value !== 'number') return value ?? '';
@@ -36,17 +39,37 @@ function driftChart(points, enters, limit) {
       html('figcaption', `${label}. The large dot is where the drift enters${limit > 0 ? ', and the dashed line is the limit' : ''}.`));
 }
 
-function comparisonView({outputs = [], drift = [], enters, max_error: limit}) {
+function causesView(causes, {sample, error, makers}) {
+  const sources = causes.some(cause => cause.source);
+  return [
+    html('h3', 'The nodes that cost most'),
+    html('p', `${plural(makers, 'node')} can make an error, which in ${sample} comes to ${brief(error)}. ` +
+        'The last figure is what is left with this node and those above it kept as in the original.'),
+    figuresTable(['Node', 'Op', 'Makes', 'Costs alone', 'Left if kept', ...sources ? ['Source'] : []], causes.map(
+        c => [c.node, c.op, ...[c.made, c.alone, c.left].map(x => brief(x)), ...sources ? [sourceText(c.source)] : []])),
+  ];
+}
+
+function comparisonView({outputs = [], drift = [], enters, causes, tried, amplifier, max_error: limit}) {
+  const source = drift.find(point => point.node === enters)?.source;
+  const [main, caches] = [false, true].map(kind => outputs.filter(output => Boolean(output.cache) === kind));
+  const table = some => figuresTable(['Output', ...keys.map(key => FIGURES[key])],
+      some.map(output => [output.name, ...keys.map(key => figureText(key, output[key]))]));
   const keys = Object.keys(FIGURES).filter(key => outputs.some(output => key in output));
   const added = point => typeof point.added === 'number' ? point.added : Number.MAX_VALUE;
   const adders = drift.filter(added).sort((a, b) => added(b) - added(a)).slice(0, 10);
   return [
-    outputs.length > 0 && figuresTable(['Output', ...keys.map(key => FIGURES[key])],
-        outputs.map(output => [output.name, ...keys.map(key => figureText(key, output[key]))])),
+    main.length > 0 && table(main),
+    caches.length > 0 && html('details', html('summary', plural(caches.length, 'cache')), table(caches)),
     enters && [
-      html('h3', 'Error along the graph'), html('p', 'The drift enters at ', html('code', String(enters)), '.'),
-      driftChart(drift, enters, limit), html('h3', 'The nodes that add most'),
-      figuresTable(['Node', 'Op', 'Adds', 'Error'], adders.map(p => [p.node, p.op, brief(p.added), brief(p.error)])),
+      html('h3', 'Error along the graph'),
+      html('p', 'The drift enters at ', html('code', String(enters)), source ? `, from ${sourceText(source)}.` : '.'),
+      amplifier && html('p', 'It grows most at ', html('code', String(amplifier)), ', which only amplifies it.'),
+      driftChart(drift, enters, limit),
+      causes?.length ? causesView(causes, tried) : [
+        html('h3', 'The nodes that add most'),
+        figuresTable(['Node', 'Op', 'Adds', 'Error'], adders.map(p => [p.node, p.op, brief(p.added), brief(p.error)])),
+      ],
     ],
   ];
 }

@@ -80,6 +80,11 @@ function findingBody(finding, {backend, subject}) {
   ];
 }
 
+function sourceText(source) {
+  const {module, file, line, text} = source ?? {};
+  return [module, file && `${file}:${line}${text ? `: ${text}` : ''}`].filter(Boolean).join(' at ');
+}
+
 function findingView(finding, result) {
   const state = finding.known ? 'known' : 'fail';
   const about = [finding.node, finding.op, finding.count > 1 && plural(finding.count, 'case')];
@@ -87,7 +92,8 @@ function findingView(finding, result) {
       html('p.head', html(`span.state.${state}`, finding.known ? 'known' : 'new'),
            finding.severity && html(`span.severity.${finding.severity}`, finding.severity),
            html('span.kind', finding.kind), html('span.muted', about.filter(Boolean).join(' · '))),
-      html('p.message', finding.message), findingBody(finding, result));
+      html('p.message', finding.message), finding.source && html('p', html('code', sourceText(finding.source))),
+      findingBody(finding, result));
 }
 
 function noteView(note, result) {

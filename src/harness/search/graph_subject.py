@@ -86,9 +86,9 @@ class GraphSubject(Subject):
             len(self.complications),
             sum(bool(node.guard) + len(node.inputs) for node in graph.nodes),
             sum(
-                node.attrs[name] != declared.default
+                value != declared.default
                 for node in graph.nodes
-                for name, declared in get_op(node.op).signature.attrs.items()
+                for declared, value in get_op(node.op).signature.set_in(node.attrs)
             ),
             sum(dtype_name(x) != "float32" for x in leaves),
             self.case.size,
@@ -105,10 +105,10 @@ class GraphSubject(Subject):
 
     def plain_choices(self) -> dict[str, Any]:
         plain = {
-            f"{node.outputs[0]} {name}": declared.default
+            f"{node.outputs[0]} {declared.name}": declared.default
             for node in self.evaluation.graph.nodes
-            for name, declared in get_op(node.op).signature.attrs.items()
-            if node.attrs[name] == declared.default
+            for declared, value in get_op(node.op).signature.set_in(node.attrs)
+            if value == declared.default
         }
         return {DTYPE: "float32", **plain} if f"{DTYPE}=float32" in self.traits else plain
 

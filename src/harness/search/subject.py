@@ -197,8 +197,8 @@ class OpSubject(Subject):
             sum(x.ndim + sum(x.shape) + 1 for x in case.inputs.values()),
             0 if lead is None else op.dtypes.index(dtype_name(lead)),
             sum(
-                0 if case.attrs[name] == attr.default else 1 + _attribute_weight(case.attrs[name])
-                for name, attr in op.signature.attrs.items()
+                0 if value == attr.default else 1 + _attribute_weight(value)
+                for attr, value in op.signature.set_in(case.attrs)
             ),
         )
 
@@ -219,7 +219,9 @@ class OpSubject(Subject):
 
     def with_choice(self, name: str, value: Any) -> Case | None:
         if name != DTYPE:
-            return None if self.case.attrs[name] == value else self.case.with_attrs({name: value})
+            return (
+                None if self.case.attrs.get(name) == value else self.case.with_attrs({name: value})
+            )
         is_same = dtype_name(self.op.lead(self.case)) == value
         return None if is_same else moves.in_dtype(self.op, self.case, value)
 
@@ -238,9 +240,9 @@ class OpSubject(Subject):
             dtypes = [dtype for dtype in op.dtypes if dtype != dtype_name(lead)]
             variants = (moves.in_dtype(op, case, dtype) for dtype in dtypes)
             yield f"{DTYPE}={dtype_name(lead)}", False, [[other] for other in variants if other]
-        for name, attr in op.signature.attrs.items():
+        for attr, own in op.signature.set_in(case.attrs):
             if attr.choices:
-                trait = next(attribute_traits(attr, case.attrs[name]))
+                name, trait = attr.name, next(attribute_traits(attr, own))
                 values = [value for value in attr.choices if choice_trait(name, value) != trait]
                 plainest = attr.choices[0] if attr.default is REQUIRED else attr.default
                 forms: list[Iterable[Case]] = [moves.with_choice(case, name, v) for v in values]

@@ -119,7 +119,7 @@ class _NativeModel:
         if len(outputs) != len(self._names):
             raise TypeError(f"it returned {len(outputs)} outputs, expected {len(self._names)}")
         return {
-            name: flattened(x) if name in self._structured else as_tensor(x).copy()
+            name: flattened(x) if name in self._structured else as_tensor(x)
             for name, x in zip(self._names, outputs, strict=True)
         }
 

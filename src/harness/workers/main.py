@@ -18,6 +18,7 @@ from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
 from ...core import Array, dtype_of
 from ...core.errors import HarnessError, KernelproofError
+from ...core.mapping import mapped, place_of
 from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again
 from ...core.redaction import scrubbed
 
@@ -29,6 +30,8 @@ KEEP, RENEW = "keep", "renew"
 
 def _reduce_array(x: Array) -> Any:
     """Pickle a plain array as its bytes. NumPy's own way costs more than a small kernel."""
+    if x.base is not None and (place := place_of(x)):
+        return mapped, place
     is_plain = dtype_of(x).is_numeric and x.dtype.isbuiltin != 2  # ml_dtypes' have no buffer
     if not is_plain or not x.flags.c_contiguous:
         return x.__reduce_ex__(pickle.HIGHEST_PROTOCOL)

@@ -5,7 +5,7 @@ import copy
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ...core.mismatch import Mismatch
 from ...core.text import one_line
 from ...models.model import Model, Steps
 from ...models.source import ModelSource
+from ...reference.oracle.sampled import sampled
 from .machines import Loaded, load
 from .op_tasks import mismatch_of
 
@@ -48,6 +49,17 @@ class Failed:
     declined: bool = False
     op: str | None = None
     by_profile: bool = False  # a clear error, caused by an emulated limit or injection
+
+
+@dataclass(frozen=True)
+class Continued:
+    """The inputs of a run that goes on from the one before it."""
+
+    feeds: Tensors
+    carried: Mapping[str, str]  # for an input, the output of that run which it takes
+
+    def after(self, outputs: Tensors) -> Tensors:
+        return {**self.feeds, **{name: outputs[other] for name, other in self.carried.items()}}
 
 
 Event = Progress | Finished | Failed
@@ -103,14 +115,16 @@ def run_once(
 def exercise(
     instance: Instance,
     model: Model | ModelSource,
-    runs: Mapping[str, Tensors],
+    runs: Mapping[str, Tensors | Continued],
     reloads: int,
     injection: str | None = None,
     point: int = 0,
 ) -> Iterator[Event]:
     """Load, do each run by its phase's name, and dispose; then only load and dispose again."""
     loaded: Loaded | None = None
+    outputs: Tensors = {}
     backend, emulator = instance.backend, instance.emulator
+    source = model if isinstance(model, ModelSource) else model.source
     try:
         if emulator:
             emulator.arm(injection, point)
@@ -121,12 +135,16 @@ def exercise(
             start = time.perf_counter()
             loaded = load(backend, model)
             yield _end_of_phase(instance, LOAD, start, loaded.usage())
-            for phase, feeds in runs.items() if not cycle else ():
+            for phase, given in runs.items() if not cycle else ():
                 yield Progress(phase)
-                start = time.perf_counter()
+                feeds = given.after(outputs) if isinstance(given, Continued) else given
+                outputs, start = {}, time.perf_counter()
                 with np.errstate(all="ignore"):
                     outputs = yield from _with_progress(phase, loaded.steps(feeds))
-                yield _end_of_phase(instance, phase, start, loaded.usage(), outputs)
+                ended = _end_of_phase(instance, phase, start, loaded.usage(), has_run=True)
+                # Copies, as a runtime may reuse the memory of an output.
+                kept = {name: np.array(x) for name, x in sampled(outputs, source.sampled).items()}
+                yield replace(ended, outputs=kept)
             yield Progress(DISPOSE)
             finished, loaded = loaded, None
             finished.dispose()
@@ -154,8 +172,8 @@ def _with_progress(phase: str, steps: Steps) -> Generator[Progress, None, dict[s
 
 
 def _end_of_phase(
-    instance: Instance, phase: str, start: float, usage: Usage, outputs: Tensors | None = None
+    instance: Instance, phase: str, start: float, usage: Usage, *, has_run: bool = False
 ) -> Finished:
     milliseconds = usage.milliseconds or (time.perf_counter() - start) * 1000
-    needs = meter.measured_needs() if outputs and (meter := instance.meter) else None
-    return Finished(phase, milliseconds, usage, instance.backend.live_buffers(), outputs, needs)
+    needs = meter.measured_needs() if has_run and (meter := instance.meter) else None
+    return Finished(phase, milliseconds, usage, instance.backend.live_buffers(), needs=needs)

@@ -26,7 +26,7 @@ from ...backends.capabilities import (
 )
 from ...backends.emulation.loading import Instance
 from ...backends.loading import starting
-from ...core import BACKEND_DTYPES, EXTRA_DTYPES, Array, Case, as_tensor, dtype_of, identical
+from ...core import DTYPES, EXTRA_DTYPES, Array, Case, as_tensor, dtype_of, identical
 from ...core.errors import (
     Crashed,
     HarnessError,
@@ -103,7 +103,7 @@ def describe(instance: Instance) -> Iterator[Description]:
         emulated = emulator.emulated if emulator else None
         offering = backend if isinstance(backend, HasSetups) else None
         setups = {op: offering.setups(op) for op in ops} if offering else {}
-        for dtype in sorted(set(map(str, backend.extra_dtypes)) - BACKEND_DTYPES.keys()):
+        for dtype in sorted(set(map(str, backend.extra_dtypes)) - DTYPES.keys()):
             raise UsageError(f"extra_dtypes: {unknown('dtype', dtype, EXTRA_DTYPES)}")
         # By its class: a wrapper that forwards unknown names has only what it declares.
         offers = partial(issubclass, type(backend))

@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 from ...backends.base import Backend, Device
 from ...backends.catalog import BackendSpec, parse_backend
-from ...core import EXTRA_DTYPES, Case, dtype_name
+from ...core import EXTRA_DTYPES, NARROW, Case, dtype_name
 from ...core.errors import Unavailable
 from ...core.graph import CaseGraph
 from ...core.mismatch import FATAL, Mismatch
@@ -20,10 +20,11 @@ from ...core.profile import Point
 from ...core.redaction import scrubbed_json, secrets_of
 from ...core.results import BackendInfo
 from ...core.settings.options import Settings
-from ...models.source import IN_MODEL
+from ...models.source import CONSTANT, IN_MODEL
 from ...reference.bounds.storage import uploaded
 from ...reference.cases.traits import is_model_sized
 from ...reference.family import CORE, family_of
+from ...reference.op import Kind
 from ...reference.registry import all_ops, get_op
 from . import op_tasks
 from .inspection import Inspection, inspect_backend
@@ -62,6 +63,7 @@ class Runner:
         self._in_process = in_process
         self._start_deadline = max(2 * self.timeout, 20)
         self._cpu_limit = 0.0
+        self._memory_cap = settings.memory_cap
         self._resets_due = 0
         self._worker: Worker | InProcessWorker | None = None
         self._spare: Worker | None = None
@@ -201,6 +203,8 @@ class Runner:
     ) -> Iterator[T]:
         """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
         worker, deadline = self._live_worker(), timeout or self.timeout
+        if isinstance(worker, Worker):
+            worker.memory_cap = self._memory_cap
         return self._watched(worker.stream(task, *args, timeout=deadline, cpu_limits=cpu_limits))
 
     def _watched(self, items: Iterator[T]) -> Iterator[T]:
@@ -215,7 +219,12 @@ class Runner:
         if case.graph:
             return self._refusal_of_graph(case.graph)
         op = get_op(case.op)
-        dtypes = {*map(dtype_name, case.inputs.values()), *op.asked_dtypes(case)}
+        dtypes = set(map(dtype_name, case.inputs.values()))
+        lead = next(iter(case.inputs), "")
+        if CONSTANT + lead in case.setup and Kind.MOVES not in op.kind:
+            # A runtime reads a model's quantised weights by itself.
+            dtypes -= NARROW & {dtype_name(case.inputs[lead])}
+        dtypes.update(op.asked_dtypes(case))
         return self._refusal_of_dtypes(dtypes - {op.dtypes[0]})
 
     def _refusal_of_graph(self, graph: CaseGraph) -> Answer | None:
@@ -287,6 +296,11 @@ class Runner:
             yield
         finally:
             self._cpu_limit = 0
+
+    def allow_memory(self, size: int) -> None:
+        """Let the worker hold so many bytes beyond the memory cap, unless the user set that."""
+        if self._settings.memory_cap == Settings.memory_cap:
+            self._memory_cap = Settings.memory_cap + size // 2**20
 
     def expect_resets(self, count: int) -> None:
         """Have each of the next `count` workers start its successor early."""

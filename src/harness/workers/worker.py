@@ -36,7 +36,7 @@ class Worker:
     def __init__(self, spec: BackendSpec, memory_cap: int) -> None:
         self.alive = True
         self.is_renewed = False  # since the runner last looked
-        self._memory_cap = memory_cap
+        self.memory_cap = memory_cap
         self._secrets = secrets_of(spec.withheld)
         self._measured = time.monotonic()
         self._tree = ProcessTree(main.__name__)
@@ -117,8 +117,8 @@ class Worker:
         spent = [seconds - cpu_before.setdefault(pid, seconds) for pid, _, seconds in usage]
         if cpu_limit and max(spent, default=0) > cpu_limit:
             raise self._lost("timeout", f"no answer after {cpu_limit:g} s of CPU time")
-        if sum(resident for _, resident, _ in usage) > self._memory_cap * 2**20:
-            raise self._lost("crash", f"it outgrew the memory cap of {self._memory_cap} MB")
+        if sum(resident for _, resident, _ in usage) > self.memory_cap * 2**20:
+            raise self._lost("crash", f"it outgrew the memory cap of {self.memory_cap} MB")
 
     def _lost(self, kind: str, cause: str = "") -> WorkerLost:
         self._tree.has_message(0)  # gathers its last output

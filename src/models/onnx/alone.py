@@ -1,6 +1,6 @@
 """A node that has no reference, as a model of its own for a backend to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ class Alone:
     """One node as a model of its own. It is serialised, so as not to keep the file in memory."""
 
     header: bytes  # a model with the opsets, and no graph
-    nodes: Sequence[bytes]  # it comes last, after any that make tensors which NumPy can't carry
+    node: bytes
     reads: tuple[str, ...]
     constants: frozenset[str]  # those of `reads` that are weights
 
@@ -28,13 +28,13 @@ class Alone:
         model.ir_version = max(model.ir_version, _FIRST_WITH_PLAIN_WEIGHTS)
         graph = model.graph
         graph.name = "node"
-        graph.node.extend(map(onnx.NodeProto.FromString, self.nodes))
+        graph.node.append(onnx.NodeProto.FromString(self.node))
         for name in self.reads:
             if name in self.constants:
                 graph.initializer.append(numpy_helper.from_array(values[name], name))
             else:
                 graph.input.append(helper.make_value_info(name, _type_of(values[name], values)))
-        for name in filter(None, graph.node[-1].output):
+        for name in filter(None, graph.node[0].output):
             graph.output.add(name=name)
         return model
 

@@ -49,40 +49,6 @@ def _matmul_integer_to_float(
     return [(product + _per_column(bias)).astype(a_scale.dtype)]
 
 
-def _gather_block_quantized(
-    data: Array,
-    indices: Array,
-    scales: Array,
-    zero_points: Array | None = None,
-    *,
-    bits: int = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-) -> list[Array]:
-    gather_axis, quantize_axis = gather_axis % data.ndim, quantize_axis % data.ndim
-    if gather_axis == quantize_axis:
-        raise ValueError("it gathers along the quantised axis")
-    is_packed = data.dtype == np.uint8
-
-    def rows(table: Array, *, packed: bool = is_packed) -> Array:
-        taken = table.take(indices.ravel() * (table.shape[gather_axis] > 1), gather_axis)
-        if packed:  # along the last axis, with the low bits first
-            fields = taken[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-            taken = fields.reshape(*taken.shape[:-1], -1)
-        return np.asarray(taken, np.float64)
-
-    levels = rows(data)
-    length = levels.shape[quantize_axis]
-    blocks = np.arange(length) // (block_size or length)
-    zero: Any = 2 ** (bits - 1) if is_packed else 0
-    if zero_points is not None:
-        zero = rows(zero_points).take(blocks, quantize_axis)
-    values = (levels - zero) * rows(scales, packed=False).take(blocks, quantize_axis)
-    shape = (*values.shape[:gather_axis], *indices.shape, *values.shape[gather_axis + 1 :])
-    return [values.reshape(shape).astype(scales.dtype)]
-
-
 def _dynamic_quantize_lstm(
     *inputs: Any,
     hidden_size: int,
@@ -120,7 +86,6 @@ def _dynamic_quantize_lstm(
 DEFINITIONS: dict[str, Callable[..., list[Array]]] = {
     f"{DOMAIN}.DynamicQuantizeMatMul": _dynamic_quantize_matmul,
     f"{DOMAIN}.MatMulIntegerToFloat": _matmul_integer_to_float,
-    f"{DOMAIN}.GatherBlockQuantized": _gather_block_quantized,
     f"{DOMAIN}.DynamicQuantizeLSTM": _dynamic_quantize_lstm,
 }
 
@@ -128,9 +93,7 @@ DEFINITIONS: dict[str, Callable[..., list[Array]]] = {
 def by_definition(call: OpaqueCall) -> list[Array]:
     """Return the outputs of a node whose op is in DEFINITIONS. Raises ValueError."""
     graph = onnx.load_model_from_string(call.source.data).graph
-    *makers, node = graph.node
-    held = {tensor.name: tensor for tensor in graph.initializer}
-    held |= {each.output[0]: each.attribute[0].t for each in makers if each.op_type == "Constant"}
+    (node,), held = graph.node, {tensor.name: tensor for tensor in graph.initializer}
     values = {**{name: numpy_helper.to_array(x) for name, x in held.items()}, **call.inputs}
     attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     if call.alternative and DEFINITIONS[call.op] is _dynamic_quantize_lstm:

@@ -31,5 +31,5 @@ def enlarged(node: onnx.NodeProto, header: bytes) -> RandomCall:
         sample = rng.uniform(attrs.get("low", 0), attrs.get("high", 1), _DRAWS)
     attrs |= {} if inputs else {"shape": [_DRAWS]}
     own = helper.make_node(node.op_type, list(inputs), ["drawn"], **attrs)
-    alone = Alone(header, [own.SerializeToString()], tuple(inputs), frozenset())
+    alone = Alone(header, own.SerializeToString(), tuple(inputs), frozenset())
     return RandomCall(f"onnx.{node.op_type}", *alone.loadable(inputs), sample)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core import Array
 from ...core.errors import InvalidCall
+from ...core.mapping import evict
 from ...reference.machine import Machine, Values
 from ..model import OpaqueCall
 from .definitions import DEFINITIONS, by_definition
@@ -37,6 +38,8 @@ class Execution:
             results = yield from control(step, values)
         else:
             results = self._compute(step, values)
+            for name in step.reads:
+                evict(self.tensor(values[name]))
         if len(results) < len(step.call.outputs):
             raise ValueError(f"it lists {len(step.call.outputs)} outputs of {len(results)}")
         for name, value in zip(step.call.outputs, results, strict=False):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import onnx
 from onnx import helper
 
 from ...reference.machine import Tensor
@@ -11,10 +12,11 @@ from .graph import reads_of
 from .protos import prepared
 
 
-def with_outputs(source: ModelSource, wires: Mapping[str, Tensor], *, alone: bool) -> bytes:
+def with_outputs(
+    source: ModelSource, wires: Mapping[str, Tensor], *, alone: bool
+) -> onnx.ModelProto:
     """Return the model with inner tensors as outputs. `alone` cuts away everything else."""
-    path = Path(source.path) if source.path else None
-    model, _ = prepared(path.read_bytes() if path else source.data, path)
+    model, _ = prepared(Path(source.path) if source.path else source.data)
     graph = model.graph
     if alone:
         del graph.output[:]
@@ -29,4 +31,4 @@ def with_outputs(source: ModelSource, wires: Mapping[str, Tensor], *, alone: boo
         if name not in present:
             code = helper.np_dtype_to_tensor_dtype(like.dtype)
             graph.output.append(helper.make_tensor_value_info(name, code, [None] * len(like.shape)))
-    return bytes(model.SerializeToString())
+    return model

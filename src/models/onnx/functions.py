@@ -7,7 +7,8 @@ import onnx
 from onnx import inliner
 
 from ...core.errors import UsageError
-from ..model import MAX_NODES, MAX_WEIGHT_BYTES
+from ..model import MAX_NODES
+from .weights import MAX_INLINE_BYTES
 
 _Key = tuple[str, str, str]
 
@@ -48,8 +49,8 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     calls = _called(model.graph.node)
     if sum(nodes.get(call, 1) for call in calls) > MAX_NODES:
         raise UsageError(f"past the limit of {MAX_NODES:,} nodes")
-    if sum(sizes.get(call, 0) for call in calls) > MAX_WEIGHT_BYTES:
-        raise UsageError(f"its functions expand past the limit of {MAX_WEIGHT_BYTES // 2**20} MiB")
+    if sum(sizes.get(call, 0) for call in calls) > MAX_INLINE_BYTES // 2:
+        raise UsageError("its functions expand past the limit of 1 GiB")
     if not functions:
         return model
     # The inliner leaves the model without the opsets that only its functions import.

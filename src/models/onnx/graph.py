@@ -11,18 +11,20 @@ from onnx import defs, helper
 
 from ...core import Array, as_tensor
 from ...core.errors import UsageError
+from ...core.results import SourceLine
 from .alone import Alone, header_of
 from .functions import every_graph, every_node
 from .microsoft import PORTS, op_name
 from .opsets import NodeCall, UnknownNode, calls_of, is_newer_than_registered
 from .program import Program, Step
+from .scratch import Scratch
 from .setups import Setups
-from .weights import dense, is_foreign, values_of
+from .sources import source_of
+from .weights import bits_of, dense, is_mapped, values_of
 
 _STANDARD = ("", "ai.onnx")
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 _BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
-_FOREIGN = "no reference takes the dtype of one of its tensors"
 
 
 @dataclass(frozen=True)
@@ -31,26 +33,28 @@ class _Scope:
 
     visible: frozenset[str]
     constants: set[str]
-    # Tensors in dtypes such as int4, with the nodes that make each. They go with their readers.
-    foreign: dict[str, list[onnx.NodeProto]]
 
 
 def standard_opset(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
 
 
-def read_graph(model: onnx.ModelProto, stand_ins: Mapping[str, str] = {}) -> Program:
+def read_graph(model: onnx.ModelProto, scratch: Scratch, stand_ins: Mapping[str, str]) -> Program:
     """Read a model's graph. `stand_ins` maps each replacement node to the original's name."""
-    program = _Reader(model, stand_ins).program(model.graph, _Scope(frozenset(), set(), {}))
-    return replace(program, parameters=())
+    reader = _Reader(model, scratch, stand_ins)
+    program = reader.program(model.graph, _Scope(frozenset(), set()))
+    return replace(program, parameters=(), sources=reader.sources)
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, stand_ins: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, scratch: Scratch, stand_ins: Mapping[str, str]
+    ) -> None:
         self._opset, self._header = standard_opset(model), header_of(model)
         self._domains = {each.domain for each in model.opset_import}
-        self._stand_ins = stand_ins
+        self._scratch, self._stand_ins = scratch, stand_ins
         self._names: Counter[str] = Counter()
+        self.sources: dict[str, SourceLine] = {}
         self._setups = Setups(model, self._opset)
 
     def program(self, graph: onnx.GraphProto, outer: _Scope) -> Program:
@@ -61,23 +65,21 @@ class _Reader:
         for name, count in made.items():
             if count > 1 or name in given:
                 raise UsageError(f"the tensor {name!r} is defined twice; export it again")
-        scope = _Scope(outer.visible.union(given, made), outer.constants - given, {**outer.foreign})
+        scope = _Scope(outer.visible.union(given, made), outer.constants - given)
         constants: dict[str, Array] = {}
 
         def hold(name: str, value: onnx.TensorProto | Array) -> None:
-            if isinstance(value, onnx.TensorProto) and is_foreign(value.data_type):
-                scope.foreign[name] = [helper.make_node("Constant", [], [name], value=value)]
-                self._setups.add_constant(name, value)
-            else:
-                constants[name] = value if isinstance(value, np.ndarray) else values_of(value, name)
-                scope.constants.add(name)
-                self._setups.add_constant(name, constants[name])
+            constants[name] = value if isinstance(value, np.ndarray) else self._values(value, name)
+            scope.constants.add(name)
+            self._setups.add_constant(name, constants[name])
 
         for name, tensor in weights.items():
             hold(name, tensor)
         steps: list[Step] = []
         for node in _ordered(graph.node):
             name = self._name(node)
+            if source := source_of(node):
+                self.sources[name] = source
             if absent := sorted(reads_of(node) - scope.visible):
                 raise UsageError(f"the node {name!r} reads {absent[0]!r}, which nothing defines")
             try:
@@ -90,11 +92,13 @@ class _Reader:
         outputs = tuple(port.name for port in graph.output)
         if absent := [name for name in outputs if name not in scope.visible]:
             raise UsageError(f"nothing defines its output {absent[0]!r}; export it again")
-        if foreign := [name for name in outputs if name in scope.foreign]:
-            raise UsageError(f"NumPy can't hold its output {foreign[0]!r}; cast that to float32")
         parameters = tuple(port.name for port in graph.input if port.name not in weights)
         empties = {port.name: _no_rounds(port) for port in graph.output}
         return Program(steps, constants, outputs, parameters, empties).giving(outputs)
+
+    def _values(self, tensor: onnx.TensorProto, name: str) -> Array:
+        is_packed = is_mapped(tensor) and bits_of(tensor.data_type) < 8
+        return self._scratch.unpacked(tensor) if is_packed else values_of(tensor, name)
 
     def _name(self, node: onnx.NodeProto) -> str:
         """Return a name for a node that no other has. ONNX's own are optional."""
@@ -107,25 +111,16 @@ class _Reader:
     def _steps(self, name: str, node: onnx.NodeProto, scope: _Scope) -> list[Step]:
         if _is(node, *_BODIES):
             return [self._control(name, node, scope)]
-        before = {n.output[0]: n for source in node.input for n in scope.foreign.get(source, ())}
-        nodes = [*before.values(), node]
-        if _makes_foreign(node, scope):
-            scope.foreign[node.output[0]] = nodes
-            return []
-        reads = tuple(sorted(set().union(*map(reads_of, nodes)) - before.keys()))
-        parts = [each.SerializeToString() for each in nodes]
-        alone = Alone(self._header, parts, reads, frozenset(scope.constants.intersection(reads)))
+        reads = tuple(sorted(reads_of(node)))
+        held = frozenset(scope.constants.intersection(reads))
+        alone = Alone(self._header, node.SerializeToString(), reads, held)
         try:
-            if before:
-                raise UnknownNode(_FOREIGN)
             calls = calls_of(node, self._opset)
         except UnknownNode as reason:
             op = op_name(node.domain, node.op_type)
             self._require_known(node, op)
             call = NodeCall(op, {source: source for source in reads}, tuple(node.output))
-            self._setups.add_node(
-                call, {*reads, *(n for n in before if _is(before[n], "Constant"))}
-            )
+            self._setups.add_node(call, set(reads))
             return [Step(name, call, alone=alone, opaque=str(reason))]
         steps, is_newer = [], is_newer_than_registered(node, self._opset)
         for call in calls:
@@ -151,16 +146,6 @@ class _Reader:
 
 def _is(node: onnx.NodeProto, *ops: str) -> bool:
     return node.op_type in ops and node.domain in _STANDARD
-
-
-def _makes_foreign(node: onnx.NodeProto, scope: _Scope) -> bool:
-    if _is(node, "Cast", "QuantizeLinear", "CastLike"):
-        named = [each.i for each in node.attribute if each.name in ("to", "output_dtype")]
-        return any(map(is_foreign, filter(None, named))) or any(
-            source in scope.foreign for source in node.input[1:]
-        )
-    moves = _is(node, "Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten")
-    return moves and node.input[0] in scope.foreign
 
 
 def _ordered(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:

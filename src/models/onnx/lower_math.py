@@ -56,7 +56,7 @@ def _div(ops: CoreOps, attrs: Attrs, a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("Mod")
 def _mod(ops: CoreOps, attrs: Attrs, a: Tensor, b: Tensor) -> Tensor:
-    only_if(not attrs["fmod"])
+    only_if(not attrs["fmod"] and not dtype_of(a).is_float)  # ONNX's remainder of floats is exact
     return ops("Mod", a, b)
 
 

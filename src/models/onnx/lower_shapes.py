@@ -180,6 +180,5 @@ def _space_to_depth(ops: CoreOps, attrs: Attrs, x: Tensor) -> Tensor:
     (batch, channels, height, width), side = x.shape, attrs["blocksize"]
     rows, columns = height // side, width // side
     blocks = ops.view(x, batch, channels, rows, side, columns, side)
-    return ops.view(
-        ops.transpose(blocks, (0, 3, 5, 1, 2, 4)), batch, channels * side**2, rows, columns
-    )
+    order = (0, 1, 3, 5, 2, 4) if attrs.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return ops.view(ops.transpose(blocks, order), batch, channels * side**2, rows, columns)

@@ -142,7 +142,7 @@ def _prepared(program: Program) -> Program:
 
 class LoweredModel(Model):
     def __init__(self, original: Model, program: Program) -> None:
-        self.label, self.inputs = original.label, original.inputs
+        self.label, self.inputs, self.sources = original.label, original.inputs, original.sources
         # No runtime's own loader takes this form, so it runs op by op.
         self.source = replace(original.source, format="onnx-lowered", data=b"")
         self._program, self.pinned = _prepared(program), original.pinned

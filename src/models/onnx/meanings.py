@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core import BACKEND_DTYPES
+from ...core import DTYPES
 from ..model import Axis, Content, InputSpec
+from ..sizes import known_sizes
 
 _AXES = (
     (Axis.TOTAL, r"total|past.*\+|\+.*past"),
@@ -36,12 +37,16 @@ def with_meanings(specs: Sequence[InputSpec], *, pads: bool) -> list[InputSpec]:
     return [_over_the_cache(spec, specs) for spec in specs]
 
 
+def is_cache(name: str) -> bool:
+    return _has(_CACHE, name)
+
+
 def _has(pattern: str, name: str) -> bool:
     return bool(re.search(pattern, name.lower()))
 
 
 def _content(spec: InputSpec, pads: bool) -> Content | None:
-    row, rank = BACKEND_DTYPES.get(spec.dtype), len(spec.shape or ())
+    row, rank = DTYPES.get(spec.dtype), len(spec.shape or ())
     if row is None or row.is_string:
         return None
     if _has("use_cache", spec.name):
@@ -60,11 +65,15 @@ def _axes(spec: InputSpec, has_rate: bool) -> tuple[Axis | None, ...]:
         for name in spec.axis_names
     ]
     free = [place for place, size in enumerate(spec.shape or ()) if size is None]
-    is_float = spec.dtype in BACKEND_DTYPES and BACKEND_DTYPES[spec.dtype].is_float
+    if is_cache(spec.name):  # the size of its heads may be free, and is no length
+        for place in [place for place in free if known_sizes(spec)[place]]:
+            axes[place] = None
+            free.remove(place)
+    is_float = spec.dtype in DTYPES and DTYPES[spec.dtype].is_float
     if not free or not is_float or axes[free[-1]] is Axis.BATCH:
         return tuple(axes)
     last = free[-1]
-    if _has(_CACHE, spec.name) and len(axes) >= 3 and last:
+    if is_cache(spec.name) and len(axes) >= 3 and last:
         axes[last] = Axis.LENGTH if _has("encoder|cross", spec.name) else Axis.PAST
     elif _has(_STATE, spec.name) and len(axes) == 3 and free == [1] and not axes[1]:
         axes[1] = Axis.BATCH  # a recurrent layer's state has its layers first

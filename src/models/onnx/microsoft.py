@@ -87,13 +87,19 @@ _TABLE = {
     "FusedMatMul": Ports(
         "A B", "alpha:FLOAT transA transB transBatchA transBatchB", (Output(0, _of_product),)
     ),
+    "GatherBlockQuantized": Ports(
+        "data indices scales zero_points",
+        "bits block_size gather_axis quantize_axis",
+        (Output(0, lambda ranks: ranks[0] + ranks[1] - 1, "scales"),),
+    ),
     "Gelu": Ports("X"),
     "GroupQueryAttention": Ports(
         "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache "
-        "position_ids attention_bias",
+        "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight "
+        "query_seqlens",
         "num_heads kv_num_heads scale:FLOAT softcap:FLOAT local_window_size do_rotary "
-        "rotary_interleaved",
-        _WITH_CACHE,
+        "rotary_interleaved causal qk_output sliding_window_cache smooth_softmax",
+        (*_WITH_CACHE, Output(3, 4)),
     ),
     "MatMulNBits": Ports(
         "A B scales zero_points g_idx bias",

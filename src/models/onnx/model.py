@@ -1,29 +1,29 @@
 """An ONNX model, in `onnx.*` ops."""
 
 import copy
-import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence, Set as AbstractSet
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from types import MappingProxyType
+from typing import Any
 
 from ...core import Array, Tensors
 from ...reference.machine import Machine, Tensor
-from ..model import InputSpec, Model, Steps, Wire
+from ..model import InputSpec, Model, Steps, Wire, finished
 from ..source import ModelSource, flattened
 from .execution import Execution
 from .exposing import with_outputs
-from .external import external_chunks
+from .external import stored_chunks
 from .lowered import LoweredModel
 from .program import Program
+from .scratch import Scratch
 
 
 class OnnxModel(Model):
     family = "onnx"
     usual_runtime = "onnxruntime"
+    computes_parts = True
     second_opinions = MappingProxyType(
         {
             "onnx.reference": "kernelproof.backends.onnx.evaluator:Evaluator",
@@ -33,10 +33,15 @@ class OnnxModel(Model):
     )
 
     def __init__(
-        self, label: str, source: ModelSource, inputs: Sequence[InputSpec], program: Program
+        self,
+        label: str,
+        source: ModelSource,
+        inputs: Sequence[InputSpec],
+        program: Program,
+        scratch: Scratch,
     ) -> None:
         self.label, self.source, self.inputs = label, source, inputs
-        self.program = program
+        self.program, self.sources, self._scratch = program, program.sources, scratch
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         results = yield from Execution(machine).run(self.program, feeds)
@@ -45,14 +50,20 @@ class OnnxModel(Model):
             for name, value in zip(self.program.outputs, results, strict=True)
         }
 
+    def compute(self, machine: Machine, name: str, values: dict[str, Any]) -> Array:
+        part, constants = self.program.leading_to(name, values), self.program.constants
+        read = {x: values[x] if x in values else constants[x] for x in part.captured}
+        running = Execution(machine).run(part, read, top=False)
+        for output, value in zip(part.outputs, finished(running) or (), strict=True):
+            values.setdefault(output, value)
+        return flattened(values[name]) if name in self.source.structured else values[name]
+
     def weights(self) -> Iterable[Array]:
         return [x for program in self.program.nested() for x in program.constants.values()]
 
     def stored_bytes(self) -> Iterable[bytes]:
-        if not self.source.path:
-            return super().stored_bytes()
-        content = (path := Path(self.source.path)).read_bytes()
-        return chain([content], external_chunks(content, path))
+        path = (self.unpinned or self.source).path
+        return stored_chunks(Path(path)) if path else super().stored_bytes()
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         _, *branches = self.program.nested()
@@ -75,13 +86,13 @@ class OnnxModel(Model):
         other.program = self.program.giving(
             tuple(dict.fromkeys([*(() if alone else self.program.outputs), *wires]))
         )
-        data = with_outputs(self.unpinned or self.source, wires, alone=alone)
-        other.source = replace(self.source, data=data, outputs=other.program.outputs)
-        if self.source.path:  # a loader that was given a file gets one again
-            with NamedTemporaryFile(suffix=".onnx", delete=False) as file:
-                weakref.finalize(other, os.unlink, file.name)
-                file.write(data)
-            other.source = replace(other.source, data=b"", path=file.name)
+        proto = with_outputs(source := self.unpinned or self.source, wires, alone=alone)
+        other.source = replace(self.source, outputs=other.program.outputs)
+        if source.path:  # a loader that was given a file gets one again
+            other.source = replace(other.source, path=self._scratch.saved(proto))
+            weakref.finalize(other, Path(other.source.path).unlink, missing_ok=True)
+        else:
+            other.source = replace(other.source, data=proto.SerializeToString())
         return other
 
     def for_families(self, families: AbstractSet[str]) -> Model | None:

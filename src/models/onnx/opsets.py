@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from ...core import BACKEND_DTYPES, Array, Case, tensor_to_json
+from ...core import DTYPES, Array, Case, tensor_to_json
 from ...core.errors import InvalidCall, UsageError
 from ...core.graph import Node
 from ...reference.op import Op
@@ -123,7 +123,7 @@ def _value(attribute: onnx.AttributeProto) -> Any:
         return value
     if value.data_location == onnx.TensorProto.EXTERNAL:
         raise UnknownNode(f"the attribute {attribute.name} has external data; load that first")
-    if (tensor := numpy_helper.to_array(value)).dtype.name not in BACKEND_DTYPES:
+    if (tensor := numpy_helper.to_array(value)).dtype.name not in DTYPES:
         raise UnknownNode(f"the attribute {attribute.name} has the dtype {tensor.dtype}")
     return tensor_to_json(tensor)
 
@@ -213,6 +213,13 @@ def _roi_align(call: NodeCall, version: int) -> NodeCall:
     return call if version >= 16 else replace(call, attrs={**call.attrs, **unshifted})
 
 
+def _hamming_window(call: NodeCall, version: int) -> NodeCall:
+    """Upgrade a HammingWindow from opset 29 on, whose coefficients have other defaults."""
+    return (
+        call if version < 29 else replace(call, attrs={"alpha": 0.54, "beta": 0.46, **call.attrs})
+    )
+
+
 _UPGRADES: dict[str, Callable[[NodeCall, int], NodeCall]] = {
     "Split": _split,
     "Resize": _resize,
@@ -220,4 +227,5 @@ _UPGRADES: dict[str, Callable[[NodeCall, int], NodeCall]] = {
     "DFT": _dft,
     "GridSample": _grid_sample,
     "RoiAlign": _roi_align,
+    "HammingWindow": _hamming_window,
 }

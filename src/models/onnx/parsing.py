@@ -15,30 +15,33 @@ from .graph import read_graph
 from .model import OnnxModel
 from .ports import input_specs
 from .protos import BROKEN, prepared, tensors_in
+from .scratch import Scratch
 from .weights import narrow_weights
 
 _STRUCTURES = ("sequence_type", "map_type")
 
 
-def parse(label: str, data: bytes, path: Path | None = None) -> OnnxModel:
-    """Parse an ONNX file's bytes. Any external data lies beside `path`."""
+def parse(label: str, file: Path | bytes) -> OnnxModel:
+    """Parse an ONNX file, or its bytes."""
+    data, path = (file, None) if isinstance(file, bytes) else (b"", file)
     with _well_formed(label):
-        proto, pinned = prepared(data, path)
-        program = read_graph(proto, pinned.stand_ins)
+        (proto, pinned), scratch = prepared(file), Scratch()
+        program = read_graph(proto, scratch, pinned.stand_ins)
         kinds = {port.name: port.type.WhichOneof("value") for port in proto.graph.output}
         source = ModelSource(
             "onnx",
             "",
-            b"" if path else data,
+            data,
             program.outputs,
             path=str(path.absolute()) if path else "",
             structured=frozenset(n for n, kind in kinds.items() if kind in _STRUCTURES),
         )
-        model = OnnxModel(label, source, input_specs(proto.graph, program), program)
+        model = OnnxModel(label, source, input_specs(proto.graph, program, path), program, scratch)
         model.narrow_weights = narrow_weights(tensors_in(proto))
         if pinned.calls:
             model.pinned, model.unpinned = pinned.calls, source
-            model.source = replace(source, data=proto.SerializeToString(), path="")
+            saved = scratch.saved(proto) if path else ""
+            model.source = replace(source, data=data and proto.SerializeToString(), path=saved)
         return model
 
 

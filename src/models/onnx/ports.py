@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +11,8 @@ import onnx
 from ...core import Array
 from ...core.errors import UsageError
 from ..model import InputSpec
-from .meanings import with_meanings
+from .configuration import cache_sizes
+from .meanings import is_cache, with_meanings
 from .program import Program, Step
 from .weights import onnx_dtype_name
 
@@ -33,14 +36,17 @@ _CONVOLUTIONS = ("onnx.Conv", "onnx.ConvInteger", "onnx.QLinearConv")
 _RECURRENT = ("onnx.LSTM", "onnx.GRU", "onnx.RNN")
 # It takes each sequence's length from the mask, and leaves the outputs of padding open.
 _WITHOUT_PADDING = "com.microsoft.GroupQueryAttention"
+_INDEXING = ("indices", "target", "labels")
+_HEAD_AXIS = "head|kv_cache_dim|embed|hidden"
 _Sizes = tuple[int | None, ...]
 
 
-def input_specs(graph: onnx.GraphProto, program: Program) -> list[InputSpec]:
+def input_specs(graph: onnx.GraphProto, program: Program, path: Path | None) -> list[InputSpec]:
     """Return the model's inputs, less the weights that older exporters list among them."""
     weights = {tensor.name for tensor in graph.initializer}
     ports = [port for port in graph.input if port.name not in weights]
-    tracer = _Tracer(program, {v.name: _sizes(v) or () for v in (*graph.value_info, *ports)})
+    declared = {value.name: _sizes(value) or () for value in (*graph.value_info, *ports)}
+    tracer, configured = _Tracer(program, declared), cache(cache_sizes)
     specs = []
     for port in ports:
         if not port.type.HasField("tensor_type"):
@@ -58,6 +64,10 @@ def input_specs(graph: onnx.GraphProto, program: Program) -> list[InputSpec]:
         for axis, name in enumerate(names if len(names) == 4 and channels is None else ()):
             if "channel" in name.lower():
                 suggested[axis], channels = 3, axis
+        if is_cache(port.name) and len(suggested) == 4:
+            for axis in (axis for axis in (1, 3) if suggested[axis] is None):
+                if re.search(_HEAD_AXIS, names[axis].lower()):
+                    suggested[axis] = configured(path).get(axis)
         specs.append(
             InputSpec(port.name, dtype, shape, tuple(suggested), (), limit, channels, names)
         )
@@ -103,7 +113,7 @@ class _Tracer:
         while waiting:
             for step, role in self._readers.get(waiting.pop(), ()):
                 call = step.call
-                if role == "indices" or (role.endswith("_ids") and "Embed" in call.op):
+                if role in _INDEXING or (role.endswith("_ids") and "Embed" in call.op):
                     yield self._indexed(step, role) or 1  # 0 is an index of any axis
                 elif call.op == "onnx.Equal":  # with 0, 1, 2, …, it is a one-hot encoding
                     rows = (self._constants.get(source) for source in call.inputs.values())
@@ -128,6 +138,9 @@ class _Tracer:
                 elif call.op == "onnx.Gemm" and len(weights) == 2 and all(weights):
                     inner = weights[bool(call.attrs.get("transB"))]
                     yield axes[0 if call.attrs.get("transA") else -1], inner or 0, False
+                elif role in ("past_key", "past_value") and (heads := call.attrs.get("num_heads")):
+                    if width := (self._shapes.get(call.outputs[0]) or (None,))[-1]:
+                        yield axes[-1], width // heads, False
                 elif call.op in _RECURRENT and len(weights) == 3 and weights[2]:
                     yield axes[-1], weights[2], False
                 elif call.outputs[0] not in seen and call.op in (*_KEEPING_AXES, "onnx.Transpose"):
@@ -139,6 +152,8 @@ class _Tracer:
 
     def _indexed(self, step: Step, role: str) -> int | None:
         call = step.call
+        if role in ("target", "labels"):  # of a loss, whose classes lie along axis 1
+            return next(iter(self._shapes.get(next(iter(call.inputs.values())), ())[1:]), None)
         if role != "indices":  # a fused embedding, whose tables are named for their indices
             table = f"{role.removesuffix('_ids').replace('input', 'word')}_embedding"
             return next(iter(self._shapes.get(call.inputs.get(table, ""), ())), None)
@@ -148,5 +163,5 @@ class _Tracer:
         sizes = self._shapes.get(call.inputs.get("data", ""), ())
         if call.op.endswith("ND"):
             return min((size or 1 for size in sizes), default=None)
-        axis = call.attrs.get("axis", 0)
+        axis = call.attrs.get("axis", call.attrs.get("gather_axis", 0))
         return sizes[axis] if -len(sizes) <= axis < len(sizes) else None

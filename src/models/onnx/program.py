@@ -1,12 +1,13 @@
 """A graph as steps in the order in which they run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
 from ...core import Array, dtype_of
 from ...core.graph import Graph
+from ...core.results import SourceLine
 from ...reference.op import Kind
 from ...reference.registry import is_kind, kind_of
 from ..model import Wire
@@ -38,10 +39,27 @@ class Step:
 class Program(Graph[Step]):
     parameters: tuple[str, ...] = ()  # of a loop's body
     empties: Mapping[str, Array] = field(default_factory=dict)  # its outputs, stacked no times
+    sources: Mapping[str, SourceLine] = field(default_factory=dict)  # by node, on every branch
 
     @cached_property
     def captured(self) -> set[str]:
         return super().captured.difference(self.parameters)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, step in enumerate(self.nodes) for name in step.outputs}
+
+    def leading_to(self, name: str, known: Container[str]) -> "Program":
+        """Return the steps that give a tensor from those `known`, with all that they make."""
+        places, waiting = set[int](), [name]
+        while waiting:
+            place = None if (tensor := waiting.pop()) in known else self._places.get(tensor)
+            if place is not None and place not in places:
+                places.add(place)
+                waiting += self.nodes[place].reads
+        steps = [self.nodes[place] for place in sorted(places)]
+        made = tuple(filter(None, (output for step in steps for output in step.outputs)))
+        return Program(steps, {}, (name, *made))
 
     def nested(self) -> Iterator["Program"]:
         """Yield this program, and then every branch within it."""

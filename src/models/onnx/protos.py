@@ -13,24 +13,37 @@ from .functions import inlined
 from .graph import standard_opset
 from .opsets import OLDEST
 from .pinning import Pinned, pin
-from .weights import check_sizes, load_external
+from .skimming import Places, skimmed
+from .weights import check_sizes, locate_external, locate_inline
 
 BROKEN = "truncated, or not an ONNX model; download or export it again"
 
 
-def prepared(data: bytes, path: Path | None) -> tuple[onnx.ModelProto, Pinned]:
+def skim(file: Path | bytes) -> tuple[onnx.ModelProto, Places]:
+    """Parse a file or its bytes. A file's large weights are left out, and have their places."""
+    if isinstance(file, bytes):
+        return onnx.load_model_from_string(file), {}
+    with file.open("rb") as opened:
+        data, places = skimmed(opened, file.stat().st_size)
+    return onnx.load_model_from_string(data), places
+
+
+def prepared(file: Path | bytes) -> tuple[onnx.ModelProto, Pinned]:
     """Return the model, and the nodes that stand for its random ones.
 
-    `path` is the file that `data` came from, beside which any external data lies.
+    Its large initializers refer to their data, in the file or beside it.
     """
-    model = onnx.load_model_from_string(data)
+    model, inline = skim(file)
     if not model.HasField("graph") or not model.opset_import:
         raise UsageError(BROKEN)
     if not model.graph.output:
         raise UsageError("its graph has no outputs; export it again")
-    tensors = list(tensors_in(model))
+    initializers, tensors = list(model.graph.initializer), list(tensors_in(model))
     check_sizes(tensors)
-    load_external(tensors, path)
+    locate_external(tensors, initializers, None if isinstance(file, bytes) else file)
+    for index, place in inline.items():
+        assert isinstance(file, Path)
+        locate_inline(initializers[index], file, *place)
     model = inlined(model)
     if 0 < standard_opset(model) < OLDEST:
         # If it can't be converted, the nodes whose meaning has changed are left to the backend.

@@ -4,7 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from ...core.errors import UsageError
-from ..model import MAX_WEIGHT_BYTES, Model
+from ..model import Model
 
 
 def read(path: Path) -> Model:
@@ -13,8 +13,6 @@ def read(path: Path) -> Model:
     from .parsing import parse
 
     try:
-        if path.stat().st_size > MAX_WEIGHT_BYTES:
-            raise UsageError(f"{path}: past the limit of {MAX_WEIGHT_BYTES // 2**20} MiB")
-        return parse(str(path), path.read_bytes(), path)
+        return parse(str(path), path)
     except OSError as error:
         raise UsageError(f"{error.filename or path}: cannot read it ({error.strerror})") from None

@@ -3,6 +3,7 @@
 A node that is run alone carries this as the words of its setup.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -14,12 +15,11 @@ from ...reference.family import short_name
 from ...reference.noise import QUANTIZABLE
 from ...reference.op import Kind
 from ...reference.registry import is_kind
-from ..source import FOLDED, IN_MODEL
+from ..source import CONSTANT, FOLDED, IN_MODEL
 from .functions import every_graph
 from .opsets import OLDEST, NodeCall
 
 OPSET = "opset-"  # and a number
-CONSTANT = "constant:"  # and an input's name
 CONSTANT_WEIGHTS = "constant-weights"  # every input but the first
 FREE = "free:"  # and an input's name, a colon and an axis, or ALL_BUT_LAST
 ALL_BUT_LAST = "leading"
@@ -40,10 +40,9 @@ class Setups:
         self._is_static = all(axes == [] for axes in map(_free_axes, fed))
         self._free = {} if self._is_static else _inferred_free_axes(model)
 
-    def add_constant(self, name: str, value: onnx.TensorProto | Array) -> None:
+    def add_constant(self, name: str, value: Array) -> None:
         self._constant.add(name)
-        # A proto is one that NumPy can't hold, as int4.
-        if isinstance(value, onnx.TensorProto) or (value.ndim > 1 and value.itemsize == 1):
+        if value.ndim > 1 and value.itemsize == 1:
             self._quantized.add(name)
 
     def add_node(self, call: NodeCall, reads: set[str]) -> None:
@@ -104,7 +103,7 @@ def _free_axes(port: onnx.ValueInfoProto) -> list[int] | None:
 def _inferred_free_axes(model: onnx.ModelProto) -> Mapping[str, list[int] | None]:
     """Infer the shapes on a copy that has only the shapes of the weights."""
     graph = model.graph
-    small = [x for x in graph.initializer if len(x.raw_data) <= 8 * _SHAPE_SIZED]
+    small = [x for x in graph.initializer if math.prod(x.dims) <= 2 * _SHAPE_SIZED]
     named = {port.name for port in graph.input} | {x.name for x in small}
     weights = (x for x in graph.initializer if x.name not in named)
     inputs = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in weights]

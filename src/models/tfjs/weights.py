@@ -10,11 +10,11 @@ import numpy as np
 from ...core import DTYPES, MAX_RANK, Array, describe_dtype, to_text
 from ...core.errors import UsageError
 from ..files import file_beside
-from ..model import MAX_WEIGHT_BYTES
 
 _PLAIN = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
 _QUANTISED = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 _LENGTH_BYTES = 4  # before each string
+MAX_WEIGHT_BYTES = 2**30  # once decoded; TensorFlow.js takes them as one buffer
 _LIMIT = f"the limit of {MAX_WEIGHT_BYTES // 2**20} MiB"
 
 

@@ -96,20 +96,20 @@ def test_an_input_that_is_left_out_keeps_the_others_in_place():
     assert call.inputs == {"input": "x", "max": "top"}
 
 
-FLOAT8 = helper.make_tensor("value", TensorProto.FLOAT8E5M2, [1], [1])
+WIDE = helper.make_tensor("value", TensorProto.COMPLEX128, [1], [1])
 
 
 @pytest.mark.parametrize(
     ("node", "opset", "words"),
     [
         (node_of("Gelu", domain="com.example"), 17, "not a standard"),
-        (node_of("Det"), 17, "no reference"),
+        (node_of("MaxRoiPool", 2), 17, "no reference"),
         (node_of("Clip", min=0.0), 9, "too old"),
         (node_of("Relu"), 999, "newer than the onnx package"),
         (node_of("GroupNormalization", 3, num_groups=1), 18, "deprecated"),
         (node_of("BatchNormalization", 5, 5), 11, "training"),
         (node_of("Resize", 3, **NEAREST | {"mode": "linear"}), 11, "tf_half_pixel_for_nn"),
-        (node_of("ConstantOfShape", value=FLOAT8), 21, "float8"),
+        (node_of("ConstantOfShape", value=WIDE), 21, "complex128"),
     ],
 )
 def test_a_valid_node_that_no_op_covers_is_unknown(node, opset, words):

@@ -12,8 +12,12 @@ from onnx.backend.test.loader import load_model_tests
 from kernelproof.core.dtypes import dtype_of
 from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import LIBRARY
+from kernelproof.harness.checks.models.trace.case import ModelCase
+from kernelproof.models.inputs import InputPlan
 from kernelproof.models.onnx.opsets import REGISTERED, calls_of
-from kernelproof.reference.onnx.dtypes import EVERY
+from kernelproof.models.onnx.parsing import parse
+from kernelproof.reference.machine import NeedsBackend
+from kernelproof.reference.onnx.dtypes import EVERY, NARROW
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import all_ops, get_op
 
@@ -34,23 +38,20 @@ ROUNDED = {
 NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
 # Features of later opsets.
 LATER = (
-    "test_attention_*nonpad*",
-    "test_attention_*padded_kv*",
-    "test_attention_*window*",
-    "test_bitshift_*_int*",
-    "test_celu_*float16",
-    "test_compress_bfloat16",
-    "test_einsum_*_bfloat16",
-    "test_onehot_*bfloat16*",
     "test_range_bfloat16_*",
     "test_gathernd_*_int32_indices",
     "test_gemm_high_rank_transpose",
     "test_gemm_linear_*",
-    "test_mod_float*_fmod_0*",
+    "test_mvn_epsilon",
     "test_range_float16_*",
     "test_scatter*_mean*",
     "test_scatternd_*_int32_indices",
-    "test_spacetodepth_crd_mode_*",
+)
+# Whole models whose expected values no run of their nodes gives.
+UNREPEATABLE = (
+    *("test_bernoulli*", "test_training_dropout*"),  # random
+    *("test_logsoftmax_small_*", "test_sce_small_*"),  # too near 0 for a sum of exponentials
+    *NOISY,
 )
 
 pytestmark = pytest.mark.xdist_group("onnx-node-tests")
@@ -63,7 +64,7 @@ def tensors(values):
     if not all(isinstance(x, np.ndarray | np.generic) for x in arrays):
         return None
     arrays = list(map(np.asarray, arrays))
-    return arrays if all(x.dtype.name in EVERY for x in arrays) else None
+    return arrays if all(x.dtype.name in (*EVERY, *NARROW) for x in arrays) else None
 
 
 def outcome(test):
@@ -95,6 +96,7 @@ def outcome(test):
         ours = ours.rounded()
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if dtype_of(ours).is_float:
+            ours, theirs = ours.astype(float), theirs.astype(float)
             assert np.isclose(ours, theirs, test.rtol, test.atol + slack, equal_nan=True).all()
         else:
             assert (ours == theirs).all()
@@ -104,9 +106,13 @@ def outcome(test):
     return "pass"
 
 
-def test_the_references_pass_the_node_tests_of_every_registered_op():
+@pytest.fixture(scope="module")
+def tests():
     with warnings.catch_warnings(action="ignore"):
-        tests = load_model_tests(kind="node")
+        return load_model_tests(kind="node")
+
+
+def test_the_references_pass_the_node_tests_of_every_registered_op(tests):
     counts, failures, passed = Counter(), {}, set()
     for test in tests:
         name = f"onnx.{test.model.graph.node[0].op_type}"
@@ -122,3 +128,32 @@ def test_the_references_pass_the_node_tests_of_every_registered_op():
     assert not failures
     assert passed == {name for name in all_ops() if name.startswith("onnx.")}
     assert counts["pass"] > 700
+
+
+def outcome_as_a_model(test):
+    """Read the test's model and run it on the references alone, as `check` does first."""
+    ((given, wanted),) = ([tensors(side) for side in pair] for pair in test.data_sets)
+    if given is None or wanted is None:
+        return "sequences or strings"
+    try:
+        model = parse(test.name, test.model.SerializeToString())
+        feeds = {spec.name: x for spec, x in zip(model.inputs, given, strict=True)}
+        got = ModelCase(test.name, model, InputPlan.of(model, given=feeds).feeds()).trace.outputs
+    except NeedsBackend:
+        return "needs a second opinion"
+    except UsageError:
+        return "refused"
+    for ours, theirs in zip(got.values(), wanted, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), test.name
+        # Their 16-bit results were rounded at other steps than ours.
+        rtol = max(test.rtol, 2 * dtype_of(ours).eps if ours.itemsize == 2 else 0)
+        if not np.allclose(ours.astype(float), theirs.astype(float), rtol, test.atol, True):
+            assert any(fnmatchcase(test.name, glob) for glob in UNREPEATABLE), test.name
+            return "unrepeatable"
+    return "agree"
+
+
+def test_two_thousand_node_tests_are_judged_as_models_and_agree(tests):
+    counts = Counter(map(outcome_as_a_model, tests))
+    print(f"onnx {onnx.__version__}: {dict(counts)}")
+    assert counts["agree"] >= 2000

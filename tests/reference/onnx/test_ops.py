@@ -4,18 +4,20 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from judging import select_ops
 
 from kernelproof.backends.onnx.one_node import WIDENING
-from kernelproof.backends.onnx.opsets import schemas
+from kernelproof.backends.onnx.opsets import newest_schema, schemas
+from kernelproof.core import DTYPES
 from kernelproof.core.case import Case
 from kernelproof.core.errors import InvalidCall
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.models.onnx.opsets import _value
 from kernelproof.reference.oracle.expectation import Expectation
 from kernelproof.reference.registry import get_op
-from kernelproof.reference.signature import REQUIRED
+from kernelproof.reference.signature import REQUIRED, Role
 
 OPS = select_ops(["onnx.*"])
 NORMAL = np.random.default_rng(0).normal(size=(1, 2, 6, 8)).astype(np.float32)
@@ -43,21 +45,24 @@ def right(op, case, *got, model=LIBRARY):
 def test_every_op_has_the_names_defaults_and_dtypes_of_its_schema():
     assert len(OPS) >= 110
     for op in OPS:
-        schema, signature = schemas()[op.name], op.signature
+        schema, newest, signature = schemas()[op.name], newest_schema(op.name), op.signature
         if not signature.variadic:
             ours = [(p.name, p.default is REQUIRED) for p in signature.inputs]
-            assert ours == [(p.name, p.option.name == "Single") for p in schema.inputs], op.name
-        assert signature.attrs.keys() - {"outputs"} == schema.attributes.keys(), op.name
-        for name, declared in schema.attributes.items():
+            assert ours == [(p.name, p.option.name == "Single") for p in newest.inputs], op.name
+        later = {name for name, attr in signature.attrs.items() if attr.role is Role.LATER}
+        assert signature.attrs.keys() - {"outputs", *later} == schema.attributes.keys(), op.name
+        assert later <= newest.attributes.keys() - schema.attributes.keys(), op.name
+        changed = op.name == "onnx.HammingWindow"  # its newer defaults are the reader's to fill in
+        added = {name: newest.attributes[name] for name in later if not changed}
+        for name, declared in (schema.attributes | added).items():
             default = REQUIRED if declared.required else None
             if declared.default_value.name:
                 default = pytest.approx(_value(declared.default_value))
             assert signature.attrs[name].default == default, (op.name, name)
-        lead = next((p for p in schema.inputs if p.name not in op.index_inputs), schema.inputs[0])
-        types = {name.removeprefix("tensor(")[:-1] for name in lead.types}
-        assert {
-            dtype.replace("float32", "float").replace("float64", "double") for dtype in op.dtypes
-        } <= types, op.name
+        place = next((n for n, p in enumerate(schema.inputs) if p.name not in op.index_inputs), 0)
+        codes = (onnx.helper.np_dtype_to_tensor_dtype(DTYPES[x].numpy) for x in op.dtypes)
+        names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" for code in codes}
+        assert names <= {*schema.inputs[place].types, *newest.inputs[place].types}, op.name
 
 
 def test_the_ops_need_no_onnx_package():

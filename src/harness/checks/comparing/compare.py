@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ....backends.catalog import select_backends
-from ....core import Array, Tensors, dtype_of
+from ....core import Array, dtype_of
 from ....core.errors import UsageError
 from ....core.numerics import LIBRARY, NumericModel
 from ....core.results import BackendInfo, Finding, Result, Run, Status, status_of
 from ....core.settings.options import Settings, Suite
 from ....core.text import first_few, joined
+from ....models.decoder import caches_of
 from ....models.reading import read_model
 from ....reference.machine import NeedsBackend
 from ...own_ops import declare_own_ops
@@ -23,14 +24,15 @@ from ...workers.runner import Runner
 from ..guard import guarded
 from ..models.preflight import ask_support
 from ..models.runs.phases import exercise
-from ..models.trace.case import ModelCase, Reference
+from ..models.trace.case import ModelCase
 from ..models.trace.inputs import on_backend, settled
-from ..models.trace.observer import Observed
 from ..models.trace.opinions import OpaqueFailed, OpaqueMissing
-from . import drift
-from .agreement import Agreement, Sample
-from .samples import DEFAULT_SAMPLES, Samples, paired
-from .verdicts import Ruling, differ_in_precision, same_function, to_rounding, within_limit
+from .agreement import Agreement, Answers
+from .limits import EVERY_OUTPUT, Limits
+from .placing import Placement, place
+from .samples import DEFAULT_SAMPLES, Sample, Samples, paired
+from .saved import SavedOutputs, is_saved
+from .verdicts import Ruling, differ_in_precision, is_narrow, same_function, to_rounding
 
 REFERENCE = "reference"  # in place of a backend's name
 _AT_ONCE = 16  # samples for one load of a model
@@ -43,7 +45,7 @@ class Request:
     shapes: Mapping[str, Sequence[int]]
     inputs: Mapping[str, Any]
     samples: int | None = None
-    max_error: float | None = None
+    limits: Limits = field(default_factory=Limits)
 
 
 class _Stopped(Exception):
@@ -66,20 +68,40 @@ def compare_models(request: Request, settings: Settings) -> Run:
 
 
 class _Comparison:
+    """Two models. Against saved outputs, the second also stands for the first wherever it can."""
+
     def __init__(self, request: Request, seed: int) -> None:
-        self._request, self._seed = request, seed
-        self._models = first, second = read_model(request.first), read_model(request.second)
+        self._request, self._seed, self._limits = request, seed, request.limits
         self._subject = f"{request.second} against {request.first}"
-        self._samples = Samples(
-            first, second, seed, request.shapes, request.inputs, request.samples
-        )
+        original = None if is_saved(request.first) else read_model(request.first)
+        second = read_model(request.second)
+        self._models = first, _ = original or second, second
+        self._saved = None if original else SavedOutputs(request.first, second, request.inputs)
+        given = self._saved.samples if self._saved else request.inputs
+        self._samples = Samples(first, second, seed, request.shapes, given, request.samples)
         self._plan = self._samples.plan()
-        self._outputs = paired(first.source.outputs, second.source.outputs)
-        if not self._outputs:
+        if self._saved:
+            self._saved.require_given(self._plan.given)
+        self._pair_outputs()
+
+    def _pair_outputs(self) -> None:
+        (first, second), saved = self._models, self._saved
+        names = saved.names if saved else first.source.outputs
+        if not (every := paired(names, second.source.outputs)):
             raise UsageError(
-                f"{second.label}: none of its outputs has the name of one of {first.label}, and "
-                "they aren't as many; rename them to match"
+                f"{second.label}: none of its outputs has the name of one of "
+                f"{self._request.first}, and they aren't as many; rename them to match"
             )
+        self._lost = [name for name in self._limits.outputs or names if name not in every]
+        self._lost = [name for name in self._lost if name in names]
+        self._added = [name for name in second.source.outputs if name not in every.values()]
+        every = {own or other: other for own, other in every.items()}  # an .npy has no name
+        chosen = self._limits.chosen(every | dict.fromkeys(self._lost, ""))
+        self._outputs = {name: other for name, other in chosen.items() if other}
+        fed_back = set(caches_of(second).values())
+        self._caches = {name for name, other in self._outputs.items() if other in fed_back}
+        if self._limits.outputs or self._caches == self._outputs.keys():
+            self._caches = set()
 
     @property
     def usual_runtime(self) -> tuple[str, ...]:
@@ -112,61 +134,88 @@ class _Comparison:
         def traced(case: ModelCase) -> ModelCase:
             return on_backend(case, runner) if runner else settled(case)
 
-        (first, second), plan = self._models, self._plan
-        case = traced(ModelCase(self._request.first, first, plan.feeds(), self._seed, plan=plan))
-        _, feeds = next(self._samples.made_by(case.recipe))
-        return [case, traced(ModelCase(self._request.second, second, feeds, self._seed))]
+        (first, second), plan, request = self._models, self._plan, self._request
+        label = request.second if self._saved else request.first
+        case = traced(ModelCase(label, first, plan.feeds(), self._seed, plan=plan))
+        if self._saved:
+            return [case, case]
+        _, feeds = next(self._samples.made_by(case.recipe)).feeds
+        return [case, traced(ModelCase(request.second, second, feeds, self._seed))]
 
-    def _measured(self, row: Result, runner: Runner | None) -> Result:
-        cases = self._cases(runner)
-        agreements = {name: Agreement() for name in self._outputs}
-        along, findings, count = drift.Drift(*self._models), dict[str, Finding](), 0
+    def _answers(self, runner: Runner | None, cases: Sequence[ModelCase]) -> Iterator[Answers]:
         samples = self._samples.made_by(cases[0].recipe)
         while batch := list(islice(samples, _AT_ONCE)):
-            for feeds in batch[: max(DEFAULT_SAMPLES - count, 0)]:
-                first, second = map(_sketched, cases, feeds)
-                if first and second:
-                    along.add(first, second)
-            answers = (
-                _answers(runner, *each)
-                for each in zip(cases, zip(*batch, strict=True), strict=True)
-            )
-            for (feeds, _), ours, theirs in zip(batch, *answers, strict=True):
-                count += 1
-                for name, other in self._outputs.items():
-                    if misfit := _misfit(other, theirs[other], ours[name]):
-                        findings.setdefault(name, misfit)
-                    else:
-                        agreements[name].add_sample(Sample(count, feeds, ours[name], theirs[other]))
-        judged = {name: each for name, each in agreements.items() if each.elements}
-        points = along.points({self._outputs[name]: each.error for name, each in judged.items()})
-        enters = drift.entry(points)
-        numerics = runner.model_numerics if runner else LIBRARY
-        rulings = list(self._rulings(cases, judged, numerics))
-        faults = [ruling.fault for ruling in rulings if ruling.fault]
-        wrong = [
-            Finding("value", None, fault, enters.node if enters else None) for fault in faults[:1]
-        ]
-        found = (*self._lost(), *findings.values(), *wrong)
-        details = {
-            "inputs": {name: list(x.shape) for name, x in cases[0].feeds.items()},
-            "outputs": [{"name": name, **each.figures()} for name, each in judged.items()],
-            "drift": [asdict(point) for point in points],
-            "enters": enters and enters.node,
-            "digest": "/".join(model.digest() for model in self._models),
-            "max_error": self._request.max_error,
+            ours: Sequence[Mapping[str, Array]]
+            if saved := self._saved:
+                for sample in batch:
+                    saved.require_given(self._samples.plan(sample.index).given)
+                ours = [saved.outputs(sample.index) for sample in batch]
+            else:
+                ours = _outputs_of(runner, cases[0], batch, 0)
+            yield from map(Answers, batch, ours, _outputs_of(runner, cases[1], batch, 1))
+
+    def _measured(self, row: Result, runner: Runner | None) -> Result:
+        cases, vocabulary = self._cases(runner), [s.categories for s in self._models[0].inputs]
+        agreements = {
+            name: Agreement(is_logits="logit" in f"{name} {other}".lower(), vocabulary=vocabulary)
+            for name, other in self._outputs.items()
         }
+        findings, count, first_samples = dict[str, Finding](), 0, list[Sample]()
+        for count, (sample, ours, theirs) in enumerate(self._answers(runner, cases), 1):
+            first_samples += [sample] if count <= DEFAULT_SAMPLES else []
+            for name, other in self._outputs.items():
+                want = ours[name if name in ours else ""]
+                if misfit := _misfit(other, theirs[other], want, sample):
+                    findings.setdefault(name, misfit)
+                else:
+                    agreements[name].add_sample(sample, want, theirs[other])
+        judged = {name: each for name, each in agreements.items() if each.elements}
+        rulings = list(self._rulings(cases, judged, runner.model_numerics if runner else LIBRARY))
+        placed = self._placement(cases, first_samples, judged, rulings)
+        wrong = [placed.finding(ruling.fault) for ruling in rulings if ruling.fault]
+        lacks = f"{self._models[1].label} lacks the output {first_few(self._lost, 5)}"
+        lost = [Finding("shape", None, lacks)] if self._lost else []
+        found = (*lost, *findings.values(), *wrong)
         unjudged = [ruling.unjudged for ruling in rulings if ruling.unjudged][:1]
-        blank = [n for n, x in agreements.items() if n not in (*judged, *findings)]
-        if blank := [name for name in blank if agreements[name].furthest.first.size or not judged]:
+        blank = [n for n in agreements if n not in (*judged, *findings)]
+        if blank := [name for name in blank if agreements[name].first.size or not judged]:
             unjudged.append(f"outputs with no finite values to compare: {first_few(blank, 5)}")
         status = status_of(found)
         if not found and (unjudged or any(ruling.is_measured for ruling in rulings)):
             status = Status.INCONCLUSIVE if unjudged else Status.MEASURED
-        message = joined(*unjudged, *self._remarks())
+        details = self._details(cases[0], judged) | placed.details()
+        message = joined(*unjudged, *self._remarks(), placed.remark)
         return replace(
             row, status=status, cases=count, findings=found, message=message, details=details
         )
+
+    def _placement(
+        self,
+        cases: Sequence[ModelCase],
+        samples: Sequence[Sample],
+        judged: Mapping[str, Agreement],
+        rulings: Sequence[Ruling],
+    ) -> Placement:
+        if self._saved:
+            return Placement()
+        errors = {(name, self._outputs[name]): each.error for name, each in judged.items()}
+        failed = [ruling.output for ruling in rulings if ruling.fault]
+        main = failed or [name for name in judged if name not in self._caches]
+        return place(cases, samples, errors, {name: judged[name] for name in main})
+
+    def _details(self, case: ModelCase, judged: Mapping[str, Agreement]) -> dict[str, Any]:
+        def figures(name: str) -> dict[str, Any]:
+            more = {"cache": name in self._caches or None, "limit": self._limits.error_for(name)}
+            given = {key: value for key, value in more.items() if value is not None}
+            return {"name": name, **judged[name].figures(), **given}
+
+        return {
+            "inputs": {name: list(x.shape) for name, x in case.feeds.items()},
+            "outputs": list(map(figures, judged)),
+            "digest": "/".join(model.digest() for model in self._models[bool(self._saved) :]),
+            "max_error": self._limits.max_error.get(EVERY_OUTPUT),
+            "min_top1": self._limits.min_top1,
+        }
 
     def _rulings(
         self,
@@ -174,58 +223,55 @@ class _Comparison:
         agreements: Mapping[str, Agreement],
         numerics: NumericModel,
     ) -> Iterator[Ruling]:
-        """Yield a ruling on each output, the most different first, until one fails."""
-        limit, other_precision = self._request.max_error, differ_in_precision(*cases)
-        on_samples = {1: cases[0]}
-        for name, each in sorted(agreements.items(), key=lambda item: -item[1].worst):
+        """Yield a ruling on each output until one fails: caches last, the most different first."""
+        limits, saved, on_samples = self._limits, self._saved, {0: cases[0]}
+        ranked = {n for n, each in agreements.items() if each.shared and n not in self._caches}
+        if agreements:
+            limits.require_ranked(ranked)
+        narrowed = saved.is_narrow or is_narrow(cases[1]) if saved else differ_in_precision(*cases)
+        has_limits = bool(limits.max_error) or limits.min_top1 is not None
+        for name in sorted(agreements, key=lambda n: (n in self._caches, -agreements[n].worst)):
+            each, index = agreements[name], agreements[name].furthest.index
             if each.gap == np.inf:
-                ruling = Ruling(
-                    f"the output {name} has NaN or infinity where the original is finite"
-                )
+                where = f"where the original is finite, in {each.furthest.name}"
+                ruling = Ruling(f"the output {name} has NaN or infinity {where}")
             elif each.lost_specials:
                 ruling = Ruling(f"the output {name} lacks an infinity that the original has")
-            elif limit is not None:
-                ruling = within_limit(name, each, limit)
-            elif other_precision:
+            elif breach := limits.breach(name, each, is_ranked=name in ranked):
+                ruling = breach
+            elif limits.error_for(name) is not None:
+                ruling = Ruling()
+            elif (name in ranked and limits.min_top1 is not None) or (
+                name in self._caches and has_limits
+            ):
+                ruling = replace(same_function(name, each), is_measured=False)
+            elif narrowed:
                 ruling = same_function(name, each)
             else:
-                number, feeds = each.furthest[:2]
-                case = on_samples.setdefault(number, replace(cases[0], feeds=feeds))
-                ruling = to_rounding(name, each, case, numerics)
-            yield ruling
+                case = on_samples.setdefault(index, replace(cases[0], feeds=each.furthest.feeds[0]))
+                ruling = to_rounding(self._outputs[name] if saved else name, each, case, numerics)
+            yield replace(ruling, output=name)
             if ruling.fault:
                 return
 
-    def _lost(self) -> Iterator[Finding]:
-        first, second = self._models
-        if lost := [name for name in first.source.outputs if name not in self._outputs]:
-            yield Finding("shape", None, f"{second.label} lacks the output {first_few(lost, 5)}")
-
     def _remarks(self) -> Iterator[str]:
-        added = [
-            name for name in self._models[1].source.outputs if name not in self._outputs.values()
-        ]
         for what, names in (
             ("zeros went to the inputs that only one model has", self._samples.unshared),
-            ("outputs that only the second model has", added),
+            ("outputs that only the second model has", () if self._limits.outputs else self._added),
         ):
             if names:
                 yield f"{what}: {first_few(names, 5)}"
 
 
-def _sketched(case: ModelCase, feeds: Tensors) -> Observed | None:
-    machine = Reference()
-    machine.buckets = drift.BUCKETS
-    return case.observed(machine, feeds)
-
-
-def _answers(runner: Runner | None, case: ModelCase, samples: Sequence[Tensors]) -> list[Tensors]:
-    """Return a model's outputs for each sample."""
+def _outputs_of(
+    runner: Runner | None, case: ModelCase, samples: Sequence[Sample], model: int
+) -> Sequence[Mapping[str, Array]]:
+    """Return the first model's or the second's outputs for each sample."""
+    runs = {sample.name: sample.feeds[model] for sample in samples}
     if runner is None:
-        return [replace(case, feeds=feeds).trace.outputs for feeds in samples]
+        return [replace(case, feeds=feeds).trace.outputs for feeds in runs.values()]
     if not (spoken := case.for_families(runner.families)):
         raise UsageError(f"{case.subject}: {runner.name} doesn't run models of this format")
-    runs = {f"sample {index + 1}": feeds for index, feeds in enumerate(samples)}
     with suppress(NeedsBackend):
         ran = exercise(runner, spoken, ask_support(runner, spoken).source, runs)
         if not ran.failure:
@@ -236,9 +282,10 @@ def _answers(runner: Runner | None, case: ModelCase, samples: Sequence[Tensors])
     raise UsageError(f"{case.subject}: {runner.name} can't run its nodes that have no reference")
 
 
-def _misfit(name: str, have: Array, want: Array) -> Finding | None:
+def _misfit(name: str, have: Array, want: Array, sample: Sample) -> Finding | None:
     """Return the fault of an output that can't be compared element by element."""
     if have.shape == want.shape and dtype_of(have).is_string == dtype_of(want).is_string:
         return None
-    told = (f"{x.dtype} {list(x.shape)}" for x in (have, want))
-    return Finding("shape", None, "the output {} is {}, and the original's {}".format(name, *told))
+    ours, theirs = (f"{x.dtype} {list(x.shape)}" for x in (have, want))
+    message = f"the output {name} is {ours}, and the original's {theirs}, in {sample.name}"
+    return Finding("shape", None, message)

@@ -4,15 +4,20 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from ....core import Array, describe_dtype
+from ....core.results import SourceLine
 from ....models.model import Model, Wire
 from ....reference.op import Kind
+from ..models.trace.case import ModelCase
 from ..models.trace.observer import Observed
 from .agreement import Distance
 
 BUCKETS = 65_521  # in a sketch, which then gives an error to 0.3%
-_ROUNDING = 2.0**-20
+ROUNDING = 2.0**-20
 _FADES = 100  # an error that falls by more than this on its way to the outputs is not drift
 _JUMP = 4  # times the error that came in
 _MATTERS = 0.1  # of the largest jump
@@ -28,11 +33,26 @@ class Point:
     error: float
     added: float  # by its node, and by any before it whose tensors the first model lacks
     jumps: bool  # the error that came in is small beside it
+    source: SourceLine | None
+    made: float | None = None  # its error given the first model's tensors, if that was tried
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A tensor that both models have."""
+
+    names: tuple[str, str]
+    dtypes: tuple[np.dtype[Any], np.dtype[Any]]
+    node: str  # of the first model, as is `op`
+    op: str
+    tensor: str  # of the second, before any quantising and dequantising; `counterpart` makes it
+    counterpart: str
 
 
 class Drift:
     def __init__(self, first: Model, second: Model) -> None:
-        self._wiring = second.wiring()
+        self._wiring, self._originals = second.wiring(), {w.name: w for w in first.wiring()}
+        self._sources = first.sources, second.sources
         self._restored = [_restored(model.wiring()) for model in (first, second)]
         self._errors: dict[str, Distance] = defaultdict(Distance)
 
@@ -55,9 +75,38 @@ class Drift:
             if wire.name in errors:
                 # Errors of separate causes add up as squares.
                 added = math.sqrt((after - before) * (after + before)) if after > before else 0.0
-                jumps = after > _JUMP * max(before, _ROUNDING)
-                points.append(Point(wire.node, wire.op, wire.name, errors[wire.name], added, jumps))
+                jumps = after > _JUMP * max(before, ROUNDING)
+                figures = errors[wire.name], added, jumps
+                points.append(Point(wire.node, wire.op, wire.name, *figures, self._source(wire)))
         return points
+
+    def _source(self, wire: Wire) -> SourceLine | None:
+        """Return the source line of a tensor, which a quantiser leaves off the nodes it makes."""
+        original = self._originals.get(wire.name, wire)
+        return self._sources[1].get(wire.node) or self._sources[0].get(original.node)
+
+    def pairs(self, outputs: Iterable[tuple[str, str]], cases: Sequence[ModelCase]) -> list[Pair]:
+        """Return the compared tensors and these outputs, in the second model's order."""
+        ours, theirs = self._restored
+        named = {name: (ours.get(name, name), theirs.get(name, name)) for name in self._errors}
+        named |= {second: (first, second) for first, second in outputs}
+        places = {wire.name: place for place, wire in enumerate(self._wiring)}
+        pairs, seen = [], set[str]()
+        for tensor in sorted(named.keys() & places.keys(), key=lambda n: places[named[n][1]]):
+            first, second = names = named[tensor]
+            original = self._originals.get(tensor if tensor in self._errors else first)
+            if original and second not in seen:
+                seen.add(second)
+                dtypes = cases[0].trace.sketches[first].dtype, cases[1].trace.sketches[second].dtype
+                node = self._wiring[places[tensor]].node
+                pairs.append(Pair(names, dtypes, original.node, original.op, tensor, node))
+        return pairs
+
+
+def amplifier(points: Sequence[Point]) -> Point | None:
+    """Return the node at which the error grows most, of those that make little of it."""
+    passive = (p for p in points if p.jumps and p.made is not None and p.made < p.added / _JUMP)
+    return max(passive, key=lambda point: point.added, default=None)
 
 
 def entry(points: Sequence[Point]) -> Point | None:

@@ -1,20 +1,19 @@
 """The inputs that two models are compared on."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ....core import Array, Shape, Tensors, all_identical
 from ....core.errors import UsageError
+from ....models.input_files import Given, by_sample
 from ....models.inputs import InputPlan, fits
 from ....models.model import InputSpec, Model
 from ....models.sizes import Recipe
 
 DEFAULT_SAMPLES = 4
-_SUFFIXES = (".npy", ".npz", ".png", ".jpg", ".jpeg")
 _LAYOUTS = ((0, 2, 3, 1), (0, 3, 1, 2))  # a converter may move a picture's channels
 
 
@@ -26,6 +25,13 @@ def paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
     return {name: pairs[name] for name in first if name in pairs}
 
 
+@dataclass(frozen=True)
+class Sample:
+    index: int
+    name: str  # as in "sample 3" or "the sample cat.png"
+    feeds: tuple[Tensors, Tensors]  # of each model
+
+
 class Samples:
     """The inputs for both models. `given` has arrays, files or folders, by the first's names."""
 
@@ -35,7 +41,7 @@ class Samples:
         second: Model,
         seed: int,
         shapes: Mapping[str, Sequence[int]],
-        given: Mapping[str, Any],
+        given: Mapping[str, Any] | Sequence[Given],
         count: int | None,
     ) -> None:
         self._first, self._second, self._seed = first, second, seed
@@ -46,7 +52,7 @@ class Samples:
                 "they aren't as many; rename them to match"
             )
         self._shapes = shapes or ({} if given else self._fixed_by_second())
-        self._given = _by_sample(given)
+        self._given = by_sample(given) if isinstance(given, Mapping) else given
         self._count = min(count or len(self._given), len(self._given)) if self._given[1:] else None
         self._count = self._count or count or DEFAULT_SAMPLES
 
@@ -58,10 +64,10 @@ class Samples:
         return [spec.name for spec in inputs if spec.name not in shared]
 
     def plan(self, index: int = 0) -> InputPlan:
-        given = self._given[index % len(self._given)]
+        given = self._given[index % len(self._given)].inputs
         return InputPlan.of(self._first, self._seed + index, self._shapes, given)
 
-    def made_by(self, recipe: Recipe) -> Iterator[tuple[Tensors, Tensors]]:
+    def made_by(self, recipe: Recipe) -> Iterator[Sample]:
         """Yield the inputs of both models for each sample. With all inputs given there is one."""
         earlier: Tensors | None = None
         for index in range(self._count or 1):
@@ -70,7 +76,10 @@ class Samples:
             if earlier is not None and not self._given[1:] and all_identical(feeds, earlier):
                 return
             earlier = feeds
-            yield feeds, self._for_second(feeds, replace(plan, model=self._second), recipe)
+            file = self._given[index % len(self._given)].name
+            others = self._for_second(feeds, replace(plan, model=self._second), recipe)
+            name = f"the sample {file}" if file else f"sample {index + 1}"
+            yield Sample(index, name, (feeds, others))
 
     def _fixed_by_second(self) -> dict[str, Shape]:
         specs = {spec.name: spec for spec in self._second.inputs}
@@ -95,27 +104,3 @@ def _fitted(tensor: Array, spec: InputSpec) -> Array:
     """Return the tensor, or the picture in its other layout, whichever the input takes."""
     forms = [tensor, *(tensor.transpose(order) for order in _LAYOUTS if tensor.ndim == 4)]
     return next((form for form in forms if fits(spec, form.shape)), tensor)  # or the plan objects
-
-
-def _by_sample(given: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Return what is given for each sample: one file of each folder, and all else."""
-    folders = {
-        name: _files_in(Path(value))
-        for name, value in given.items()
-        if isinstance(value, str | Path) and Path(value).is_dir()
-    }
-    if len({len(files) for files in folders.values()}) > 1:
-        counts = ", ".join(f"{given[name]} has {len(files)}" for name, files in folders.items())
-        raise UsageError(f"the folders must have as many samples each, and {counts}")
-    rows = zip(*folders.values(), strict=True) if folders else [()]
-    return [{**given, **dict(zip(folders, files, strict=True))} for files in rows]
-
-
-def _files_in(folder: Path) -> list[Path]:
-    try:
-        files = sorted(p for p in folder.iterdir() if p.suffix.lower() in _SUFFIXES)
-    except OSError as error:
-        raise UsageError(f"{folder}: cannot read it ({error.strerror}); check the path") from None
-    if not (files := [path for path in files if not path.name.startswith(".")]):
-        raise UsageError(f"{folder}: holds no .npy, .npz, PNG or JPEG file; put the samples there")
-    return files

@@ -27,6 +27,7 @@ class Ruling:
     fault: str = ""
     unjudged: str = ""
     is_measured: bool = False  # it differs, and no limit says whether that is too much
+    output: str = ""
 
 
 def differ_in_precision(first: ModelCase, second: ModelCase) -> bool:
@@ -37,6 +38,10 @@ def differ_in_precision(first: ModelCase, second: ModelCase) -> bool:
     return not same_weights or set(_narrow_tensors(first)) != set(_narrow_tensors(second))
 
 
+def is_narrow(case: ModelCase) -> bool:
+    return bool(case.model.narrow_weights) or any(_narrow_tensors(case))
+
+
 def _narrow_tensors(case: ModelCase) -> Iterator[str]:
     for wire in case.model.wiring():
         if sketch := case.trace.sketches.get(wire.name):
@@ -45,27 +50,21 @@ def _narrow_tensors(case: ModelCase) -> Iterator[str]:
                 yield sketch.dtype.name
 
 
-def within_limit(name: str, agreement: Agreement, limit: float) -> Ruling:
-    if agreement.worst <= limit:
-        return Ruling()
-    error = f"the relative error {agreement.worst:.2g} in sample {agreement.furthest.number}"
-    return Ruling(f"the output {name} has {error}, past {limit:g}")
-
-
 def same_function(name: str, agreement: Agreement) -> Ruling:
     """Judge an output of another precision, which only has to resemble the original's."""
     if not agreement.gap:
         return Ruling()
-    error, sample = agreement.error, agreement.furthest
-    if not dtype_of(sample.first).is_float:
+    error, first = agreement.error, agreement.first
+    if not dtype_of(first).is_float:
         equal = agreement.figures()["top1"]
         is_other = agreement.elements >= _FEWEST_LABELS and equal < _LEAST_EQUAL
         how = f"only {equal:.0%} of its values are the original's"
     else:
-        error = max(error, agreement.worst if sample.first.size >= _FEWEST_FOR_SPREAD else 0)
+        error = max(error, agreement.worst if first.size >= _FEWEST_FOR_SPREAD else 0)
         has_spread = agreement.elements >= _FEWEST_FOR_SPREAD and error > _LEAST_BESIDE_SPREAD
         is_other = error >= _UNRELATED or (has_spread and agreement.gap >= agreement.spread > 0)
         how = f"its relative error is {error:.2g}"
+        how += f" in {agreement.furthest.name}" if error > agreement.error else ""
     fault = f"the output {name} is no longer the same function: {how}"
     return Ruling(fault) if is_other else Ruling(is_measured=True)
 
@@ -75,7 +74,7 @@ def to_rounding(name: str, agreement: Agreement, case: ModelCase, numerics: Nume
 
     `case` is the original on the sample where they are furthest apart.
     """
-    first, second = agreement.furthest.first, agreement.furthest.second
+    first, second = agreement.first, agreement.second
 
     def compared(tolerance: Spread | None) -> Comparison:
         want = {name: first}
@@ -96,5 +95,5 @@ def to_rounding(name: str, agreement: Agreement, case: ModelCase, numerics: Nume
     if not comparison.mismatch:
         unjudged = f"rounding alone changes the output {name} past recognition; give --max-error"
         return replace(same_function(name, agreement), unjudged=unjudged)
-    place = f"in sample {agreement.furthest.number}"
+    place = f"in {agreement.furthest.name}"
     return Ruling(f"the models have one precision, yet {place}: {comparison.mismatch.message}")

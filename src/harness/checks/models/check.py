@@ -52,7 +52,7 @@ class ModelCheck:
         cold = None if warm.failure else runs.cold
         seen = warm_evidence(runs, self._judgement, cold, self._budget)
         seen.remarks += runs.declined_shapes
-        if not warm.failure or any(map(warm.outputs, runs.others)):
+        if not warm.failure or any(map(warm.outputs, [*runs.others, *runs.steps, *runs.samples])):
             add_other_inputs(seen, runs, self._judgement, self._entry_for)
         if not warm.failure and (unpinned := runs.unpinned()) and unpinned.failure:
             seen.findings.append(unpinned.failure)
@@ -102,11 +102,12 @@ class ModelCheck:
             return None
         must_run = reported and self._runs.case.shipped
         row = rows.obstacle_row(self._blank(suite), obstacle, must_run=must_run)
+        row = rows.with_sources(row, self._runs.case.model)
         return self._gate.excuse(row) if obstacle.missing else row
 
     def _row(self, suite: str, seen: Evidence, *, by_nodes: bool = False) -> Result:
         row = rows.evidence_row(self._blank(suite), self._runs, seen, by_nodes=by_nodes)
-        return self._gate.excuse(row)
+        return self._gate.excuse(rows.with_sources(row, self._runs.case.model))
 
     def _injected(self, row: Result, ran: Exercise, *, until_failure: bool = False) -> Result:
         if not self._runner.injections:

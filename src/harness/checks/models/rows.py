@@ -11,7 +11,9 @@ from kernelproof.core.text import first_few, joined
 from kernelproof.harness.checks.sweep import sweep
 from kernelproof.harness.workers.model_tasks import LOAD
 from kernelproof.models.inputs import zeros_like
+from kernelproof.models.model import Model
 from kernelproof.reference.oracle import yardstick
+from kernelproof.reference.oracle.sampled import Sampled
 
 from .nodes.report import NodeReport
 from .outputs.end_to_end import Evidence
@@ -52,6 +54,10 @@ def evidence_row(row: Result, runs: ModelRuns, seen: Evidence, *, by_nodes: bool
     for key, start in (("other_shapes", f"{RUN} at "), ("other_paths", f"{RUN} with ")):
         if told := [phase.removeprefix(start) for phase in runs.others if phase.startswith(start)]:
             details[key] = told
+    counts = {"samples": runs.samples and 1 + len(runs.samples), "steps": len([*runs.steps][1:])}
+    details |= {key: count for key, count in counts.items() if count}
+    if sampled := [name for name, x in case.trace.outputs.items() if isinstance(x, Sampled)]:
+        details["sampled_outputs"] = sampled
     excused = ran.failure.message if ran.failure and not findings else ""
     remarks = [excused, *seen.remarks, runs.support.remark]
     if seen.comparison:
@@ -89,6 +95,15 @@ def with_injections(row: Result, runs: ModelRuns, ran: Exercise, until_failure: 
         phases = {ZEROS: zeros if case.takes(zeros) else case.feeds, REAL: case.feeds}
     target = ModelTarget(runner, case, phases, runs.source, case.strict)
     return sweep(runner, target, row, until_failure=until_failure)
+
+
+def with_sources(row: Result, model: Model) -> Result:
+    """Return the row with the user's source line on each finding and note whose node has one."""
+
+    def placed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        return tuple(replace(each, source=model.sources.get(each.node or "")) for each in findings)
+
+    return replace(row, findings=placed(row.findings), notes=placed(row.notes))
 
 
 def _measurements(ran: Exercise) -> dict[str, Any]:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kernelproof.core.errors import UsageError
 from kernelproof.core.results import Finding, Result, Run, Status
 from kernelproof.core.settings.options import Suite
 from kernelproof.core.text import one_line
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
+from kernelproof.models.input_files import Given, by_sample
 from kernelproof.models.inputs import InputPlan
+from kernelproof.models.model import Model
 from kernelproof.models.reading import BUILT_IN, built_in, built_in_models, read_model
 from kernelproof.reference.machine import NeedsBackend
 
@@ -23,6 +26,8 @@ from .trace.inputs import settled
 
 T = TypeVar("T")
 
+MAX_SAMPLE_ELEMENTS = 2**28  # of a folder, since one warm session gets them all
+
 
 def prepare(
     location: str | Path,
@@ -30,14 +35,35 @@ def prepare(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | None = None,
     strict: bool = True,
+    takes_folders: bool = False,
+    whole_outputs: bool = False,
 ) -> ModelCase:
     """Read a user's model with its inputs. Raises UsageError unless the reference can run it."""
-    plan = InputPlan.of(read_model(location), seed, shapes, inputs)
+    first, *others = by_sample(inputs or {}) if takes_folders else [Given("", inputs or {})]
+    model = read_model(location)
+    if not whole_outputs:
+        model.source = replace(model.source, sampled=model.source.outputs)
+    plan = InputPlan.of(model, seed, shapes, first.inputs)
     case = ModelCase(str(location), plan.model, plan.feeds(), seed, strict=strict, plan=plan)
-    case.digest = plan.model.digest()
+    case.digest, case.samples = plan.model.digest(), _plans(plan.model, seed, shapes, others)
     with suppress(NeedsBackend):  # each backend then settles it for itself
         return settled(case)
     return case
+
+
+def _plans(
+    model: Model, seed: int, shapes: Mapping[str, Sequence[int]] | None, samples: Sequence[Given]
+) -> dict[str, InputPlan]:
+    plans, elements = {}, 0
+    for name, inputs in samples:
+        plans[name] = InputPlan.of(model, seed, shapes, inputs)
+        elements += sum(x.size for x in plans[name].given.values())
+        if elements > MAX_SAMPLE_ELEMENTS:
+            raise UsageError(
+                f"{name}: with it the samples are past the limit of {MAX_SAMPLE_ELEMENTS:,} "
+                "elements; split the folder"
+            )
+    return plans
 
 
 @dataclass(frozen=True)

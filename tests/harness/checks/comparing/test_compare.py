@@ -113,7 +113,11 @@ def test_a_limit_holds_for_the_worst_sample(tmp_path):
     for index in range(100):
         np.save(folder / f"{index:02}.npy", np.full((2, 8), 1.25 if index == 70 else 1))
     report = kp.compare(*models, inputs={"x": folder}, max_error=0.05)
-    assert report.outputs["y"]["error"] < 0.05 and "0.2 in sample 71" in repr(report) and not report
+    assert (
+        report.outputs["y"]["error"] < 0.05
+        and "0.2 in the sample 70.npy" in repr(report)
+        and not report
+    )
     assert kp.compare(*models, inputs={"x": folder}, max_error=0.21).status == "pass"
 
 
@@ -143,6 +147,7 @@ def test_a_model_is_compared_with_its_form_in_another_format(tmp_path):
 def test_minilm_drifts_from_its_quantised_embeddings_on():
     files = (f"onnx/model{form}.onnx" for form in ("", "_quantized"))
     report = kp.compare(*(hf_hub_download("Xenova/all-MiniLM-L6-v2", f) for f in files), samples=1)
-    assert report.enters.startswith("/embeddings/word_embeddings/")
+    assert report.enters.startswith("/embeddings/position_embeddings/")
+    assert {cause["op"] for cause in report.causes} == {"onnx.Gather", "onnx.MatMul"}
     assert (report.ok, report.status) == (True, "measured")
     assert 0.01 < report.outputs["last_hidden_state"]["error"] < 0.5

@@ -1,5 +1,6 @@
 """Judging a model node by node, each on the inputs that the backend itself produced."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,12 +13,13 @@ from kernelproof.core.baseline.entries import Known
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.record import Failure
 from kernelproof.core.results import Finding
-from kernelproof.harness.search.attempt import Attempt, Outcome, attempt
+from kernelproof.harness.search.attempt import Attempt, Outcome, attempt, conclude
 from kernelproof.harness.search.investigate import Diagnosis, explain_note, investigate
 from kernelproof.harness.search.shrink import Budget, Shrinker, cut_down
 from kernelproof.harness.search.slides import faults_left_behind
 from kernelproof.harness.search.subject import OpSubject
 from kernelproof.harness.workers.model_tasks import Failed
+from kernelproof.harness.workers.op_tasks import Answer
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.models.model import OpaqueCall, RandomCall
 from kernelproof.models.source import FOLDED
@@ -25,6 +27,7 @@ from kernelproof.reference.bounds import Bounded
 from kernelproof.reference.bounds.storage import OVERFLOW_REASONS
 from kernelproof.reference.machine import NeedsBackend, Tensor, reference_outputs
 from kernelproof.reference.registry import get_op
+from kernelproof.reference.tiling import Place, Tiling
 
 from ..runs.phases import (
     COLD,
@@ -42,6 +45,7 @@ _SHRINKS_PER_OP = 3
 _MAX_NOTES = 6
 _HISTORY_ELEMENTS = 2**22
 _MAX_TIMEOUTS = 2
+_MOST_SENT_WHOLE = 2**26  # elements of a tensor
 
 EntryFor = Callable[[str, Failure], Known | None]
 
@@ -72,6 +76,8 @@ class _NodeJudge(Observer):
     After a bad node the reference's output goes on, so that it doesn't hide the next.
     """
 
+    purpose = "judging each node"
+
     def __init__(
         self,
         runner: Runner,
@@ -92,6 +98,7 @@ class _NodeJudge(Observer):
         self._faults: dict[str, list[tuple[Mismatch, Diagnosis]]] = {}
         self._pinned: Mapping[str, RandomCall] = {}
         self._drawn: set[str] = set()
+        self._whole: Array | None = None  # the backend's answer to a call that is judged in pieces
 
     @property
     def gives_up(self) -> bool:
@@ -110,7 +117,26 @@ class _NodeJudge(Observer):
             ):  # or a value that an op leaves open has led to an invalid call
                 raise
 
-    def compute(self, case: Case) -> Sequence[Tensor]:
+    def in_pieces(self, case: Case, tiling: Tiling) -> Array:
+        """Judge a large call by its pieces. The backend gets it whole, if that fits in memory."""
+        size = max(math.prod(tiling.shape), *(x.size for x in case.inputs.values()))
+        if size > _MOST_SENT_WHOLE:
+            self.report.in_pieces.add(self.node)
+        elif case.op not in {*self._hanging, *self._outside_kernels}:
+            # If this fails, so does the whole model's run, which reports it.
+            (answer,) = self._runner.answers([as_offered(self._runner, case)])
+            fitting = (x for x in answer.outputs or () if x.shape == tiling.shape)
+            self._whole = None if answer.leaked else next(fitting, None)
+        try:
+            return super().in_pieces(case, tiling)
+        finally:
+            self._whole = None
+
+    def compute_piece(self, piece: Case, place: Place) -> Array:
+        given = None if self._whole is None else Answer((self._whole[place],))
+        return self.read(self.compute(piece, given)[0])
+
+    def compute(self, case: Case, given: Answer | None = None) -> Sequence[Tensor]:
         if self.node in self._pinned:
             self._judge_draw(self._pinned[self.node])
             return reference_outputs(case)
@@ -119,7 +145,9 @@ class _NodeJudge(Observer):
         if case.op in self._hanging:
             self.report.counts["skipped"] += 1
             self._pass_over(case, "another node of its op hung")
-        elif case.op not in self._outside_kernels and (outputs := self._right_outputs(subject)):
+        elif case.op not in self._outside_kernels and (
+            outputs := self._right_outputs(subject, given)
+        ):
             return outputs
         return [output.rounded() for output in subject.expectation.outputs]
 
@@ -149,7 +177,7 @@ class _NodeJudge(Observer):
             self.report.add_judged(part, ok=True)
 
     def _add_fault(self, call: Call, mismatch: Mismatch) -> None:
-        """Add the fault of a node that is no case of a registered op."""
+        """Add the fault of a node that has no case to show for it."""
         self.report.add_judged(call, ok=False)
         finding = Finding(
             mismatch.kind, call.op, mismatch.message, call.node, symptom=mismatch.symptom
@@ -159,12 +187,18 @@ class _NodeJudge(Observer):
     def _pass_over(self, case: Case, reason: str) -> None:
         self.report.parts.miss(Call(self.node, case.op), reason)
 
-    def _right_outputs(self, subject: OpSubject) -> Sequence[Tensor] | None:
+    def _right_outputs(self, subject: OpSubject, given: Answer | None) -> Sequence[Tensor] | None:
         """Run one call and record what became of it. Return its outputs if they are right."""
         history = self._runner.history
         while sum(case.size for case in history) > _HISTORY_ELEMENTS or len(history) > 64:
             history.popleft()
-        earlier, outcome = tuple(history), self._attempt(subject)
+        earlier = tuple(history)
+        outcome = conclude(subject, given) if given else self._attempt(subject)
+        in_whole = outcome.mismatch if given else None
+        if in_whole and not (outcome := self._attempt(subject)).mismatch:
+            message = f"only at its full size, where a piece has a {in_whole.message}"
+            self._add_fault(Call(self.node, subject.op.name), replace(in_whole, message=message))
+            return None
         answer, verdict, op = outcome.answer, outcome.verdict, subject.op.name
         self.report.counts.update(outcome.counts)
         if answer.declined:

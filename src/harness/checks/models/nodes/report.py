@@ -27,6 +27,7 @@ class NodeReport:
     parts: Parts[Call] = field(default_factory=Parts[Call])
     opinions: dict[Call, str] = field(default_factory=dict)  # the second opinion that judged it
     on_device: set[str] = field(default_factory=set)  # nodes run alone, on values from the inputs
+    in_pieces: set[str] = field(default_factory=set)  # nodes too large to run alone in one call
     declined: dict[str, Finding] = field(default_factory=dict)
     refused: dict[tuple[str | None, str], Outcome] = field(default_factory=dict)  # by op and reason
     notes: dict[tuple[str, str], Finding] = field(default_factory=dict)
@@ -83,4 +84,5 @@ class NodeReport:
         }
         opinions = {call.node: name for call, name in self.opinions.items()}
         details = {"nodes": rows, "node_counts": counts, "unjudged_nodes": list(unjudged.values())}
-        return details | {"second_opinions": opinions} if opinions else details
+        rare = {"second_opinions": opinions, "in_pieces": sorted(self.in_pieces)}
+        return details | {key: value for key, value in rare.items() if value}

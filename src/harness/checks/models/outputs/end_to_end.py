@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from math import inf
 
-from kernelproof.core import Tensors
+from kernelproof.core import Tensors, all_identical
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.results import Finding
 from kernelproof.core.text import first_few
@@ -56,10 +57,12 @@ class Evidence:
 class Judgement:
     """The outputs of one model at one shape. Its nodes are judged only if that is needed."""
 
-    def __init__(self, runs: ModelRuns, entry_for: EntryFor) -> None:
+    def __init__(self, runs: ModelRuns, entry_for: EntryFor, *, sharpens: bool = True) -> None:
         self._runner, self._runs, self._case = runs.runner, runs, runs.case
         self._judge_nodes = partial(judge_nodes, runs, entry_for=entry_for)
         self._is_the_optimiser = False
+        self._telling = _TELLING if sharpens else inf  # past it, a tolerance is worth another walk
+        self._compared: tuple[Tensors, Comparison] | None = None
 
     @cached_property
     def nodes(self) -> NodeReport:
@@ -79,13 +82,18 @@ class Judgement:
 
     def compare(self, got: Tensors) -> Comparison:
         """Compare outputs with the reference's. If the tolerance is loose, look inside too."""
+        if not self._compared or not all_identical(got, self._compared[0]):
+            self._compared = got, self._sharpest(got)
+        return self._compared[1]
+
+    def _sharpest(self, got: Tensors) -> Comparison:
         comparison = self.tolerance.compare(got)
-        if not self._prober or comparison.mismatch or not _is_loose(comparison):
+        if not self._prober or comparison.mismatch or not is_loose(comparison):
             return comparison
         sharper = self._prober.on_its_own_levels(got)
         if sharper and not sharper.mismatch and sharper.judged >= comparison.judged:
             comparison = sharper
-        if _is_loose(comparison, _TELLING):
+        if is_loose(comparison, self._telling):
             sharper = self._prober.past_fragile_nodes(got, lambda c: self._judge_nodes(c).stepwise)
             if sharper and (sharper.mismatch or sharper.judged >= comparison.judged):
                 comparison = sharper
@@ -163,7 +171,7 @@ class Judgement:
         prober = self._prober
         if mismatch := comparison.mismatch:
             wire, is_right = comparison.wrong, self._gives_right_answers
-        elif prober and (hidden := prober.hidden_fault(by_levels=_is_loose(comparison))):
+        elif prober and (hidden := prober.hidden_fault(by_levels=is_loose(comparison))):
             wire, mismatch = hidden
             is_right = partial(prober.is_right, wire)
         else:
@@ -214,7 +222,7 @@ def unjudged_outputs(comparison: Comparison) -> str:
     return names and f"inconclusive end to end, as rounding changes them: {names}"
 
 
-def _is_loose(comparison: Comparison, most: float = _TIGHT) -> bool:
+def is_loose(comparison: Comparison, most: float = _TIGHT) -> bool:
     allowed = (figures.allowed for figures in comparison.measured.values())
     return bool(comparison.inconclusive) or max(allowed, default=0) > most
 

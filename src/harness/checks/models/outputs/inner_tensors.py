@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
-from kernelproof.core import Tensors, all_identical, describe_dtype
+from kernelproof.core import NARROW, Tensors, all_identical, describe_dtype
 from kernelproof.core.errors import UsageError
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.numerics import NumericModel
@@ -50,12 +50,13 @@ class Prober:
         self._wires = {wire.name: wire for wire in self._case.model.wiring()}
         self._walked, self._stepwise = stepwise, stepwise.wires
         traced = self._case.trace.sketches
-        self._sketches = {name: traced[name] for name in traced if name in self._stepwise}
+        seen = (name for name in traced if name in self._stepwise)
+        self._sketches = {name: traced[name] for name in seen if _can_give(runs, traced[name])}
         self._levels = [
             name
             for name, wire in self._wires.items()
             if wire.kind & Kind.GIVES_QUANTIZED and name in self._carrying
-            if name in self._sketches and not self._is_float(name)
+            if name in self._sketches and describe_dtype(self._sketches[name].dtype).holds_levels
         ]
         self._hidden = {w: name for name in self._case.trace.outputs for w in self._behind(name)}
 
@@ -234,6 +235,11 @@ class Prober:
         return floors_of(case.trace.wires, pairs, _UNMEASURED if case.taken else 1)
 
 
+def _can_give(runs: ModelRuns, sketch: Sketch) -> bool:
+    """Say whether the backend's adapter returns tensors of this dtype."""
+    return sketch.dtype.name not in NARROW - runs.runner.description.extra_dtypes
+
+
 def _is_traced(case: ModelCase) -> bool:
     try:
         return bool(case.trace)
@@ -247,6 +253,7 @@ def judge_in_place(runs: ModelRuns, nodes: NodeReport, numerics: NumericModel) -
     calls = [call for call in parts.unjudged if not parts.is_doubted(call)]
     named, traced = {call.node for call in calls}, case.trace.sketches
     wires = {w.name: w.node for w in case.model.wiring() if w.node in named and w.name in traced}
+    unseen = {name: wires.pop(name) for name in list(wires) if not _can_give(runs, traced[name])}
     if not wires:
         return
     got = runs.once(case.model.exposing({name: traced[name] for name in wires})).outputs(COLD) or {}
@@ -256,6 +263,10 @@ def judge_in_place(runs: ModelRuns, nodes: NodeReport, numerics: NumericModel) -
     comparison = case.wire_envelope(numerics, seen).compare(seen)
     unsure = {node for n, node in wires.items() if n not in seen or n in comparison.inconclusive}
     sure, wrong = set(wires.values()) - unsure, wires.get(comparison.wrong)
+    # A quantised tensor that can't be exposed shows in full in what dequantises it.
+    for wire in reversed(case.model.wiring()):
+        if wire.kind & (Kind.DEQUANTIZES | _PASSING) and wire.node in sure:
+            sure.update(unseen[name] for name in wire.sources if name in unseen)
     for call in calls:
         if call.node == wrong or (not wrong and call.node in sure):
             nodes.add_judged(call, ok=not wrong)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from kernelproof.core import Tensors, all_identical, dtype_of
-from kernelproof.core.errors import UsageError
+from kernelproof.core.errors import UsageError, naming
 from kernelproof.core.numerics import NumericModel
 from kernelproof.core.results import Finding
 from kernelproof.core.symptom import Symptom
@@ -32,9 +33,10 @@ from ..runs.phases import (
 from ..runs.runs import ModelRuns
 from ..trace.case import ModelCase
 from ..trace.opinions import OpaqueFailed
-from .end_to_end import Evidence, Judgement, unjudged_outputs
+from .end_to_end import Evidence, Judgement, is_loose, unjudged_outputs
+from .stepping import stepping_fault
 
-_PLAINLY_RIGHT = 1e-5  # relative
+_HIDING = 1e-3  # a relative tolerance
 
 
 def warm_evidence(
@@ -51,28 +53,60 @@ def warm_evidence(
 def add_other_inputs(
     seen: Evidence, runs: ModelRuns, usual: Judgement, entry_for: EntryFor
 ) -> None:
-    """Add what is wrong with the warm session's answers on zeros, and at other shapes and paths."""
+    """Add what is wrong with the warm session's answers on zeros, and on all further inputs."""
     cases = {phase: case for phase, case in runs.others.items() if seen.ran.outputs(phase)}
     if zeros := _wrong_on_zeros(runs, seen.ran):
         cases[ZEROS] = zeros
-    if not cases or not (first := usual.evidence).comparison:
+    if not (cases or runs.steps or runs.samples) or not (first := usual.evidence).comparison:
         return
     if not all(finding.harmless for finding in first.findings):
         return  # it is wrong on the first inputs already
+    judge = partial(_judge_further, seen, runs, first.comparison, entry_for)
     for phase, case in cases.items():
-        got, at = seen.ran.outputs(phase), phase.removeprefix(f"{RUN} ")
-        if not got or _is_as_close(got, case.trace.outputs, first.comparison):
-            continue
-        judgement = Judgement(ModelRuns(runs.runner, ask_support(runs.runner, case)), entry_for)
-        if found := [finding for finding in judgement.evidence.findings if not finding.harmless]:
-            seen.findings += [replace(each, message=f"{at}: {each.message}") for each in found]
-        elif phase == ZEROS:
-            continue  # a cold run is the same, and no verdict needs that answer to be judged
-        elif mismatch := (comparison := judgement.compare(got)).mismatch:
-            message = f"{at}, only after other inputs: {mismatch.message}"
-            seen.findings.append(Finding("state", None, message))
-        elif unjudged := judgement.evidence.unjudged or unjudged_outputs(comparison):
-            seen.unjudged = f"{at}: {unjudged}"
+        judge(phase, case)
+    # After a wrong one, the next would cost as much to say the same.
+    steps = dict(runs.step_cases())
+    if all(judge(*step) for step in steps.items()) and steps and runs.decoding:
+        seen.findings += filter(None, [stepping_fault(next(iter(steps.values())), runs.decoding)])
+    for phase, feeds in runs.samples.items():
+        if seen.ran.outputs(phase) and not judge(phase, replace(runs.case, feeds=feeds)):
+            break
+
+
+def _judge_further(
+    seen: Evidence,
+    runs: ModelRuns,
+    first: Comparison,
+    entry_for: EntryFor,
+    phase: str,
+    case: ModelCase,
+) -> bool:
+    """Add what is wrong with one more run of the warm session, and say whether nothing is."""
+    got, at, before = seen.ran.outputs(phase), phase.removeprefix(f"{RUN} "), len(seen.findings)
+    try:
+        with naming(at.removeprefix("on ")):
+            want = case.trace.outputs
+    except (UsageError, OpaqueFailed, NeedsBackend) as error:
+        if isinstance(error, UsageError) and phase in runs.samples:
+            raise
+        seen.unjudged = f"{at}: the reference can't run it"
+        return False
+    # One token takes kernels of its own, whose faults a loose tolerance would hide.
+    needs_nodes = [phase] == [*runs.steps][1:][-1:] and is_loose(first, _HIDING)
+    if not got or (_is_as_close(got, want, first) and not needs_nodes):
+        return True
+    alone = ModelRuns(runs.runner, ask_support(runs.runner, case))
+    judgement = Judgement(alone, entry_for, sharpens=phase not in runs.steps)
+    if found := [finding for finding in judgement.evidence.findings if not finding.harmless]:
+        seen.findings += [replace(each, message=f"{at}: {each.message}") for each in found]
+    elif phase == ZEROS:
+        pass  # a cold run is the same, and no verdict needs that answer to be judged
+    elif mismatch := (comparison := judgement.compare(got)).mismatch:
+        message = f"{at}, only after other inputs: {mismatch.message}"
+        seen.findings.append(Finding("state", None, message))
+    elif unjudged := judgement.evidence.unjudged or unjudged_outputs(comparison):
+        seen.unjudged = f"{at}: {unjudged}"
+    return len(seen.findings) == before
 
 
 def _wrong_on_zeros(runs: ModelRuns, warm: Exercise) -> ModelCase | None:
@@ -81,17 +115,10 @@ def _wrong_on_zeros(runs: ModelRuns, warm: Exercise) -> ModelCase | None:
     with suppress(UsageError, OpaqueFailed, NeedsBackend):  # the model may refuse zeros
         want = case.trace.outputs
         is_defined = all(np.isfinite(x).all() for x in want.values() if dtype_of(x).is_inexact)
-        if not got or not is_defined or not _roughly(want).compare(got).mismatch:
+        if not got or not is_defined or not Envelope.roughly(want).compare(got).mismatch:
             return None
         return case if case.envelope(runs.runner.model_numerics).compare(got).mismatch else None
     return None
-
-
-def _roughly(want: Tensors) -> Envelope:
-    """Return a tolerance that takes no further run, and that most right answers are within."""
-    return Envelope(
-        want, {name: Spread.size_of(x).times(_PLAINLY_RIGHT) for name, x in want.items()}, ""
-    )
 
 
 def _is_as_close(got: Tensors, want: Tensors, first: Comparison) -> bool:

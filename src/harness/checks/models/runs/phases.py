@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import psutil
+
 from kernelproof.core import Tensors
+from kernelproof.core.errors import Unavailable
 from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.results import Finding
 from kernelproof.harness.workers import model_tasks
-from kernelproof.harness.workers.model_tasks import LOAD, Failed, Finished, Progress
+from kernelproof.harness.workers.model_tasks import LOAD, Continued, Failed, Finished, Progress
 from kernelproof.harness.workers.runner import Runner
 from kernelproof.harness.workers.worker import WorkerLost
 from kernelproof.models.model import Model
@@ -26,6 +29,8 @@ COLD = "a run with no warm-up"
 UNPINNED = "the run with its own random ops"
 # A runtime's own executor reports no progress, so its whole run gets a deadline for each so many.
 CALLS_PER_DEADLINE = 100
+_BYTES_PER_DEADLINE = 2**28  # of its weights and tensors
+_COPIES = 4  # of the weights that a runtime may hold: read, parsed, converted and packed
 _START = Progress(LOAD)
 
 
@@ -62,7 +67,10 @@ def follow(
     """Gather a task's events. It gets `source` for the runtime's own loader, or else the model."""
     ran, model = Exercise(), copy.copy(model or case.model)
     model.source = replace(model.source, data=b"")  # op by op, the decoded weights are enough
-    deadlines = max(math.ceil(case.trace.run.calls / CALLS_PER_DEADLINE), 1) if source else 1
+    counted = case.trace.run
+    deadlines = max(math.ceil(counted.calls / CALLS_PER_DEADLINE), 1) if source else 1
+    deadlines += counted.total_bytes // _BYTES_PER_DEADLINE
+    runner.allow_memory(_COPIES * counted.peak_bytes)
     try:
         for event in runner.stream(
             task, source or model, *args, timeout=runner.timeout * deadlines
@@ -78,6 +86,12 @@ def follow(
                     ran.others.append(event)
     except WorkerLost as lost:
         ran.lost = lost.mismatch
+        if 2 * counted.peak_bytes > (free := psutil.virtual_memory().available):
+            runner.last_loss = None  # no runtime is to blame for that
+            raise Unavailable(
+                f"the model holds {counted.peak_bytes / 2**30:.1f} GiB, and this machine has "
+                f"{free / 2**30:.1f} free; check it on a larger one"
+            ) from None
     return ran
 
 
@@ -85,7 +99,7 @@ def exercise(
     runner: Runner,
     case: ModelCase,
     source: ModelSource | None,
-    runs: Mapping[str, Tensors],
+    runs: Mapping[str, Tensors | Continued],
     reloads: int = 0,
     model: Model | None = None,
 ) -> Exercise:

@@ -1,14 +1,14 @@
 """A model with its inputs, and what the reference makes of them. Backends share one."""
 
 import weakref
-from collections.abc import Collection, Sequence, Set as AbstractSet
+from collections.abc import Callable, Collection, Mapping, Sequence, Set as AbstractSet
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from kernelproof.core import Array, Case, Tensors, dtype_of
+from kernelproof.core import Array, Case, Tensors, distance, dtype_of
 from kernelproof.core.errors import UsageError
 from kernelproof.core.numerics import NumericModel
 from kernelproof.core.text import one_line
@@ -62,11 +62,12 @@ class Reference(Observer):
         # By wire: the share of a backend's quantised values that differ, away from any tie.
         self.stray_levels: dict[str, float] = {}
         self.dequantizes = False  # some product has one quantised factor and one float
-        self.calls = self.largest_bytes = 0
+        self.calls = self.largest_bytes = self.total_bytes = 0
         self.live_bytes = self.peak_bytes = 0  # of the weights and tensors that are live together
 
     def hold(self, array: Array) -> Array:
         self._count(array.nbytes)
+        self.total_bytes += array.nbytes
         self.largest_bytes = max(self.largest_bytes, array.nbytes)
         weakref.finalize(array, self._count, -array.nbytes)
         return array
@@ -75,25 +76,33 @@ class Reference(Observer):
         self.live_bytes += size
         self.peak_bytes = max(self.peak_bytes, self.live_bytes)
 
+    def run(self, case: Case) -> Sequence[Tensor]:
+        return [self.hold(self.read(x)) for x in super().run(case)]
+
     def compute(self, case: Case) -> Sequence[Tensor]:
         outputs = reference_outputs(case, MAX_TENSOR_ELEMENTS)
         self.needs.setdefault(case.op, {})[self.node] = None
         self.calls += 1
         self.dequantizes |= bool(quantizable(case))
-        return list(map(self.hold, outputs))
+        return outputs
 
     def by_opinion(self, call: OpaqueCall, opinions: SecondOpinions) -> Sequence[Any]:
         return opinions.review(call).outputs  # which tells if the backend refuses these inputs
 
     def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
-        if not dtype_of(own).is_integer:
+        if not dtype_of(own).holds_levels:
             return
         # A dynamic zero point that flips at a tie shifts every quantised value.
         is_dynamic = own.size and is_kind(case.op, Kind.CALIBRATES)
         shift = np.median(given.astype(int) - own) if is_dynamic else 0
-        moved = given.astype(int) - (shift if abs(shift) == 1 else 0)
-        stray = away_from_ties(case, index, moved, moved != own)
+        moved = given.astype(np.float64) - (shift if abs(shift) == 1 else 0)
+        stray = away_from_ties(case, index, moved, distance(moved, own) > 0)
         self.stray_levels[wire] = stray.sum() / max(own.size, 1)
+
+
+class _Unobserved(Observer):
+    def compute(self, case: Case) -> Sequence[Tensor]:
+        return reference_outputs(case, MAX_TENSOR_ELEMENTS)
 
 
 @dataclass(eq=False)
@@ -113,6 +122,7 @@ class ModelCase:
     opinions: SecondOpinions | None = None  # it then holds for that backend alone
     taken: Tensors = field(default_factory=dict)  # a backend's wires, from which a run goes on
     digest: str = ""  # of a user's model, by which `merge` knows it under another path
+    samples: Mapping[str, InputPlan] = field(default_factory=dict)  # after the first, by file
 
     def __post_init__(self) -> None:
         self._perturbed: dict[NumericModel, list[Observed | None]] = {}
@@ -151,6 +161,11 @@ class ModelCase:
     def reference(self, feeds: Tensors) -> Tensors | None:
         """Return the outputs for other inputs; None if the model doesn't take them."""
         return seen.outputs if (seen := self.observed(Reference(), feeds)) else None
+
+    def computing(self) -> Callable[[str, dict[str, Any]], Array]:
+        """Return `Model.compute` on the reference."""
+        (machine := _Unobserved()).opinions = self.opinions
+        return partial(self.model.compute, machine)
 
     def takes(self, feeds: Tensors) -> bool:
         return feeds is self.feeds or self.reference(feeds) is not None

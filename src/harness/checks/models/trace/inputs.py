@@ -41,7 +41,7 @@ def on_backend(case: ModelCase, runner: Runner) -> ModelCase:
     return settled(replace(case, opinions=SecondOpinions(runner, case.model)))
 
 
-def other_shapes(case: ModelCase) -> list[ModelCase]:
+def other_shapes(case: ModelCase, *, with_empty_cache: bool = True) -> list[ModelCase]:
     """Return the case at a second shape, if it has one; a decoder with an empty cache too."""
     if not case.plan:
         return []
@@ -49,7 +49,8 @@ def other_shapes(case: ModelCase) -> list[ModelCase]:
     if (plan.shapes.keys(), plan.given.keys()) != (case.plan.shapes.keys(), case.plan.given.keys()):
         recipes += [replace(each, batch=2) for each in case.recipe.alternatives()]
     found = {describe_shapes(case.feeds): case}
-    for group in (recipes, [replace(case.recipe, past=0)] if plan.has_cache else []):
+    empty = [replace(case.recipe, past=0)] if with_empty_cache and plan.has_cache else []
+    for group in (recipes, empty):
         with suppress(NeedsBackend):  # on a branch that the first shape doesn't take
             if other := next(_running(case, plan, group, except_shapes=found), None):
                 found[describe_shapes(other.feeds)] = other

@@ -1,5 +1,6 @@
 """A run of a model in the harness, which keeps a sketch of each tensor along the way."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,12 +10,20 @@ from typing import Any, Self
 import numpy as np
 
 from kernelproof.core import Array, Case, Shape, Tensors, dtype_of
+from kernelproof.core.errors import InvalidCall
+from kernelproof.core.mapping import evict
+from kernelproof.core.progress import Countdown
 from kernelproof.models.model import Model, OpaqueCall
 from kernelproof.reference.machine import Machine, Tensor
+from kernelproof.reference.oracle.sampled import Sampled, sampled
+from kernelproof.reference.registry import get_op
+from kernelproof.reference.tiling import Place, Tiling, pieces, tiling_of
 
 from .opinions import SecondOpinions
 
 BUCKETS = 1021  # a prime, so that a tensor's channels spread over all of them
+_AT_ONCE = 2**18  # elements
+_MOST_PIECED = 2**30  # elements of an output that is put together from pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +49,16 @@ class Sketch:
 
 @np.errstate(all="ignore")
 def _folded(array: Array, buckets: int) -> Array:
-    rows = np.empty((-(-array.size // buckets), buckets))
-    rows[-1] = 0
-    rows.reshape(-1)[: array.size].reshape(array.shape)[...] = array
+    count, flat = -(-array.size // buckets), array.reshape(-1)
     vast = dtype_of(array).largest / 2 if dtype_of(array).is_float else np.inf
-    if not -vast < array.min() <= array.max() < vast:  # a mask's value would drown all others
-        rows = np.where(np.abs(rows) < vast, rows, 0)
-    sums = (_signs(len(rows)) / len(rows)) @ rows  # so that no sum overflows
+    sums, step = np.zeros(buckets), max(_AT_ONCE // buckets, 1)
+    for first in range(0, count, step):
+        part = flat[first * buckets : (first + step) * buckets]
+        rows = np.zeros((-(-len(part) // buckets), buckets))
+        rows.reshape(-1)[: len(part)] = part
+        if not -vast < rows.min() <= rows.max() < vast:  # a mask's value would drown all others
+            rows = np.where(np.abs(rows) < vast, rows, 0)
+        sums += (_signs(count)[first : first + step] / count) @ rows  # so that no sum overflows
     return np.asarray(sums, np.float64 if array.dtype == np.float64 else np.float32)
 
 
@@ -69,6 +81,7 @@ class Observer(Machine):
     """Runs a model on `machine`, or on a subclass's own `compute`."""
 
     buckets = BUCKETS
+    purpose = "a run of the reference"  # for reports of its progress
 
     def __init__(self, machine: Machine | None = None) -> None:
         self._machine = machine
@@ -77,7 +90,7 @@ class Observer(Machine):
         self.opaque: dict[str, tuple[str, str]] = {}  # by node: its op, and why it has no reference
         self._taken: dict[str, list[tuple[int, str, Array]]] = {}  # by node: place, wire, values
         self._sketches: dict[str, Sketch] = {}
-        self._opinions: SecondOpinions | None = None
+        self.opinions: SecondOpinions | None = None
 
     @property
     def gives_up(self) -> bool:
@@ -95,12 +108,19 @@ class Observer(Machine):
 
         def stop() -> bool:
             (self._repeated if self.node in self.reached else self.reached).add(self.node)
+            countdown.reached(len(self.reached) - 1)
             return self.gives_up
 
-        self._opinions = opinions
+        self.opinions = opinions
+        countdown = Countdown(self.purpose, "nodes", len(set(model.node_names())))
         outputs = model.evaluate(self, feeds, stop)
         self.reached.discard("")
-        return None if outputs is None else Observed(outputs, self._sketches)
+        if outputs is None:
+            return None
+        outputs = sampled(outputs, model.source.sampled)
+        for name in (name for name, x in outputs.items() if isinstance(x, Sampled)):
+            self.observe(name, outputs[name])  # which is all that a backend's run gives of it
+        return Observed(outputs, self._sketches)
 
     def go_on_from(self, taken: Tensors, model: Model) -> None:
         """Use these tensors, which a backend gave, in place of those that the run computes."""
@@ -109,7 +129,8 @@ class Observer(Machine):
             self._taken[node] = [(at, name, taken[name]) for at, name in named if name in taken]
 
     def run(self, case: Case) -> Sequence[Tensor]:
-        outputs = list(self.compute(case))
+        tiling = tiling_of(case, get_op(case.op).tiling)
+        outputs = [self.in_pieces(case, tiling)] if tiling else list(self.compute(case))
         for index, wire, given in self._taken.get(self.node, ()):
             own = self.read(outputs[index])
             if (own.shape, own.dtype) == (given.shape, given.dtype):  # a node may make more calls
@@ -121,12 +142,31 @@ class Observer(Machine):
         assert self._machine
         return self._machine.run(case)
 
+    def in_pieces(self, case: Case, tiling: Tiling) -> Array:
+        """Return the only output of a large call, computed a piece at a time."""
+        if math.prod(tiling.shape) > _MOST_PIECED:
+            raise InvalidCall(
+                f"inputs: gives an output past the limit of {_MOST_PIECED:,} elements"
+            )
+        whole = None
+        for place, piece in pieces(case, tiling):
+            part = self.compute_piece(piece, place)
+            whole = np.empty(tiling.shape, part.dtype) if whole is None else whole
+            whole[place] = part
+            for x in piece.inputs.values():
+                evict(x)
+        assert whole is not None
+        return whole
+
+    def compute_piece(self, piece: Case, place: Place) -> Array:
+        return self.read(self.compute(piece)[0])
+
     def note_taken(self, wire: str, case: Case, index: int, given: Array, own: Array) -> None:
         """Take note that a backend's tensor replaces the one that was computed."""
 
     def run_opaque(self, call: OpaqueCall) -> Sequence[Any]:
         self.opaque[call.node] = call.op, call.reason
-        return self.by_opinion(call, self._opinions) if self._opinions else super().run_opaque(call)
+        return self.by_opinion(call, self.opinions) if self.opinions else super().run_opaque(call)
 
     def by_opinion(self, call: OpaqueCall, opinions: SecondOpinions) -> Sequence[Any]:
         return opinions.outputs(call)
