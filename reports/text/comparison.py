@@ -86,6 +86,8 @@ def _causes(details: Mapping[str, Any]) -> str:
     lines += [
         one_line(f"{x['node']}: {SourceLine(**x['source'])}", 1200) for x in causes if x["source"]
     ]
+    if tried.get("spread"):
+        lines.append("The error is spread over many nodes, so keeping a few wins back little.")
     return "\n".join(lines)
 
 

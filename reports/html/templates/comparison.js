@@ -39,7 +39,7 @@ function driftChart(points, enters, limit) {
       html('figcaption', `${label}. The large dot is where the drift enters${limit > 0 ? ', and the dashed line is the limit' : ''}.`));
 }
 
-function causesView(causes, {sample, error, makers}) {
+function causesView(causes, {sample, error, makers, spread}) {
   const sources = causes.some(cause => cause.source);
   return [
     html('h3', 'The nodes that cost most'),
@@ -47,6 +47,7 @@ function causesView(causes, {sample, error, makers}) {
         'The last figure is what is left with this node and those above it kept as in the original.'),
     figuresTable(['Node', 'Op', 'Makes', 'Costs alone', 'Left if kept', ...sources ? ['Source'] : []], causes.map(
         c => [c.node, c.op, ...[c.made, c.alone, c.left].map(x => brief(x)), ...sources ? [sourceText(c.source)] : []])),
+    spread && html('p', 'The error is spread over many nodes, so keeping a few wins back little.'),
   ];
 }
 

@@ -21,10 +21,11 @@ from .drift import ROUNDING, Pair
 MOST_ELEMENTS = 2**28  # of a model's tensors, all of which a mixed run holds
 _NAMED = 5
 _LEAST_WIN = 0.05  # of the error that is left, for a node to be named
+_MOST_LEFT = 0.75
 _SATURATED = 0.2  # past this, errors no longer add up as squares
 _VAST = 1e6
 # The runs of the search: as many as take this many elements of weights and tensors.
-_SEARCH_ELEMENTS, _FEWEST_RUNS, _MOST_RUNS = 2**31, 16, 64
+_SEARCH_ELEMENTS, _FEWEST_RUNS, _MOST_RUNS = 2**31, 32, 64
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class Causes:
     made: Mapping[str, float]  # by the second model's tensor
     makers: int  # nodes that make any error
     named: Sequence[Cause]
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether keeping the costliest nodes leaves most of the error."""
+        return all(cause.left > _MOST_LEFT * self.error for cause in self.named)
 
 
 class _Group(NamedTuple):
@@ -146,13 +152,15 @@ class Mixer:
 def _worth_keeping(errors: Sequence[float]) -> int:
     """Return how many nodes to name, given the error before each is kept and after the last.
 
-    Where one halves what is left, those after it are no more than the background.
+    Where one halves what is left, those after it are no more than the background. Where none wins
+    anything, all are named, to show that.
     """
-    shares = [after / before if before > ROUNDING else 1 for before, after in pairwise(errors)]
+    least = accumulate(errors, min)  # errors may cancel, so keeping a node can make things worse
+    shares = [after / before if before > ROUNDING else 1 for before, after in pairwise(least)]
     for most in (0.5, 1 - _LEAST_WIN):
         if winning := [place for place, share in enumerate(shares, 1) if share < most]:
             return winning[-1]
-    return 1
+    return len(shares)
 
 
 def _relative(first: Array, second: Array) -> float:

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,19 +52,32 @@ class Pair:
 class Drift:
     def __init__(self, first: Model, second: Model) -> None:
         self._wiring, self._originals = second.wiring(), {w.name: w for w in first.wiring()}
+        self._renamed = _renamed(self._originals, self._wiring)
         self._sources = first.sources, second.sources
         self._restored = [_restored(model.wiring()) for model in (first, second)]
         self._errors: dict[str, Distance] = defaultdict(Distance)
 
     def add(self, first: Observed, second: Observed) -> None:
         ours, theirs = map(_floats, (first, second), self._restored)
-        for name in ours.keys() & theirs.keys():
-            if ours[name][0] == theirs[name][0]:
-                self._errors[name].add(ours[name][1], theirs[name][1])
+        for name, (shape, values) in theirs.items():
+            if (own := ours.get(self._first_name(name))) and own[0] == shape:
+                self._errors[name].add(own[1], values)
+
+    def _first_name(self, name: str) -> str:
+        return self._renamed[name].first if name in self._renamed else name
+
+    def _compared(self) -> dict[str, float]:
+        """Return the error of each tensor that both have, by the second model's name for it."""
+        errors = {name: distance.error for name, distance in self._errors.items()}
+        for name, (_, reader) in self._renamed.items():
+            # A converter that moves a constant across a node changes what its input means.
+            if errors.get(name, 0) > _JUMP * max(errors.get(reader, 0), ROUNDING):
+                del errors[name]
+        return errors
 
     def points(self, outputs: Mapping[str, float]) -> list[Point]:
         """Return the compared tensors in running order. `outputs` gives the outputs' errors."""
-        errors = {name: distance.error for name, distance in self._errors.items()} | dict(outputs)
+        errors = self._compared() | dict(outputs)
         lasting = _lasting(self._wiring, errors, outputs)
         carried: dict[str, float] = {}
         points = []
@@ -82,19 +95,20 @@ class Drift:
 
     def _source(self, wire: Wire) -> SourceLine | None:
         """Return the source line of a tensor, which a quantiser leaves off the nodes it makes."""
-        original = self._originals.get(wire.name, wire)
+        original = self._originals.get(self._first_name(wire.name), wire)
         return self._sources[1].get(wire.node) or self._sources[0].get(original.node)
 
     def pairs(self, outputs: Iterable[tuple[str, str]], cases: Sequence[ModelCase]) -> list[Pair]:
         """Return the compared tensors and these outputs, in the second model's order."""
         ours, theirs = self._restored
-        named = {name: (ours.get(name, name), theirs.get(name, name)) for name in self._errors}
+        firsts = {name: self._first_name(name) for name in self._compared()}
+        named = {name: (ours.get(own, own), theirs.get(name, name)) for name, own in firsts.items()}
         named |= {second: (first, second) for first, second in outputs}
         places = {wire.name: place for place, wire in enumerate(self._wiring)}
         pairs, seen = [], set[str]()
         for tensor in sorted(named.keys() & places.keys(), key=lambda n: places[named[n][1]]):
             first, second = names = named[tensor]
-            original = self._originals.get(tensor if tensor in self._errors else first)
+            original = self._originals.get(firsts.get(tensor, first))
             if original and second not in seen:
                 seen.add(second)
                 dtypes = cases[0].trace.sketches[first].dtype, cases[1].trace.sketches[second].dtype
@@ -136,6 +150,28 @@ def _lasting(
             narrowest[source] = max(narrowest[source], least)
             following[source] = max(following[source], passed_on)
     return lasting
+
+
+class _Match(NamedTuple):
+    first: str
+    reader: str  # a tensor that is computed from it in both models
+
+
+def _renamed(originals: Mapping[str, Wire], wiring: Sequence[Wire]) -> dict[str, _Match]:
+    """Match tensors that have other names in the second model, by a like node that reads them.
+
+    A quantiser may rename the output of a node that it replaces. Unmatched, that node's error
+    would be blamed on the next one.
+    """
+    wires, matches = {wire.name: wire for wire in wiring}, dict[str, _Match]()
+    for wire in reversed(wiring):
+        original = originals.get(matches[wire.name].first if wire.name in matches else wire.name)
+        if original and original.op == wire.op:
+            ours = [name for name in original.sources if name in originals and name not in wires]
+            theirs = [name for name in wire.sources if name in wires and name not in originals]
+            if len(ours) == len(theirs) == 1:
+                matches.setdefault(theirs[0], _Match(ours[0], wire.name))
+    return matches
 
 
 def _restored(wiring: Sequence[Wire]) -> dict[str, str]:

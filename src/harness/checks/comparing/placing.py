@@ -37,7 +37,7 @@ class Placement:
         if causes := self.causes:
             details["causes"] = list(map(asdict, causes.named))
             details["tried"] = {"sample": self.sample, "error": causes.error}
-            details["tried"]["makers"] = causes.makers
+            details["tried"] |= {"makers": causes.makers, "spread": causes.is_spread}
             details["amplifier"] = (point := drift.amplifier(self.points)) and point.node
         return details
 

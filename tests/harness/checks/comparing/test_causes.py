@@ -8,6 +8,7 @@ from onnx import numpy_helper
 from onnx_models import perceptron, written
 
 import kernelproof as kp
+from kernelproof.harness.checks.comparing.causes import _worth_keeping
 
 
 def quantised(original, path, bits, others=0):
@@ -56,6 +57,33 @@ def test_a_large_error_that_reaches_no_output_is_not_named(tmp_path):
     assert [cause["node"] for cause in report.causes] == ["b"]
 
 
+def test_a_node_whose_output_was_renamed_is_blamed_and_not_the_next(tmp_path):
+    graph = "(float[4, 32] x) => (float[4, 32] y) {{ {0} = MatMul(x, w)  y = Softmax({0}) }}"
+    original, renamed = (written(tmp_path, graph.format(n), n, w=(32, 32)) for n in ("m", "m_q"))
+    report = kp.compare(original, quantised(renamed, tmp_path / "other.onnx", {"m_q": 4}))
+    assert [(cause["node"], cause["counterpart"]) for cause in report.causes] == [("m", "m_q")]
+    assert "spread" not in repr(report)
+
+
+def test_a_renamed_tensor_that_means_something_else_is_not_matched(tmp_path):
+    graph = """(float[4, 32] x) => (float[4, 32] y) {{
+        {0} = Mul(x, a)  scaled = Mul({0}, b)  y = MatMul(scaled, w) }}"""
+    two, three = np.float32(2), np.float32(3)
+    original = written(tmp_path, graph.format("p"), "first", a=two, b=three, w=(32, 32))
+    moved = written(tmp_path, graph.format("q"), "second", a=three, b=two, w=(32, 32))
+    report = kp.compare(original, quantised(moved, tmp_path / "other.onnx", {"y": 8}))
+    assert [point["tensor"] for point in report.drift] == ["scaled", "y"]
+
+
+def test_an_error_that_is_spread_over_many_nodes_is_said_to_be(tmp_path):
+    nodes = " ".join(f"t{n + 1} = MatMul(t{n}, w{n})" for n in range(40))
+    rng = np.random.default_rng(0)
+    turns = {f"w{n}": np.linalg.qr(rng.normal(size=(32, 32)))[0].astype("f") for n in range(40)}
+    original = written(tmp_path, f"(float[4, 32] t0) => (float[4, 32] t40) {{ {nodes} }}", **turns)
+    report = kp.compare(original, quantised(original, tmp_path / "other.onnx", {}, others=8))
+    assert "keeping a few wins back little" in repr(report)
+
+
 def test_the_cause_is_looked_for_in_the_worst_sample(tmp_path):
     graph = "(float[8] x) => (float[8] y) { n = Neg(x)  c = Max(n, least)  y = Neg(c) }"
     models = (written(tmp_path, graph, f"at{n}", least=np.float32(-n)) for n in (99, 6))
@@ -63,6 +91,13 @@ def test_the_cause_is_looked_for_in_the_worst_sample(tmp_path):
     for index in range(9):
         np.save(folder / f"{index}.npy", np.full(8, 12 if index == 7 else 1))
     assert kp.compare(*models, inputs=folder).findings[0].node == "c"
+
+
+@pytest.mark.parametrize(
+    ("errors", "count"), [([0.3, 0.02, 0.005, 0.07, 0.1, 0.04], 2), ([0.3, 0.2, 0.25, 0.1], 3)]
+)
+def test_a_node_is_named_only_if_keeping_it_beats_every_shorter_list(errors, count):
+    assert _worth_keeping(errors) == count
 
 
 LAYERS = (
