@@ -41,6 +41,7 @@ class Measured:
     seconds: float
     cpu_seconds: float
     megabytes: float  # the peak over the whole process tree
+    harness_megabytes: float  # that of the main process, in which no runtime is
 
 
 def measure(
@@ -48,18 +49,19 @@ def measure(
 ) -> Measured:
     arguments = ["check", model, "--backend", backend, "--tfjs", tfjs(), "--out", out, *more]
     arguments += ["--timeout", "600"]  # a busy machine should show in the times, not the verdicts
-    start, peak, cpu = time.monotonic(), 0, {}
+    start, peak, own, cpu = time.monotonic(), 0, 0, {}
     process = psutil.Popen([*command, *arguments], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         resident = 0
         with contextlib.suppress(psutil.Error):
+            own = max(own, process.memory_info().rss)
             for member in (process, *process.children(recursive=True)):
                 resident += member.memory_info().rss
                 cpu[member.pid] = sum(member.cpu_times()[:2])
         peak = max(peak, resident)
         time.sleep(0.1)
     seconds, verdict = time.monotonic() - start, _verdict(process.returncode, out)
-    return Measured(model.stem, backend, verdict, seconds, sum(cpu.values()), peak / 1e6)
+    return Measured(model.stem, backend, verdict, seconds, sum(cpu.values()), peak / 1e6, own / 1e6)
 
 
 def _verdict(status: int, out: Path) -> str:
