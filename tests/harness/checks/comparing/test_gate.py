@@ -62,6 +62,19 @@ def test_a_lost_output_fails_only_if_it_is_chosen(pair, tmp_path):
     assert kp.compare(pair[0], fewer, outputs=["logits", "z"]).status == "fail"
 
 
+def test_the_figures_of_a_large_output_are_those_of_the_whole(tmp_path):
+    graph = "(float[3000, 1000] x) => (float[3000, 1000] logits) { logits = Max(x, least) }"
+    models = (written(tmp_path, graph, f"at{n}", least=np.float32(n)) for n in (-9, 3))
+    x = np.random.default_rng(0).normal(size=(3000, 1000)).astype(np.float32)
+    x[:1500] += 3
+    figures = kp.compare(*models, inputs={"x": x}, max_error=9).outputs["logits"]
+    a, b = x.astype(float), np.maximum(x, 3).astype(float)
+    p, q = (np.exp(y) / np.exp(y).sum(1, keepdims=True) for y in (a, b))
+    assert figures["error"] == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(a))
+    assert figures["cosine"] == pytest.approx(np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b))
+    assert figures["kl"] == pytest.approx((p * np.log(p / q)).sum(1).mean())
+
+
 def test_kl_divergence_is_of_the_softmax_of_logits(pair):
     x = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)
     p, q = (np.exp(k * x) / np.exp(k * x).sum(-1, keepdims=True) for k in (1, 1.1))
