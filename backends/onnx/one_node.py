@@ -113,6 +113,10 @@ def one_node_model(
     for name in filter(None, outputs):
         graph.output.add(name=name)
     graph.initializer.extend(numpy_helper.from_array(inputs[name], name) for name in constant)
+    if ports := microsoft.PORTS.get(op):
+        for port, output in zip(graph.output, ports.outputs, strict=False):
+            if not output.is_inferred:
+                port.type.tensor_type.elem_type = stated_types(model)[port.name][0]
     return model
 
 

@@ -20,6 +20,7 @@ ONNXRUNTIME = (
     "attn_mask must be 2D or 3D or 4D tensor",
     "Attention cannot have both past and attention_bias",
     "head_size must be a multiple of",
+    "head_size shall be a multiple of",
     "Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported",
     "cos_cache dimension 1 must be <= head_size / 2 and a multiple of 8",
     "batch_size must be 1 when sequence_length > 1 and past context is given",
@@ -54,6 +55,7 @@ ONNXRUNTIME_WEB = (
     "currently only support 2-dimensional conv",
     "Dilation not supported for SAME_UPPER or SAME_LOWER",
     "AddBiasReshape is not implemented",
+    "trainingMode is not supported yet",
 )
 
 OPENVINO = (

@@ -107,6 +107,7 @@ def _batch_norm(
     X: Tensor, scale: Tensor, B: Tensor, input_mean: Tensor, input_var: Tensor, **attrs: Any
 ) -> Tensor:
     only_if(X.ndim > 1 and attrs["epsilon"], "batch norm of a vector, or with no epsilon")
+    only_if(not attrs["training_mode"], "running variance of the population")
     return functional.batch_norm(X, input_mean, input_var, scale, B, eps=attrs["epsilon"])
 
 

@@ -317,7 +317,7 @@ def _reached(result: Bounded, total: Callable[..., Any], parts: list[Bounded]) -
     for source in parts:
         for part in source.open:
             marks = [
-                np.where(part.where & (other is source), np.nan, np.ones(other.value.shape))
+                np.where(other is source and part.where, np.nan, np.ones(other.value.shape))
                 for other in parts
             ]
             where = np.isnan(total(*marks))

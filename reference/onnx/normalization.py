@@ -16,11 +16,13 @@ from ..ops.normalization import batch_normalized, either, inverse_power, inverse
 from ..ops.reduction import shape_and_axis
 from ..shared.window_bounds import averaging_error
 from ..shared.windows import reduce_windows, window
-from ..signature import Axis, Role
+from ..signature import Axis, Later, Role
 from .common import (
     OUTPUTS,
+    Flag,
     axis_of,
     counted,
+    draws_later_form,
     in_dtype,
     narrowed,
     outside_graphs,
@@ -56,7 +58,10 @@ def _batch_norm_calls(draw: Draw) -> Call:
     shape = _draw_image(draw, 2)
     vectors = dict.fromkeys(("scale", "B", "input_mean"), draw.tensor(shape[1:2]))
     vectors["input_var"] = draw.tensor(shape[1:2], mapped(np.abs))
-    return Call({"X": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*EPSILONS)})
+    inputs, attrs = {"X": draw.tensor(shape), **vectors}, {"epsilon": draw.pick(*EPSILONS)}
+    if all(shape) and draws_later_form(draw, 8):
+        attrs |= {"training_mode": 1, "outputs": 3, "momentum": draw.pick(0.9, 0.5, 0.0)}
+    return Call(inputs, attrs)
 
 
 @op(
@@ -64,7 +69,7 @@ def _batch_norm_calls(draw: Draw) -> Call:
     _batch_norm_calls,
     FLOATS,
     bound="inherited from (x − mean)·scale/√(variance + ε) + B, folded or not",
-    differs="Inference only.",
+    differs=f"{OUTPUTS} Training is as from opset 14 on.",
     model_sized=6,
 )
 def batch_norm(
@@ -77,14 +82,31 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    training_mode: Literal[0] = 0,
-) -> Bounded:
+    training_mode: Flag = 0,
+    outputs: Later[Literal[1, 3]] = 1,
+) -> list[Bounded]:
     require(X.ndim and epsilon >= 0, "inputs.X: must not be a scalar, nor epsilon negative")
     gain, shift, mean, variance = _per_channel(
         X, scale=scale, B=B, input_mean=input_mean, input_var=input_var
     )
-    result = batch_normalized(fp, X, mean, variance, shift, gain, epsilon)
-    return result.leave_open("a negative variance", variance < 0)
+    require((outputs == 3) == bool(training_mode), "attrs.training_mode: goes with three outputs")
+    if not training_mode:
+        result = batch_normalized(fp, X, mean, variance, shift, gain, epsilon)
+        return [result.leave_open("a negative variance", variance < 0)]
+    require(X.ndim > 1 and X.size and 0 <= momentum <= 1, "inputs.X: needs channels and elements")
+    require_like(X, input_mean=input_mean, input_var=input_var)
+    wide, by_channel = _stashing(fp), X.swapaxes(0, 1)
+    rows = _stashed(wide, by_channel.reshape(X.shape[1], -1))
+    normal, own_mean, _ = _standardised(wide, rows, epsilon)
+    normal = normal.moved(lambda y: y.reshape(by_channel.shape).swapaxes(0, 1))
+    own_variance, _ = _variance(wide, rows, own_mean, epsilon, wide.sub(rows, own_mean))
+
+    def running(old: Array, own: Bounded) -> Bounded:
+        kept = wide.mul(_stashed(wide, old), momentum)
+        return narrowed(fp, wide.add(kept, wide.mul(own.moved(np.ravel), wide.sub(1.0, momentum))))
+
+    statistics = running(input_mean, own_mean), running(input_var, own_variance)
+    return [_affine(fp, normal, gain, shift), *statistics]
 
 
 def _mean(fp: Arithmetic, terms: Bounded) -> Bounded:
@@ -112,26 +134,34 @@ def _largest_to_square(fp: Arithmetic) -> float:
     return math.sqrt(fp.largest)
 
 
-def _standardised(
-    fp: Arithmetic, rows: Array | Bounded, epsilon: float
-) -> tuple[Bounded, Bounded, Bounded]:
-    """Each row less its mean and over its deviation; the mean; and the inverse deviation.
+def _variance(
+    fp: Arithmetic, x: Bounded, mean: Bounded, epsilon: float, centred: Bounded
+) -> tuple[Bounded, Array]:
+    """Return the variance of each row, and whether its squares are in range.
 
     The specification's text takes the variance of the differences. Its function bodies take
     E[x²] − E[x]², which cancels. That is right too, until it has lost half of the variance.
     """
-    x = _stashed(fp, rows)
-    require(x.value.shape[-1], "inputs: there must be something to normalise over")
-    require(epsilon >= 0, "attrs.epsilon: must not be negative")
-    mean = _mean(fp, x)
-    centred = fp.sub(x, mean)
     variance = _mean(fp, fp.mul(centred, centred))
     one_pass = fp.sub(_mean(fp, fp.mul(x, x)), fp.mul(mean, mean))
     in_range = np.isfinite(one_pass.error) & (
         np.abs(x.value).max(-1, keepdims=True) < _largest_to_square(fp)
     )
     lost = np.where(in_range, np.minimum(one_pass.error, (variance.value + epsilon) / 2), np.inf)
-    total = fp.add(either(variance, replace(one_pass, error=lost)), epsilon)
+    return either(variance, replace(one_pass, error=lost)), in_range
+
+
+def _standardised(
+    fp: Arithmetic, rows: Array | Bounded, epsilon: float
+) -> tuple[Bounded, Bounded, Bounded]:
+    """Each row less its mean and over its deviation; the mean; and the inverse deviation."""
+    x = _stashed(fp, rows)
+    require(x.value.shape[-1], "inputs: there must be something to normalise over")
+    require(epsilon >= 0, "attrs.epsilon: must not be negative")
+    mean = _mean(fp, x)
+    centred = fp.sub(x, mean)
+    variance, in_range = _variance(fp, x, mean, epsilon, centred)
+    total = fp.add(variance, epsilon)
     inverse = inverse_root(fp, total)
     # Folded into x·a + b, the two products are rounded before they cancel.
     folding = 2 * fp.u * (np.abs(x.value) + np.abs(mean.value)) / np.sqrt(variance.value + epsilon)

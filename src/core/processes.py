@@ -240,6 +240,10 @@ def keep_a_writable_cache() -> None:
             os.environ["XDG_CACHE_HOME"] = str(_KEPT.enter_context(scratch_folder("cache")))
 
 
+def free_memory() -> int:
+    return int(psutil.virtual_memory().available)
+
+
 def may_have_gpu() -> bool:
     nodes = ("dri/renderD*", "nvidia[0-9]*", "dxg")
     return sys.platform != "linux" or any(any(Path("/dev").glob(node)) for node in nodes)

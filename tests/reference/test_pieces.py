@@ -31,7 +31,10 @@ def test_pieces_give_the_same_values_bounds_and_ties(op, most, monkeypatch):
             share = 1 if whole.dtype == "float64" else 1e-6
             room = share * np.where(judged, whole.errors, 0)
             assert np.isclose(pieced.value, whole.value, 0, room, equal_nan=True)[judged].all()
-            np.testing.assert_allclose(pieced.errors, whole.errors, rtol=1e-9)
+            # A root's bound is a difference of two values, each with a rounding of float64.
+            last_places = 2.0**-50 * np.abs(whole.value) if "LpPool" in op.name else 0
+            noise = np.where(judged, np.nan_to_num(last_places, posinf=0), 0)
+            assert np.isclose(pieced.errors, whole.errors, 1e-9, noise, equal_nan=True).all()
             np.testing.assert_equal(open_elements(pieced), open_elements(whole))
             for answer in (got, others) if whole.accepts else ():
                 with np.errstate(all="ignore"):

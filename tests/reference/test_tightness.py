@@ -62,6 +62,8 @@ def past_the_bound(size, error, dtype):
 
 def one_percent(size, error, dtype):
     """Or two, for an integer, of which a rounding may give either neighbour."""
+    if dtype.is_inexact and dtype.holds_levels:  # a float of 8 bits would round 1% away
+        return (size + dtype.tiny) * dtype.eps
     return (size + 0.1) / 100 if dtype.is_inexact else 2
 
 

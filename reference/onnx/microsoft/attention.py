@@ -8,14 +8,25 @@ from typing import Any, Literal
 import numpy as np
 
 from ....core import Array, Shape
+from ....core.errors import InvalidCall
 from ...bounds import Arithmetic, Bounded
+from ...bounds.bounded import concatenated
 from ...drawing import Call, Draw, Filler, Tensor, Theme, Values, below, mapped
 from ...op import op, require, require_shape
 from ...signature import Indices
 from .. import attention_steps as steps
 from ..attention_calls import Sizes, draw_bias, draw_past, draw_scale, draw_sizes, mostly_ones
 from ..attention_shrinks import attention_shrinks
-from ..common import OUTPUTS, Flag, draw_flag, require_dtype, require_like
+from ..common import (
+    OUTPUTS,
+    Flag,
+    draw_flag,
+    draws_later_form,
+    fixed,
+    require_dtype,
+    require_like,
+    single,
+)
 from .common import FLOAT_OR_HALF, require_attention_bias, require_vectors
 
 
@@ -73,14 +84,18 @@ def _padded_attention(
     unidirectional: int,
     scale: float | None,
     penalty: float,
-) -> Bounded:
+    with_scores: bool = False,
+) -> list[Bounded]:
     (batch, heads, queries, _), keys = qkv[0].value.shape, qkv[1].value.shape[2]
     require(qkv[1].value.shape[1] == heads, f"inputs: the keys must have {heads} heads")
     require(penalty < 0, "attrs.mask_filter_value: must be negative")
     require_attention_bias(bias, (batch, heads, queries, keys))
     causal = steps.up_to_itself(queries, keys, keys - queries if unidirectional else keys)
     allowed = causal & _unpadded(*mask, batch, queries, keys)
-    return steps.attended(fp, *qkv, allowed, bias=bias, scale=scale or None, penalty=penalty)[0]
+    shows: Literal[0, 1] = 1 if with_scores else 0
+    return steps.attended(
+        fp, *qkv, allowed, bias=bias, scale=scale or None, penalty=penalty, shows=shows
+    )
 
 
 def _projections(x: Bounded, widths: list[int], heads: int) -> list[Bounded]:
@@ -149,7 +164,7 @@ def attention(
         require(past.shape[:1] == (2,) and outputs == 2, "inputs.past: needs 2 parts and outputs")
         k, v = steps.with_past(fp, k, v, past[0], past[1])
     mask = ("mask_index", mask_index)
-    y = _padded_attention(
+    (y,) = _padded_attention(
         fp, (q, k, v), mask, attention_bias, unidirectional, scale, mask_filter_value
     )
     if outputs == 1:
@@ -173,14 +188,49 @@ def _multi_head_calls(draw: Draw) -> Call:
         inputs["bias"] = draw.tensor((heads * (2 * sizes.size + sizes.value_size),))
     if sizes.past is not None or (not split and sizes.size == sizes.value_size and draw.one_in(4)):
         attrs["outputs"] = 3
-    return Call(inputs | draw_past(draw, sizes), attrs)
+    inputs |= draw_past(draw, sizes)
+    if "outputs" in attrs and draws_later_form(draw, 3):
+        attrs["outputs"] = draw.pick(3, 4)
+        if sizes.past and sizes.keys == sizes.queries:
+            rows = sizes.past + sizes.keys + draw.pick(0, 3)
+            inputs |= draw_past(draw, replace(sizes, past=rows))
+            inputs["past_sequence_length"] = fixed([sizes.past], "int32")
+            if sizes.queries == 1 and draw.flag():
+                inputs["cache_indirection"] = Tensor("int32", (1, batch, rows), below(batch))
+    return Call(inputs, attrs)
+
+
+def _earlier(buffer: Array | None, length: Array, beams: Array | None, new: int) -> Array:
+    """Return the past that a buffer holds. With beams, each token is that of the beam named."""
+    require_dtype("past_sequence_length", length, "int32")
+    count = int(single("past_sequence_length", length))
+    if buffer is None or buffer.ndim != 4 or not 0 <= count <= buffer.shape[2] - new:
+        raise InvalidCall("inputs.past_sequence_length: the past must have room after so many")
+    if beams is None:
+        return buffer[:, :, :count]
+    require_dtype("cache_indirection", beams, "int32")
+    fits = beams.ndim == 3 and beams.size == len(buffer) * buffer.shape[2] and new == 1
+    fits = fits and beams.shape[2] == buffer.shape[2]
+    require(fits, "inputs.cache_indirection: needs one new token, and a beam for each of the past")
+    named = beams[..., :count]
+    require(
+        ((named >= 0) & (named < beams.shape[1])).all(), "inputs.cache_indirection: no such beam"
+    )
+    rows = named + beams.shape[1] * np.arange(len(beams)).reshape(-1, 1, 1)
+    return np.take_along_axis(buffer[:, :, :count], rows.reshape(len(buffer), 1, count, 1), 0)
+
+
+def _written(fp: Arithmetic, buffer: Array, new: Bounded, start: int) -> Bounded:
+    """Return a buffer with new tokens from `start` on. What lies after them is unspecified."""
+    rest = fp.of(buffer[:, :, start + new.shape[2] :]).leave_open("a row past the last token", True)
+    return concatenated([fp.of(buffer[:, :, :start]), new, rest], 2)
 
 
 @_attention(
     "com.microsoft.MultiHeadAttention",
     _multi_head_calls,
     bound=steps.BOUND,
-    differs=f"{OUTPUTS} No packed inputs, shared cache, beams or `qk` output.",
+    differs=f"{OUTPUTS} No packed inputs.",
     model_sized=8,
 )
 def multi_head_attention(
@@ -193,17 +243,19 @@ def multi_head_attention(
     attention_bias: Array | None = None,
     past_key: Array | None = None,
     past_value: Array | None = None,
+    past_sequence_length: Indices | None = None,
+    cache_indirection: Indices | None = None,
     *,
     mask_filter_value: float = -10000.0,
     num_heads: int,
     scale: float | None = None,
     unidirectional: Flag = 0,
-    outputs: Literal[1, 3] = 1,
+    outputs: Literal[1, 3, 4] = 1,
 ) -> list[Bounded]:
     require_like(query, key=key, value=value, bias=bias, attention_bias=attention_bias)
     require_like(query, past_key=past_key, past_value=past_value)
     require(query.ndim == 3 and key.ndim == value.ndim in (3, 4), "inputs: a rank is wrong")
-    require(past_key is None or outputs == 3, "attrs.outputs: a past needs a present")
+    require(past_key is None or outputs > 1, "attrs.outputs: a past needs a present")
     q, k, v = fp.of(query), fp.of(key), fp.of(value)
     if key.ndim == 4:
         plain = outputs == 1 and key.shape == value.shape
@@ -223,9 +275,19 @@ def multi_head_attention(
     require(outputs == 1 or key.shape == value.shape, "inputs.value: a cache needs key's shape")
     aligned = not unidirectional or k.value.shape[2] == query.shape[1]
     require(aligned, "attrs.unidirectional: needs a new key for each query")
-    k, v = steps.with_past(fp, k, v, past_key, past_value)
+    pasts, new = [past_key, past_value], (k, v)
+    if past_sequence_length is not None:
+        require(k.shape == q.shape, "inputs.past_sequence_length: needs a new key for each query")
+        pasts = [_earlier(x, past_sequence_length, cache_indirection, k.shape[2]) for x in pasts]
+    else:
+        require(cache_indirection is None, "inputs.cache_indirection: needs past_sequence_length")
+    caches = k, v = steps.with_past(fp, k, v, *pasts)
+    if past_sequence_length is not None and past_key is not None and past_value is not None:
+        require(past_key.shape == past_value.shape, "inputs.past_value: needs past_key's shape")
+        start = past_sequence_length.item()
+        caches = _written(fp, past_key, new[0], start), _written(fp, past_value, new[1], start)
     mask = ("key_padding_mask", key_padding_mask)
-    y = _padded_attention(
-        fp, (q, k, v), mask, attention_bias, unidirectional, scale, mask_filter_value
+    y, *scores = _padded_attention(
+        fp, (q, k, v), mask, attention_bias, unidirectional, scale, mask_filter_value, outputs == 4
     )
-    return [y, k, v][:outputs]
+    return [y, *caches, *scores][:outputs]

@@ -1,6 +1,6 @@
 """Causal attention with grouped heads and a cache, in which each sequence has its own length."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ from ..common import (
 )
 from ..rotary import rotary_embedding
 from .common import FLOAT_OR_HALF, require_attention_bias, require_vectors
+from .quantized_cache import Granularity, QuantizedCache, draw_quantized_cache
 
 _PADDING = "a token past the end of its sequence"
 
@@ -65,7 +66,7 @@ def _group_query_calls(draw: Draw) -> Call:
     if draw.one_in(4):
         attrs["softcap"] = draw.pick(0.0, 2.0, 50.0)
     attrs |= draw_scale(draw)
-    if draws_later_form(draw, 3):
+    if draws_later_form(draw, 2):
         _draw_variant(draw, inputs, attrs, cache)
     return Call(inputs, attrs)
 
@@ -75,7 +76,16 @@ def _draw_variant(
 ) -> None:
     """Add one of the forms that few models have."""
     lengths = np.add(inputs["seqlens_k"].values, 1)  # type: ignore[arg-type]
-    match draw.pick("sink", "smooth", "both ways", "scores", "padded", "sliding"):
+    on_a_cache = {
+        "padded": sizes.past,
+        "sliding": sizes.past and lengths.max() > sizes.queries,
+        "shared": "key" in inputs and (sizes.past or 0) >= lengths.max(),
+        "quantised": sizes.past is not None,
+    }
+    forms = [form for form, fits in on_a_cache.items() if fits]
+    if not forms or draw.one_in(4):
+        forms = ["sink", "smooth", "both ways", "scores", "scores"]
+    match draw.pick(*forms):
         case "sink":
             inputs["head_sink"] = draw.tensor((sizes.heads,), between(-2, 2))
         case "smooth":
@@ -84,16 +94,20 @@ def _draw_variant(
             attrs |= {"causal": 0, "local_window_size": -1}
         case "scores":
             attrs |= {"qk_output": draw.pick(1, 2), "outputs": 4}
-        case "padded" if sizes.past:
+        case "padded":
             counts = np.array([draw.integer(1, sizes.queries) for _ in lengths])
             inputs["query_seqlens"] = fixed(counts, "int32")
             inputs["seqlens_k"] = fixed(
                 np.maximum(lengths - sizes.queries, 0) + counts - 1, "int32"
             )
-        case "sliding" if sizes.past and lengths.max() > sizes.queries:
+        case "sliding":
             window = draw.pick(1, 2, 4)
             inputs |= draw_past(draw, replace(sizes, past=window + draw.pick(0, 0, 2)))
             attrs |= {"sliding_window_cache": 1, "local_window_size": window}
+        case "shared":
+            inputs["key"] = inputs["value"] = draw.tensor((sizes.batch, 0, inputs["key"].shape[2]))
+        case "quantised":
+            draw_quantized_cache(draw, inputs, attrs)
 
 
 def _group_query_traits(case: Case) -> Iterator[str]:
@@ -105,6 +119,7 @@ def _group_query_traits(case: Case) -> Iterator[str]:
         "window": case.attrs["local_window_size"] > 0,
         "softcap": case.attrs["softcap"],
         "smooth": case.attrs.get("smooth_softmax") == 1,
+        "no-new-keys": "key" in case.inputs and not case.inputs["key"].size,
     }
     yield from (form for form, present in forms.items() if present)
 
@@ -118,6 +133,12 @@ def _unpacked(
     if key is None or value is None:
         packed = steps.with_heads("query", query, heads + 2 * kv_heads)
         return np.split(packed, [heads, heads + kv_heads], 1)
+    if key.shape == value.shape and key.shape[1:2] == (0,):  # it shares another layer's cache
+        q = steps.with_heads("query", query, heads)
+        require(
+            key.shape == (len(q), 0, kv_heads * q.shape[3]), "inputs.key: doesn't fit the heads"
+        )
+        return [q, *[key.reshape(len(q), kv_heads, 0, q.shape[3])] * 2]
     fits = key.shape == value.shape and key.shape[:2] == query.shape[:2]
     require(fits, "inputs: there must be a key and a value, of one size, for each query")
     parts = (("query", query, heads), ("key", key, kv_heads), ("value", value, kv_heads))
@@ -177,9 +198,16 @@ def _cached(
     if past is not None and past.size:
         held = np.arange(rows)[:, None] - evicted.reshape(-1, 1, 1, 1)
         earlier = np.take_along_axis(past, held.clip(0, past.shape[2] - 1), 2).astype(np.float64)
+        if not tokens:
+            return Bounded(earlier, fp.dtype)
         earlier = np.where((held >= 0) & (place < 0), earlier, 0.0)
     moved = new.moved(lambda x: np.take_along_axis(x, place.clip(0, tokens - 1), 2))
     return choose((place >= 0) & (place < tokens), moved, Bounded(earlier, fp.dtype))
+
+
+@np.errstate(all="ignore")
+def _is_within(got: Array, want: Bounded) -> Array:
+    return np.asarray((np.abs(got - want.value) <= want.error) & np.isfinite(want.error))
 
 
 @op(
@@ -187,7 +215,7 @@ def _cached(
     _group_query_calls,
     FLOAT_OR_HALF,
     bound=f"{steps.BOUND}, and from the rotation",
-    differs=f"{OUTPUTS} No quantised cache, norms, or call with no new keys.",
+    differs=f"{OUTPUTS} No norms, and no cache in float8.",
     summed=True,
     traits=_group_query_traits,
     shrinks=attention_shrinks,
@@ -208,6 +236,8 @@ def group_query_attention(
     attention_bias: Array | None = None,
     head_sink: Array | None = None,
     query_seqlens: Indices | None = None,
+    k_scale: Indices | None = None,
+    v_scale: Indices | None = None,
     *,
     do_rotary: Flag = 0,
     kv_num_heads: int,
@@ -218,23 +248,38 @@ def group_query_attention(
     softcap: float | None = None,
     outputs: Literal[3, 4] = 3,
     causal: Later[Flag] = 1,
+    k_quant_type: Later[Granularity] = "NONE",
+    kv_cache_bit_width: Later[Literal[0, 4, 8]] = 0,
     qk_output: Later[Literal[0, 1, 2]] = 0,
     sliding_window_cache: Later[Flag] = 0,
     smooth_softmax: Later[int] = -1,
+    v_quant_type: Later[Granularity] = "NONE",
 ) -> list[Bounded]:
-    require_like(query, key=key, value=value, past_key=past_key, past_value=past_value)
-    require_like(query, attention_bias=attention_bias, head_sink=head_sink)
+    require_like(query, key=key, value=value, attention_bias=attention_bias, head_sink=head_sink)
     require_vectors(num_heads, head_sink=head_sink)
     require(bool(qk_output) == (outputs == 4), "attrs.qk_output: goes with a fourth output")
     require(causal or (local_window_size < 0 and query_seqlens is None), "attrs.causal: must be 1")
     require(local_window_size == -1 or local_window_size > 0, "attrs.local_window_size: is empty")
     q, k, v = _unpacked(query, key, value, num_heads, kv_num_heads)
-    steps.require_past(k, v, past_key, past_value)
+    pasts, quantized = [past_key, past_value], list[QuantizedCache]()
+    parts = (("k_scale", k_scale, k_quant_type), ("v_scale", v_scale, v_quant_type))
+    if kv_cache_bit_width or any(x is not None or kind != "NONE" for _, x, kind in parts):
+        quantized = [
+            QuantizedCache.of(*part, kv_cache_bit_width, past, k.shape)
+            for part, past in zip(parts, pasts, strict=True)
+        ]
+        pasts = [each.past for each in quantized]
+    else:
+        require_like(query, past_key=past_key, past_value=past_value)
+    steps.require_past(k, v, *pasts)
     batch, new = query.shape[:2]
     held = 0 if past_key is None else past_key.shape[2]
     total, lengths, starts = _extents(seqlens_k, total_sequence_length, query_seqlens, batch, new)
     rows, evicted = max(total, held), [np.zeros(batch, int)] * 2
-    if sliding_window_cache:
+    if not k.size:
+        fits = total <= held and query_seqlens is None and not sliding_window_cache
+        require(fits, "inputs: with no new keys, the past must hold all the tokens")
+    elif sliding_window_cache:
         require(0 < local_window_size <= held, "inputs: the past must have room for the window")
         evicted = [_evicted(each, held, local_window_size) for each in (starts, lengths)]
     elif query_seqlens is None:
@@ -265,43 +310,52 @@ def group_query_attention(
             "rotary_embedding_dim": 2 * cos_cache.shape[1],
         }
         rotated = [
-            fp.of(rotary_embedding(fp, x, cos_cache, sin_cache, ids, **turning)) for x in (q, k)
+            fp.of(rotary_embedding(fp, x, cos_cache, sin_cache, ids, **turning) if x.size else x)
+            for x in (q, k)
         ]
-    caches = [
-        _cached(fp, past, evicted[0], latest, starts, rows)
-        for past, latest in ((past_key, rotated[1]), (past_value, fp.of(v)))
-    ]
     columns, places = np.arange(total), positions[:, None, :, None]
     allowed = columns <= (places if causal else lengths.reshape(-1, 1, 1, 1) - 1)
     if local_window_size > 0:
         allowed = allowed & (columns > places - local_window_size)
     require_attention_bias(attention_bias, (batch, num_heads, new, total))
-    keys, values = (cache.moved(lambda x: x[:, :, :total]) for cache in caches)
     smooth = np.zeros(num_heads, query.dtype) if smooth_softmax == 1 else None
-    y, *shown = steps.attended(
-        fp,
-        rotated[0],
-        keys,
-        values,
-        allowed,
-        bias=attention_bias,
-        scale=scale or None,
-        softcap=softcap,
-        sink=smooth if head_sink is None else head_sink,
-        shows=qk_output,
-    )
-    kept = np.arange(held if sliding_window_cache else rows)[:, None] + evicted[1].reshape(
-        -1, 1, 1, 1
-    )
+    sink = smooth if head_sink is None else head_sink
+
+    def after_past(latest: Iterable[Bounded]) -> list[Bounded]:
+        pairs = zip(pasts, latest, strict=True)
+        return [_cached(fp, past, evicted[0], x, starts, rows) for past, x in pairs]
+
+    def attend(caches: Iterable[Bounded]) -> list[Bounded]:
+        keys, values = (cache.moved(lambda x: x[:, :, :total]) for cache in caches)
+        return steps.attended(
+            *(fp, rotated[0], keys, values, allowed),
+            bias=attention_bias,
+            scale=scale or None,
+            softcap=softcap,
+            sink=sink,
+            shows=qk_output,
+        )
+
+    latest = [rotated[1], fp.of(v)]
+    if quantized:
+        caches = after_past(map(QuantizedCache.levels, quantized, [fp] * 2, latest))
+        y, *shown = attend(map(QuantizedCache.values, quantized, [fp] * 2, caches))
+        if any(cache.open for cache in caches):
+            y, *shown = (x.leave_open(steps.NOT_FINITE, True) for x in (y, *shown))
+        if k.size and not starts.any():  # on CUDA a first prompt reads them before they are stored
+            y = y.accepting(lambda got: _is_within(got[0], attend(after_past(latest))[0]))
+    else:
+        y, *shown = attend(caches := after_past(latest))
+    kept = np.arange(held if sliding_window_cache else rows)[:, None]
+    kept = kept + evicted[1].reshape(-1, 1, 1, 1)
     if sliding_window_cache:
         caches = [
             x.moved(lambda x: np.take_along_axis(x, kept.clip(0, rows - 1), 2)) for x in caches
         ]
+    caches = [x.leave_open(_PADDING, kept >= lengths.reshape(-1, 1, 1, 1)) for x in caches]
+    caches = list(map(QuantizedCache.stored, quantized, caches, (1, 2))) or caches
     padding = (positions >= lengths[:, None])[..., None]
-    results = [y.leave_open(_PADDING, padding)]
-    results += [
-        cache.leave_open(_PADDING, kept >= lengths.reshape(-1, 1, 1, 1)) for cache in caches
-    ]
+    results = [y.leave_open(_PADDING, padding), *caches]
     results += [x.leave_open(_PADDING, padding[:, None]) for x in shown]
     return [
         x.leave_open("a first prompt whose positions don't count up", ambiguous) for x in results

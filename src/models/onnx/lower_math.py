@@ -248,6 +248,7 @@ def _group_norm(ops: CoreOps, attrs: Attrs, x: Tensor, scale: Tensor, bias: Tens
 
 @lowers("BatchNormalization")
 def _batch_norm(ops: CoreOps, attrs: Attrs, x: Tensor, *statistics: Tensor) -> Tensor:
+    only_if(not attrs["training_mode"])
     scale, offset, mean, variance = statistics
     image = ops.view(x, x.shape[0], scale.shape[0], 1, math.prod(x.shape[2:]))
     y = ops.batch_norm(

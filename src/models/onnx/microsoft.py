@@ -18,6 +18,7 @@ class Output:
     place: int = 0  # in the node's list
     rank: int | Callable[[Sequence[int]], int] = max  # or how it follows from the inputs' ranks
     like: str = ""  # it has the dtype of the first of these inputs that is given; by default, any
+    is_inferred: bool = True  # or else a model has to state its dtype
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ _BINARY = Ports("A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_po
 _UNARY = "X X_scale X_zero_point Y_scale Y_zero_point"
 _POOL = "X x_scale x_zero_point y_scale y_zero_point"
 _MASKED = "num_heads unidirectional scale:FLOAT mask_filter_value:FLOAT"
-_WITH_CACHE = (Output(0, 3), Output(1, 4), Output(2, 4))
+_WITH_CACHE = (Output(0, 3), Output(1, 4, "past_key query"), Output(2, 4, "past_value query"))
 _WITH_SUM = (Output(0), Output(3))
 
 _TABLE = {
@@ -98,7 +99,8 @@ _TABLE = {
         "position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight "
         "query_seqlens",
         "num_heads kv_num_heads scale:FLOAT softcap:FLOAT local_window_size do_rotary "
-        "rotary_interleaved causal qk_output sliding_window_cache smooth_softmax",
+        "rotary_interleaved causal qk_output sliding_window_cache smooth_softmax "
+        "k_quant_type:STRING v_quant_type:STRING kv_cache_bit_width",
         (*_WITH_CACHE, Output(3, 4)),
     ),
     "MatMulNBits": Ports(
@@ -107,9 +109,10 @@ _TABLE = {
         (Output(0, _of_first),),
     ),
     "MultiHeadAttention": Ports(
-        "query key value bias key_padding_mask attention_bias past_key past_value",
+        "query key value bias key_padding_mask attention_bias past_key past_value "
+        "past_sequence_length cache_indirection",
         _MASKED,
-        _WITH_CACHE,
+        (*_WITH_CACHE, Output(3, 4, is_inferred=False)),
     ),
     "QGemm": Ports(
         "A a_scale a_zero_point B b_scale b_zero_point C y_scale y_zero_point",

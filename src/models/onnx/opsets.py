@@ -187,9 +187,9 @@ def _resize(call: NodeCall, version: int) -> NodeCall:
 
 
 def _batch_norm(call: NodeCall, version: int) -> NodeCall:
-    """Refuse a BatchNormalization in training, which before opset 14 more outputs asked for."""
-    if len(call.outputs) > 1 or call.attrs.get("training_mode"):
-        raise UnknownNode("BatchNormalization in training mode has no reference")
+    """Refuse a BatchNormalization in training before opset 14, which had other outputs."""
+    if len(call.outputs) > 1 and version < 14:
+        raise UnknownNode("BatchNormalization in training has no reference before opset 14")
     return call
 
 

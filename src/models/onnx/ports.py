@@ -45,7 +45,9 @@ def input_specs(graph: onnx.GraphProto, program: Program, path: Path | None) -> 
     """Return the model's inputs, less the weights that older exporters list among them."""
     weights = {tensor.name for tensor in graph.initializer}
     ports = [port for port in graph.input if port.name not in weights]
-    declared = {value.name: _sizes(value) or () for value in (*graph.value_info, *ports)}
+    declared = {
+        value.name: _sizes(value) or () for value in (*graph.value_info, *graph.output, *ports)
+    }
     tracer, configured = _Tracer(program, declared), cache(cache_sizes)
     specs = []
     for port in ports:
@@ -140,7 +142,8 @@ class _Tracer:
                     yield axes[0 if call.attrs.get("transA") else -1], inner or 0, False
                 elif role in ("past_key", "past_value") and (heads := call.attrs.get("num_heads")):
                     if width := (self._shapes.get(call.outputs[0]) or (None,))[-1]:
-                        yield axes[-1], width // heads, False
+                        to_a_byte = 2 if call.attrs.get("kv_cache_bit_width") == 4 else 1
+                        yield axes[-1], width // heads // to_a_byte, False
                 elif call.op in _RECURRENT and len(weights) == 3 and weights[2]:
                     yield axes[-1], weights[2], False
                 elif call.outputs[0] not in seen and call.op in (*_KEEPING_AXES, "onnx.Transpose"):

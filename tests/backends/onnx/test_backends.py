@@ -109,7 +109,7 @@ def test_onnxruntime_lists_its_kernels_and_functions_only():
 
 def test_openvino_states_the_precision_that_it_runs_at():
     backend = load("openvino")
-    assert backend.device().name.endswith("at f32")
+    assert ") at f32" in backend.device().name  # and then bf16 in models, where the CPU has that
     a = np.full((16, 16), 1 + 2**-12, np.float32)  # which neither bf16 nor f16 holds
     assert (backend.run("onnx.MatMul", {"A": a, "B": np.eye(16, dtype="f")}, {})[0] == a).all()
     assert load("openvino:precision=bf16").device().details["precision"] == "bf16"

@@ -99,3 +99,14 @@ def test_the_same_numbers_overlap_less_as_centres_and_sizes(centred, verdicts):
         **limits,
     )
     assert outcomes(expected, [[0, 0, 0], [0, 0, 2]], [[0, 0, 0], [0, 0, 1]]) == verdicts
+
+
+def test_a_regions_bins_are_those_of_fast_rcnn():
+    image = np.arange(25, dtype=np.float32).reshape(1, 1, 5, 5)
+    rois = np.float32([[0, 0.9, 1, 9, 5], [0, 20, 20, 22, 22]])
+    attrs = {"pooled_shape": [2, 2], "spatial_scale": 0.5}
+    judge = expectation("MaxRoiPool", attrs, X=image, rois=rois).judge
+    want = np.float32([[[[12, 14], [17, 19]]], [[[0, 0], [0, 0]]]])
+    assert judge([want]).mismatch is None
+    want[0, 0, 0, 0] = 13
+    assert judge([want]).mismatch

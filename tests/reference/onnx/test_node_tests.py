@@ -23,7 +23,6 @@ from kernelproof.reference.registry import all_ops, get_op
 
 # Calls that the references refuse, though the op is registered and opset 23 has the call.
 REFUSED = (
-    "test_batchnorm_*_training_mode",
     "test_training_dropout",
     "test_training_dropout_default*",
     "test_training_dropout_mask",
@@ -126,7 +125,8 @@ def test_the_references_pass_the_node_tests_of_every_registered_op(tests):
             passed |= {name} if result == "pass" else set()
     print(f"onnx {onnx.__version__}: {dict(counts)}")
     assert not failures
-    assert passed == {name for name in all_ops() if name.startswith("onnx.")}
+    untested = {"onnx.MaxRoiPool"}  # ONNX has no test of it
+    assert passed | untested == {name for name in all_ops() if name.startswith("onnx.")}
     assert counts["pass"] > 700
 
 

@@ -87,13 +87,13 @@ def test_the_users_device_beside_the_developers(page, address, onnx_model, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("node", "status"),
-    [("LpPool<kernel_shape = [2]>", "pass"), ("com.microsoft.Inverse", "uncovered")],
+    ("node", "shape", "status"),
+    [("Det", "1", "pass"), ("com.microsoft.Inverse", "1, 9, 9", "uncovered")],
 )
 def test_a_node_with_no_reference_needs_another_runtimes_opinion(
-    page, address, www, tmp_path, capsys, node, status
+    page, address, www, tmp_path, capsys, node, shape, status
 ):
-    graph = f"(float[1, 3, 3] x) => (float[1, 3, n] y) {{ y = {node}(x) }}"
+    graph = f"(float[1, 9, 9] x) => (float[{shape}] y) {{ y = {node}(x) }}"
     path = written(tmp_path, graph, domains=', "com.microsoft": 1')
     assert write_page(path, www / status, ortweb()) == 0
     assert ("cannot confirm" in capsys.readouterr().err) == (status != "pass")

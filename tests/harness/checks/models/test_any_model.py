@@ -8,7 +8,8 @@ from onnx_models import checked, planted, written
 from kernelproof.harness.checks.models.subjects import prepare
 
 MICROSOFT = ', "com.microsoft": 1'
-WITH_DET = "(float[4, 3, 3] x) => (float[4] y) { t = Tanh(x)  d = Det(t)  y = Mul(d, w) }"
+# The reference of Det takes at most 8 rows.
+WITH_DET = "(float[4, 9, 9] x) => (float[4] y) { t = Tanh(x)  d = Det(t)  y = Mul(d, w) }"
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ import kernelproof
 from kernelproof.harness.checks.models.subjects import prepare
 
 MICROSOFT = ', "com.microsoft": 1'
-POOL = """(float[1, 2, 8, 8] x) => (float[1, 2, 7, 7] y) {
-    r = Relu(x)  p = LpPool<kernel_shape = [2, 2]>(r)  y = Sigmoid(p) }"""
+# The reference of Det takes at most 8 rows.
+WITH_DET = "(float[6, 9, 9] x) => (float[6] y) { r = Relu(x)  p = Det(r)  y = Sigmoid(p) }"
 
 
 def blamed(report):
@@ -28,8 +28,8 @@ def status(report):
 
 @pytest.mark.parametrize("factor", [1, 1.001, -100])
 def test_a_node_with_no_reference_gets_a_second_opinion(tmp_path, factor):
-    backend = wrapped(tmp_path, f"y[0] * {factor} if ops == ['LpPool'] else y[0]")
-    report, _ = checked(written(tmp_path, POOL), backend)
+    backend = wrapped(tmp_path, f"y[0] * {factor} if ops == ['Det'] else y[0]")
+    report, _ = checked(written(tmp_path, WITH_DET), backend)
     if factor == 1:
         assert report.ok and "judged 3 nodes and the outputs, at 1 shape; 1 by onnx.re" in repr(
             report
@@ -76,10 +76,6 @@ QUANTISED = {
     "MatMulIntegerToFloat": (
         "(uint8[3, 16] x) => (float[3, 8] y) { y = OP(x, w, a, s, z) }",
         {"w": levels(16, 8), "a": scales(), "s": scales(8), "z": levels()},
-    ),
-    "GatherBlockQuantized": (
-        "(int64[2, 3] x) => (float[2, 3, 64] y) { y = OP<block_size = 16>(w, x, s, z) }",
-        {"w": levels(5, 32), "s": scales(5, 4), "z": levels(5, 2)},
     ),
     "DynamicQuantizeLSTM": (
         """(float[6, 2, 8] x) => (float[6, 2, 2, 4] y) {

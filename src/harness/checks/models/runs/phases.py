@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import psutil
-
 from kernelproof.core import Tensors
 from kernelproof.core.errors import Unavailable
 from kernelproof.core.mismatch import Mismatch
+from kernelproof.core.processes import free_memory
 from kernelproof.core.results import Finding
 from kernelproof.harness.workers import model_tasks
 from kernelproof.harness.workers.model_tasks import LOAD, Continued, Failed, Finished, Progress
@@ -86,7 +85,7 @@ def follow(
                     ran.others.append(event)
     except WorkerLost as lost:
         ran.lost = lost.mismatch
-        if 2 * counted.peak_bytes > (free := psutil.virtual_memory().available):
+        if 2 * counted.peak_bytes > (free := free_memory()):
             runner.last_loss = None  # no runtime is to blame for that
             raise Unavailable(
                 f"the model holds {counted.peak_bytes / 2**30:.1f} GiB, and this machine has "
