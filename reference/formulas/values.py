@@ -21,6 +21,14 @@ def is_odd(x: Array) -> Array:
     return np.asarray(~(size <= _LARGEST_ORDINARY) | ((size > 0) & (size < _LEAST_ORDINARY)))
 
 
+def without_odd(x: Array) -> Array:
+    """Return the tensor with its own ordinary values in place of the odd ones, if it has any."""
+    odd, plain = is_odd(x), x.copy()
+    if odd.any() and not odd.all():
+        plain[odd] = np.resize(x[~odd], odd.sum())
+    return plain
+
+
 def network_values(filler: Filler, dtype: str, shape: Shape) -> Array:
     """Return values that a network can produce. Only the special palette gives odd ones."""
     rng, largest = filler.rng, DTYPES[dtype].largest

@@ -75,6 +75,16 @@ def test_odd_values_are_a_note_unless_they_are_asked_for():
     failure_of(quickly, kernel, "Neg")
 
 
+def test_a_fault_that_first_shows_beside_odd_values_fails_if_it_stays_without_them():
+    calls = []
+
+    def kernel(x):
+        calls.append(np.isfinite(x).all())
+        return -x if all(calls) else x
+
+    assert np.isfinite(failure_of(quickly, kernel, np.negative).inputs["x"]).all()
+
+
 def test_a_fault_on_ordinary_values_comes_first():
     def kernel(x):
         return np.where(np.isnan(x) | (x.shape[1] > 5000), 0, -x)

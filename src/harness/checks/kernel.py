@@ -22,7 +22,7 @@ from ...reference.cases.sampling import DTypeChoice
 from ...reference.cases.traits import is_model_sized
 from ...reference.formulas.kernel_calls import KernelCalls
 from ...reference.formulas.kernel_reference import KernelReference
-from ...reference.formulas.values import is_odd
+from ...reference.formulas.values import is_odd, without_odd
 from ...reference.op import Op
 from ...reference.oracle.expectation import Expectation
 from ..search.attempt import Outcome, conclude
@@ -93,27 +93,34 @@ class KernelCheck:
         self._too_long: list[Case] = []  # declined, and to be tried at half the length
 
     def run(self, examples: int | None, seed: int, seconds: float = math.inf) -> KernelVerdict:
-        self._clock = clock = Clock(seconds)
+        self._clock = Clock(seconds)
         ordinary, asked, unasked = self._cases(examples, seed, interleaved=seconds < math.inf)
         series = [ordinary, self._later()] + ([asked, self._later()] if asked else [])
         for case in chain.from_iterable(map(self._in_time, series)):
             if (outcome := self._outcome(case)) and outcome.mismatch:
-                if rows_remark(outcome) or _work_of(self._reference, case) > _SHRUNK_WORK // 2:
-                    return KernelVerdict(outcome, case)
-                smallest = self._shrunk(outcome, max(clock.left, seconds / 2))
-                return KernelVerdict(smallest, smallest.case)
+                return self._failed(outcome, case, seconds)
             self._add(outcome)
         if self._refusal and not self._counts["valid"]:
             raise InvalidCall(self._refusal)
-        for outcome in map(self._outcome, self._in_time(unasked)):
-            if outcome and outcome.mismatch:
+        for case in self._in_time(unasked):
+            if (outcome := self._outcome(case)) and outcome.mismatch:
+                # Its shape or its layout may be the cause, and no other case may have had those.
+                plain = case.with_inputs({name: without_odd(x) for name, x in case.inputs.items()})
+                if not self._oddness(plain) and (again := self._outcome(plain)) and again.mismatch:
+                    return self._failed(again, plain, seconds)
                 told = one_line(outcome.mismatch.message, 200)
-                self._remarks["odd"] = f"note: with NaN, infinity or extreme inputs, {told}"
-                break
+                note = f"note: with NaN, infinity or extreme inputs, {told}"
+                self._remarks.setdefault("odd", note)
         if late := self._counts["late"]:
             self._remarks["late"] = f"{plural(late, 'case')} did not fit in the time"
         summary = joined(self._evidence.summary(), *self._remarks.values())
         return KernelVerdict(shortfall=self._evidence.shortfall(self._declined), summary=summary)
+
+    def _failed(self, outcome: Outcome, case: Case, seconds: float) -> KernelVerdict:
+        if rows_remark(outcome) or _work_of(self._reference, case) > _SHRUNK_WORK // 2:
+            return KernelVerdict(outcome, case)
+        smallest = self._shrunk(outcome, max(self._clock.left, seconds / 2))
+        return KernelVerdict(smallest, smallest.case)
 
     def _later(self) -> Iterator[Case]:
         """Yield the cases that follow from those that have run."""
