@@ -122,6 +122,7 @@ class Evidence:
         self._parts = Parts[Part]()
         self._samples: dict[Part, Outcome] = {}  # the first case that left each unjudged
         self._refusals: dict[tuple[str, Size], Counter[str]] = {}
+        self._failed: set[tuple[str, Size]] = set()
         self._longest = self._invalid = 0
 
     def add(self, outcome: Outcome) -> None:
@@ -154,6 +155,8 @@ class Evidence:
     def _add_parts(self, outcome: Outcome, dtype: str, size: Size) -> None:
         if declined := outcome.answer.declined:
             self._refusals.setdefault((dtype, size), Counter())[declined] += 1
+        if outcome.mismatch:
+            self._failed.add((dtype, size))
         axis = _very_long_axis(outcome.case) if size is Size.VERY_LONG else 0
         outputs = outcome.subject.expectation.outputs if outcome.verdict.evidence else ()
         for index, judged in enumerate(outcome.verdict.evidence):
@@ -176,11 +179,11 @@ class Evidence:
     def has_judged(self, dtype: str, size: Size) -> bool:
         return any(part[:2] == (dtype, size) for part in self._parts.judged)
 
-    def shortfall(self, reason: str, *, by_part: bool = True) -> tuple[Status, str] | None:
+    def shortfall(self, reason: str) -> tuple[Status, str] | None:
         """Return the status and its cause if this is no pass. `reason` is why it declines."""
         tally = self._ordinary if self._ordinary.cases else self._trivial  # it takes only scalars
         if tally.suffices or self._main.suffices:
-            return self._unjudged_part() or self._declined_size() if by_part else None
+            return self._unjudged_part() or self._declined_size()
         if reason and 2 * tally.declined >= tally.cases - tally.judged:
             share = f"it declined {tally.declined} of {tally.cases} ordinary cases: "
             return Status.UNCOVERED, share + reason if tally.declined else reason
@@ -206,7 +209,8 @@ class Evidence:
             for reason in reasons
         }
         for (dtype, size), reasons in self._refusals.items():
-            if self.has_judged(dtype, size) or not self._judged[dtype] or size is Size.VERY_LONG:
+            is_answered = self.has_judged(dtype, size) or (dtype, size) in self._failed
+            if is_answered or not self._judged[dtype] or size is Size.VERY_LONG:
                 continue
             excused = general.union(self._refusals.get((dtype, Size.SHORT), ()))
             for reason, count in reasons.items():

@@ -207,8 +207,7 @@ class GeneratedCheck(ABC):
             **self._counts,
         )
         reason = next(iter(row.refusals or declined), "")
-        is_new = not all(finding.known for finding in findings)
-        shortfall = evidence.shortfall(reason, by_part=not is_new)
+        shortfall = evidence.shortfall(reason)
         if not shortfall or (findings and self._counts["skipped"]):
             return row if findings else replace(row, message=evidence.summary())
         bare = replace(row, status=shortfall[0], message=shortfall[1], findings=())

@@ -148,6 +148,17 @@ def test_an_op_whose_answers_have_no_bound_is_inconclusive(check, monkeypatch):
     assert (result.status, result.findings) == ("inconclusive", ())
 
 
+@pytest.mark.parametrize(("raises", "status"), [("False", "uncovered"), ("(a > 0).all()", "fail")])
+def test_a_new_fault_does_not_hide_a_declined_size_from_a_baseline(check, raises, status):
+    result = check(
+        "if max(a.shape + b.shape, default=0) >= 512:\n"
+        f"    raise ValueError() if {raises} else kernelproof.Unsupported('too long')\n"
+        "return [a + b + (a.size == b.size == 1)]",
+        examples=400,
+    )
+    assert (result.status, result.own_status) == ("fail", status)
+
+
 def test_a_broken_reference_is_not_blamed_on_the_backend(check, monkeypatch):
     def broken(a, b):
         raise RuntimeError("our own bug")
