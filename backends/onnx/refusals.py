@@ -56,6 +56,7 @@ ONNXRUNTIME_WEB = (
     "Dilation not supported for SAME_UPPER or SAME_LOWER",
     "AddBiasReshape is not implemented",
     "trainingMode is not supported yet",
+    "sliding_window_cache=1 is not implemented",
 )
 
 OPENVINO = (

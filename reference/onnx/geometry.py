@@ -22,6 +22,8 @@ _LARGEST_MATRIX = 8  # past it the bound of an elimination says nothing
 
 def _grid_calls(draw: Draw) -> Call:
     batch, *sizes = draw.sizes(draw.pick(3, 3, 4), limit=1100, empty=False)
+    # A lone pixel has no corners, and its coordinate is zero, so it says little.
+    sizes = sizes if max(batch, *sizes) < 8 and draw.flag() else [max(size, 2) for size in sizes]
     theta = draw.tensor((batch, len(sizes), len(sizes) + 1))
     inputs = {"theta": theta, "size": fixed([batch, 3, *sizes])}
     return Call(inputs, {"align_corners": draw_flag(draw)})
