@@ -103,7 +103,7 @@ WIDE = helper.make_tensor("value", TensorProto.COMPLEX128, [1], [1])
     ("node", "opset", "words"),
     [
         (node_of("Gelu", domain="com.example"), 17, "not a standard"),
-        (node_of("MaxRoiPool", 2), 17, "no reference"),
+        (node_of("ImageDecoder"), 20, "no reference"),
         (node_of("Clip", min=0.0), 9, "too old"),
         (node_of("Relu"), 999, "newer than the onnx package"),
         (node_of("GroupNormalization", 3, num_groups=1), 18, "deprecated"),

@@ -49,8 +49,9 @@ def test_every_op_has_the_names_defaults_and_dtypes_of_its_schema():
         if not signature.variadic:
             ours = [(p.name, p.default is REQUIRED) for p in signature.inputs]
             assert ours == [(p.name, p.option.name == "Single") for p in newest.inputs], op.name
-        later = {name for name, attr in signature.attrs.items() if attr.role is Role.LATER}
-        assert signature.attrs.keys() - {"outputs", *later} == schema.attributes.keys(), op.name
+        attrs = signature.attrs.keys() - {"outputs"}  # a node's count of outputs is in no schema
+        later = {name for name in attrs if signature.attrs[name].role is Role.LATER}
+        assert attrs - later == schema.attributes.keys(), op.name
         assert later <= newest.attributes.keys() - schema.attributes.keys(), op.name
         changed = op.name == "onnx.HammingWindow"  # its newer defaults are the reader's to fill in
         added = {name: newest.attributes[name] for name in later if not changed}
