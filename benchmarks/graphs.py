@@ -51,7 +51,7 @@ def speed(options: argparse.Namespace) -> int:
 
 
 def on_the_correct_backend(settings: Settings, idiom: str) -> Result:
-    with Session(settings, in_process=True) as session:
+    with Session(settings) as session:  # in a worker, since some of the kernels crash
         row = check_idiom(session, session.start(session.runners[0]), idiom)
     assert row
     if row.findings:

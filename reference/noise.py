@@ -206,7 +206,12 @@ class GraphNoise(NoisyReference):
     def disturb_result(self, op: Op, index: int, output: Bounded) -> Array:
         if output.value.shape != self._usual[name := self._running.outputs[index]].shape:
             raise InvalidCall("the noise changes a shape")
-        return self.disturbed(name, output.rounded())
+        result = output.rounded()
+        for part in output.open:  # such as a NaN that is quantised, which may give anything
+            row = dtype_of(result)
+            anything = np.nan if row.is_float else row.largest if self._sign > 0 else row.lowest
+            result = np.where(part.where, np.asarray(anything, result.dtype), result)
+        return self.disturbed(name, result)
 
     def disturbed(self, name: str, x: Array) -> Array:
         return self._shaken(x, self._amplitudes.tensors.get(name))
