@@ -110,10 +110,16 @@ def _activation_inputs(draw: Draw, typical: float) -> dict[str, Tensor]:
     return {"X": draw.tensor(draw.shape())} | draw_range(draw, "X") | result
 
 
+def _activation_traits(case: Case) -> Iterator[str]:
+    if "Y_zero_point" not in case.inputs:
+        yield "no-Y_zero_point"
+
+
 @_quantized(
     "com.microsoft.QLinearSigmoid",
     lambda draw: Call(_activation_inputs(draw, 2.0**-6)),
     bound=BOUND.format("the sigmoid"),
+    traits=_activation_traits,
     differs=NEEDS_ZERO_POINTS,
     model_sized=2,
 )
@@ -135,6 +141,7 @@ def sigmoid(
         _activation_inputs(draw, STEP), {"alpha": draw.pick(0.01, 0.1, 0.2, 0.5, 0, 2, -0.5)}
     ),
     bound=BOUND.format("one product"),
+    traits=_activation_traits,
     differs=NEEDS_ZERO_POINTS,
     model_sized=2,
 )
