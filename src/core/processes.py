@@ -32,6 +32,7 @@ _MARK = "KERNELPROOF_WORKER"
 _SENTINEL = 'read -r _ || exec "$@"'
 _PYTHON = (sys.executable, "-P", "-m")
 _STALL = struct.pack("ll", 30, 0)  # seconds after which a message that stopped halfway is an error
+_BUFFER_BYTES = 2**21  # on their way, so that a large tensor doesn't take many turns
 _OUTPUT_BYTES = 4000
 _AGAIN = 213  # an exit status
 _KEPT = ExitStack()  # for the life of the process
@@ -52,6 +53,8 @@ class ProcessTree:
         ours, theirs = socket.socketpair()
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             ours.setsockopt(socket.SOL_SOCKET, option, _STALL)
+        for end in (ours, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         self.connection = _blocking(ours.detach())
         with theirs:
             self._root = subprocess.Popen(

@@ -7,6 +7,7 @@ from ...core import DTYPES, Case, dtype_name, dtype_of
 from ...core.numerics import NumericModel
 from ...reference.cases.refilling import TWO_TILES, VERY_LONG, stretched, with_ordinary_values
 from ...reference.cases.sampling import DTypeChoice
+from ...reference.cases.traits import attribute_traits
 from ...reference.cases.unusual import past_the_ends, with_special_rows
 from ...reference.op import Kind, Op
 from ...reference.signature import Role
@@ -100,3 +101,38 @@ class UnusualCases:
 
     def _valid(self, case: Case) -> Subject | None:
         return OpSubject.if_valid(self._op, case, self._numerics, _MOST_OUTPUT)
+
+
+class UntriedSetups:
+    """Makes a case for each choice of an attribute that never met one of the backend's setups."""
+
+    def __init__(self, op: Op, setups: Iterable[Iterable[str]]) -> None:
+        self._choosing = [attr for attr in op.signature.attrs.values() if attr.choices]
+        self._words = sorted(chain.from_iterable(setups))
+        self._met: dict[str, set[str]] = {}  # the words, by choice
+        self._smallest: dict[str, Subject] = {}  # that passed, by choice
+
+    def note(self, outcome: Outcome) -> None:
+        case = outcome.case
+        if not self._words or not outcome.judged:
+            return
+        for attr in (attr for attr in self._choosing if attr.name in case.attrs):
+            choice = next(attribute_traits(attr, case.attrs[attr.name]))
+            self._met.setdefault(choice, set()).update(case.setup)
+            if not outcome.mismatch and all(x.size for x in case.inputs.values()):
+                best = self._smallest.get(choice, outcome.subject)
+                self._smallest[choice] = min(best, outcome.subject, key=_size_unless_single)
+
+    def cases(self) -> list[Subject]:
+        untried = dict.fromkeys(
+            (subject, word)
+            for choice, subject in self._smallest.items()
+            for word in self._words
+            if word not in self._met[choice]
+        )
+        return [subject.under(subject.numerics, frozenset([word])) for subject, word in untried]
+
+
+def _size_unless_single(subject: Subject) -> tuple[bool, int]:
+    """Rank a case, the smallest first. In one of single elements few choices change anything."""
+    return all(x.size == 1 for x in subject.case.inputs.values()), subject.case.size

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any
@@ -14,7 +14,7 @@ from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.record import CaseResult, Record, State, fingerprint
 from ...core.results import Finding, Result, status_of
 from ...reference.cases.generation import block_sizes
-from ..search.attempt import Attempt, Outcome, conclude
+from ..search.attempt import Attempt, Outcome
 from ..search.graph_subject import subject_if_valid
 from ..search.investigate import explain_note
 from ..search.known import KnownFailures
@@ -22,6 +22,7 @@ from ..search.subject import Subject
 from ..search.triage import Triage
 from ..session import Session
 from ..workers.runner import Runner
+from .batches import Planned, batches_of, outcomes_of
 from .evidence import Evidence, Topic
 
 _CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
@@ -30,13 +31,6 @@ _MAX_LOSSES = {"timeout": 2, "crash": 8}
 _KNOWN_HANG_SECONDS = 5.0  # for each of the many cases that may have a known hang
 _FURTHER_BLOCK = 25
 _REASONS = 8  # for declining, that a row lists
-
-
-@dataclass(frozen=True)
-class Planned:
-    subject: Subject
-    place: int
-    before: CaseResult | None  # what it did when it was recorded
 
 
 class GeneratedCheck(ABC):
@@ -81,7 +75,8 @@ class GeneratedCheck(ABC):
             if entry.kind not in OCCASIONAL and (witness := self._witness(entry)):
                 self._known.revisit(entry, witness)
         self._runner.renew_heap()
-        self._run_blocks(chain(self._plan(iter(cases), count), self._plan_further(further)))
+        planned = batches_of(self._plan(iter(cases), count))
+        self._run_blocks(chain(planned, self._plan_further(further)))
         for subjects in self._follow_ups():
             self._run_blocks(iter([self._off_the_record(subjects)]))
         return self._concluded(self._findings())
@@ -89,7 +84,7 @@ class GeneratedCheck(ABC):
     def _run_blocks(self, blocks: Iterator[deque[Planned]]) -> None:
         upcoming = deque[deque[Planned]]()
 
-        def prepare_next() -> None:
+        def prepare_next() -> None:  # while the worker is busy with this one
             upcoming.extend(islice(blocks, 1 - len(upcoming)))
 
         prepare_next()
@@ -142,13 +137,13 @@ class GeneratedCheck(ABC):
         hangs = self._may_hang(batch[0])
         alike = takewhile(lambda planned: self._may_hang(planned) == hangs, batch)
         timeout = min(_KNOWN_HANG_SECONDS, self._runner.timeout) if hangs else None
-        for answer in self._runner.answers([planned.subject.case for planned in alike], timeout):
-            meanwhile()  # the next batch is generated while the worker is busy with this one
-            planned = batch.popleft()
-            self._tally(outcome := conclude(planned.subject, answer), planned)
+        cases = [planned.subject.case for planned in alike]
+        answers = self._runner.answers(cases, timeout, meanwhile=meanwhile)
+        for outcome, planned in outcomes_of(answers, batch):
+            self._tally(outcome, planned)
             if outcome.judged:
                 judged.append(outcome.subject)
-            lost |= answer.fatal
+            lost |= outcome.answer.fatal
         self._after_batch(judged)
         if lost or self._triage.is_crowded:
             self._triage.settle()

@@ -13,8 +13,9 @@ from ..search.attempt import Outcome, attempt
 from ..search.subject import Subject
 from ..session import Session
 from ..workers.runner import Runner
-from .follow_ups import FollowUps, UnusualCases
-from .generated import GeneratedCheck, Planned
+from .batches import Planned
+from .follow_ups import FollowUps, UntriedSetups, UnusualCases
+from .generated import GeneratedCheck
 from .sweep import CallTarget, sweep, sweep_priority
 
 
@@ -47,12 +48,17 @@ class _OpCheck(GeneratedCheck):
             if is_full_run and op.states_its_domain
             else None
         )
+        is_quick = is_full_run and not runner.compiles_per_shape
+        self._setups = UntriedSetups(
+            op, runner.description.setups.get(op.name, ()) if is_quick else ()
+        )
         self.ranks: set[int] = set()
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         super()._tally(outcome, planned)
         self._following.note(outcome)
+        self._setups.note(outcome)
         if self._unusual:
             self._unusual.note(outcome)
         self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
@@ -60,8 +66,7 @@ class _OpCheck(GeneratedCheck):
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
 
     def _follow_ups(self) -> Iterable[Sequence[Subject]]:
-        if self._unusual:
-            yield self._unusual.cases()
+        yield (self._unusual.cases() if self._unusual else []) + self._setups.cases()
         yield from self._following.rounds()
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, MutableSet, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 
 from ...core import Case
 from ...core.baseline.entries import Known
@@ -61,7 +64,9 @@ class Triage:
         item = self._pending.get(key := (outcome.fault.sort, outcome.traits))
         if not item or outcome.case.size < item.outcome.case.size:
             members = item.members if item else Members()
-            item = self._pending[key] = _Pending(outcome, tuple(self._history), members)
+            # The backend may have run later cases already.
+            earlier = tuple(takewhile(partial(is_not, outcome.case), self._history))
+            item = self._pending[key] = _Pending(outcome, earlier, members)
         item.members.add(outcome, place)
 
     @property

@@ -55,6 +55,7 @@ def serve(connection: Connection) -> None:
         return send(connection, (RAISED, _portable(error)))
     with closing(instance), suppress(EOFError):
         while True:
+            connection.poll(None)  # in `recv` it would wake whenever one of its replies is read
             task, arguments = connection.recv()
             if task == RENEW:
                 start_again()

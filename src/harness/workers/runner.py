@@ -195,17 +195,13 @@ class Runner:
         return replace(described, name=self._scrubbed(described.name), device=Device(**parts))
 
     def stream(
-        self,
-        task: Callable[..., Iterator[T]],
-        *args: Any,
-        timeout: float | None = None,
-        cpu_limits: Sequence[float] = (),
+        self, task: Callable[..., Iterator[T]], *args: Any, timeout: float | None = None, **how: Any
     ) -> Iterator[T]:
-        """Run a task in the worker. After `WorkerLost`, the next call gets a new one."""
+        """Run a task as `Worker.stream` does. After `WorkerLost`, the next gets a new worker."""
         worker, deadline = self._live_worker(), timeout or self.timeout
         if isinstance(worker, Worker):
             worker.memory_cap = self._memory_cap
-        return self._watched(worker.stream(task, *args, timeout=deadline, cpu_limits=cpu_limits))
+        return self._watched(worker.stream(task, *args, timeout=deadline, **how))
 
     def _watched(self, items: Iterator[T]) -> Iterator[T]:
         try:
@@ -247,6 +243,7 @@ class Runner:
         junk: int = JUNK,
         output_bytes: Sequence[int] = (),
         ahead: bool = True,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Iterator[Answer]:
         """Yield one answer per case, ending early after one that cost the worker.
 
@@ -257,7 +254,9 @@ class Runner:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
             limits = [0 if is_model_sized(case) else self._cpu_limit for case in cases]
             call = (op_tasks.answer_all, sent, junk, output_bytes, ahead)
-            for answer in self.stream(*call, timeout=timeout, cpu_limits=limits):
+            for answer in self.stream(
+                *call, timeout=timeout, cpu_limits=limits, meanwhile=meanwhile
+            ):
                 self._note_loss(cases[done], answer.mismatch)
                 yield answer
                 self.history.append(cases[done])

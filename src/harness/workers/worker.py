@@ -48,14 +48,16 @@ class Worker:
         *args: Any,
         timeout: float,
         cpu_limits: Iterable[float] = (),
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Iterator[T]:
         """Yield the task's items, each due within `timeout`, and within its own of `cpu_limits`.
 
-        Abandoning it ends the worker.
+        `meanwhile` runs once the task is sent. Abandoning the items ends the worker.
         """
         self._tree.output, finished = b"", False
         try:
             self._send((task, args))
+            meanwhile()
             for received, cpu_limit in enumerate(chain(cpu_limits, repeat(0.0))):
                 tag, value = self._receive(timeout, cpu_limit, gather=received > 2)
                 finished = tag != main.ITEM

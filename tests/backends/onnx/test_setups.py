@@ -123,3 +123,11 @@ def test_dtype_selects_cases_and_refuses_what_is_unknown_or_unclaimed(tmp_path):
     run("bfloat16").assert_refused("not among its extra_dtypes", status=3)
     run("bf16").assert_refused("unknown dtype 'bf16'")
     run("float32", "extra_dtypes = {'bfloat'}").assert_refused("extra_dtypes", "bfloat16")
+
+
+def test_a_fault_of_one_choice_at_one_opset_is_found(tmp_path):
+    """No generated case has both. ONNX Runtime can't load a stated float16 at opset 28."""
+    words = ("--backend=onnxruntime", "--suite=ops", "--op=onnx.DequantizeLinear")
+    (row,) = kernelproof(tmp_path, "run", *words).report["results"]
+    (finding,) = row["findings"]
+    assert {"opset-28", "output_dtype=10"} <= set(finding["traits"])

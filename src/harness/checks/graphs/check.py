@@ -22,7 +22,8 @@ from ...session import Session
 from ...workers.graph_tasks import fired_passes
 from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
-from ..generated import GeneratedCheck, Planned
+from ..batches import Planned
+from ..generated import GeneratedCheck
 from .examining import Examiner
 
 _BLANKS = 8  # beside the words of a group, so that most graphs are written plainly
