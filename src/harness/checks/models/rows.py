@@ -54,7 +54,7 @@ def evidence_row(row: Result, runs: ModelRuns, seen: Evidence, *, by_nodes: bool
     for key, start in (("other_shapes", f"{RUN} at "), ("other_paths", f"{RUN} with ")):
         if told := [phase.removeprefix(start) for phase in runs.others if phase.startswith(start)]:
             details[key] = told
-    counts = {"samples": runs.samples and 1 + len(runs.samples), "steps": len([*runs.steps][1:])}
+    counts = {"samples": runs.samples and 1 + len(runs.samples), "steps": len(runs.token_phases)}
     details |= {key: count for key, count in counts.items() if count}
     if sampled := [name for name, x in case.trace.outputs.items() if isinstance(x, Sampled)]:
         details["sampled_outputs"] = sampled

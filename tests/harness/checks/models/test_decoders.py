@@ -47,6 +47,17 @@ def test_a_model_whose_steps_differ_from_one_pass_is_itself_at_fault(tmp_path, f
     assert "Faulty model" in repr(report) and "Avoid" not in repr(report)
 
 
+def test_the_verdict_says_if_steps_were_not_compared_with_one_pass(tmp_path):
+    path = decoder(tmp_path)
+    assert "not compared" not in repr(checked(path)[0])
+    graph = (model := onnx.load(path)).graph
+    for ports, name in ((graph.input, "state"), (graph.output, "negated")):
+        ports.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [3]))
+    graph.node.append(onnx.helper.make_node("Neg", ["state"], ["negated"]))
+    onnx.save(model, path)
+    assert "not compared with one pass, as the meaning of an input" in repr(checked(path)[0])
+
+
 def test_steps_that_the_runtime_declines_are_no_fault(tmp_path):
     answer = f"{IS_A_STEP} and (_ for _ in ()).throw(kernelproof.Unsupported('no steps'))"
     report, _ = checked(decoder(tmp_path), planted(tmp_path, answer=answer))

@@ -24,28 +24,39 @@ from kernelproof.reference.registry import is_kind
 from ..runs.runs import PROMPT_LENGTH
 from ..trace.case import ModelCase
 from ..trace.opinions import OpaqueFailed
+from .end_to_end import Evidence
 
 
-def stepping_fault(prompt: ModelCase, decoding: Decoding) -> Finding | None:
-    """Return how a step after the prompt differs from one pass over all those tokens."""
-    trace, stop = prompt.trace, PROMPT_LENGTH + 1
-    # A scale that is taken from the values depends on which tokens are there.
+def add_stepping(seen: Evidence, prompt: ModelCase, decoding: Decoding) -> None:
+    """Add how a step after the prompt differs from one pass, or why the two weren't compared."""
+    trace = prompt.trace
     is_dynamic = any(is_kind(op, Kind.CALIBRATES) for op in trace.nodes_by_op)
-    is_dynamic |= any("Dynamic" in op for op, _ in trace.run.opaque.values())
-    if is_dynamic or not decoding.is_understood:
-        return None
+    if is_dynamic or any("Dynamic" in op for op, _ in trace.run.opaque.values()):
+        obstacle = "it takes a scale from the values"  # and so from which tokens are there
+    elif not decoding.is_understood:
+        obstacle = "the meaning of an input is unknown"
+    else:
+        with suppress(UsageError, OpaqueFailed, NeedsBackend):
+            seen.findings += filter(None, [_stepping_fault(prompt, decoding)])
+            return
+        obstacle = "the reference can't run both"
+    seen.remarks.append(f"its steps were not compared with one pass, as {obstacle}")
+
+
+def _stepping_fault(prompt: ModelCase, decoding: Decoding) -> Finding | None:
+    before, stop = prompt.trace.outputs, PROMPT_LENGTH + 1
     step = Continued(decoding.feeds(PROMPT_LENGTH, stop), decoding.caches)
     whole = replace(prompt, feeds=decoding.feeds(0, stop))
-    with suppress(UsageError, OpaqueFailed, NeedsBackend):
-        want, last = whole.trace.outputs, prompt.reference(step.after(trace.outputs))
-        got = dict(_joined(want, trace.outputs, last)) if last else {}
-        # In running order, the first cache that differs tells the layer.
-        for wire in (wire for wire in prompt.model.wiring() if wire.name in got):
-            if Envelope.roughly(want).compare(got, only=wire.name).mismatch and (
-                mismatch := whole.envelope(LIBRARY).compare(got, only=wire.name).mismatch
-            ):
-                told = f"in the model itself, a step differs from one pass: {mismatch.message}"
-                return Finding("state", None, told, wire.node, symptom=OF_THE_MODEL)
+    want, last = whole.trace.outputs, prompt.reference(step.after(before))
+    if not (got := dict(_joined(want, before, last)) if last else {}):
+        raise UsageError("no output of a step can be compared")
+    # In running order, the first cache that differs tells the layer.
+    for wire in (wire for wire in prompt.model.wiring() if wire.name in got):
+        if Envelope.roughly(want).compare(got, only=wire.name).mismatch and (
+            mismatch := whole.envelope(LIBRARY).compare(got, only=wire.name).mismatch
+        ):
+            told = f"in the model itself, a step differs from one pass: {mismatch.message}"
+            return Finding("state", None, told, wire.node, symptom=OF_THE_MODEL)
     return None
 
 

@@ -34,7 +34,7 @@ from ..runs.runs import ModelRuns
 from ..trace.case import ModelCase
 from ..trace.opinions import OpaqueFailed
 from .end_to_end import Evidence, Judgement, is_loose, unjudged_outputs
-from .stepping import stepping_fault
+from .stepping import add_stepping
 
 _HIDING = 1e-3  # a relative tolerance
 
@@ -67,7 +67,7 @@ def add_other_inputs(
     # After a wrong one, the next would cost as much to say the same.
     steps = dict(runs.step_cases())
     if all(judge(*step) for step in steps.items()) and steps and runs.decoding:
-        seen.findings += filter(None, [stepping_fault(next(iter(steps.values())), runs.decoding)])
+        add_stepping(seen, next(iter(steps.values())), runs.decoding)
     for phase, feeds in runs.samples.items():
         if seen.ran.outputs(phase) and not judge(phase, replace(runs.case, feeds=feeds)):
             break
@@ -92,7 +92,7 @@ def _judge_further(
         seen.unjudged = f"{at}: the reference can't run it"
         return False
     # One token takes kernels of its own, whose faults a loose tolerance would hide.
-    needs_nodes = [phase] == [*runs.steps][1:][-1:] and is_loose(first, _HIDING)
+    needs_nodes = phase in runs.token_phases[-1:] and is_loose(first, _HIDING)
     if not got or (_is_as_close(got, want, first) and not needs_nodes):
         return True
     alone = ModelRuns(runs.runner, ask_support(runs.runner, case))

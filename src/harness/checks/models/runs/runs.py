@@ -116,6 +116,11 @@ class ModelRuns:
         earlier = dict(pairwise(reversed(self.steps)))[phase]
         return step.after(self.warm.outputs(earlier) or {})
 
+    @property
+    def token_phases(self) -> list[str]:
+        """A decoder's steps of one token, which follow its prompt."""
+        return list(self.steps)[1:]
+
     def step_cases(self) -> Iterator[tuple[str, ModelCase]]:
         """Yield a decoder's prompt and each step that it finished, by phase."""
         for phase in self.steps:
