@@ -65,9 +65,14 @@ def exists_at(op: str, opset: int) -> bool:
     return exists and not schema_at(op, opset).deprecated
 
 
+def _reference_opset(op: str) -> int:
+    """Return the opset whose form of an op the reference has."""
+    return max(schemas()[op].since_version, REGISTERED)
+
+
 def usual_version(op: str, newest: int) -> int:
     """Return the reference's version of an op, or else the newest that the runtime loads."""
-    return versions(op, min(newest, max(schemas()[op].since_version, REGISTERED)))[-1]
+    return versions(op, min(newest, _reference_opset(op)))[-1]
 
 
 class _Version(NamedTuple):
@@ -102,7 +107,7 @@ def is_too_new_for(
     """Say whether a call has a dtype, an input or a setting that only a later opset has."""
     if op in microsoft.SCHEMAS:
         return False
-    own, usual = _version(op, opset), _version(op, max(schemas()[op].since_version, REGISTERED))
+    own, usual = _version(op, opset), _version(op, _reference_opset(op))
     newest = _version(op, defs.onnx_opset_version())
     if not attrs.keys() <= {*own.defaults, *usual.defaults, "outputs"}:
         return True
@@ -132,7 +137,7 @@ def at_opset(
     The inputs keep the names that they have in the call, and so their places.
     """
     tensors, given = dict(inputs), {n: v for n, v in attrs.items() if v is not None}
-    usual, older = _version(op, max(schemas()[op].since_version, REGISTERED)), _version(op, opset)
+    usual, older = _version(op, _reference_opset(op)), _version(op, opset)
     if usual.name == "HammingWindow" and opset >= 29:  # which changed the defaults
         given = {"alpha": 25 / 46, "beta": 21 / 46} | given
     if older.since >= usual.since:

@@ -8,8 +8,8 @@ from onnx import inliner
 
 from ...core.errors import UsageError
 from ..model import MAX_NODES
-from .weights import MAX_INLINE_BYTES
 
+_MAX_EXPANDED_GIB = 1  # half of what protobuf can hold
 _Key = tuple[str, str, str]
 
 
@@ -49,8 +49,8 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     calls = _called(model.graph.node)
     if sum(nodes.get(call, 1) for call in calls) > MAX_NODES:
         raise UsageError(f"past the limit of {MAX_NODES:,} nodes")
-    if sum(sizes.get(call, 0) for call in calls) > MAX_INLINE_BYTES // 2:
-        raise UsageError("its functions expand past the limit of 1 GiB")
+    if sum(sizes.get(call, 0) for call in calls) > _MAX_EXPANDED_GIB * 2**30:
+        raise UsageError(f"its functions expand past the limit of {_MAX_EXPANDED_GIB} GiB")
     if not functions:
         return model
     # The inliner leaves the model without the opsets that only its functions import.

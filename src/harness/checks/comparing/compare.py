@@ -92,8 +92,8 @@ class _Comparison:
                 f"{second.label}: none of its outputs has the name of one of "
                 f"{self._request.first}, and they aren't as many; rename them to match"
             )
-        self._lost = [name for name in self._limits.outputs or names if name not in every]
-        self._lost = [name for name in self._lost if name in names]
+        asked = self._limits.outputs or names
+        self._lost = [name for name in asked if name in names and name not in every]
         self._added = [name for name in second.source.outputs if name not in every.values()]
         every = {own or other: other for own, other in every.items()}  # an .npy has no name
         chosen = self._limits.chosen(every | dict.fromkeys(self._lost, ""))
@@ -286,6 +286,6 @@ def _misfit(name: str, have: Array, want: Array, sample: Sample) -> Finding | No
     """Return the fault of an output that can't be compared element by element."""
     if have.shape == want.shape and dtype_of(have).is_string == dtype_of(want).is_string:
         return None
-    ours, theirs = (f"{x.dtype} {list(x.shape)}" for x in (have, want))
-    message = f"the output {name} is {ours}, and the original's {theirs}, in {sample.name}"
+    got, due = (f"{x.dtype} {list(x.shape)}" for x in (have, want))
+    message = f"the output {name} is {got}, and the original's {due}, in {sample.name}"
     return Finding("shape", None, message)
