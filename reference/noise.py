@@ -177,8 +177,8 @@ class Amplitudes:
 class GraphNoise(NoisyReference):
     """Noise of given amplitudes. Run number 1 moves all elements one way, as an approximation may.
 
-    `usual` has the graph's tensors without noise. A run in which a shape differs from theirs
-    raises InvalidCall.
+    `usual` has the graph's tensors without noise. A run in which a shape differs from theirs,
+    or a result is left open, raises InvalidCall.
     """
 
     def __init__(
@@ -206,12 +206,10 @@ class GraphNoise(NoisyReference):
     def disturb_result(self, op: Op, index: int, output: Bounded) -> Array:
         if output.value.shape != self._usual[name := self._running.outputs[index]].shape:
             raise InvalidCall("the noise changes a shape")
-        result = output.rounded()
-        for part in output.open:  # such as a NaN that is quantised, which may give anything
-            row = dtype_of(result)
-            anything = np.nan if row.is_float else row.largest if self._sign > 0 else row.lowest
-            result = np.where(part.where, np.asarray(anything, result.dtype), result)
-        return self.disturbed(name, result)
+        # A NaN that is quantised may give any level, or stay a NaN where that step is skipped.
+        if any(np.any(part.where) for part in output.open):
+            raise InvalidCall("the noise leaves a result open")
+        return self.disturbed(name, output.rounded())
 
     def disturbed(self, name: str, x: Array) -> Array:
         return self._shaken(x, self._amplitudes.tensors.get(name))

@@ -94,7 +94,7 @@ class GraphExpectation:
 
     @np.errstate(all="ignore")
     def _noisy_moves(self, sign: int, gain: int) -> list[Array] | None:
-        """Return how far each output moves in one run with noise; None if a shape changes."""
+        """Return how far each output moves in one run with noise; None if it may be anything."""
         usual, graph = self._evaluation.values, self._evaluation.graph
         machine = GraphNoise(self._rounding.amplitudes(gain), usual, self._pairs, sign)
         leaves = {**self._evaluation.case.inputs, **graph.constants}

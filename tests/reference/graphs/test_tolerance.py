@@ -82,17 +82,17 @@ def test_a_quotient_by_what_may_be_zero_is_unjudged():
     assert judged(graph, [np.inf, 9, want[2]]).mismatch
 
 
-def test_a_level_of_what_may_be_nan_is_unjudged():
+@pytest.mark.parametrize("first", [-6, np.nan])
+def test_what_follows_a_quantised_value_that_may_be_nan_is_unjudged(first):
     def build(g, x):
         scale, zero = g.constant(1 / 255), g.constant(255, "uint8")
         exponent = g("DequantizeLinear", g.constant(0, "uint8"), scale, zero)  # near -1
-        return g("QuantizeLinear", g("Pow", x, exponent), g.constant(1.0), g.constant(6, "uint8"))
+        step = g.constant(1.0), g.constant(6, "uint8")
+        return g("DequantizeLinear", g("QuantizeLinear", g("Pow", x, exponent), *step), *step)
 
-    graph = graph_of(build, [-1, 0.5, 0.25])
-    assert graph.outputs[0].tolist() == [5, 8, 10]
-    verdict = judged(graph, [0, 8, 10])
-    assert (verdict.mismatch, verdict.unjudged) == (None, 1)
-    assert judged(graph, [0, 0, 10]).mismatch
+    verdict = judged(graph_of(build, [-1, 0.5]), [first, 2])
+    assert (verdict.mismatch, verdict.evidence) == (None, [False])
+    assert judged(graph_of(build, [1, 0.5]), [first, 2]).mismatch
 
 
 def test_an_integer_that_is_interpolated_may_be_either_neighbour():
