@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from tabulate import tabulate
@@ -31,6 +32,7 @@ FALSE_ALARMS = (
     "corpus/graphs/float-weights-quantised.json",
     "onnx.quantised-weights",
 )
+PAIRS = 11  # of short commands, since one pair's difference varies by as much as the target
 Row = tuple[str, str, str, bool]  # what was measured, its figure, its target, and if that is met
 _KEPT = tempfile.TemporaryDirectory()
 
@@ -94,11 +96,10 @@ def cost_of_baselines() -> Iterator[Row]:
     more = {}
     for backend, op in (("onnxruntime", "onnx.Add"), ("tfjs-wasm", "Add"), ("opencl", "Add")):
         words = ("run", f"--backend={backend}", f"--op={op}", "--suite=ops", PROJECTS[0])
-        pairs = [(measure(*words), measure(*words, f"--baseline={BASELINES}")) for _ in range(3)]
-        without, with_it = (
-            min(run.cpu_seconds for run in runs) for runs in zip(*pairs, strict=True)
+        more[backend] = median(
+            measure(*words, f"--baseline={BASELINES}").cpu_seconds - measure(*words).cpu_seconds
+            for _ in range(PAIRS)
         )
-        more[backend] = with_it - without
     backend = max(more, key=more.__getitem__)
     figure = f"{more[backend]:.2f} s more, on {backend}"
     yield "A one-op command with the baselines", figure, "0.3 s", more[backend] <= 0.3
