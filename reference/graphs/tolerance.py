@@ -65,6 +65,8 @@ class GraphExpectation:
             vague = list(map(_vague_elements, expectation.outputs))
             verdict.unjudged = sum(vague)
             verdict.evidence = [2 * count <= x.size for count, x in zip(vague, want, strict=True)]
+        else:
+            verdict.evidence = [not x.size for x in want]
         return replace(verdict, notes=set(), worst=0.0)
 
     def excuse_for(self, failure: Mismatch) -> None:

@@ -95,6 +95,18 @@ def test_what_follows_a_quantised_value_that_may_be_nan_is_unjudged(first):
     assert judged(graph_of(build, [1, 0.5]), [first, 2]).mismatch
 
 
+def test_a_single_level_that_may_be_anything_is_no_evidence():
+    def build(g, x):
+        scale, zero = g.constant(1 / 255), g.constant(255, "uint8")
+        exponent = g("DequantizeLinear", g.constant(0, "uint8"), scale, zero)
+        return g("QuantizeLinear", g("Pow", x, exponent), g.constant(1.0), g.constant(6, "uint8"))
+
+    graph = graph_of(build, [-1])
+    assert judged(graph, [5]).evidence == [True]
+    verdict = judged(graph, [200])
+    assert (verdict.mismatch, verdict.evidence) == (None, [False])
+
+
 def test_an_integer_that_is_interpolated_may_be_either_neighbour():
     def build(g, x):
         return g("Neg", g("Resize", x, None, None, [1, 6], mode="linear"))
