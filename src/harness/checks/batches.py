@@ -45,7 +45,7 @@ def outcomes_of(
 
 
 def _groups(answers: Iterable[Answer]) -> Iterator[list[Answer]]:
-    """Yield answers many at a time. A crash ends a group, since the runner's history ends there."""
+    """Yield answers many at a time. An error ends a group, as the runner's history may end too."""
     group = []
     for answer in answers:
         group.append(answer)
