@@ -29,6 +29,7 @@ class Entry:
     script: str = ""  # "module:function" that writes its scripts, in place of its family's
     runtime: str = ""  # what such a script calls in place of the adapter, or where it runs
     by_default: bool = True  # False: it runs only when it is named
+    on_gpu: tuple[str, ...] = ()  # the options with which it may run on a GPU, to be tried in turn
 
 
 def _built_in(target: str, family: str, *apis: str, **more: Any) -> Entry:
@@ -37,25 +38,39 @@ def _built_in(target: str, family: str, *apis: str, **more: Any) -> Entry:
 
 _SCRIPTS = "kernelproof.reports.scripts"
 _TFJS = {"settings": ("tfjs", "tfjs_load"), "script": f"{_SCRIPTS}.tfjs:tfjs_script"}
-_BROWSER = _TFJS | {"runtime": "browser"}
+_BROWSER = _TFJS | {"runtime": "browser", "on_gpu": ("",)}
 _NODE = _TFJS | {"starts_early": False}  # it restarts its own runtime
 _ORTWEB = {
     "settings": ("ortweb",),
     "script": f"{_SCRIPTS}.ortweb:ortweb_script",
     "starts_early": False,
 }
+_NUMBERED = ("", *(f"device={number}" for number in range(1, 4)))
+_PROVIDERS = ("CUDA", "Tensorrt", "CoreML", "MIGraphX", "WebGpu")
 BUILT_IN = {
-    "opencl": _built_in("opencl.backend:OpenCL", "core", "pyopencl"),
-    "opengl": _built_in("opengl.backend:OpenGL", "core", "moderngl"),
+    "opencl": _built_in("opencl.backend:OpenCL", "core", "pyopencl", on_gpu=_NUMBERED),
+    "opengl": _built_in("opengl.backend:OpenGL", "core", "moderngl", on_gpu=_NUMBERED),
     "tfjs-cpu": _built_in("tfjs.node:TfjsCpu", "core", **_NODE),
     "tfjs-wasm": _built_in("tfjs.node:TfjsWasm", "core", **_NODE),
     "tfjs-webgl": _built_in("tfjs.browser:TfjsWebgl", "core", "webgl", **_BROWSER),
     "tfjs-webgpu": _built_in("tfjs.browser:TfjsWebgpu", "core", **_BROWSER),
-    "onnxruntime": _built_in("onnx.runtime:OnnxRuntime", "onnx", runtime="onnxruntime"),
-    "openvino": _built_in("onnx.openvino:OpenVino", "onnx", runtime="openvino"),
+    "onnxruntime": _built_in(
+        "onnx.runtime:OnnxRuntime",
+        "onnx",
+        runtime="onnxruntime",
+        on_gpu=tuple(f"provider={name}ExecutionProvider" for name in _PROVIDERS),
+    ),
+    "openvino": _built_in(
+        "onnx.openvino:OpenVino", "onnx", runtime="openvino", on_gpu=("device=GPU",)
+    ),
     "ortweb-wasm": _built_in("ortweb.node:OrtWebWasm", "onnx", **_ORTWEB),
-    "ortweb-webgpu": _built_in("ortweb.browser:OrtWebGpu", "onnx", **_ORTWEB),
-    "torch": _built_in("torch.backend:Torch", "onnx", by_default=False),
+    "ortweb-webgpu": _built_in("ortweb.browser:OrtWebGpu", "onnx", on_gpu=("",), **_ORTWEB),
+    "torch": _built_in(
+        "torch.backend:Torch",
+        "onnx",
+        by_default=False,
+        on_gpu=("device=cuda", "device=mps", "device=xpu"),
+    ),
 }
 
 

@@ -1,11 +1,13 @@
 """The report folder: results.json, the case files and their scripts, and the reports."""
 
+import io
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from ..core import CaseFile
 from ..core.errors import UsageError
@@ -27,7 +29,7 @@ from .scripts.render import standalone_script
 from .text.junit import render_junit
 from .text.markdown import render_markdown
 
-RESULTS = "results.json"
+RESULTS, ARCHIVE = "results.json", "report.zip"
 _VIEWS: dict[str, Callable[[Run, Path], str]] = {
     "junit.xml": render_junit,
     "summary.md": lambda run, out: render_markdown(run),
@@ -40,6 +42,7 @@ _MARKS = {
     "index.html": rb'<p class="brand">kernelproof report</p>',
 }
 _CASES, _LOCK = "cases", ".kernelproof.lock"
+_TEXTS = (".json", ".py", ".js", ".cjs")
 _FILE = r"[\w./-]{1,240}"
 
 _Files = dict[str, tuple[str, bytes]]  # a name and its content, by the field of Finding
@@ -84,14 +87,18 @@ def _recognised(out: Path, earlier: Run) -> Iterator[str]:
             yield from (name for name in named if re.fullmatch(_FILE, name))
 
 
-def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
+def write_report(
+    run: Run, out: Path, files: Mapping[str, bytes] = {}, *, archive: bool = False
+) -> Run:
     """Write the folder, and return the run with its findings pointing at their files.
 
     `files` is what `read_report` gathered, for a run that was made elsewhere.
     """
     with taking_turns(out / _LOCK):  # or two runs would each list only their own files
         ledger = _ledger_of(out)
-        ledger.remove(_VIEWS)  # if a write fails, no old verdict may stand beside new results
+        ledger.remove(
+            [*_VIEWS, ARCHIVE]
+        )  # if a write fails, no old verdict may stand beside new results
         saved: dict[str, bytes] = {}
 
         def save(result: Result, finding: Finding, is_note: bool) -> Finding:
@@ -105,10 +112,24 @@ def write_report(run: Run, out: Path, files: Mapping[str, bytes] = {}) -> Run:
             )
 
         run = _map_findings(run, save)
-        ledger.write(saved | {RESULTS: encoded(json_lines(run.to_json(), "results"))})
+        saved[RESULTS] = encoded(json_lines(run.to_json(), "results"))
+        ledger.write(saved)
         for name, render in _VIEWS.items():
-            ledger.write({name: encoded(render(run, out))})
+            saved[name] = encoded(render(run, out))
+            ledger.write({name: saved[name]})
+        if archive:
+            ledger.write({ARCHIVE: _archive_of(saved)})
     return run
+
+
+def _archive_of(files: Mapping[str, bytes]) -> bytes:
+    """Return the files as a zip for strangers to read, with `~` for the user's home folder."""
+    home, packed = os.fsencode(Path.home()).rstrip(b"/") + b"/", io.BytesIO()
+    with ZipFile(packed, "w", ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            names_paths = home != b"/" and (name in _VIEWS or name.endswith(_TEXTS))
+            archive.writestr(name, content.replace(home, b"~/") if names_paths else content)
+    return packed.getvalue()
 
 
 def _files_of(

@@ -19,6 +19,7 @@ from .core.errors import (
 )
 from .core.numerics import (
     BFLOAT16 as BFLOAT16,
+    FLOAT16 as FLOAT16,
     GLSL as GLSL,
     LIBRARY as LIBRARY,
     OPENCL as OPENCL,

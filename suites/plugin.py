@@ -47,12 +47,14 @@ def pytest_make_collect_report(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Drop the skipped item that pytest makes for a suite with no trials."""
+    """Drop the skipped item that pytest makes for a suite with no trials, and order the rest."""
     items[:] = [
         item
         for item in items
         if not hasattr(getattr(item, "function", None), MARK) or _trial_of(item) is not None
     ]
+    if items and all(map(_trial_of, items)) and _trial_of(items[0]).session.settings.deadline:
+        items.sort(key=lambda item: _trial_of(item).urgency)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

@@ -16,6 +16,7 @@ from kernelproof.core.settings.options import GENERATED, Settings, parse_shard
 from kernelproof.harness.checks.guard import guarded
 from kernelproof.harness.session import Session
 from kernelproof.harness.workers.runner import Runner
+from kernelproof.reference.family import family_of
 from kernelproof.reports.folder import check_replaceable
 from kernelproof.reports.summary import as_caveat
 from kernelproof.reports.text.findings import as_known, describe_result
@@ -55,6 +56,12 @@ class Trial:
         self.subject = subject
         self.runner = runner
         self._record: dict[str, Any] = {}
+
+    @property
+    def urgency(self) -> tuple[bool, bool]:
+        """Its place in a run that may not finish: models first, and then the commonest ops."""
+        name = self.subject.name
+        return self.suite in GENERATED, name not in family_of(name).common_ops
 
     def run(self, check: Callable[[Session, Runner, Any], Result | None]) -> None:
         """Record the check's result, and end the test as it says."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core import Array
+from ...core.errors import UsageError
 from ..base import Device
 from .dialect import Kernel, Scalar
 
@@ -13,6 +14,20 @@ STORAGE: dict[Scalar, str] = {"float": "float32", "int": "int32"}
 
 class DeviceError(RuntimeError):
     """The device refused or failed a call. The backend stays usable."""
+
+
+def device_number(backend: str, option: str | int | None) -> int | None:
+    """Return the number that a backend's `device` option gives."""
+    if option is not None and not (str(option).isdecimal() and len(str(option)) < 10):
+        raise UsageError(
+            f"{backend}'s device is a number, as in {backend}:device=0, not {option!r}"
+        )
+    return None if option is None else int(option)
+
+
+def no_such_device(backend: str, number: int, names: Sequence[str]) -> UsageError:
+    listed = ", ".join(f"{index} ({name})" for index, name in enumerate(names))
+    return UsageError(f"{backend} has no device {number}; choose from {listed}")
 
 
 class Driver(ABC):

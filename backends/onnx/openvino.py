@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...core import Array
 from ...core.errors import HarnessError, Unavailable
-from ...core.numerics import BFLOAT16, LIBRARY, NumericModel, in_half_floats
+from ...core.numerics import BFLOAT16, FLOAT16, LIBRARY, NumericModel
 from ...models.source import IN_MODEL, ModelSource
 from ..base import Device, LoadedModel
 from .packages import importing
@@ -18,7 +18,16 @@ with importing("onnx", "openvino"):
     from .one_node import WIDENING, OneNodeBackend, Session, choice
 
 _PRECISION = "INFERENCE_PRECISION_HINT"
-_NUMERICS = {"f32": WIDENING, "f16": in_half_floats(LIBRARY), "bf16": BFLOAT16}
+_NUMERICS = {"f32": WIDENING, "f16": FLOAT16, "bf16": BFLOAT16}
+
+
+def numerics_of(device: str, precision: str) -> NumericModel:
+    """Return OpenVINO's numeric model. Its GPU plugin has Winograd kernels and float16 sums."""
+    model = _NUMERICS.get(precision, LIBRARY)
+    if device == "CPU":
+        return model
+    model = LIBRARY if model is WIDENING else model
+    return replace(model, name=f"{model.name}, fast convolution", fast_convolution=True)
 
 
 class OpenVino(OneNodeBackend):
@@ -55,10 +64,10 @@ class OpenVino(OneNodeBackend):
         self._app_precision = (
             precision or self.core.get_property(device, _PRECISION).get_type_name()
         )
-        self.numeric_model = _NUMERICS[self.precision]
+        self.numeric_model = numerics_of(device, self.precision)
 
     def numerics_in_models(self) -> NumericModel:
-        return replace(_NUMERICS.get(self._app_precision, LIBRARY), dynamic_quantization="all")
+        return replace(numerics_of(self.target, self._app_precision), dynamic_quantization="all")
 
     def prepare(self, model: onnx.ModelProto) -> Session:
         config = dict(self._app_config if IN_MODEL in self._setup else self._config)

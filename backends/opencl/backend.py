@@ -1,9 +1,10 @@
 """The `opencl` backend: OpenCL C kernels on a GPU, or on the CPU through PoCL."""
 
-from ...core.errors import Unavailable, UsageError, unknown
+from ...core.errors import Unavailable, unknown
 from ...core.numerics import OPENCL
 from ...core.text import one_line
 from ..device.backend import DeviceBackend
+from ..device.driver import device_number
 from .discovery import choose_device, load_pyopencl
 from .driver import OpenCLDriver
 
@@ -15,10 +16,9 @@ class OpenCL(DeviceBackend):
     def __init__(self, device: str | int | None = None, **others: str) -> None:
         if others:
             raise unknown("opencl option", next(iter(others)), ["device"])
-        if device is not None and not (str(device).isdecimal() and len(str(device)) < 10):
-            raise UsageError(f"opencl's device is a number, as in opencl:device=0, not {device!r}")
+        number = device_number(self.name, device)
         cl = load_pyopencl()
-        chosen = choose_device(cl, None if device is None else int(device))
+        chosen = choose_device(cl, number)
         try:
             driver = OpenCLDriver(cl, chosen)
         except cl.Error as error:

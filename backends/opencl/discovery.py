@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from ...core.errors import Unavailable, UsageError
+from ...core.errors import Unavailable
 from ...core.installing import install_advice
 from ...core.processes import keep_a_writable_cache
 from ...core.text import one_line
+from ..device.driver import no_such_device
 from . import pocl
 
 
@@ -32,8 +33,7 @@ def choose_device(cl: Any, number: int | None) -> Any:
             f"(or {install_advice('pocl')})"
         )
     if number is not None and number >= len(devices):
-        listed = ", ".join(f"{n} ({device.name.strip()})" for n, device in enumerate(devices))
-        raise UsageError(f"opencl has no device {number}; choose from {listed}")
+        raise no_such_device("opencl", number, [device.name.strip() for device in devices])
     device = devices[number or 0]
     if pocl.is_pocl_cpu(cl, device):
         pocl.prepare(cl, device)

@@ -102,7 +102,7 @@ class OpenCLDriver(Driver):
         try:
             if key not in self._modules:
                 with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                    self._modules[key] = cl.Program(self._context, _source(*key)).build()
+                    self._modules[key] = cl.Program(self._context, program_source(*key)).build()
             entry = cl.Kernel(self._modules[key], f"run_{kernel.name}")
             most = entry.get_work_group_info(
                 cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device
@@ -114,9 +114,13 @@ class OpenCLDriver(Driver):
     def launch(
         self, program: Program, output: Any, count: int, inputs: Sequence[Any], parameters: bytes
     ) -> None:
-        kernel, group = program.kernel, program.group_size
+        kernel, group, flags = program.kernel, program.group_size, self._cl.mem_flags
         try:
-            for index, argument in enumerate((parameters, output, *inputs)):
+            # OpenCL keeps it until the launch has ended.
+            block = self._cl.Buffer(
+                self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, 0, parameters
+            )
+            for index, argument in enumerate((block, output, *inputs)):
                 kernel.set_arg(index, argument)
             items = -(-count // group) * group
             self._cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,))
@@ -137,7 +141,7 @@ class OpenCLDriver(Driver):
         return DeviceError(f"OpenCL could not {action}: {lost}{one_line(error, 800)}")
 
 
-def _source(module: str, scalar: Scalar) -> str:
+def program_source(module: str, scalar: Scalar) -> str:
     entries = [_entry(kernel, scalar) for kernel in kernels().values() if kernel.module == module]
     source = "\n".join([module_source(_PRELUDE, module, scalar), *entries])
     # Oclgrind would quote the wrong line.

@@ -4,11 +4,11 @@ typedef __global const float *Floats;
 typedef __global const int *Ints;
 #define at(tensor, k) ((tensor)[k])
 
-typedef struct { int words[PARAMETER_WORDS]; } Parameters;
-typedef __private const int *List;
+// Parameters come in a buffer: rusticl 22 misreads a struct passed by value, at a computed index.
+typedef __constant int *List;
 #define item(list, k) ((list)[k])
-#define WORD(k) (parameters.words[k])
-#define LIST(k) (parameters.words + WORD(k))
+#define WORD(k) (parameters[k])
+#define LIST(k) (parameters + WORD(k))
 
 #define to_float(x) ((float)(x))
 #define to_int(x) ((int)(x))

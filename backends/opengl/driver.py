@@ -19,7 +19,7 @@ GL_VERSION = 330  # the desktop counterpart of WebGL 2
 
 _VERSION = f"#version {GL_VERSION} core\n"
 _PRELUDE = (files(__package__) / "prelude.glsl").read_text("utf-8")
-_VERTEX = (files(__package__) / "vertex.glsl").read_text("utf-8")
+VERTEX_SOURCE = _VERSION + (files(__package__) / "vertex.glsl").read_text("utf-8")
 _ENTRY = Template((files(__package__) / "entry.glsl").read_text("utf-8"))
 _SAMPLERS = {"float": "Floats", "int": "Ints"}
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "software")
@@ -31,6 +31,12 @@ class Program:
     triangle: Any  # the vertex array, which holds the shaders
     parameters: Any
     output_width: Any
+
+
+@dataclass(frozen=True)
+class Connection:
+    context: Any  # moderngl's
+    was_reset: Callable[[], bool]
 
 
 def texture_size(count: int, limit: int) -> tuple[int, int]:
@@ -51,7 +57,7 @@ class OpenGLDriver(Driver):
 
     _current: ClassVar["OpenGLDriver | None"] = None
 
-    def __init__(self, moderngl: Any, connect: Callable[[], Any]) -> None:
+    def __init__(self, moderngl: Any, connect: Callable[[], Connection]) -> None:
         self._gl = moderngl
         self._connect = connect
         self._open()
@@ -63,7 +69,9 @@ class OpenGLDriver(Driver):
         self._formats = {"float": "f2" if self.half_floats else "f4", "int": "i4"}
 
     def _open(self) -> None:
-        self._context: Any = self._connect()
+        connection = self._connect()
+        self._context: Any = connection.context
+        self._was_reset = connection.was_reset
         self._programs: list[Program] = []
         # Bound between draws: releasing the bound framebuffer makes a later call fail.
         self._idle = self._context.simple_framebuffer((1, 1))
@@ -149,6 +157,11 @@ class OpenGLDriver(Driver):
             handle.read_into(padded)
         except self._gl.Error as error:
             raise self._failure("read a texture", error) from error
+        if self._was_reset():  # which need not set the error flag, and leaves the array unwritten
+            self.lost = True
+            raise DeviceError(
+                "OpenGL could not read a texture: its context is lost, by a GPU reset"
+            )
         self._check("read a texture")
         return padded[:count].astype(STORAGE[scalar], copy=False)
 
@@ -156,7 +169,7 @@ class OpenGLDriver(Driver):
         self._make_current()
         action = f"compile and link the shader {kernel.name}"
         try:
-            shaders = self._context.program(_VERSION + _VERTEX, _fragment_source(kernel, scalar))
+            shaders = self._context.program(VERTEX_SOURCE, fragment_source(kernel, scalar))
         except self._gl.Error as error:
             raise self._failure(action, error) from error
         for slot in range(len(kernel.tensors)):
@@ -219,12 +232,12 @@ class OpenGLDriver(Driver):
             if self._context.error == "GL_NO_ERROR":
                 break
         self._idle.use()  # only a lost context fails this call
-        self.lost = self._context.error != "GL_NO_ERROR"
+        self.lost = self._context.error != "GL_NO_ERROR" or self._was_reset()
         cause = "its context is lost" if self.lost else one_line(cause, 800)
         return DeviceError(f"OpenGL could not {action}: {cause}")
 
 
-def _fragment_source(kernel: Kernel, scalar: Scalar) -> str:
+def fragment_source(kernel: Kernel, scalar: Scalar) -> str:
     tensors = "\n".join(
         f"uniform {_SAMPLERS[element]} tensor{slot};"
         for slot, element in enumerate(kernel.input_scalars(scalar))

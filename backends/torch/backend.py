@@ -33,7 +33,6 @@ _REFUSALS = (
 
 class Torch(Backend):
     name = "torch"
-    extra_dtypes = frozenset({"bfloat16", "float64"})
 
     def __init__(self, device: str = "cpu") -> None:
         try:
@@ -41,11 +40,20 @@ class Torch(Backend):
         except (RuntimeError, AssertionError) as error:
             raise Unavailable(f"torch can't use the device {device}: {error}") from None
         self._setup: frozenset[str] = frozenset()
+        self.extra_dtypes = frozenset(filter(self._has_dtype, ("bfloat16", "float64")))
         self.numeric_model = numerics_of(
             self._device.type,
             tf32_products=torch.backends.cuda.matmul.allow_tf32,
             tf32_convolutions=torch.backends.cudnn.allow_tf32,
         )
+
+    def _has_dtype(self, name: str) -> bool:
+        """Say whether the device computes in a dtype. Apple's GPUs have no float64."""
+        try:
+            torch.ones(1, dtype=getattr(torch, name), device=self._device).mul(2).cpu()
+        except (RuntimeError, TypeError):
+            return False
+        return True
 
     def ops(self) -> AbstractSet[str]:
         return _EVERY_CALL.keys()

@@ -1,4 +1,4 @@
-"""Bounds for a device that computes in float32 and stores float16, as weak GPUs do.
+"""Bounds for a device that stores float32 tensors as float16, and may compute in that too.
 
 Inputs are rounded on upload, so the reference starts from the rounded ones. An op may take several
 passes, each of which stores its result, so any step may lose one float16 rounding.
@@ -34,11 +34,12 @@ class HalfArithmetic(Arithmetic):
         super().__init__(numerics, "float32")  # what a shader computes in, whatever `dtype` is
         self._shader_u = self.u
         self.u = ROUNDOFF + self._shader_u * (1 + ROUNDOFF)
+        self._computes_in_half = numerics.precision == "float16"
         self.tiny, self.largest = TINY, LARGEST
         self.underflow = self.sum_underflow = TINY
         self.accumulator = DTYPES["float16"]  # partial sums are stored too
         self.accumulator_u = self.u
-        self.eps = ULP  # its functions are float32's
+        self.eps = self.accumulator.eps if self._computes_in_half else ULP  # of its functions
 
     def of(self, operand: Operand) -> Bounded:
         """Return a bounded value. A constant is rounded, as it may arrive in a texture."""
@@ -51,6 +52,8 @@ class HalfArithmetic(Arithmetic):
 
         A pass at least halves the terms that are left, and one more may scale or add a bias.
         """
+        if self._computes_in_half:
+            return super().gamma(roundings)
         count = np.asarray(roundings)
         stores = np.minimum(count, np.ceil(np.log2(np.maximum(count, 1))) + 1)
         total = count * self._shader_u + stores * ROUNDOFF
@@ -104,8 +107,8 @@ def _large_integers(array: Array) -> Array:
     return np.abs(array.astype(np.float64)) > WHOLE
 
 
-def _stored(output: Bounded) -> Bounded:
-    if dtype_of(output.value).is_integer:
+def _stored(output: Bounded, in_textures: bool) -> Bounded:
+    if dtype_of(output.value).is_integer and in_textures:
         return output.leave_open(_LARGE_INTEGER, _large_integers(output.value))
     if not dtype_of(output.value).is_inexact:
         return output
@@ -129,12 +132,13 @@ def in_reduced_precision(
         return [_all_open(output.unjudged(), reason) for output in compute(case, Arithmetic)]
     if not numerics.storage:
         return outputs
+    in_textures = not numerics.precision  # a runtime that computes in float16 keeps its integers
     with np.errstate(all="ignore"):
-        outputs = [_stored(output) for output in outputs]
+        outputs = [_stored(output, in_textures) for output in outputs]
     arrays = case.inputs.values()
     if any(exceeds_range(x) or np.isinf(x).any() for x in arrays if dtype_of(x).is_inexact):
         return [_all_open(output, _INPUT_OVERFLOW) for output in outputs]
-    if any(_large_integers(x).any() for x in arrays if dtype_of(x).is_integer):
+    if in_textures and any(_large_integers(x).any() for x in arrays if dtype_of(x).is_integer):
         return [_all_open(output, _LARGE_INTEGER) for output in outputs]
     return outputs
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "backends": "list the backends, their versions, and the fix for any that is unavailable",
     "setup": "install TensorFlow.js or onnxruntime-web",
     "run": "run the conformance suites",
+    "gpu": "test every backend on this machine's GPUs, and write a report to attach to an issue",
     "check": "load, warm up and judge a model on each backend",
     "compare": "measure how far a quantised, optimised or converted model is from its original",
     "replay": "run saved case files",

@@ -48,12 +48,17 @@ class NumericModel:
     storage: Literal["float16"] | None = None  # of float32 tensors, between one pass and the next
     # Of float32 tensors. "tf32" cuts each factor of a matrix product or a convolution to 11 bits.
     # "bfloat16" may hold the inputs and the result of any step in 8. Sums stay in float32.
-    precision: Literal["tf32", "bfloat16"] | None = None
+    # "float16", which implies `storage`, may compute every step and every sum in float16.
+    precision: Literal["tf32", "bfloat16", "float16"] | None = None
     tf32_products: bool = True  # False: "tf32" applies to convolutions alone
     flushes_float16: bool = False  # its subnormals may become zero, as those of wider floats may
     # A product with one quantised factor may round the other to 8 bits: where a graph dequantises
     # that factor and the nodes are "fused", or in "all", also in an op that takes the integers.
     dynamic_quantization: Literal["fused", "all"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision == "float16":
+            object.__setattr__(self, "storage", "float16")
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -120,8 +125,12 @@ GLSL = NumericModel(
 TF32 = replace(LIBRARY, name="tf32", precision="tf32")
 # As OpenVINO computes at `bf16`, and oneDNN in its bf16 mode.
 BFLOAT16 = replace(LIBRARY, name="bfloat16", precision="bfloat16", accumulator="float32")
+# As Core ML, TensorRT with `fp16` and OpenVINO at `f16` compute a float32 model.
+FLOAT16 = replace(LIBRARY, name="float16", precision="float16")
 
-NUMERIC_MODELS = {each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL, TF32, BFLOAT16)}
+NUMERIC_MODELS = {
+    each.name: each for each in (LIBRARY, OPENCL, GLSL, WGSL, TF32, BFLOAT16, FLOAT16)
+}
 
 
 def in_half_floats(model: NumericModel) -> NumericModel:

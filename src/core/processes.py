@@ -179,14 +179,6 @@ def run_program(command: Sequence[str], folder: Path) -> tuple[int, str]:
     return done.returncode, done.stderr.decode(errors="replace")
 
 
-def output_of(command: Sequence[str]) -> str:
-    """Return what a quick program prints; nothing if it is absent or fails."""
-    try:
-        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=10)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-
-
 @contextmanager
 def environment(**variables: object) -> Iterator[None]:
     """Set these variables for the processes that start meanwhile."""
@@ -245,6 +237,11 @@ def keep_a_writable_cache() -> None:
 
 def free_memory() -> int:
     return int(psutil.virtual_memory().available)
+
+
+def workers_that_fit(bytes_each: int) -> int:
+    """Return how many pairs of a harness and its backend the cores and the free memory allow."""
+    return max(1, min((os.cpu_count() or 1) // 2, psutil.virtual_memory().available // bytes_each))
 
 
 def may_have_gpu() -> bool:

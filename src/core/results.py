@@ -156,6 +156,7 @@ class Result:
     caveat: str = ""  # why the baseline held it to less than usual
     breach: bool = False  # the caveat is a term of the baseline that isn't met, and fails the run
     least_rank: int = 0  # of its op's cases, each by its largest input
+    out_of_time: bool = False  # the run's deadline came before it started
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -208,8 +209,9 @@ class Result:
         return self if len(own) == len(self.findings) else self.keeping(own)
 
     def to_json(self, *, witnesses: bool = False) -> dict[str, Any]:
+        rare = ("least_rank", "breach", "out_of_time")
         return (
-            _to_json(self, *(name for name in ("least_rank", "breach") if not getattr(self, name)))
+            _to_json(self, *(name for name in rare if not getattr(self, name)))
             | {"details": _plain(self.details), "worst": _plain(self.worst)}
             | {"record": self.record and self.record.to_json()}
             | {
@@ -314,7 +316,9 @@ class Run:
             row
             for row in ops
             if row.status.lacks_verdict and not self.settings.get("shard")
-            if row.backend not in with_verdict or (row.subject in named and not row.accepted)
+            if row.backend not in with_verdict
+            or (row.subject in named and not row.accepted)
+            or row.out_of_time
         ]
 
     def to_json(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 // Watching the WebGPU device that onnxruntime-web asks for: what it is, and what it runs or drops.
 
+import {watchErrors} from '../../js/webgpu.mjs';
+
 function after(type, method, observe) {
   const original = type.prototype[method];
   type.prototype[method] = function(...args) {
@@ -55,15 +57,14 @@ export class WatchedGpu {
 
   /** Does `work`, and throws if the device dropped any of it, which the runtime may only log. */
   async watch(work) {
-    const {device} = this;
     let result, invalid;
     this.commands = 0;
     this.shaders.clear();
-    device.pushErrorScope('validation');
+    const caught = watchErrors(this.device);
     try {
       result = await work();
     } finally {
-      invalid = await device.popErrorScope().catch(() => null);
+      invalid = await caught();
     }
     if (this.loss) throw new Error(this.loss);
     if (invalid && Object.values(result).some(output => output.size)) {

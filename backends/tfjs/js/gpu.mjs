@@ -1,5 +1,7 @@
 // Watching the GPU behind a browser backend: what it is, whether it ran, and whether it is lost.
 
+import {watchErrors} from '../../js/webgpu.mjs';
+
 // With their defaults, small tensors never reach the GPU.
 const NO_FORWARDING = {
   WEBGL_CPU_FORWARD: false,
@@ -121,13 +123,13 @@ class WebGpu extends Gpu {
     if (Object.keys(backend.pipelineCache).length > MAX_PROGRAMS) backend.pipelineCache = {};
     const cached = Object.keys(backend.pipelineCache).length;
     let result, invalid;
-    this.device.pushErrorScope('validation');
+    const caught = watchErrors(this.device);
     try {
       result = await work();
     } finally {
       backend.endComputePassEncoder?.();
       if (backend.commandEncoder) backend.submitQueue();  // or the next call would be blamed
-      invalid = await this.device.popErrorScope();
+      invalid = await caught();
       // A failure that stayed in the cache would recur without its cause.
       const compiled = Object.keys(backend.pipelineCache).slice(cached);
       if (invalid) for (const key of compiled) delete backend.pipelineCache[key];

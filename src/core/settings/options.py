@@ -51,6 +51,7 @@ class Settings:
     dtypes: tuple[str, ...] = ()  # of the lead input, in generated cases; none: all
     minutes: float | None = None  # for which the generated suites keep drawing new cases
     ortweb: str | None = None
+    deadline: float | None = None  # as `time.time` counts; no test starts after it
     # The settings that pyproject.toml gave, and no flag.
     from_project: tuple[str, ...] = field(default=(), compare=False)
 

@@ -1,7 +1,9 @@
 """Running a check so that whatever happens ends as a result with the right party's name on it."""
 
+import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...core.errors import Unavailable, UsageError
 from ...core.results import Result, Status
@@ -27,6 +29,8 @@ def guarded(
     if runner.lost_for_good:
         row = Result(suite, runner.name, subject, Status.BLOCKED, message=runner.lost_for_good)
         return row if suite not in GENERATED or family_of(subject).name in runner.families else None
+    if (deadline := session.settings.deadline) and time.time() > deadline:
+        return _out_of_time(runner, suite, subject)
     gate = session.gate(runner)  # outside the guard, since a bad baseline is the user's to fix
     try:
         runner.losses.clear()
@@ -43,6 +47,16 @@ def guarded(
         return _harness_error(runner, suite, subject)
     except Exception:
         return _harness_error(runner, suite, subject)
+
+
+def _out_of_time(runner: Runner, suite: str, subject: str) -> Result | None:
+    if suite in GENERATED and family_of(subject).name not in runner.families:
+        return None
+    row = Result(suite, runner.name, subject, Status.MISSING)
+    if suite == Suite.OPS and subject not in runner.description.ops:
+        return row
+    message = f"the time ran out before it; `kernelproof run --backend {runner.name}` tests it"
+    return replace(row, status=Status.INCONCLUSIVE, message=message, out_of_time=True)
 
 
 def _vanished(session: Session, runner: Runner, suite: str, subject: str) -> Result | None:
