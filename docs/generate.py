@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from statistics import mode
 
+from kernelproof.backends.catalog import BUILT_IN
 from kernelproof.core.results import Finding, Result, Status
 from kernelproof.harness.checks.replay import load_case
-from kernelproof.harness.severity import severity_of
+from kernelproof.harness.severity import SEVERITIES, severity_of
 from kernelproof.reference.cases.generation import small_cases
-from kernelproof.reference.cases.traits import DTYPE
+from kernelproof.reference.family import short_name
 from kernelproof.reference.graphs.idiom import all_idioms
 from kernelproof.reference.op import Op
 from kernelproof.reference.registry import all_ops
@@ -20,7 +22,6 @@ from kernelproof.reports.faults import urgency
 
 DOCS = Path(__file__).parent
 CORPUS = DOCS.parent / "suites" / "corpus"
-_WORST = 2  # of each runtime, at the top of the page
 
 OPS_INTRODUCTION = """\
 # Op reference
@@ -39,16 +40,22 @@ IDIOMS_INTRODUCTION = "The subjects of the [graphs suite](graphs.md), which each
 FINDINGS_INTRODUCTION = """\
 # Faults found in released runtimes
 
-`make docs` generates this page from the regression corpus in `suites/corpus/`. Each row links to a
-case file, which `kernelproof replay FILE --backend BACKEND` runs. The descriptions are
-model-labelled. Each table has the [worst](backends.md#severity) first, rated by the values in its
-case file.
+Go to your runtime, and search for your op. Each table has the [worst](backends.md#severity) first.
+To learn whether a fault hits your model, run `kernelproof check MODEL`. To see one, run
+`kernelproof replay FILE --backend BACKEND` on the case file that its row links to. A row with
+several ops is a fault of a [graph](graphs.md), in which each node is right alone.
+"""
+
+FINDINGS_METHOD = """\
+## How this list is made
+
+`make docs` generates this page from the regression corpus in `suites/corpus/`. The descriptions are
+model-labelled, and each severity is that of the values in the case file.
 
 `tox -e tensorflow` checks each TensorFlow.js fault from both sides: TensorFlow, where it has the
-op, gives the expected answer, and the public call in the last column shows the fault. ONNX faults
-were examined against the specification. The GPU backends ran on SwiftShader. In a fault of a
-[graph](graphs.md), each node is right alone; the table then names the pass, if it has a name.
-`ortweb-wasm` also has the faults of onnxruntime 1.31.1, which `baselines/ortweb-wasm.toml` lists.
+op, gives the expected answer, and the public call shows the fault. ONNX faults were examined
+against the specification. The GPU backends ran on SwiftShader. `ortweb-wasm` also has the faults of
+onnxruntime 1.31.1, which `baselines/ortweb-wasm.toml` lists.
 """
 
 
@@ -91,34 +98,41 @@ def ops_page() -> str:
 
 @dataclass(frozen=True)
 class Listed:
-    runtime: str
+    """One fault, on one of the backends that have it."""
+
+    backend: str
     order: tuple[float, ...]
-    cells: list[str]  # severity, op or pass, fault, and any public call
+    severity: str
+    ops: str
+    fault: str
+    release: str
+    public_call: str
     is_fixed: bool
 
 
-def _listed(path: Path) -> Listed:
+def _listings(path: Path) -> Iterator[Listed]:
     case, subject = json.loads(path.read_text(encoding="utf-8")), load_case(path).subject
-    where, is_graph = case["fails_on"], "graph" in case
-    fault = f"[{case['fault']}](../suites/corpus/{path.relative_to(CORPUS).as_posix()})"
-    if others := case.get("also_fails_on"):
-        fault += f"; also on {', '.join(others)}"
-    if where.get("passes_in"):
-        fault += f"; fixed by {where['passes_in']}"
-    least_rank = 0 if is_graph else _least_rank(case["op"])
+    where, graph = case["fails_on"], subject.case.graph
+    least_rank = 0 if graph else _least_rank(case["op"])
     row = Result("ops", where["backend"], case["op"], Status.FAIL, least_rank=least_rank)
-    finding = Finding(
-        where["kind"], case["op"], "", traits=tuple(subject.complications | _dtype(subject.traits))
-    )
+    finding = Finding(where["kind"], case["op"], "", traits=tuple(subject.traits))
     finding = replace(finding, severity=severity_of(row, finding))
-    call = [f"`{case['public_call']}`"] if "public_call" in case else []
-    cells = [finding.severity, f"`{case.get('optimizer', case['op'])}`", fault, *call]
-    runtime = f"{where['backend']} {where['version']}" + ", in graphs" * is_graph
-    return Listed(runtime, urgency(row, finding), cells, bool(where.get("passes_in")))
-
-
-def _dtype(traits: Iterable[str]) -> set[str]:
-    return {trait for trait in traits if trait.startswith(f"{DTYPE}=")}
+    ops = dict.fromkeys(node.op for node in graph.nodes) if graph else [case["op"]]
+    blamed = f" (pass `{case['optimizer']}`)" if "optimizer" in case else ""
+    fixed = where.get("passes_in")
+    listed = Listed(
+        where["backend"],
+        urgency(row, replace(finding, traits=tuple(subject.complications))),
+        finding.severity,
+        ", ".join(f"`{short_name(op)}`" for op in ops),
+        f"[{case['fault']}](../suites/corpus/{path.relative_to(CORPUS).as_posix()}){blamed}",
+        where["version"] + (f"; fixed by {fixed}" if fixed else ""),
+        f"`{case['public_call']}`" if "public_call" in case else "",
+        bool(fixed),
+    )
+    yield listed
+    for other in case.get("also_fails_on", ()):
+        yield replace(listed, backend=other, release="", is_fixed=False)
 
 
 @cache
@@ -127,27 +141,33 @@ def _least_rank(op: str) -> int:
     return min(max((x.ndim for x in case.inputs.values()), default=0) for case in cases)
 
 
+def _faults_table(faults: list[Listed], usual_release: str) -> str:
+    columns = {
+        "Severity": [each.severity for each in faults],
+        "Ops": [each.ops for each in faults],
+        "Fault": [each.fault for each in faults],
+        "Release": [each.release * (each.release != usual_release) for each in faults],
+        "Public call": [each.public_call for each in faults],
+    }
+    used = {name: cells for name, cells in columns.items() if any(cells)}
+    return table(list(used), map(list, zip(*used.values(), strict=True)))
+
+
 def findings_page() -> str:
-    faults = sorted(map(_listed, sorted(CORPUS.rglob("*.json"))), key=lambda each: each.order)
-    sections = defaultdict(list)
-    for each in faults:
-        sections[each.runtime].append(each)
-    worst = [
-        [runtime, *each.cells[1:3]]
-        for runtime, own in sorted(sections.items())
-        for each in own[:_WORST]
-        if each.cells[0] == "high" and not each.is_fixed
-    ]
-    parts = [FINDINGS_INTRODUCTION, "## The worst of each runtime\n"]
-    parts.append(table(["Runtime", "Op or pass", "Fault"], worst))
-    for label in sorted(sections, key=lambda label: ("4.22.0" not in label, label)):
-        rows, first = (
-            [each.cells for each in sections[label]],
-            "Pass or idiom" if "graphs" in label else "Op",
-        )
-        headers = ["Severity", first, "Fault", "Public call"][: max(map(len, rows))]
-        parts += [f"## {label} ({len(rows)})\n", table(headers, rows)]
-    return "\n".join(parts)
+    every = [each for path in sorted(CORPUS.rglob("*.json")) for each in _listings(path)]
+    every.sort(key=lambda each: each.order)
+    contents, sections = [], []
+    for backend in (name for name in BUILT_IN if any(each.backend == name for each in every)):
+        own = [each for each in every if each.backend == backend]
+        present, fixed = ([each for each in own if each.is_fixed == was] for was in (False, True))
+        release = mode(each.release for each in present if each.release)
+        counts = [str(sum(each.severity == level for each in present)) for level in SEVERITIES]
+        worst = f"{present[0].ops}: {present[0].fault}"
+        contents.append([f"[{backend}](#{backend})", release, *counts, worst])
+        sections += [f"## {backend}\n", _faults_table(present, release)]
+        sections += [f"### Fixed in {backend}\n", _faults_table(fixed, "")] if fixed else []
+    headers = ["Runtime", "Release", "High", "Medium", "Low", "Its worst"]
+    return "\n".join([FINDINGS_INTRODUCTION, table(headers, contents), *sections, FINDINGS_METHOD])
 
 
 PAGES = {"ops.md": ops_page, "findings.md": findings_page}

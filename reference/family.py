@@ -3,8 +3,9 @@
 Each folder of `reference/` that has a `family.py` is a family. A user's own is declared on import.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -46,6 +47,9 @@ class Family:
     script: Hook | None = None  # writes a finding as a script that calls the runtime itself
     dtype_codes: Mapping[str, int] = field(default_factory=dict)  # where attributes number dtypes
     common_ops: frozenset[str] = frozenset()  # most networks use these, so their faults rank first
+    # What a deployed model seldom has, which lowers a fault's severity. Each is a glob of ops
+    # without their prefix, and perhaps a trait after a colon, as in "*Pool:ceil_mode=true".
+    rarities: Sequence[str] = ()
     # For the contract's probes: an op that adds two tensors, and ops that keep the values of a
     # 2×3 tensor, with their attributes. The identity is the one with none.
     addition: str = ""
@@ -54,6 +58,12 @@ class Family:
     def qualified(self, op: str) -> str:
         """Return the registered name of one of its ops, given with or without its prefix."""
         return op if self.name == CORE or self.short_name(op) != op else f"{self.name}.{op}"
+
+    def is_rare(self, op: str, traits: Collection[str]) -> bool:
+        """Say whether a deployed model seldom has this op, or has it with these traits."""
+        parts = (rarity.partition(":") for rarity in self.rarities)
+        short = self.short_name(op)
+        return any(fnmatchcase(short, ops) and (not t or t in traits) for ops, _, t in parts)
 
     def short_name(self, op: str) -> str:
         """Return an op's name without its prefix."""

@@ -118,9 +118,9 @@ def not_run(run: Run) -> dict[str, str]:
 
 def verdict(run: Run) -> str:
     """The run in one sentence."""
-    new = len(faults(run, known=False))
-    if new:
-        return plural(new, "new failure")
+    if new := faults(run, known=False):
+        tests = sum(any(not found.known for found in row.faults) for row in run.results)
+        return f"{plural(len(new), 'new fault')} in {plural(tests, 'test')}"
     if run.exit_status is Exit.FAILURES and any(row.breach for row in run.results):
         return "The baseline's terms are not met"
     compared = [row for row in run.results if row.suite == Suite.COMPARE and row.status.judged]

@@ -1,6 +1,5 @@
 """The browser behind a backend: which program, which GPU, and its one tab."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,10 @@ from ...core.errors import Crashed, Unavailable, unknown
 from ...core.formats.files import read_text
 from ...core.processes import may_have_gpu
 from ..base import Device
+from ..renderers import is_software
 from .chromium import HARDWARE, SOFTWARE, Tab, find_browser
 
 _GPU_SETTINGS = ("auto", "hardware", "software")
-_SOFTWARE_RENDERER = re.compile(r"swiftshader|llvmpipe|lavapipe|basic render", re.IGNORECASE)
 
 
 class Browser:
@@ -77,7 +76,7 @@ class Browser:
         return replace(
             device,
             versions={**self._versions, **device.versions},
-            software=bool(_SOFTWARE_RENDERER.search(device.name)),
+            software=is_software(device.name),
             details={**device.details, "switches": self._switches},
         )
 

@@ -8,6 +8,7 @@ from ...core.installing import install_advice
 from ...core.processes import keep_a_writable_cache
 from ...core.text import one_line
 from ..device.driver import no_such_device
+from ..renderers import is_software
 from . import pocl
 
 
@@ -26,7 +27,7 @@ def load_pyopencl() -> Any:
 
 def choose_device(cl: Any, number: int | None) -> Any:
     """Return a device by number. GPUs come first, so the default, 0, is a GPU if there is one."""
-    devices = sorted(_all_devices(cl), key=lambda device: not device.type & cl.device_type.GPU)
+    devices = sorted(_all_devices(cl), key=lambda device: not is_gpu(cl, device))
     if not devices:
         raise Unavailable(
             "no OpenCL driver has a device; run: pip install 'pyopencl[pocl]' "
@@ -38,6 +39,11 @@ def choose_device(cl: Any, number: int | None) -> Any:
     if pocl.is_pocl_cpu(cl, device):
         pocl.prepare(cl, device)
     return device
+
+
+def is_gpu(cl: Any, device: Any) -> bool:
+    """Say whether a device is a GPU. Some software renderers claim that type."""
+    return bool(device.type & cl.device_type.GPU) and not is_software(device.name)
 
 
 def _all_devices(cl: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from ..base import Device
 from ..device.dialect import Kernel, Scalar, kernels, module_source
 from ..device.driver import STORAGE, DeviceError, Driver
 from ..device.memory import ELEMENT_BYTES
+from .discovery import is_gpu
 
 _PRELUDE = (files(__package__) / "prelude.cl").read_text("utf-8")
 _ENTRY = Template((files(__package__) / "entry.cl").read_text("utf-8"))
@@ -65,7 +66,7 @@ class OpenCLDriver(Driver):
                 "platform": one_line(device.platform.version),
                 "driver": device.driver_version.strip(),
             },
-            software=bool(device.type & self._cl.device_type.CPU),
+            software=not is_gpu(self._cl, device),
             details={
                 "platform": device.platform.name,
                 "max_buffer_bytes": self._max_buffer_bytes,

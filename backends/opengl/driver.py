@@ -14,6 +14,7 @@ from ..base import Device
 from ..device.dialect import Kernel, Scalar, module_source
 from ..device.driver import STORAGE, DeviceError, Driver
 from ..device.memory import ELEMENT_BYTES
+from ..renderers import is_software
 
 GL_VERSION = 330  # the desktop counterpart of WebGL 2
 
@@ -22,7 +23,6 @@ _PRELUDE = (files(__package__) / "prelude.glsl").read_text("utf-8")
 VERTEX_SOURCE = _VERSION + (files(__package__) / "vertex.glsl").read_text("utf-8")
 _ENTRY = Template((files(__package__) / "entry.glsl").read_text("utf-8"))
 _SAMPLERS = {"float": "Floats", "int": "Ints"}
-_SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "software")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class OpenGLDriver(Driver):
         return Device(
             renderer,
             {"moderngl": self._gl.__version__, "opengl": self._info["GL_VERSION"]},
-            software=any(name in renderer.lower() for name in _SOFTWARE_RENDERERS),
+            software=is_software(renderer),
             details={
                 "vendor": self._info["GL_VENDOR"],
                 "max_texture_size": self.max_texture_size,

@@ -13,6 +13,13 @@ _COMMON = """Add Sub Multiply RealDiv Pow Sqrt Rsqrt Exp Erf Tanh Sigmoid Relu R
 Softmax BatchMatMul _FusedMatMul Conv2D FusedConv2D DepthwiseConv2dNative FusedDepthwiseConv2D
 MaxPool AvgPool FusedBatchNorm Mean Sum ArgMax Cast Reshape Transpose Concat Slice StridedSlice
 GatherV2 PadV2 Select ResizeBilinear"""
+# Gradients, volumes, sparse and ragged data and augmentation belong to training or its input.
+# A converter writes no padding as a number or a rounding mode, and no stride on a shrunk axis.
+_RARE = """*Grad *Backprop* *3D Dilation2D MaxPoolWithArgmax Ragged* Sparse* *Bincount Transform
+RotateWithOffset FlipLeftRight UnsortedSegmentSum Cumprod *:no-window-fits *:rounded-up
+*:pad=explicit *:not-per-channel *:preluActivationWeights-broadcast *:no-overlap-allowed
+StridedSlice:shrinkAxisMask StridedSlice:shrinkAxisMask>1 Einsum:one-sided-sum Mod:zero
+Reverse:input=bool ScatterNd:input=bool"""
 
 
 def _is_model(path: Path) -> bool:
@@ -43,6 +50,7 @@ family(
     builder=f"{__package__}.idioms:CoreBuilder",
     graph_rule=_require_public,
     common_ops=frozenset(_COMMON.split()),
+    rarities=_RARE.split(),
     addition="Add",
     views={"Identity": {}, "Reshape": {"shape": [3, 2]}},
 )

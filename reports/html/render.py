@@ -5,7 +5,7 @@ import gzip
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from ...reference.family import CORE, family_of
 from ...reference.registry import all_ops
 from ..advice import AVOID, PASSED, Advice, advice_of, details_of
 from ..faults import by_severity, faults
-from ..summary import NOT_RUN, caveats, not_run, qualifiers, tally, totals, verdict
+from ..summary import NOT_RUN, caveats, not_run, qualifiers, tally, verdict
 from ..templating import TEMPLATES, render
 from ..text.graphs import pass_coverage
 from .addresses import address_of
@@ -48,6 +48,30 @@ class Summary:
     cases: int
     notes: int
     obstacle: str  # why some or all of its tests didn't run
+
+
+@dataclass(frozen=True)
+class Heading:
+    verdict: str
+    tally: str
+    tone: str
+
+
+def _headings(run: Run) -> dict[str, Heading]:
+    """Return the page's heading for each backend alone, and under "" for all."""
+
+    def heading(part: Run) -> Heading:
+        cases = plural(sum(r.cases for r in part.results if r.status not in NOT_RUN), "case")
+        is_measured = any(row.status is Status.MEASURED for row in part.results)
+        passed = part.complete and part.exit_status is Exit.OK
+        tone = "fail" if not passed else "" if is_measured else "pass"
+        return Heading(verdict(part), " · ".join(filter(None, (tally(part), cases))), tone)
+
+    rows = run.by_backend()
+    return {"": heading(run)} | {
+        name: heading(replace(run, backends={name: info}, results=tuple(rows.get(name, ()))))
+        for name, info in run.backends.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -92,9 +116,7 @@ def render_html(run: Run, out: Path) -> str:
         answer=_answer(advice),
         advice=advice,
         times=_times(advice),
-        tally=tally(run),
-        totals=totals(run),
-        passed=run.complete and run.exit_status is Exit.OK,
+        headings=_headings(run),
         caveats=caveats(run),
         statuses=list(Status),
         summaries=_summaries(run),
@@ -126,9 +148,9 @@ def _embedded(data: dict[str, Any]) -> str:
 
 
 def _breakable(name: str) -> Markup:
-    """Return a name that, if it is long, may wrap after a dot or a slash."""
+    """Return a name that, if it is long, may wrap after a dot, a slash or an underscore."""
     line = one_line(name)
-    parts = re.split(r"(?<=[./])(?=\w{3})", line) if len(line) > _LONG_NAME else [line]
+    parts = re.split(r"(?<=[./_])(?=\w{3})", line) if len(line) > _LONG_NAME else [line]
     return Markup("<wbr>").join(parts)
 
 

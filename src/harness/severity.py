@@ -8,6 +8,7 @@ from ..core.mismatch import FATAL, OCCASIONAL
 from ..core.results import WRONG_ANSWERS, Finding, Result, Run
 from ..core.settings.options import Suite
 from ..reference.cases.traits import DTYPE, value_traits
+from ..reference.family import family_of
 
 HIGH, MEDIUM, LOW = SEVERITIES = ("high", "medium", "low")
 
@@ -53,10 +54,14 @@ def severity_of(row: Result, finding: Finding) -> str:
     kind = _shows_as(row, finding)
     is_silent = kind in _SILENT or bool(finding.symptom and finding.symptom.silent)
     if _needs_edge_values(row, finding):
-        return MEDIUM if is_silent else LOW
-    if is_silent or kind in FATAL:
-        return HIGH
-    return MEDIUM if kind in ("error", "missing") else LOW
+        severity = MEDIUM if is_silent else LOW
+    elif is_silent or kind in FATAL:
+        severity = HIGH
+    else:
+        severity = MEDIUM if kind in ("error", "missing") else LOW
+    if finding.op and family_of(finding.op).is_rare(finding.op, finding.traits):
+        return MEDIUM if severity == HIGH else LOW
+    return severity
 
 
 def _shows_as(row: Result, finding: Finding) -> str:

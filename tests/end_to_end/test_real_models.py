@@ -6,6 +6,7 @@ from model_helpers import checked, make_inputs, small_graph
 from real_models import human_models, upscaler
 
 from kernelproof.backends.opencl.backend import OpenCL
+from kernelproof.harness.severity import severity_of
 from kernelproof.harness.workers.machines import load
 from kernelproof.models.reading import built_in
 from kernelproof.models.tfjs.builtin import build
@@ -22,6 +23,7 @@ def test_handtrack_fails_on_wasm_at_its_cast_alone():
     (finding,) = judged.findings
     assert finding.node.endswith("MultiClassNonMaxSuppression/Cast")
     assert (finding.op, finding.witness.case.size) == ("Cast", 1)
+    assert severity_of(judged, finding) == "high"  # even in a run that lacks the model
 
 
 @pytest.mark.parametrize("backend", ["tfjs-wasm", "opencl"])

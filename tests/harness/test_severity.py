@@ -1,6 +1,7 @@
 """The rule of severity, and the order and length of what the terminal prints."""
 
 import shlex
+from fnmatch import filter as matching
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from runs import row, run_of
 from kernelproof.core.results import Finding
 from kernelproof.core.symptom import Symptom
 from kernelproof.harness.severity import rated
+from kernelproof.reference.registry import all_ops, families
 from kernelproof.reports.faults import faults
 from kernelproof.reports.text.terminal import render_run
 
@@ -36,11 +38,23 @@ def finding(kind, *traits, op="Add", **fields):
         (finding("error", "nan"), 0, "low"),
         (finding("crash", "input=complex64"), 0, "low"),
         (finding("leak"), 0, "low"),
+        (finding("value", op="AvgPool"), 0, "high"),
+        (finding("value", op="AvgPoolGrad"), 0, "medium"),
+        (finding("crash", "no-window-fits", op="AvgPool"), 0, "medium"),
+        (finding("value", "nan", op="AvgPoolGrad"), 0, "low"),
+        (finding("value", op="onnx.Pow"), 0, "high"),
+        (finding("value", "input=int64", op="onnx.Pow"), 0, "medium"),
     ],
 )
 def test_the_rule(found, least_rank, severity):
     (result,) = rated(run_of(row("Add", found, least_rank=least_rank))).results
     assert result.findings[0].severity == severity
+
+
+def test_each_rarity_names_an_op():
+    for family in families():
+        ops = [family.short_name(op.name) for op in all_ops().values() if op.family == family.name]
+        assert [glob for glob in family.rarities if not matching(ops, glob.partition(":")[0])] == []
 
 
 def test_what_a_model_reaches_is_high_and_names_it():

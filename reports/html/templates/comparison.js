@@ -12,11 +12,11 @@ function figureText(key, value) {
 
 function figuresTable(heads, rows) {
   return html('div.scrolls', html('table.nodes', html('tr', heads.map(text => html('th', {scope: 'col'}, text))),
-      rows.map(cells => html('tr', cells.map(cell => html('td', String(cell)))))));
+      rows.map(cells => html('tr', cells.map(cell => html('td', cell instanceof Node ? cell : String(cell)))))));
 }
 
 function driftChart(points, enters, limit) {
-  const [left, top, width, height] = [46, 10, Math.min(innerWidth, 960) - 100, 190];
+  const [left, top, width, height] = [80, 10, Math.min(innerWidth, 960) - 120, 190];
   const size = error => typeof error === 'number' ? error : Infinity;
   const errors = [...points.map(point => size(point.error)), limit].filter(error => error > 0 && error < Infinity);
   const high = Math.min(Math.ceil(Math.log10(Math.max(...errors, 1e-7))), 2);
@@ -33,9 +33,10 @@ function driftChart(points, enters, limit) {
       {cx: x(index), cy: y(error), r: index === entry ? 5 : 2.5, class: index === entry ? 'bad' : 'point'},
       svg('title', {}, `${node} (${op}): error ${brief(error)}, adds ${brief(added)}`)));
   const label = `The relative error of each of ${plural(points.length, 'tensor')} that both have, in the order they ran`;
-  const box = `0 0 ${left + width + 8} ${top + height + 10}`;
+  const box = `0 0 ${left + width + 8} ${top + height + AXIS_HEIGHT + 8}`;
   return html('figure',
-      svg('svg', {viewBox: box, width: left + width + 8, role: 'img', 'aria-label': label}, grid, limit > 0 && rule(limit, 'bound'), dots, dots[entry]),
+      svg('svg', {viewBox: box, width: left + width + 8, role: 'img', 'aria-label': label}, grid, limit > 0 && rule(limit, 'bound'), dots, dots[entry],
+          nodeAxis(points.map(point => point.node), x, top + height, [entry])),
       html('figcaption', `${label}. The large dot is where the drift enters${limit > 0 ? ', and the dashed line is the limit' : ''}.`));
 }
 

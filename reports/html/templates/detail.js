@@ -60,26 +60,35 @@ function idiomView({fired, wrong_alone: alone = {}, ...rest}) {
   ];
 }
 
-/** The finding with this `key` comes first. */
+function panelHeader(...title) {
+  const close = html('button', {type: 'button', autofocus: ''}, 'Close');
+  close.onclick = () => dialog.close();
+  return html('header', html('h2', {id: 'detail-title'}, title), close);
+}
+
+/** The finding with this `key` comes first. If there is none, no other is shown in its place. */
 function detailView(result, key) {
   const {subject, backend, suite, status, findings = [], notes = [], fixed = []} = result;
   const peers = report.results.filter(other => other.suite === suite && other.subject === subject);
   const tabs = peers.map(peer => html(`a.state.${peer.status}`,
       {href: peer.address, 'aria-current': peer === result, 'aria-label': `${peer.backend}: ${peer.status}`},
       peer.backend));
-  const close = html('button', {type: 'button', autofocus: ''}, 'Close');
-  close.onclick = () => dialog.close();
-  const place = finding => finding.key === key ? -1 : Number(Boolean(finding.known));
+  const header = panelHeader(subject, html('span.muted', ` on ${backend} `), html(`span.state.${status}`, status));
+  if (key && !findings.some(finding => finding.key === key)) {
+    const others = findings.length ? `See its ${plural(findings.length, 'other fault')}` : 'See its result';
+    return html('div.panel', header, html('p.notice', 'The link is to a fault that is not in this report.'),
+        html('p', html('a', {href: result.address}, others)));
+  }
+  const rank = finding => finding.key === key ? -1 : Number(Boolean(finding.known));
   return html('div.panel',
-      html('header', html('h2', {id: 'detail-title'}, subject, html('span.muted', ` on ${backend} `),
-                          html(`span.state.${status}`, status)), close),
+      header,
       peers.length > 1 && html('nav', {'aria-label': 'Other backends'}, tabs),
       MEANINGS[status] && html('p', MEANINGS[status]),
       result.message && html('p.message', result.message),
       fixed.map(({kind, traits}) => html('p', html('span.state.pass', 'fixed'), ` ${kind} ${traits.join(', ')}`)),
-      [...findings].sort((a, b) => place(a) - place(b)).map(finding => findingView(finding, result)),
+      [...findings].sort((a, b) => rank(a) - rank(b)).map(finding => findingView(finding, result)),
       measures(result),
-      result.details && ({compare: comparisonView, graphs: idiomView}[suite] ?? detailsView)(result.details),
+      result.details && ({compare: comparisonView, graphs: idiomView}[suite] ?? detailsView)(result.details, findings),
       partialSupport(result),
       notes.length > 0 && [
         html('h3', 'Portability notes'),
@@ -89,24 +98,41 @@ function detailView(result, key) {
       traitsView(result, peers));
 }
 
+function absentView(address) {
+  const [, suite, backend, subject] = address.split('/').map(part => new URLSearchParams(`part=${part}`).get('part'));
+  return html('div.panel', panelHeader('Not in this report'),
+      html('p.notice', `The link is to ${subject} on ${backend}, in the ${suite} suite. This run didn't test that.`));
+}
+
 function show(address) {
+  if (!address.startsWith('#/')) return dialog.close();
   const parts = address.split('/'), result = rows.get(parts.slice(0, 4).join('/'));
-  if (!result) return dialog.close();
-  dialog.replaceChildren(detailView(result, parts[4]));
+  dialog.replaceChildren(result ? detailView(result, parts[4]) : absentView(address));
   if (dialog.open) dialog.querySelector('[aria-current=true]')?.focus();
   else dialog.showModal();
   dialog.scrollTop = 0;
 }
 
-/** Opening the panel is a step in the history, so that Back closes it. Moving within it is none. */
-function setAddress(address) {
+/** The two parts of `#/ops/tfjs-wasm/Cast?q=cast`: the panel that is open, and the filters. */
+function place() {
+  const [panel, query = ''] = location.hash.split('?');
+  return {panel: panel.startsWith('#/') ? panel : '', query};
+}
+
+function rewriteAddress(method, state, change) {
+  const {panel, query} = {...place(), ...change};
   try {
-    if (address && !dialog.open) history.pushState({opened: true}, '', address);
-    else if (!address && history.state?.opened) history.back();
-    else history.replaceState(history.state, '', address || location.href.split('#')[0]);
+    history[method](state, '', query ? `${panel || '#'}?${query}` : panel || location.href.split('#')[0]);
   } catch {
-    // A sandboxed viewer forbids it; the panel works without.
+    // A sandboxed viewer forbids it; the report works without.
   }
+}
+
+/** Opening the panel is a step in the history, so that Back closes it. Moving within it is none. */
+function setPanel(panel) {
+  if (panel && !dialog.open) rewriteAddress('pushState', {opened: true}, {panel});
+  else if (!panel && history.state?.opened) history.back();
+  else rewriteAddress('replaceState', history.state, {panel});
 }
 
 for (const section of document.querySelectorAll('section.comparison')) {
@@ -117,12 +143,12 @@ addEventListener('click', event => {
   const address = event.target.closest('a[href^="#/"]')?.getAttribute('href');
   if (address && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
-    setAddress(address);
+    setPanel(address);
     show(address);
   } else if (event.target === dialog) {
     dialog.close();  // its backdrop
   }
 });
-dialog.addEventListener('close', () => !dialog.open && location.hash.startsWith('#/') && setAddress(''));
-addEventListener('hashchange', () => show(location.hash));
-show(location.hash);
+dialog.addEventListener('close', () => !dialog.open && place().panel && setPanel(''));
+addEventListener('hashchange', () => show(place().panel));
+show(place().panel);

@@ -35,6 +35,21 @@ function facts(pairs) {
   return html('dl.facts', shown.map(([name, value]) => html('div', html('dt', name), html('dd', value))));
 }
 
+const AXIS_HEIGHT = 78;
+
+/** Slanted names of nodes under a chart: the `marked` ones, and as many others as have room. */
+function nodeAxis(names, x, bottom, marked) {
+  const chosen = [], short = name => name.length > 18 ? `…${name.slice(-17)}` : name;
+  for (const index of [...marked, 0, names.length - 1, ...names.keys()]) {
+    if (index in names && chosen.every(other => Math.abs(x(other) - x(index)) >= 34)) chosen.push(index);
+  }
+  return chosen.map(index => [
+    svg('line', {x1: x(index), x2: x(index), y1: bottom, y2: bottom + 5, class: 'tick'}),
+    svg('text', {class: 'node-name', 'text-anchor': 'end', transform: `translate(${x(index) + 3} ${bottom + 13}) rotate(-40)`},
+        short(String(names[index]))),
+  ]);
+}
+
 function meter(share) {
   const bar = html('i');
   bar.style.width = `${100 * Math.min(share, 1)}%`;

@@ -76,7 +76,7 @@ function findingBody(finding, {backend, subject}) {
     finding.case && command(replayCommand(finding.case, backend)),
     finding.case && html('p.files', html('a', {href: finding.case}, 'Case file'),
                          script && html('a', {href: script}, 'Standalone script'),
-                         finding.model && html('a', {href: finding.model}, 'ONNX model')),
+                         finding.model && html('a', {href: finding.model}, 'Model file')),
   ];
 }
 

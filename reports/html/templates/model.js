@@ -4,7 +4,7 @@ const TIMES = {load: 'Load', first_run: 'First run', steady: 'Steady run'};
 const COUNTS = {judged: 'Nodes judged', unjudged: 'Unjudged', not_taken: 'On branches not taken', no_kernel: 'Need no kernel'};
 const DECADES = [-3, 3];  // the chart's range of error over bound, as powers of ten
 
-const overBound = worst => worst == null ? '' : typeof worst === 'number' ? `${brief(worst)}×` : 'unbounded';
+const overBound = worst => typeof worst === 'number' ? `${brief(worst)}×` : 'unbounded';
 
 function timesView(times) {
   const entries = Object.entries(times).filter(([, ms]) => typeof ms === 'number');
@@ -15,7 +15,7 @@ function timesView(times) {
 }
 
 function errorChart(nodes) {
-  const [left, top, width, height] = [62, 10, Math.min(innerWidth, 720) - 110, 150];
+  const [left, top, width, height] = [80, 10, Math.min(innerWidth, 720) - 128, 150];
   const [low, high] = DECADES;
   const y = decade => top + height * (high - Math.min(Math.max(decade, low), high)) / (high - low);
   const step = width / nodes.length;
@@ -35,20 +35,34 @@ function errorChart(nodes) {
     ];
   });
   const label = `The error of each of ${plural(nodes.length, 'node')} over its bound, in the order they ran`;
-  const box = `0 0 ${left + width + 6} ${top + height + 8}`;
-  return html('figure', svg('svg', {viewBox: box, role: 'img', 'aria-label': label}, grid, bars),
+  const box = `0 0 ${left + width + 6} ${top + height + AXIS_HEIGHT + 8}`;
+  const marked = [...nodes.keys()].filter(i => nodes[i].ok === false);
+  const axis = nodeAxis(nodes.map(node => node.name), i => left + (i + 0.5) * step, top + height, marked);
+  return html('figure', svg('svg', {viewBox: box, role: 'img', 'aria-label': label}, grid, bars, axis),
               html('figcaption', label));
 }
 
-function graphView(nodes) {
+const UNMEASURED = {
+  value: 'past it', shape: 'wrong shape', dtype: 'wrong dtype', error: 'raises', crash: 'crashes', timeout: 'hangs',
+  leak: 'leaks', memory: 'stray access',
+};
+
+/** A node's error over its bound, or why it has no such figure. */
+function errorText({name, worst, ok}, findings) {
+  if (worst != null) return overBound(worst);
+  const kind = findings.find(finding => finding.node === name)?.kind;
+  return ok === false ? UNMEASURED[kind] ?? kind ?? 'wrong' : 'not measured';
+}
+
+function graphView(nodes, findings) {
   const size = node => typeof node.worst === 'number' ? node.worst : node.ok === false ? 1e308 : 0;
   const ranked = [...nodes].sort((a, b) => (b.ok === false) - (a.ok === false) || size(b) - size(a));
   const bad = nodes.filter(node => node.ok === false).length;
-  const rows = ranked.slice(0, Math.min(Math.max(bad, 5), 30)).map(({name, op, worst, ok}) => html('tr',
-      html('td', html(`span.state.${ok === false ? 'fail' : 'pass'}`, ok === false ? 'fail' : 'pass')),
-      html('td', String(name)), html('td', String(op)), html('td', overBound(worst))));
-  const heads = ['', 'Worst nodes', 'Op', 'Error / bound'].map(text => html('th', {scope: 'col'}, text));
-  return [html('h3', 'Error along the graph'), errorChart(nodes), html('table.nodes', html('tr', heads), rows)];
+  const rows = ranked.slice(0, Math.min(Math.max(bad, 5), 30)).map(node => {
+    const state = node.ok === false ? 'fail' : 'pass';
+    return [String(node.name), html(`span.state.${state}`, state), errorText(node, findings), String(node.op)];
+  });
+  return [html('h3', 'Error along the graph'), errorChart(nodes), figuresTable(['Worst nodes', 'Verdict', 'Error / bound', 'Op'], rows)];
 }
 
 /** Any value of `details`, as words: a list of numbers is a shape, and a list of records a table. */
@@ -67,7 +81,7 @@ function plainView(value) {
 
 /** Whatever a suite put in `details`; keys that have no view of their own are listed as text. */
 function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: counts, unjudged_nodes: unjudged,
-                      host_nodes: onHost, digest, compiles, peak_buffers: peak, traceback, ...rest}) {
+                      host_nodes: onHost, digest, compiles, peak_buffers: peak, traceback, ...rest}, findings = []) {
   const measured = Array.isArray(nodes) ? nodes.filter(node => node?.constructor === Object) : [];
   const others = Object.entries(rest).filter(([, value]) => value != null && value.length !== 0);
   return [
@@ -79,7 +93,7 @@ function detailsView({times_ms: times, nodes, end_to_end: overall, node_counts: 
       overall?.tolerance != null && ['End-to-end tolerance', typeof overall.tolerance === 'number' ? brief(overall.tolerance) : plainView(overall.tolerance)],
     ]),
     counts && facts(Object.entries(COUNTS).map(([key, label]) => counts[key] && [label, whole(counts[key])])),
-    measured.length > 0 && graphView(measured),
+    measured.length > 0 && graphView(measured, findings),
     onHost?.length > 0 && [
       html('h3', 'Nodes that fell back to the CPU'),
       figuresTable(['Node', 'Op'], onHost.slice(0, 200).map(({name, op}) => [name, op])),

@@ -9,6 +9,7 @@ from kernelproof.backends.device.dialect import Kernel
 from kernelproof.backends.device.driver import DeviceError
 from kernelproof.backends.opencl import pocl
 from kernelproof.backends.opencl.backend import OpenCL
+from kernelproof.backends.opengl import egl
 from kernelproof.backends.opengl.backend import OpenGL
 from kernelproof.backends.opengl.driver import texture_size
 from kernelproof.core.errors import Unavailable, UsageError
@@ -27,7 +28,8 @@ def works(backend):
         (OpenCL, {"device": "-1"}, "is a number"),
         (OpenCL, {"device": "99"}, r"no device 99; choose from 0 \("),
         (OpenCL, {"devise": "0"}, "nearest: device"),
-        (OpenGL, {"device": "0"}, "takes no options"),
+        (OpenGL, {"device": "99"}, r"no device 99; choose from 0 \("),
+        (OpenGL, {"device": "gpu"}, "is a number"),
     ],
 )
 def test_a_bad_option_is_a_usage_error(backend, options, message):
@@ -100,3 +102,19 @@ def test_two_opengl_backends_keep_their_own_contexts():
     second.close()
     assert first.download(kept).tolist() == X.tolist()
     assert works(first)
+
+
+def test_a_gpu_reset_is_an_error_and_the_next_call_has_a_new_context(monkeypatch):
+    statuses, real = [], egl._function
+
+    def function(name):
+        is_status = name == "glGetGraphicsResetStatusARB" and statuses
+        return statuses.pop if is_status else real(name)
+
+    monkeypatch.setattr(egl, "_function", function)
+    backend = OpenGL(device="0")
+    assert works(backend)
+    statuses.append(0x8253)  # GL_GUILTY_CONTEXT_RESET
+    with pytest.raises(DeviceError, match="GPU reset"):
+        works(backend)
+    assert works(backend)

@@ -59,7 +59,7 @@ def cell(page, subject, column=0):
 
 
 def test_search_and_filters(page):
-    expect(page.locator("h1")).to_have_text("2 new failures")
+    expect(page.locator("h1")).to_have_text("2 new faults in 2 tests")
     names = page.locator(".matrix").first.locator("tbody tr:visible th")
     for label, shown in (("Failing", "Add"), ("Missing", "Neg"), ("Backends disagree", "Add")):
         page.locator(".controls").get_by_text(label).click()
@@ -182,4 +182,4 @@ def test_a_graph_shows_its_nodes_its_model_and_the_passes_that_never_fired(page,
     cell(page, graph.case.op).click()
     expect(page.locator("dialog pre.graph")).to_contain_text("= Relu(")
     expect(page.locator("dialog")).to_contain_text("onnx.Pad: 2 graphs")
-    assert (tmp_path / page.get_by_text("ONNX model").get_attribute("href")).is_file()
+    assert (tmp_path / page.get_by_text("Model file").get_attribute("href")).is_file()

@@ -5,16 +5,13 @@ import shlex
 import shutil
 from dataclasses import replace
 
-import pytest
 from playwright.sync_api import expect
 from runs import row, run_of, wrong_add
 
 from kernelproof.core.results import BackendInfo, Finding
-from kernelproof.harness.severity import rated
-from kernelproof.reports.folder import write_report
 
 LONG = "com.microsoft.SkipSimplifiedLayerNormalization"
-PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+PHONE = {"width": 360, "height": 740}
 TWINS = [wrong_add((size,), traits=(trait,)) for size, trait in ((1, "zero"), (2, "fraction"))]
 ROWS = (
     row("Abs", wrong_add(op="Abs", traits=("large-int",))),
@@ -26,21 +23,6 @@ ROWS = (
     row("Sin", suite="warmup"),
     row(LONG, backend="other"),
 )
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    page, problems = tab
-
-    def show(run, size=DESKTOP, address=""):
-        write_report(rated(run), tmp_path / "out")
-        page.set_viewport_size(size)
-        page.goto("about:blank")
-        page.goto((tmp_path / "out/index.html").as_uri() + address)
-        return page
-
-    yield show
-    assert not problems
 
 
 def test_the_worst_leads_and_each_row_opens_its_own_values(show):
@@ -83,7 +65,7 @@ def test_the_counts_agree_everywhere(show, tmp_path):
     expect(page.locator("header")).to_contain_text(counts)
     assert counts in (tmp_path / "out/summary.md").read_text()
     expect(page.locator(".card .state.known")).to_have_text("1 known")
-    expect(page.locator("#known h2")).to_contain_text("1 known test; 2 faults")
+    expect(page.locator("#known h2")).to_contain_text("Known 2 faults")
     page.locator(".controls").get_by_text("Missing").click()
     expect(page.locator(".matrix tbody tr:visible")).to_have_count(1)
 

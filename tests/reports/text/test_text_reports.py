@@ -23,7 +23,7 @@ def test_a_fault_of_many_ops_is_told_once():
     text = render_run(wide, None)
     assert text.count(" rounds") == 1
     assert "4 ops fail for integers above 2^24 (large-int): Abs, Neg, Slice, Tile" in text
-    assert "2 new failures" in render_markdown(wide)
+    assert "2 new faults in " in render_markdown(wide)
     assert render_run(run_of(*rounding(["Abs", "Neg"])), None).count(" rounds") == 2
 
 
