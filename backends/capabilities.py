@@ -65,6 +65,7 @@ class RunsAhead(Protocol):
         """Start on the calls that `run` gets next.
 
         If it costs the worker, the calls run again without it, so that the right one is blamed.
+        An adapter that sets `joins_graphs` gets the cases of graphs too.
         """
 
 
@@ -130,7 +131,8 @@ class FallsBack(Protocol):
 class RunsGraphs(Protocol):
     """An adapter whose runtime takes a whole graph. `DeviceMemory` serves for a chain of ops.
 
-    It may define `graph_setups()`, which returns groups of words as `HasSetups.setups` does.
+    It may define `graph_setups()`, which returns groups of words as `HasSetups.setups` does,
+    and `graph_families`, if it runs graphs of only some of its families.
     """
 
     def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array], /) -> Sequence[Array]: ...

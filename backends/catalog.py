@@ -1,7 +1,7 @@
 """Which backends exist, and what a `--backend` argument means. Nothing here imports a backend."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
@@ -28,7 +28,9 @@ class Entry:
     starts_early: bool = False  # its next worker may start while this one has the device
     script: str = ""  # "module:function" that writes its scripts, in place of its family's
     runtime: str = ""  # what such a script calls in place of the adapter, or where it runs
-    by_default: bool = True  # False: it runs only when it is named
+    by_default: bool = True  # False: it runs when it is named, or to check a model of its family
+    if_named: tuple[str, ...] = ()  # further families, which it takes only then
+    compiles: bool = False  # each new shape takes it up to seconds, and a model minutes
     on_gpu: tuple[str, ...] = ()  # the options with which it may run on a GPU, to be tried in turn
 
 
@@ -45,6 +47,7 @@ _ORTWEB = {
     "script": f"{_SCRIPTS}.ortweb:ortweb_script",
     "starts_early": False,
 }
+_COMPILER = {"by_default": False, "compiles": True, "starts_early": False}
 _NUMBERED = ("", *(f"device={number}" for number in range(1, 4)))
 _PROVIDERS = ("CUDA", "Tensorrt", "CoreML", "MIGraphX", "WebGpu")
 BUILT_IN = {
@@ -67,10 +70,15 @@ BUILT_IN = {
     "ortweb-webgpu": _built_in("ortweb.browser:OrtWebGpu", "onnx", on_gpu=("",), **_ORTWEB),
     "torch": _built_in(
         "torch.backend:Torch",
-        "onnx",
+        "aten",
         by_default=False,
+        if_named=("onnx",),
         on_gpu=("device=cuda", "device=mps", "device=xpu"),
     ),
+    "inductor": _built_in("torch.inductor:Inductor", "aten", **_COMPILER),
+    "torch-onnx": _built_in("torch.onnx_export:TorchOnnx", "aten", **_COMPILER),
+    "executorch": _built_in("torch.executorch:ExecuTorch", "aten", **_COMPILER),
+    "executorch-xnnpack": _built_in("torch.executorch:Xnnpack", "aten", **_COMPILER),
 }
 
 
@@ -85,6 +93,11 @@ class BackendSpec:
     required: bool = True  # False: one of the defaults, which may be absent
     profile: str | None = None
     withheld: Mapping[str, str] = field(default_factory=dict, repr=False)  # masked options, in full
+
+    def may_take(self, takes: Callable[[str], object]) -> bool:
+        """Say whether it may have a family that `takes` accepts, as far as the catalog knows."""
+        more = self.entry.if_named if self.required else ()
+        return not self.entry.family or any(map(takes, (self.entry.family, *more)))
 
     def flags(self, project: str | None = None) -> tuple[str, ...]:
         """Return the flags that select the backend from any folder. Its runtime is in `project`."""
@@ -118,12 +131,15 @@ def catalog() -> dict[str, Entry]:
     }
 
 
-def select_backends(settings: Settings) -> list[BackendSpec]:
+def select_backends(settings: Settings, *, every: bool = False) -> list[BackendSpec]:
+    """Return the named backends; with none, the default ones, or `every` one."""
     for name in settings.require:
         if name not in catalog():
             raise unknown("backend", without_secrets(name), catalog())
     usual = (
-        name for name, entry in catalog().items() if entry.by_default or name in settings.require
+        name
+        for name, entry in catalog().items()
+        if every or entry.by_default or name in settings.require
     )
     specs: dict[str, BackendSpec] = {}
     for argument in settings.backends or usual:

@@ -30,7 +30,8 @@ OPS_INTRODUCTION = """\
 
 Core ops have the kernel, input and attribute names of TensorFlow.js 4.22 and the meaning that
 TensorFlow gives them; `tox -e tensorflow` compares each with `tf.raw_ops`. `onnx.*` ops follow
-the ONNX specification. In a call, `?` marks an optional input and `…` a list of inputs named
+the ONNX specification, and `aten.*` ops [PyTorch](pytorch.md#ops-and-graphs).
+In a call, `?` marks an optional input and `…` a list of inputs named
 `"0"`, `"1"` and so on; attributes follow the semicolon. The dtypes are those of the first input
 that holds data. [Error bounds](bounds.md) explains the last column.
 """
@@ -54,7 +55,8 @@ model-labelled, and each severity is that of the values in the case file.
 
 `tox -e tensorflow` checks each TensorFlow.js fault from both sides: TensorFlow, where it has the
 op, gives the expected answer, and the public call shows the fault. ONNX faults were examined
-against the specification. The GPU backends ran on SwiftShader. `ortweb-wasm` also has the faults of
+against the specification, and those of PyTorch's compilers against eager PyTorch.
+The GPU backends ran on SwiftShader. `ortweb-wasm` also has the faults of
 onnxruntime 1.31.1, which `baselines/ortweb-wasm.toml` lists.
 """
 
@@ -81,7 +83,7 @@ def _call(op: Op) -> str:
 
 def ops_page() -> str:
     parts = [OPS_INTRODUCTION]
-    for family, title in (("core", "Core ops"), ("onnx", "ONNX ops")):
+    for family, title in (("core", "Core ops"), ("onnx", "ONNX ops"), ("aten", "ATen ops")):
         ops = [op for op in all_ops().values() if op.family == family]
         rows = ([f"`{op.name}`", f"`{_call(op)}`", ", ".join(op.dtypes), op.bound] for op in ops)
         parts += [f"## {title} ({len(ops)})\n", table(["Op", "Call", "Dtypes", "Bound"], rows)]

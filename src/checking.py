@@ -1,12 +1,15 @@
 """`kernelproof.check`."""
 
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
-from .core.errors import Exit
+from .core.errors import Exit, UsageError
 from .core.results import Finding, Result, Run, Status
 from .core.settings.options import Settings
 from .harness.checks.models.subjects import check_everywhere, prepare
@@ -15,7 +18,26 @@ from .reports.folder import check_writable, write_report
 from .reports.text.findings import describe_finding
 from .reports.text.models import render_verdicts
 
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
 PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def as_file(model: "PathLike | ExportedProgram", stem: str = "program") -> Iterator[str]:
+    """Yield a model's path. A program of `torch.export` is saved for as long as that takes."""
+    if isinstance(model, str | os.PathLike):
+        yield os.fspath(model)
+        return
+    export = sys.modules.get("torch.export")
+    if not export or not isinstance(model, export.ExportedProgram):
+        raise UsageError(
+            f"a {type(model).__name__} is no model; give a path, or a torch.export.export program"
+        )
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        export.save(model, path := os.path.join(folder, f"{stem}.pt2"))
+        yield path
 
 
 def by_name(inputs: Mapping[str, Any] | PathLike | None) -> Mapping[str, Any]:
@@ -63,7 +85,7 @@ class ModelReport(Report):
 
 
 def check(
-    model: PathLike,
+    model: "PathLike | ExportedProgram",
     backends: Sequence[str] | str = (),
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -87,8 +109,8 @@ def check(
     paths = {"baseline": baseline, "tfjs": tfjs, "ortweb": ortweb, "profile": profile}
     limits = {"timeout": timeout, "warmup_budget": warmup_budget}
     settings = Settings.of(backends=named, seed=seed, **paths, **limits)
-    with Session(settings) as session:
-        case = prepare(os.fspath(model), seed, shapes, by_name(inputs), takes_folders=True)
+    with Session(settings, of_a_model=True) as session, as_file(model) as path:
+        case = prepare(path, seed, shapes, by_name(inputs), takes_folders=True)
         if out is not None:
             check_writable(Path(out))
         run = check_everywhere(session, case)

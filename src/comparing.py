@@ -1,11 +1,10 @@
 """`kernelproof.compare`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .checking import PathLike, Report, by_name
+from .checking import PathLike, Report, as_file, by_name
 from .core.errors import UsageError
 from .core.results import Status
 from .core.settings.options import Settings
@@ -13,6 +12,9 @@ from .harness.checks.comparing.compare import Request, compare_models
 from .harness.checks.comparing.limits import EVERY_OUTPUT, Limits
 from .reports.folder import check_writable, write_report
 from .reports.text.comparison import render_comparison
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
 
 
 class ComparisonReport(Report):
@@ -51,8 +53,8 @@ class ComparisonReport(Report):
 
 
 def compare(
-    a: PathLike,
-    b: PathLike,
+    a: "PathLike | ExportedProgram",
+    b: "PathLike | ExportedProgram",
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | PathLike | None = None,
@@ -86,7 +88,8 @@ def compare(
     settings = Settings.of(backends=named, seed=seed, timeout=timeout, tfjs=tfjs, ortweb=ortweb)
     if out is not None:
         check_writable(Path(out))
-    request = Request(os.fspath(a), os.fspath(b), shapes or {}, given, samples, limits)
-    if not (run := compare_models(request, settings)).complete:
+    with as_file(a, "first") as first, as_file(b, "second") as second:
+        run = compare_models(Request(first, second, shapes or {}, given, samples, limits), settings)
+    if not run.complete:
         raise KeyboardInterrupt
     return ComparisonReport(run if out is None else write_report(run, Path(out)))

@@ -55,6 +55,20 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     ]
     if items and all(map(_trial_of, items)) and _trial_of(items[0]).session.settings.deadline:
         items.sort(key=lambda item: _trial_of(item).urgency)
+    elif any(trial and trial.runner.compiles for trial in map(_trial_of, items)):
+        _keep_rows_together(items)
+
+
+def _keep_rows_together(items: list[pytest.Item]) -> None:
+    """Put the rows of one op side by side, so that its warm-up finds its cases compiled."""
+    firsts: dict[object, int] = {}
+
+    def place(item: pytest.Item) -> int:
+        trial = _trial_of(item)
+        key = (trial.runner, trial.subject.name) if trial and trial.runner.compiles else item
+        return firsts.setdefault(key, len(firsts))
+
+    items.sort(key=place)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

@@ -129,7 +129,6 @@ def parametrize(metafunc: pytest.Metafunc, declared: Declared) -> None:
         )
         for subject in subjects
         for runner in session.runners
-        if None in (subject.family, runner.spec.entry.family)
-        or subject.family == runner.spec.entry.family
+        if subject.family is None or runner.spec.may_take(subject.family.__eq__)
     ]
     metafunc.parametrize("kp_trial", trials)

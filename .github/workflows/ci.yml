@@ -20,6 +20,7 @@ jobs:
           - {python: "3.13", env: py313}
           - {python: "3.11", env: coverage}
           - {python: "3.11", env: "tensorflow,torch"}
+          - {python: "3.11", env: "compilers,mobile"}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -37,7 +38,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [opencl, opengl, tfjs-cpu, tfjs-wasm, tfjs-webgl, tfjs-webgpu, onnxruntime, openvino, ortweb-wasm, ortweb-webgpu]
+        backend: [opencl, opengl, tfjs-cpu, tfjs-wasm, tfjs-webgl, tfjs-webgpu, onnxruntime, openvino, ortweb-wasm, ortweb-webgpu, inductor, torch-onnx, executorch, executorch-xnnpack]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4

@@ -1,13 +1,14 @@
 """PyTorch in eager mode. Its kernels owe nothing to ONNX, so it also checks the bounds."""
 
-from collections.abc import Mapping, Sequence, Set as AbstractSet
+from collections.abc import Iterator, Mapping, Sequence, Set as AbstractSet
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from ...core import DTYPES, Array, dtype_name, identical
+from ...core import Array, Case, identical
 from ...core.errors import InputChanged, Unavailable, Unsupported
-from ..base import Backend, Device
+from ...models.pt2.from_case import CHANNELS_LAST, STRIDED, fed
+from ...models.source import ModelSource
+from ..base import Device, LoadedModel
 from ..capabilities import THREADED, THREADS
 from ..onnx.packages import importing
 from .numerics import numerics_of
@@ -15,10 +16,12 @@ from .numerics import numerics_of
 with importing("torch"):
     import torch
 
+    from .base import AtenBackend, LoadedProgram
     from .calls import CALLS
+    from .programs import eager, outputs_of, program_in
+    from .tensors import laid_out, to_array, to_tensor
     from .window_calls import WINDOW_CALLS
 
-STRIDED, CHANNELS_LAST = "strided", "channels-last"
 _EVERY_CALL = {f"onnx.{name}": call for name, call in (CALLS | WINDOW_CALLS).items()}
 _REFUSALS = (
     "not implemented for",
@@ -28,10 +31,23 @@ _REFUSALS = (
     "Expected reduction dim",  # an extreme of no elements
     "to have non-zero size",
     "smaller than kernel size",
+    "requires contiguous input",
+    "Unsupported memory format",
+    "view size is not compatible",  # with the strides that a setup gave
 )
 
 
-class Torch(Backend):
+@contextmanager
+def _declining() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, IndexError) as error:
+        if reason := next((words for words in _REFUSALS if words in str(error)), None):
+            raise Unsupported(reason) from None
+        raise
+
+
+class Torch(AtenBackend):
     name = "torch"
 
     def __init__(self, device: str = "cpu") -> None:
@@ -39,7 +55,6 @@ class Torch(Backend):
             self._device = torch.empty(1, device=device).device
         except (RuntimeError, AssertionError) as error:
             raise Unavailable(f"torch can't use the device {device}: {error}") from None
-        self._setup: frozenset[str] = frozenset()
         self.extra_dtypes = frozenset(filter(self._has_dtype, ("bfloat16", "float64")))
         self.numeric_model = numerics_of(
             self._device.type,
@@ -56,39 +71,43 @@ class Torch(Backend):
         return True
 
     def ops(self) -> AbstractSet[str]:
-        return _EVERY_CALL.keys()
+        return {*_EVERY_CALL, *super().ops()}
 
     def setups(self, op: str) -> Sequence[Sequence[str]]:
-        return [STRIDED, CHANNELS_LAST], [THREADED]
+        return *super().setups(op), [THREADED]
 
     def set_up(self, words: frozenset[str]) -> None:
-        self._setup = words
+        super().set_up(words)
         torch.set_num_threads(THREADS if THREADED in words else 1)
 
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
     ) -> Sequence[Array]:
-        tensors = {name: self._laid_out(_to_tensor(x)) for name, x in inputs.items()}
+        if op not in _EVERY_CALL:
+            return super().run(op, inputs, attrs)
+        tensors = {name: self._laid_out(to_tensor(x)) for name, x in inputs.items()}
         listed = [x for name, x in tensors.items() if name.isdigit()]
         named = {name: x for name, x in tensors.items() if not name.isdigit()}
-        try:
+        with _declining():
             outputs = _EVERY_CALL[op](*listed, **named, **attrs)
-        except (RuntimeError, ValueError, IndexError) as error:
-            if reason := next((words for words in _REFUSALS if words in str(error)), None):
-                raise Unsupported(reason) from None
-            raise
         for name, tensor in tensors.items():
-            if not identical(_to_array(tensor), inputs[name]):
+            if not identical(to_array(tensor), inputs[name]):
                 raise InputChanged(name)
-        return [_to_array(y) for y in (outputs if isinstance(outputs, tuple) else [outputs])]
+        return [to_array(y) for y in (outputs if isinstance(outputs, tuple) else [outputs])]
 
     def _laid_out(self, tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.to(self._device)
-        if STRIDED in self._setup:  # every other element of a larger tensor, and not from its start
-            return torch.stack([torch.ones_like(tensor), tensor], -1)[..., 1]
-        if CHANNELS_LAST in self._setup and tensor.ndim > 2:
-            return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-        return tensor
+        is_last = CHANNELS_LAST in self.setup and tensor.ndim > 2
+        order = (0, *range(2, tensor.ndim), 1) if is_last else ()
+        return laid_out(tensor.to(self._device), order, STRIDED in self.setup)
+
+    def run_case(self, case: Case) -> Sequence[Array]:
+        with _declining():
+            program = self.program_of(case, self._device)
+            return outputs_of(program, eager(program, self._device), fed(case), self._device)
+
+    def load_model(self, source: ModelSource) -> LoadedModel:
+        program = program_in(source)
+        return LoadedProgram(program, eager(program, self._device), self._device)
 
     def device(self) -> Device:
         if self._device.type == "cuda":
@@ -96,15 +115,3 @@ class Torch(Backend):
         else:
             name = f"{self._device} ({torch.backends.cpu.get_cpu_capability()})"
         return Device(name, {"torch": str(torch.__version__)})
-
-
-def _to_tensor(array: Array) -> torch.Tensor:
-    if dtype_name(array) == "bfloat16":
-        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
-    return torch.from_numpy(array.copy())
-
-
-def _to_array(tensor: torch.Tensor) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.view(torch.int16).cpu().numpy()).view(DTYPES["bfloat16"].numpy)
-    return np.array(tensor.cpu().numpy())

@@ -119,7 +119,7 @@ class _Evaluator:
 
     def _stored(self, step: Step, form: Form, value: Value, result: Any) -> Tracked:
         """Return a function's result in its dtype and shape."""
-        x: Tracked = result if isinstance(result, Tracked) else self._constant(result, value.dtype)
+        x = as_tracked(self._trace, result, value.dtype)
         if x.shape != value.shape:
             if form is not Form.POINTWISE and x.size != np.prod(value.shape):
                 raise HarnessError(f"aten.{step.op} gave {x.shape}, and PyTorch {value.shape}")
@@ -127,20 +127,23 @@ class _Evaluator:
             x = x.moved(lambda array: fit(array, value.shape))
         if x.is_float and form in (Form.SUMS, Form.PRODUCT) and not DTYPES[value.dtype].is_float:
             self._trace.refuse(f"aten.{step.op} on integers")
-        x = self._fusing.result(step, x)
-        if x.type_name == value.dtype:
-            return x
-        return rounded(x, value.dtype) if is_narrow(value.dtype) else x.astype(_numpy(value))
-
-    def _constant(self, result: Any, dtype: str) -> Tracked:
-        """Return a plain result, which is the true value of what its op computes."""
-        plain = np.asarray(result)
-        if not DTYPES[dtype].is_float:
-            return Tracked.exact(self._trace, plain.astype(DTYPES[dtype].numpy))
-        wide = "float64" if dtype == "float64" else "float32"
-        held = self._trace.arithmetic(wide).of(plain.astype(np.float64))
-        return Tracked.of(self._trace, replace(held, dtype=wide), wide)
+        return in_dtype(self._fusing.result(step, x), value.dtype)
 
 
-def _numpy(value: Value) -> Any:
-    return DTYPES[value.dtype].numpy
+def as_tracked(trace: HalfTrace, result: Any, dtype: str) -> Tracked:
+    """Return a function's result as tracked. A plain one is the true value of what it computes."""
+    if isinstance(result, Tracked):
+        return result
+    plain = np.asarray(result)
+    if not DTYPES[dtype].is_float:
+        return Tracked.exact(trace, plain.astype(DTYPES[dtype].numpy))
+    wide = "float64" if dtype == "float64" else "float32"
+    held = trace.arithmetic(wide).of(plain.astype(np.float64))
+    return Tracked.of(trace, replace(held, dtype=wide), wide)
+
+
+def in_dtype(x: Tracked, dtype: str) -> Tracked:
+    if x.type_name == dtype:
+        return x
+    converted: Tracked = rounded(x, dtype) if is_narrow(dtype) else x.astype(DTYPES[dtype].numpy)
+    return converted

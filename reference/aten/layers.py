@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formulas.tracked import Tracked
 from .elementwise import exp, rsqrt
-from .indexing import scatter_reduce
+from .indexing import plus, scatter_reduce
 from .layout import with_part, zeros_beside
 from .narrow import as_read_by
 from .reductions import loss_total, shifted, total
@@ -171,7 +171,8 @@ def group_norm_backward(
     normalised, others = (x.reshape(grouped) - mean[..., None]) * inverse, _beside_channels(x)
     scaled = gradient if weight is None else gradient * _by_channel(weight, x)
     of_x = _gradient_of_normalised(scaled.reshape(grouped), normalised, inverse, [2])
-    return of_x, np.sum(gradient * normalised.reshape(x.shape), others), np.sum(gradient, others)
+    of_weight = np.sum(gradient * normalised.reshape(x.shape), others)
+    return of_x.reshape(x.shape), of_weight, np.sum(gradient, others)
 
 
 @covers("native_batch_norm _native_batch_norm_legit", Form.SUMS)
@@ -192,8 +193,12 @@ def batch_norm(
     if training:
         normalised, mean, inverse = _normalised(x, _beside_channels(x), eps, held)
         return _affine(normalised, *parameters, held), mean, inverse
-    normalised = (x - _by_channel(mean, x)) * rsqrt(_by_channel(variance, x) + eps)
-    return _affine(normalised, *parameters, held), np.zeros(0), np.zeros(0)
+    mean, inverse = _by_channel(mean, x), rsqrt(_by_channel(variance, x) + eps)
+    y = _affine((x - mean) * inverse, *parameters, held)
+    # A kernel may fold the statistics into one factor and one term, whose products then cancel.
+    factor = inverse if weight is None else inverse * parameters[0]
+    folded = x * factor + (-mean * factor if bias is None else parameters[1] - mean * factor)
+    return plus(y, np.fmax(folded.error - y.error, 0)), np.zeros(0), np.zeros(0)
 
 
 @covers("_native_batch_norm_legit.no_stats", Form.SUMS)

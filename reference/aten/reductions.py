@@ -100,7 +100,12 @@ def norm(x: Tracked, ord: float = 2, dim: Any = None, keepdim: bool = False) -> 
         return _over(np.max if ord > 0 else np.min, np.abs(x), dim, keepdim)
     if ord in (0, 1):
         return total(np.abs(x) if ord else x != 0, dim, keepdim)
-    return total(np.abs(x) ** ord, dim, keepdim) ** (1 / ord)
+    root = total(np.abs(x) ** ord, dim, keepdim) ** (1 / ord)
+    if math.log2(abs(ord)).is_integer():
+        return root
+    # The exponent is rounded, here and in a kernel. Each rounding moves y by y·|ln y|·u.
+    size = np.where(np.isfinite(root.value) & (root.value > 0), root.value, 1)
+    return plus(root, 2 * root.run.arithmetic(root.type_name).u * size * np.abs(np.log(size)))
 
 
 def _extreme(pick: Callable[..., Any], x: Tracked, dim: Any = None, keepdim: bool = False) -> Any:

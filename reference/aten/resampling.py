@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, Shape
+from ...core import DTYPES, Array, Shape
 from ..bounds.arithmetic import finite_magnitude
 from ..formulas.reductions import summed
 from ..formulas.tracked import Tracked
@@ -59,9 +59,11 @@ def _weighted(taps: Sequence[_Taps], x: Tracked, backward: bool = False) -> Trac
     formula = partial(_applied, taps, backward=backward)
     total = summed(formula, x, terms=int(terms) + 2 * len(taps))
     u = x.run.arithmetic(x.type_name).u  # the weights are rounded, even if the terms are whole
-    return plus(
-        total, (total.error == 0) * (terms + 2 * len(taps)) * u * formula(finite_magnitude(x.value))
-    )
+    sizes = finite_magnitude(x.value)
+    rounding = (total.error == 0) * (terms + 2 * len(taps)) * u * formula(sizes)
+    # A kernel may add first and weigh the sum, which can overflow where the result doesn't.
+    overflows = _applied(counting, sizes, backward=backward) > DTYPES[x.type_name].largest
+    return plus(total, np.where(overflows, np.inf, rounding))
 
 
 def _pool_taps(

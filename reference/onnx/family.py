@@ -13,10 +13,11 @@ _COMMON = """Add Sub Mul Div Pow Sqrt Exp Erf Tanh Sigmoid Relu Gelu Clip Softma
 MaxPool AveragePool GlobalAveragePool BatchNormalization LayerNormalization Mean ReduceMean Sum
 ReduceSum ArgMax Cast Reshape Transpose Concat Slice Gather Pad Where Resize QuantizeLinear
 DequantizeLinear"""
-# Exporters seldom write these ops, or these forms of the others.
-_RARE = """Bit* Col2Im Det LpPool GlobalLpPool MaxRoiPool MaxUnpool RNN Hardmax Shrink *Loss CastLike
-MeanVarianceNormalization ReverseSequence LRN Sinh Cosh Asinh Acosh Atanh *Pool:dilations>1
-*:noop_with_empty_axes=true *:keep_aspect_ratio_policy=not_larger *:exclude_outside=true
+# Exporters seldom write these ops, or these forms of the others. 17 to 20 are float8.
+_RARE = """Bit* Col2Im Det LpPool GlobalLpPool MaxRoiPool MaxUnpool RNN Hardmax Shrink *Loss
+CastLike MeanVarianceNormalization ReverseSequence LRN Sinh Cosh Asinh Acosh Atanh
+*Pool:dilations>1 Cast:to=17 Cast:to=18 Cast:to=19 Cast:to=20
+*:noop_with_empty_axes=1 *:keep_aspect_ratio_policy=not_larger *:exclude_outside=1
 *:keep_aspect_ratio_policy=not_smaller *:coordinate_transformation_mode=tf_crop_and_resize
 Pow:input=int32 Pow:input=int64 NonZero:scalar *:with-g_idx *:with-cache_indirection"""
 

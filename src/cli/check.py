@@ -50,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     )
 
     def run_once(settings: Settings) -> "Run":
-        with Session(settings) as session:
+        with Session(settings, of_a_model=True) as session:
             prepared = case()
             check_writable(out)
             return check_everywhere(session, prepared, _announce)

@@ -22,7 +22,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
 
     settings = settings_from(arguments)
     out = Path(settings.out) if arguments.out else None
-    with Session(settings, in_process=arguments.in_process) as session:
+    with Session(settings, in_process=arguments.in_process, of_a_model=True) as session:
         cases = [load_case(path) for path in dict.fromkeys(arguments.files)]
         if out:
             check_writable(out)

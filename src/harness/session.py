@@ -40,6 +40,7 @@ class Session:
 
     A session `of_suites` answers for the baseline's backends. Any other does so only if it was
     given the baseline by name, so that a project's own lets a model or a case try any backend.
+    One `of_a_model` also has the backends that are no default, as the model's family picks.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Session:
         in_process: bool = False,
         core_is_free: bool = False,
         of_suites: bool = False,
+        of_a_model: bool = False,
     ) -> None:
         for suite in settings.suites:
             if suite not in SUITES:
@@ -63,7 +65,8 @@ class Session:
             self._baselines.require_readable()
         self._holds_backends = of_suites or "baseline" not in settings.from_project
         self.expected = self._expected_backends()
-        specs = select_backends(replace(settings, require=settings.require or self.expected))
+        required = settings.require or self.expected
+        specs = select_backends(replace(settings, require=required), every=of_a_model)
         declare_own_ops(specs, strict=bool(settings.ops))
         self.ops, self.idioms = select(settings)
         self.pace = Pace(settings.minutes)
@@ -193,7 +196,7 @@ class Session:
         backends, complete = {}, False
         with suppress(KeyboardInterrupt):
             for runner in self.runners:
-                if not (family := runner.spec.entry.family) or takes(family):
+                if runner.spec.may_take(takes):
                     self.start(runner)
                     backends[runner.name] = self.info(runner)
                     rows.extend(filter(None, check(runner)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..core import DTYPES, Array, Shape, as_tensor
+from ..core import DTYPES, Array, Shape, as_tensor, dtype_of
 from .model import Axis, Content, InputSpec, Model
 from .sizes import Recipe, axes_of, colours_of
 
@@ -20,6 +20,12 @@ def default_values(
     shape, row = shapes[spec.name], DTYPES[spec.dtype]
     if row.is_string:
         return as_tensor(rng.choice(["a cat", "two dogs", "café", "the sea"], shape))
+    if (example := spec.example) is not None and _is_telling(example):
+        return (
+            example
+            if example.shape == shape and not seed
+            else np.asarray(rng.choice(example.ravel(), shape))
+        )
     if (meant := _meant(model, spec, shapes, rng)) is not None:
         return np.array(np.broadcast_to(meant, shape), row.numpy)
     if colours_of(spec, shape) is not None and row.is_real and all(shape):
@@ -33,6 +39,14 @@ def default_values(
         lowest = row.lowest if recipe.signed else 0
         return np.asarray(rng.integers(int(lowest), int(row.largest) + 1, shape), row.numpy)
     return np.asarray(rng.integers(2, size=shape), row.numpy)  # valid as tokens, masks and indices
+
+
+def _is_telling(example: Array) -> bool:
+    """Say whether an example has values to go by, unlike `torch.zeros` and `torch.empty`."""
+    if not dtype_of(example).is_float or example.size < 2:
+        return bool(example.size)
+    wide = example.astype(np.float64)
+    return bool(wide.min() < wide.max()) and not np.any((wide != 0) & (np.abs(wide) < 1e-37))
 
 
 def _meant(

@@ -11,13 +11,9 @@ _HEAD_BYTES = 512
 _CONVERT = "convert it with tensorflowjs_converter"
 _LITE = "a TensorFlow Lite model; convert it, or the model that it came from, to ONNX with tf2onnx"
 _ORT = "a model in onnxruntime's own format; check the .onnx file that it was converted from"
-_PT2 = "a program saved by torch.export; load it and export it to ONNX with torch.onnx.export"
-# The entries that torch.export writes first. A checkpoint of torch.save starts with data.pkl.
-_PT2_ENTRY = rb"data/(weights|constants|sample_inputs)/|archive_format|serialized_exported_program"
 _FORMATS = (
     (rb".{4}TFL3", _LITE),
     (rb".{4}ORTM", _ORT),
-    (rb"PK\x03\x04.{26}([^/]+/)?(%b)" % _PT2_ENTRY, _PT2),
     (rb"\x89HDF", f"a Keras HDF5 file; {_CONVERT}"),
     (rb"PK\x03\x04", "a zip archive (as Keras and PyTorch files are); unpack or convert it"),
     (rb"\x1f\x8b", "a gzip archive; unpack it"),
@@ -48,8 +44,6 @@ def refuse_stand_in(path: Path, head: bytes) -> None:
 
 
 def refuse_other_format(path: Path, head: bytes) -> None:
-    if path.suffix.lower() == ".pt2" and head.startswith(b"PK"):
-        raise UsageError(f"{path}: {_PT2}")
     for magic, what in _FORMATS:
         if re.match(magic, head, re.DOTALL):
             raise UsageError(f"{path}: {what}")

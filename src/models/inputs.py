@@ -57,7 +57,9 @@ class InputPlan:
 
     def feeds(self, recipe: Recipe = Recipe()) -> dict[str, Array]:  # noqa: B008 - it is frozen
         model, stated = self.model, {name: x.shape for name, x in self.given.items()}
-        shapes = shapes_for(model, {**self.shapes, **stated}, recipe)
+        stated = {**self.shapes, **stated}
+        is_usual = recipe in (Recipe(), Recipe(signed=False))
+        shapes = model.input_shapes(stated, usual=is_usual) or shapes_for(model, stated, recipe)
         for spec in model.inputs:
             if spec.dtype not in DTYPES:
                 raise UsageError(

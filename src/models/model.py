@@ -3,11 +3,11 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set as AbstractSet
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, TypeAlias, TypeVar
 
-from ..core import Array, Tensors
+from ..core import Array, Shape, Tensors
 from ..core.results import SourceLine
 from ..reference.family import CORE
 from ..reference.machine import Machine, Tensor
@@ -78,6 +78,7 @@ class InputSpec:
     axis_names: tuple[str, ...] = ()  # axes of one name have one size; "" is no name
     axes: tuple[Axis | None, ...] = ()
     content: Content | None = None
+    example: Array | None = field(default=None, compare=False)  # that the file holds
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,10 @@ class Model(ABC):
 
     def stored_bytes(self) -> Iterable[bytes]:
         return [self.source.data]
+
+    def input_shapes(self, stated: Mapping[str, Shape], *, usual: bool) -> dict[str, Shape] | None:
+        """Return every input's shape, or others than the `usual`, if the file has rules."""
+        return None
 
     def conditional_ops(self) -> Iterable[tuple[str, str]]:
         """Return the name and op of the nodes that a run may not reach."""

@@ -1,6 +1,9 @@
 """`kernelproof gpu`: which backends it takes, its time limit, and its archive."""
 
+import io
 import json
+import time
+from dataclasses import replace
 from zipfile import ZipFile
 
 from helpers import kernelproof
@@ -8,6 +11,8 @@ from helpers import kernelproof
 from kernelproof.backends.catalog import Entry
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness import gpus
+from kernelproof.suites.engine import run_suites
+from kernelproof.suites.trial import Subject, Trial
 
 CARDS = """
 import time
@@ -56,7 +61,9 @@ def test_it_takes_each_model_of_gpu_once_and_no_software(tmp_path, monkeypatch):
 def test_its_archive_has_the_whole_report_and_no_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "cards.py").write_text(CARDS)
-    ran = kernelproof(tmp_path, "gpu", "--backend=cards.py:Cards:factor=2", "--backend=cards.py")
+    ran = kernelproof(
+        tmp_path, "gpu", "--backend=cards.py:Cards:factor=2", "--backend=cards.py:Cards"
+    )
     assert ran.status == 1 and ran.stdout.endswith("kernelproof-report/report.zip\n")
     with ZipFile(tmp_path / "kernelproof-report/report.zip") as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
@@ -69,5 +76,11 @@ def test_its_archive_has_the_whole_report_and_no_home_folder(tmp_path, monkeypat
 
 def test_what_the_time_does_not_reach_is_no_pass_and_common_ops_come_first(tmp_path):
     (tmp_path / "cards.py").write_text(CARDS)
-    ran = kernelproof(tmp_path, "gpu", "--backend=cards.py:Cards:pause=0.3", "--within=0.0001")
-    assert ran.status in (3, 130) and "pass" not in ran.stdout
+    late = Settings(backends=(f"{tmp_path}/cards.py:Cards",), ops=("Abs", "Add"), suites=("ops",))
+    for deadline, statuses in ((1.0, {"inconclusive"}), (time.time() + 3600, {"pass"})):
+        engine = run_suites(replace(late, deadline=deadline, examples=20), "0", io.StringIO())
+        rows = engine.run(complete=True).results
+        assert {row.status for row in rows} == statuses
+        assert {row.out_of_time for row in rows} == {deadline == 1}
+    add, rare = (Trial(None, "ops", Subject(name), None).urgency for name in ("Add", "Atanh"))
+    assert add < rare

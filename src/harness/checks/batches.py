@@ -20,12 +20,14 @@ class Planned:
     before: CaseResult | None  # what it did when it was recorded
 
 
-def batches_of(blocks: Iterable[deque[Planned]]) -> Iterator[deque[Planned]]:
+def batches_of(
+    blocks: Iterable[deque[Planned]], *, at_once: bool = False
+) -> Iterator[deque[Planned]]:
     """Join blocks into batches that grow, so that the first few show what a backend declines."""
     batch, done = deque[Planned](), 0
     for block in blocks:
         batch += block
-        if len(batch) >= min(2 * done, _FULL_BATCH):
+        if len(batch) >= (_FULL_BATCH if at_once else min(2 * done, _FULL_BATCH)):
             done += len(batch)
             yield batch
             batch = deque()

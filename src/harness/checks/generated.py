@@ -12,7 +12,7 @@ from ...core import EXTRA_DTYPES
 from ...core.baseline.entries import Known
 from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.record import CaseResult, Record, State, fingerprint
-from ...core.results import Finding, Result, status_of
+from ...core.results import WRONG_ANSWERS, Finding, Result, status_of
 from ...reference.cases.generation import block_sizes
 from ..search.attempt import Attempt, Outcome
 from ..search.graph_subject import subject_if_valid
@@ -71,11 +71,16 @@ class GeneratedCheck(ABC):
 
     def run(self, cases: Iterable[Subject], count: int, further: Iterator[Subject]) -> Result:
         """Run `count` cases, and then `further` ones for as long as the session has time."""
-        for entry in self._gate.entries(self._row, self._op.name):
-            if entry.kind not in OCCASIONAL and (witness := self._witness(entry)):
+        entries = self._gate.entries(self._row, self._op.name)
+        saved = [(each, self._witness(each)) for each in entries if each.kind not in OCCASIONAL]
+        self._runner.compile_ahead(w.case for each, w in saved if w and each.kind in WRONG_ANSWERS)
+        for entry, witness in saved:
+            if witness:
                 self._known.revisit(entry, witness)
         self._runner.renew_heap()
-        planned = batches_of(self._plan(iter(cases), count))
+        if self._runner.compiles:  # or a search among earlier calls would compile them all again
+            self._runner.history.clear()
+        planned = batches_of(self._plan(iter(cases), count), at_once=self._runner.compiles)
         self._run_blocks(chain(planned, self._plan_further(further)))
         for subjects in self._follow_ups():
             self._run_blocks(iter([self._off_the_record(subjects)]))
@@ -140,6 +145,8 @@ class GeneratedCheck(ABC):
         cases = [planned.subject.case for planned in alike]
         answers = self._runner.answers(cases, timeout, meanwhile=meanwhile)
         for outcome, planned in outcomes_of(answers, batch):
+            if self._runner.compiles:
+                outcome = replace(outcome, compiled=True)
             self._tally(outcome, planned)
             if outcome.judged:
                 judged.append(outcome.subject)

@@ -66,8 +66,10 @@ class _OpCheck(GeneratedCheck):
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
 
     def _follow_ups(self) -> Iterable[Sequence[Subject]]:
-        yield (self._unusual.cases() if self._unusual else []) + self._setups.cases()
-        yield from self._following.rounds()
+        unusual = (self._unusual.cases() if self._unusual else []) + self._setups.cases()
+        rounds = self._following.rounds()
+        yield unusual + next(rounds) if self._runner.compiles else unusual  # in one module
+        yield from rounds
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:
         cases = (subject.case for subject in judged)

@@ -37,7 +37,9 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
         runner.reset()
     cases = passed = 0
     wanted = 1 if runner.compiles_per_shape else 2
-    for sequence in _sequences(op, runner):
+    for tries, sequence in enumerate(_sequences(op, runner)):
+        if tries == 1:
+            runner.compile_ahead(s.case for each in _sequences(op, runner) for s in each[:1])
         outcomes: list[Outcome] = []
         for subject in sequence:
             outcomes.append(attempt(runner, subject))

@@ -1,7 +1,7 @@
 """A case, run on a backend and judged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Any, Protocol
 
@@ -23,6 +23,7 @@ class Outcome:
     answer: Answer
     verdict: Verdict
     passes: tuple[str, ...] | None = None  # that a graph's failure needs, if the backend names any
+    compiled: bool = False  # by a backend for which each new structure is costly
     alone: str = ""  # the op of a node that goes wrong by itself, and so leaves its graph unjudged
 
     @property
@@ -127,4 +128,4 @@ def attempt(
     (answer,) = runner.answers([subject.case], min(cap, runner.timeout), junk, sizes)
     if (outcome := conclude(subject, answer)).mismatch and not subject.case.graph:
         runner.start_spare()  # a failure is confirmed in a fresh worker
-    return outcome
+    return replace(outcome, compiled=True) if runner.compiles else outcome

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 from ...core import Case
+from ...core.results import WRONG_ANSWERS
 from ...reference.cases.moves import bold_slices
 from ...reference.cases.traits import is_model_sized
 from .attempt import Attempt, Outcome
 from .subject import Move, Subject
+
+_AHEAD, _LOOKED_AT = 6, 200  # candidates in one module, and those among which they are sought
 
 
 @dataclass
@@ -19,6 +22,7 @@ class Budget:
     workers: int = 24  # tries that crash or hang
     seconds: float = math.inf  # for each try
     elements: float = math.inf  # of all the cases tried
+    modules: int = 4  # that a backend may have to compile; new values cost it nothing
 
     @property
     def spent(self) -> bool:
@@ -36,6 +40,12 @@ class Shrinker:
         self._persists = persists
         self._budget = budget
         self._tried: set[int] = set()
+        self._compiles = start.compiled
+        # Candidates go to a compiler several at once, unless the error of one would stop them all.
+        self._joins = start.compiled and bool(
+            start.mismatch and start.mismatch.kind in WRONG_ANSWERS
+        )
+        self._compiled = {_structure(start.case)}
 
     def shrink(self, moves: Sequence[Move] = ()) -> Outcome:
         while is_model_sized(self.best.case) and not self._budget.spent:  # each try is costly
@@ -56,12 +66,36 @@ class Shrinker:
         for place, case in islice(enumerate(self.best.subject.candidates(move)), start, None):
             if self._budget.spent:
                 break
-            if (key := hash(_identity(case))) not in self._tried:
+            if (key := hash(_identity(case))) not in self._tried and self._affords(
+                case, move, place
+            ):
                 self._tried.add(key)
                 self._budget.candidates -= 1
                 if self._improves(case):
                     return place
         return None
+
+    def _affords(self, case: Case, move: Move, place: int) -> bool:
+        """Say whether a candidate may be tried. A compiler gets it with the next ones, at once."""
+        if not self._compiles or _structure(case) in self._compiled:
+            return True
+        if self._budget.modules <= 0 or not self.best.subject.simpler(case):
+            return False
+        self._budget.modules -= 1
+        cases = [case]
+        if self._joins:
+            subject = self.best.subject
+            later = subject.moves[subject.moves.index(move) + 1 :] if move in subject.moves else ()
+            coming = chain(
+                islice(subject.candidates(move), place, None), *map(subject.candidates, later)
+            )
+            new = (c for c in islice(coming, _LOOKED_AT) if _structure(c) not in self._compiled)
+            cases = [
+                simpler.case for simpler in islice(filter(None, map(subject.simpler, new)), _AHEAD)
+            ]
+            self._attempt(self.best.subject, cases)
+        self._compiled.update(map(_structure, [case, *cases]))
+        return True
 
     def _variant(self, case: Case) -> Subject | None:
         """Return the case if it is valid and adds no complication, which may hide this fault."""
@@ -85,9 +119,18 @@ class Shrinker:
 
     def essential_traits(self) -> frozenset[str]:
         """Return the best case's traits, less each choice that makes no difference."""
-        traits = set(self.best.traits)
+        traits, most = set(self.best.traits), 2 if self._compiles else None
+        if self._joins:
+            most = None
+            choices = (
+                forms for *_, others in self.best.subject.other_choices() for forms in others
+            )
+            valid = (islice(filter(None, map(self._variant, forms)), 1) for forms in choices)
+            self._attempt(self.best.subject, [other.case for other in chain.from_iterable(valid)])
         for trait, is_plain, alternatives in self.best.subject.other_choices():
-            tried = [outcome for forms in alternatives if (outcome := self._try_forms(forms))]
+            tried = [
+                outcome for forms in alternatives[:most] if (outcome := self._try_forms(forms))
+            ]
             persists = [self._persists(outcome) for outcome in tried if outcome.judged]
             # A plain choice that the rest of the call forces says nothing about the fault.
             if (persists and all(persists)) or (is_plain and not tried):
@@ -97,7 +140,7 @@ class Shrinker:
     def _try_forms(self, forms: Iterable[Case]) -> Outcome | None:
         """Return the first form in which the failure persists, or else the last that could run."""
         outcome = None
-        for other in filter(None, map(self._variant, forms)):
+        for other in islice(filter(None, map(self._variant, forms)), 1 if self._compiles else None):
             if self._persists(outcome := self._run(other)):
                 break
             if other.complications != self.best.subject.complications:
@@ -111,6 +154,10 @@ def cut_down(attempt: Attempt, start: Outcome, persists: Callable[[Outcome], boo
     return start if start.answer.fatal else shrinker.shrink([bold_slices])
 
 
-def _identity(case: Case) -> Hashable:
-    tensors = tuple((n, x.shape, x.dtype, x.tobytes()) for n, x in case.inputs.items())
+def _structure(case: Case) -> Hashable:
+    tensors = tuple((name, x.shape, x.dtype) for name, x in case.inputs.items())
     return tensors, repr(case.attrs), case.setup, case.graph and case.graph.identity
+
+
+def _identity(case: Case) -> Hashable:
+    return _structure(case), *(x.tobytes() for x in case.inputs.values())

@@ -20,6 +20,7 @@ from .subject import Subject
 
 MAX_INVESTIGATIONS = 24
 _RESERVED = 10  # of those, for failures that no group covers
+_WITH_A_COMPILER = 3  # where each takes a dozen compilations
 _MAX_PENDING = 500  # above the usual cases, so that no search comes between those
 _MAX_ESCAPES = 60
 _UNREPEATABLE_TRIES = 2
@@ -110,7 +111,9 @@ class Triage:
             item = _Pending(escaped, tuple(self._history))
         if self._join_unrepeatable(item):
             return
-        if self._investigations >= MAX_INVESTIGATIONS:
+        if self._investigations >= (
+            _WITH_A_COMPILER if item.outcome.compiled else MAX_INVESTIGATIONS
+        ):
             self._leave_unexamined(item)
             return
         known = self._is_known if not self._is_known(item.outcome) else lambda outcome: False
@@ -124,7 +127,12 @@ class Triage:
         groups = [group for group in self._groups if group.covers(mismatch, outcome.traits)]
         passes = {trait for trait in outcome.traits if trait.startswith(PASS)}
         groups = [group for group in groups if passes <= group.diagnosis.traits]
-        if not groups or groups[0].fatal or self._investigations >= MAX_INVESTIGATIONS - _RESERVED:
+        if (
+            not groups
+            or groups[0].fatal
+            or outcome.compiled
+            or self._investigations >= MAX_INVESTIGATIONS - _RESERVED
+        ):
             return next(iter(groups), None)
         persists = lambda other: mismatch.like(other.mismatch)  # noqa: E731
         shrinker = Shrinker(self._attempt, outcome, persists, Budget(60, workers=1))
@@ -210,7 +218,11 @@ class Triage:
 
     def _left_behind(self, group: Group) -> Iterator[Finding]:
         """Yield the faults among a group's members that its own case doesn't show."""
-        starts = dict.fromkeys([group.start, *group.members.worst.values()]) if group.start else ()
+        if (
+            not group.start or group.start.compiled
+        ):  # a second search would double a compiler's time
+            return
+        starts = dict.fromkeys([group.start, *group.members.worst.values()])
         for other, start in faults_left_behind(
             self._attempt, group.diagnosis, filter(None, starts)
         ):

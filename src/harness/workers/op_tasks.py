@@ -70,6 +70,7 @@ class Description:
     rare_dtypes: frozenset[str] = frozenset()
     survives_fork: bool = False
     runs_ahead: bool = False
+    graph_families: frozenset[str] = frozenset()  # if it runs graphs of only some of its families
     model_numerics: NumericModel | None = None  # None: it takes no setup of a model's node
 
 
@@ -122,6 +123,7 @@ def describe(instance: Instance) -> Iterator[Description]:
             hung_after_cpu_seconds=backend.hung_after_cpu_seconds,
             setups=setups,
             graph_setups=graph_setups(backend),
+            graph_families=frozenset(getattr(backend, "graph_families", ())),
             passes=cast(Optimizing, backend).optimizers(None) if offers(Optimizing) else (),
             turns_off_passes=offers(Optimizing),
             falls_back=offers(FallsBack),
@@ -157,7 +159,8 @@ def answer_all(
     ahead: bool = True,
 ) -> Iterator[Answer]:
     """Yield each case's answer. One that the harness already has is passed through."""
-    calls = [case for case in cases if isinstance(case, Case) and not case.graph]
+    graphs_too = getattr(instance.backend, "joins_graphs", False)
+    calls = [case for case in cases if isinstance(case, Case) and (graphs_too or not case.graph)]
     with junk_in_new_memory(junk):
         if ahead and calls[1:] and _runs_ahead(instance):
             with suppress(Exception):  # `run` meets the same, and then it has a case to blame
@@ -168,6 +171,13 @@ def answer_all(
                     soil_caches(junk, output_bytes)
                 case = answer(instance, case)
             yield case
+
+
+def run_ahead(instance: Instance, cases: Sequence[Case]) -> Iterator[None]:
+    if _runs_ahead(instance):
+        with suppress(Exception):
+            cast(RunsAhead, instance.backend).run_ahead(cases)
+    yield None
 
 
 def _runs_ahead(instance: Instance) -> bool:

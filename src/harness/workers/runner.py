@@ -1,7 +1,7 @@
 """One backend as the harness sees it: always a live worker, replaced when it is lost."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ from .worker import InProcessWorker, Worker, WorkerLost
 
 T = TypeVar("T")
 
+_COMPILING = 900.0  # seconds in which a compiler must finish a model, unless the user says
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
 
 
@@ -49,7 +50,9 @@ class Loss:
 class Runner:
     def __init__(self, spec: BackendSpec, settings: Settings, *, in_process: bool = False) -> None:
         self.spec = spec
-        self.timeout = settings.timeout
+        self.compiles = spec.entry.compiles
+        self._has_usual_timeout = settings.timeout == Settings.timeout
+        self.timeout = _COMPILING if self.compiles and self._has_usual_timeout else settings.timeout
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what this worker has run
         self.failed: WeakSet[Case] = WeakSet()  # cases that may have damaged their worker
         self.losses: list[Loss] = []  # in the current check, the first of each op
@@ -61,7 +64,7 @@ class Runner:
         self._settings = settings
         self._scrubbed = partial(scrubbed_json, secrets=secrets_of(spec.withheld))
         self._in_process = in_process
-        self._start_deadline = max(2 * self.timeout, 20)
+        self._start_deadline = max(2 * self.timeout, 300 if self.compiles else 20)
         self._cpu_limit = 0.0
         self._memory_cap = settings.memory_cap
         self._resets_due = 0
@@ -228,6 +231,8 @@ class Runner:
             return Answer(declined="it runs no graphs")
         if refusal := self._refusal_of_dtypes({dtype for dtype, _ in graph.types.values()}):
             return refusal
+        if self.compiles:  # which may leave some nodes to other kernels
+            return None
         lacking = [node.op for node in graph.nodes if node.op not in self.description.ops]
         return Answer(declined=f"it has no kernel for {lacking[0]}") if lacking else None
 
@@ -272,6 +277,14 @@ class Runner:
                 self._note_loss(cases[done], lost.mismatch, proven=not cut_short)
                 yield Answer(mismatch=lost.mismatch, fatal=True)
 
+    def compile_ahead(self, cases: Iterable[Case]) -> None:
+        """Have a backend that compiles take these cases as one module, before each is asked for."""
+        if self.compiles and (listed := list(cases))[1:]:
+            sent = [self.as_sent(case) for case in listed if not self._refusal_on_its_behalf(case)]
+            with suppress(WorkerLost):  # the case that causes it is blamed when it runs alone
+                list(self.stream(op_tasks.run_ahead, sent, cpu_limits=[self._cpu_limit]))
+            self.last_loss = None
+
     def _note_loss(self, case: Case, mismatch: Mismatch | None, *, proven: bool = True) -> None:
         self.last_loss = None
         if mismatch and mismatch.kind in FATAL:
@@ -289,7 +302,7 @@ class Runner:
     @contextmanager
     def small_cases(self) -> Iterator[None]:
         """Apply the backend's limit on CPU time to small cases, unless the user set a deadline."""
-        if self.timeout == Settings.timeout:
+        if self._has_usual_timeout:
             self._cpu_limit = self.description.hung_after_cpu_seconds
         try:
             yield
@@ -343,6 +356,8 @@ class Runner:
 
     def reset(self) -> None:
         """End the worker, so that the next call meets a fresh one."""
+        if self.compiles and self._description and self._renewed():  # its start takes seconds
+            return
         if self._worker:
             self._worker.close()
         self._worker = None

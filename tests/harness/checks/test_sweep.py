@@ -51,7 +51,8 @@ def test_our_backends_keep_the_rule(check, backend):
     row, info = check(backend, EVERY_FAULT)
     assert (row.status, row.findings) == ("pass", ())
     trials = row.details["faults"]
-    assert [trial["point"] for trial in trials] == [1, 2, 3, 1, 1]
+    buffers = [1, 2, 3, 4] if backend == "opencl" else [1, 2, 3]  # its parameters are in one
+    assert [trial["point"] for trial in trials] == [*buffers, 1, 1]
     assert all("could not" in trial["outcome"] for trial in trials)
     assert "context is lost" in trials[-1]["outcome"]
     assert "under the profile device.toml" in info.device

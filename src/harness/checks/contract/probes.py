@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -79,9 +80,14 @@ class Probes:
             yield Probe(None)
 
     def ops_run(self) -> Iterator[Probe]:
-        for op in self._implemented(self.session.ops):
+        ops = self._implemented(self.session.ops)
+        self.runner.compile_ahead(next(self._ordinary_cases(op)).case for op in ops)
+        for op in ops:
             failures: list[Outcome] = []
             for tries, subject in enumerate(self._ordinary_cases(op)):
+                if tries == 1:
+                    more = islice(self._ordinary_cases(op), _TRIES)
+                    self.runner.compile_ahead(each.case for each in more)
                 if tries >= _TRIES and not failures:  # an accusation takes the whole pool
                     break
                 outcome = attempt(self.runner, subject)

@@ -34,7 +34,8 @@ _TRACED = 20  # graphs of each idiom, with different ops, whose passes are logge
 def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
     """Return the row of one idiom; None if the backend runs no graphs of its family."""
     idiom = all_idioms()[name]
-    if idiom.family not in runner.families or runner.description.graph_setups is None:
+    families = runner.description.graph_families or runner.families
+    if idiom.family not in families or runner.description.graph_setups is None:
         return None
     graphs = graphs_of(session, runner, idiom)
     blank = Result(Suite.GRAPHS, runner.name, name, Status.MISSING)

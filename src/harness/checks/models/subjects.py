@@ -149,7 +149,7 @@ def check_everywhere(
 def objection(session: Session, runner: Runner, case: ModelCase) -> str | None:
     """Return why the model should not run on this backend; None if it should."""
     row = comparison = None
-    if not (family := runner.spec.entry.family) or case.for_families({family}):
+    if runner.spec.may_take(lambda family: case.for_families({family})):
         row, comparison = guarded_check(session, runner, Suite.WARMUP, case, ModelCheck.quick)
     if row is None:
         return "it doesn't run models of this format"

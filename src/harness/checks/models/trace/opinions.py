@@ -96,6 +96,7 @@ class SecondOpinions:
             module: partial(self._by_backend, argument)
             for module, argument in others.items()
             if not any(name.startswith(module) for name in own)
+            if argument != self._runner.description.name
         }
 
     def _by_backend(self, argument: str, call: OpaqueCall) -> Sequence[Any] | None:

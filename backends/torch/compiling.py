@@ -1,0 +1,322 @@
+"""The base of the backends that compile a program first, many small ones to a module."""
+
+import gc
+import logging
+import sys
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import requires, version
+from itertools import accumulate
+
+import numpy as np
+import torch
+from packaging.requirements import Requirement
+
+from ...core import Array, Case
+from ...core.errors import Unavailable, Unsupported
+from ...core.numerics import NumericModel, numeric_model
+from ...models.pt2.from_case import fed, held_inputs
+from ...models.pt2.program import Program, joined
+from ...models.source import CONSTANT, IN_MODEL, ModelSource
+from ..base import Device, LoadedModel
+from .base import AtenBackend, LoadedProgram
+from .programs import (
+    Runnable,
+    eager,
+    examples_of,
+    first_line,
+    nodes_under,
+    outputs_of,
+    program_in,
+    returned_by,
+    statements_in,
+    statements_of,
+)
+
+_KEPT = 400  # compiled cases
+_SMALL = 2**14  # elements. A module runs all its cases each time, so larger ones stay apart
+_MOST_JOINED = 150  # statements
+_MOST_KEPT_ELEMENTS = 2**24
+
+
+@dataclass
+class Compiled:
+    run: Runnable  # gives what the module returns, and writes to its inputs as the module does
+    # The statements, by number, that it leaves to kernels which aren't its own, and those it took.
+    on_host: set[int] = field(default_factory=set)
+    taken: set[int] | None = None  # None: all the others
+    # Given the places of some inputs and of their outputs, it runs those alone.
+    part: Callable[[slice, slice], Runnable] | None = None
+    load: Callable[[], object] = lambda: None  # what `run` would first have to do
+    # It has `run` skip the kernels that have just failed, and says whether it can.
+    skip_failed: Callable[[], bool] = lambda: False
+
+
+class Refused(Unsupported):
+    """A runtime declines some statements of a program. It has a reason for each, by number."""
+
+    def __init__(self, reasons: dict[int, str]) -> None:
+        super().__init__("; ".join(dict.fromkeys(reasons.values())))
+        self.reasons = reasons
+
+
+@dataclass
+class _Part:
+    """A case's program within a compiled module."""
+
+    program: Program
+    run: Runnable
+    on_host: bool  # any of its statements is
+    is_taken: bool  # any of its statements is
+
+
+class CompilingBackend(AtenBackend):
+    default_examples = 64
+    default_graphs = 48
+    hung_after_cpu_seconds = 90  # the first of a batch compiles them all
+    packages: Sequence[str] = ()  # beside torch; the first is the runtime
+    joins_graphs = True
+    host = ""  # what runs the ops that it doesn't take
+
+    def __init__(self) -> None:
+        warnings.simplefilter("ignore")
+        logging.disable(logging.ERROR)
+        torch.set_num_threads(1)  # a fork has no other threads
+        self._parts: OrderedDict[Hashable, _Part | str] = OrderedDict()  # or why it is declined
+        self._on_host = False
+        self._host_nodes: dict[ModelSource, list[tuple[str, str]]] = {}  # of the latest model
+        _remember_composite_ops()
+        if not self.loaded_conflict():
+            self._start()
+
+    def compile(self, program: Program) -> Compiled:
+        """Return what the runtime makes of a program. Raises Unsupported to decline it."""
+        raise NotImplementedError
+
+    def _start(self) -> None:
+        """Compile a first program, which loads all that later ones need."""
+        try:
+            self.run_case(Case("aten.sigmoid.default", {"self": np.ones(3, np.float32)}))
+        except Exception as error:
+            raise Unavailable(f"it can't compile here: {self.why_not(error)}") from None
+        self._parts.clear()
+        gc.freeze()  # or collections spend a third of the time on PyTorch's own objects
+
+    def why_not(self, error: Exception) -> str:
+        return f"{first_line(error)}; install {' and '.join(['torch', *self.packages])} again"
+
+    def run_case(self, case: Case) -> Sequence[Array]:
+        if (key := self._key(case)) not in self._parts:
+            program = self._checked(case)
+            self._keep(key, self._split([program], self.compile(joined([program])))[0])
+        self._parts.move_to_end(key)
+        if isinstance(part := self._parts[key], str):
+            raise Unsupported(part)
+        # A node of a model or of a graph runs wherever the whole has it run.
+        is_node = IN_MODEL in case.setup or bool(case.graph and case.graph.whole)
+        if not is_node and (not part.is_taken or (part.on_host and not case.graph)):
+            raise Unsupported(f"it leaves this to {self.host}")
+        self._on_host = part.on_host
+        try:
+            return outputs_of(part.program, part.run, fed(case))
+        finally:
+            if sum(x.size for x in case.inputs.values()) > _MOST_KEPT_ELEMENTS:
+                del self._parts[key]
+
+    def ran_on_host(self) -> bool:
+        return self._on_host
+
+    def _checked(self, case: Case) -> Program:
+        """Return a case's program. What PyTorch doesn't run eagerly, nothing has to compile."""
+        try:
+            program = self.program_of(case)
+            eager(program)(examples_of(program))
+        except (RuntimeError, ValueError, IndexError, TypeError) as error:
+            raise Unsupported(f"PyTorch itself refuses it: {first_line(error)}") from None
+        return program
+
+    def _key(self, case: Case) -> Hashable:
+        held = held_inputs(case) if self.holds_weights and not case.graph else ()
+        tensors = [
+            (n, x.dtype, x.shape, n in held and hash(x.tobytes())) for n, x in case.inputs.items()
+        ]
+        what = case.graph.identity if case.graph else (case.op, repr(case.attrs))
+        return what, *tensors, frozenset(filter(_shapes_the_program, case.setup))
+
+    def _keep(self, key: Hashable, part: _Part | str) -> None:
+        self._parts[key] = part
+        while len(self._parts) > _KEPT:
+            self._parts.popitem(last=False)
+
+    def run_ahead(self, calls: Sequence[Case], /) -> None:
+        waiting: dict[Hashable, Program] = {}
+        large: set[Hashable] = set()
+        for case in calls:
+            if (key := self._key(case)) not in self._parts and key not in waiting:
+                with suppress(Unsupported):
+                    waiting[key] = self._checked(case)
+                    large.update([key] if case.size > _SMALL else [])
+        for is_large in (False, True) if len(waiting) > 2 * len(large) + 8 else (None,):
+            group: dict[Hashable, Program] = {}
+            for key, program in waiting.items():
+                if is_large in (None, key in large):
+                    if sum(len(each.nodes) for each in group.values()) > _MOST_JOINED:
+                        self._compile_together(group)
+                        group = {}
+                    group[key] = program
+            self._compile_together(group)
+
+    def _compile_together(self, programs: dict[Hashable, Program]) -> None:
+        """Compile programs as one module. Those that spoil it are left to be compiled alone."""
+        if len(programs) < 2:
+            return
+        listed, compiled, sound = list(programs.values()), None, dict(programs)
+        owners = [key for key, each in programs.items() for _ in each.nodes]
+        while sound:
+            try:
+                compiled = compiled or self.compile(joined(listed))
+                if not compiled.part:
+                    compiled.run(examples_of(joined(listed)))
+            except Exception as error:
+                reasons = error.reasons if isinstance(error, Refused) else {}
+                for number, reason in reasons.items():
+                    if owners[number] in sound:
+                        self._keep(owners[number], reason)
+                blamed = sound.keys() & {owners[number] for number in reasons or self.blamed(error)}
+                sound = {key: each for key, each in sound.items() if key not in blamed}
+                if compiled and compiled.skip_failed():
+                    continue
+                for group in [sound] if len(sound) < len(programs) else _halves(sound):
+                    self._compile_together(group)
+            else:
+                for key, part in zip(programs, self._split(listed, compiled), strict=True):
+                    if key in sound:
+                        self._keep(key, part)
+            return
+
+    def blamed(self, error: BaseException) -> set[int]:
+        """Return the statements that an error names, or that were being worked on."""
+        named = statements_in("".join([str(error), *getattr(error, "__notes__", ())]))
+        return named or {n for node in nodes_under(error) for n in statements_of(node)}
+
+    def _split(self, programs: Sequence[Program], compiled: Compiled) -> list[_Part]:
+        """Return each program as a part of their module, in which the others get their examples."""
+        examples = list(map(examples_of, programs))
+        starts = [0, *accumulate(len(returned_by(each)) for each in programs)]
+        firsts = [0, *accumulate(len(each.nodes) for each in programs)]
+        fed_before = [0, *accumulate(len(each.inputs) for each in programs)]
+        writing = [any(x.writes for x in each.nodes) for each in programs]
+
+        def part(place: int, program: Program) -> _Part:
+            outputs = slice(*starts[place : place + 2])
+            alone = compiled.part and compiled.part(slice(*fed_before[place : place + 2]), outputs)
+
+            def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+                if alone:
+                    return _with_written(program, alone(inputs), inputs)
+                given = (
+                    inputs if at == place else examples_of(each) if writing[at] else examples[at]
+                    for at, each in enumerate(programs)
+                )
+                returned = compiled.run([x for tensors in given for x in tensors])
+                _require_count(returned, starts[-1])
+                return _with_written(program, returned[outputs], inputs)
+
+            own = set(range(firsts[place], firsts[place + 1]))
+            taken = own - compiled.on_host if compiled.taken is None else own & compiled.taken
+            return _Part(program, run, bool(own & compiled.on_host) or not taken, bool(taken))
+
+        return [part(place, program) for place, program in enumerate(programs)]
+
+    def load_model(self, source: ModelSource) -> LoadedModel:
+        compiled = self.compile(program := program_in(source))
+        compiled.load()
+
+        def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            _require_count(returned := compiled.run(inputs), len(returned_by(program)))
+            return _with_written(program, returned, inputs)
+
+        left = (program.nodes[number] for number in sorted(compiled.on_host))
+        self._host_nodes = {source: [(statement.node, statement.op) for statement in left]}
+        return LoadedProgram(program, run)
+
+    def host_nodes(self, source: ModelSource, /) -> Sequence[tuple[str, str]]:
+        if self.host and source not in self._host_nodes:
+            self.load_model(source).dispose()
+        return self._host_nodes.get(source, ())
+
+    def numerics_in_models(self) -> NumericModel:
+        return numeric_model(self.numeric_model)
+
+    def survives_fork(self) -> bool:
+        return sys.platform == "linux"
+
+    def missing_methods(self) -> Sequence[str]:
+        return ()
+
+    def loaded_conflict(self) -> str | None:
+        return conflict_of(self.packages)
+
+    def installed_conflict(self) -> str | None:
+        return None
+
+    def device(self) -> Device:
+        versions = {name: version(name) for name in (*self.packages, "torch")}
+        return Device(f"cpu ({torch.backends.cpu.get_cpu_capability()})", versions)
+
+
+def conflict_of(packages: Iterable[str]) -> str | None:
+    """Describe the first of these packages that was built for another release of PyTorch."""
+    for package in packages:
+        for needed in map(Requirement, requires(package) or ()):
+            is_met = needed.specifier.contains(installed := version("torch"), prereleases=True)
+            if needed.name == "torch" and not needed.marker and not is_met:
+                return (
+                    f"{package} {version(package)} needs {needed}, and torch {installed} is "
+                    f"installed; run `pip install '{needed}'`"
+                )
+    return None
+
+
+def _shapes_the_program(word: str) -> bool:
+    return word != IN_MODEL and not word.startswith(CONSTANT)
+
+
+def _require_count(returned: Sequence[torch.Tensor], count: int) -> None:
+    if len(returned) != count:
+        raise TypeError(f"it returned {len(returned)} outputs, expected {count}")
+
+
+def _with_written(
+    program: Program, returned: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Return every output: those that the module returned, and the inputs that it wrote."""
+    results, given = iter(returned), dict(zip(program.inputs, inputs, strict=True))
+    return [
+        given[program.written[x]] if x in program.written else next(results)
+        for x in program.outputs
+    ]
+
+
+def _halves(programs: dict[Hashable, Program]) -> list[dict[Hashable, Program]]:
+    """Return two groups to try after a failure. Cases of one layout or dtype fail together."""
+
+    def sort_of(key: Hashable) -> tuple[bool, list[str]]:
+        inputs = programs[key].inputs.values()
+        return any(x.order for x in inputs), [x.dtype for x in inputs]
+
+    order = sorted(programs, key=sort_of)
+    cut = sum(not sort_of(key)[0] for key in order) % len(order) or len(order) // 2
+    return [{key: programs[key] for key in half} for half in (order[:cut], order[cut:])]
+
+
+def _remember_composite_ops() -> None:
+    """Have PyTorch list its composite ops once. It does so for every export, in half the time."""
+    from torch._export import utils
+
+    if hasattr(utils, "_materialize_cpp_cia_ops"):
+        utils._materialize_cpp_cia_ops = cache(utils._materialize_cpp_cia_ops)

@@ -1,0 +1,1 @@
+"""The patterns that people write in PyTorch, and that its compilers rewrite."""

@@ -1,0 +1,1 @@
+"""Programs that `torch.export` saves. Nothing here imports PyTorch, or unpickles a file."""

@@ -1,0 +1,108 @@
+"""PyTorch's ways to a device, on the real runtimes."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pt2_programs as programs
+import pytest
+import torch
+from helpers import kernelproof
+from pt2_programs import floats, saved
+
+from kernelproof import Unsupported, check
+from kernelproof.backends.catalog import parse_backend
+from kernelproof.backends.loading import load_backend
+from kernelproof.backends.torch import compiling
+from kernelproof.core import Case
+from kernelproof.core.settings.options import Settings
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def test_a_sound_program_passes_with_every_node_judged_at_two_shapes(backend, tmp_path):
+    free = ({0: torch.export.Dim("batch", max=8)},)
+    path = saved(tmp_path, programs.classifier, floats(3, 3, 4, 4), free=free)
+    report = check(path, backend)
+    assert report.passed == [backend], report
+    details = report.results[0].details
+    assert (details["node_counts"]["judged"], details["node_counts"]["unjudged"]) == (5, 0)
+    assert details["other_shapes"]
+    on_host = {node["op"] for node in details.get("host_nodes", ())}
+    assert ("aten.conv2d.default" in on_host) == (backend == "inductor")
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "x", "line"),
+    [
+        ("executorch", programs.remainder, torch.tensor([-2, -6, 2]), "% 4"),
+        ("executorch-xnnpack", programs.softmax_after_conv, floats(1, 3, 5, 6), "softmax(-1)"),
+        ("torch-onnx", programs.own_divisor, floats(1, 1, 4, 4), "divisor_override=3"),
+        ("torch-onnx", programs.shifted, floats(5, 8), "h[1:] = older"),
+    ],
+)
+def test_a_fault_is_shown_at_its_source_line(only_on, name, function, x, line):
+    only_on(name)
+    (finding, *_) = check(programs.exported(function, x), name).findings
+    assert line in finding.source.text and finding.source.file == programs.__file__
+
+
+@pytest.mark.parametrize(
+    ("name", "op"), [("executorch", "remainder.Scalar"), ("torch-onnx", "avg_pool2d.default")]
+)
+def test_generation_finds_a_fault_whose_script_shows_it(only_on, tmp_path, name, op):
+    only_on(name)
+    ran = kernelproof(tmp_path, "run", f"--backend={name}", f"--op=aten.{op}", "--suite=ops")
+    finding = ran.row(f"aten.{op}")["findings"][0]
+    script = (ran.out / finding["case"]).with_suffix(".py")
+    shown = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert (shown.returncode, shown.stdout.split()[-1]) == (1, "FAULT")
+    assert "import kernelproof" not in script.read_text()
+
+
+def test_a_declined_call_costs_no_other_in_its_module(only_on):
+    only_on("executorch")
+    backend, rng = load_backend(parse_backend("executorch", Settings())), np.random.default_rng(0)
+    calls = [
+        Case(
+            "aten.maximum.default", {"self": rng.random((2, 2, 3, n)), "other": rng.random((3, n))}
+        )
+        for n in range(2, 8)
+    ]
+    calls[1::2] = [replace(call, setup=frozenset(["channels-last"])) for call in calls[1::2]]
+    backend.run_ahead(calls)
+    backend.compile = None  # every answer must come from that one module
+    for call in calls[::2]:
+        assert np.array_equal(backend.run_case(call)[0], np.maximum(*call.inputs.values()))
+    for call in calls[1::2]:
+        with pytest.raises(Unsupported, match="dim orders"):
+            backend.run_case(call)
+
+
+def test_a_missing_kernel_is_listed_before_anything_runs(only_on):
+    only_on("executorch")
+    program = programs.exported(lambda m, x: x.sort().values, floats(5))
+    (finding,) = check(program, "executorch").findings
+    assert (finding.kind, finding.op) == ("missing", "aten.sort.default")
+
+
+@pytest.mark.parametrize(
+    ("name", "op"), [("executorch-xnnpack", "avg_pool2d.default"), ("inductor", "bmm.default")]
+)
+def test_what_falls_back_is_not_credited(only_on, name, op):
+    only_on(name)
+    backend, x = load_backend(parse_backend(name, Settings())), np.ones((2, 8, 8), np.float32)
+    window = {"kernel_size": [3, 3], "stride": [2, 2], "padding": [0, 0], "ceil_mode": True}
+    pool = {"self": x[None]}, window | {"count_include_pad": True, "divisor_override": 2}
+    with pytest.raises(Unsupported, match="it leaves this to"):
+        backend.run(f"aten.{op}", *(pool if "pool" in op else ({"self": x, "mat2": x}, {})))
+    assert backend.run("aten.abs.default", {"self": -x}, {})[0].sum() == x.size
+
+
+@pytest.mark.parametrize(("installed", "fits"), [("2.15.0+cpu", True), ("2.16.0", False)])
+def test_a_runtime_for_another_pytorch_is_named(monkeypatch, installed, fits):
+    monkeypatch.setattr(compiling, "requires", lambda package: ["numpy", "torch==2.15.0"])
+    monkeypatch.setattr(compiling, "version", {"torch": installed, "executorch": "1.6.0"}.get)
+    conflict = compiling.conflict_of(["executorch"])
+    assert conflict is None if fits else "executorch 1.6.0 needs torch==2.15.0" in conflict
