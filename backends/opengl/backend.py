@@ -29,7 +29,7 @@ class OpenGL(DeviceBackend):
 
 def open_driver(number: int = 0) -> OpenGLDriver:
     """Return a driver for a device, by its number among those that start. GPUs come first."""
-    moderngl, names, failure = _load_moderngl(), [], "EGL lists no device"
+    moderngl, names, failure = _load_moderngl(), list[str](), "EGL lists no device"
     try:
         connectors = list(_connectors(moderngl))
     except (OSError, RuntimeError) as error:

@@ -113,5 +113,5 @@ def devices() -> Iterator[Device]:
     """Yield the devices that EGL lists, some of which may have no driver."""
     handles, count = (c_void_p * _MOST_DEVICES)(), c_int()
     _function("eglQueryDevicesEXT")(_MOST_DEVICES, handles, byref(count))
-    for handle in handles[: count.value]:
+    for handle in filter(None, handles[: count.value]):
         yield Device(handle, _function("eglQueryDeviceStringEXT")(handle, _EXTENSIONS) or b"")

@@ -117,6 +117,9 @@ def _stored(output: Bounded, in_textures: bool) -> Bounded:
     exact = (output.errors == 0) & _is_half(output.value.real) & _is_half(output.value.imag)
     lost = ROUNDOFF * reach + np.where(np.abs(output.value) - output.error < TINY, TINY, 0.0)
     output = output.widened(np.where(exact | ~finite, 0.0, lost))
+    if output.dtype == "bfloat16":  # which is then rounded again, to fewer bits
+        is_held = exact & (output.rounded() == output.value)
+        output = output.widened(np.where(is_held | ~finite, 0.0, DTYPES["bfloat16"].eps * reach))
     # A device may saturate where IEEE 754 gives infinity, and so may store infinity as 65504.
     return output.leave_open(OVERFLOW, reach > LARGEST)
 

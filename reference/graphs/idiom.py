@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...core import Array, Case, dtype_of
 from ..family import family_of
@@ -11,7 +11,7 @@ from ..op import require
 from ..registry import all_ops, import_folders
 from .builder import Builder, Value
 
-Build: TypeAlias = Callable[[Builder], Value | Sequence[Value]]
+Build: TypeAlias = Callable[[Any], Value | Sequence[Value]]  # of its family's builder
 
 _declared: dict[str, "Idiom"] = {}
 

@@ -1,6 +1,5 @@
 """A finding in ATen's ops as a few lines of PyTorch, with the program that the backend got."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,7 +54,7 @@ def _tensor(x: Array) -> str:
 def _laid_out(tensor: str, spec: Input) -> str:
     if spec.is_strided:
         return f"torch.stack([{tensor}] * 2, -1)[..., 1]"
-    is_moved = spec.order and math.prod(spec.shape)
+    is_moved = spec.order and all(spec.shape)
     return f"{tensor}.movedim(1, -1).contiguous().movedim(-1, 1)" if is_moved else tensor
 
 

@@ -97,7 +97,7 @@ def test_the_references_agree_with_pytorch_on_its_own_samples():
                 with suppress(RuntimeError, TypeError), judging:
                     run_with_gradients(info, sample) if has_gradient else None
     assert judging.wrong == {}
-    assert {op for op in schemas() if not judging.judged[op]} <= UNSAMPLED
+    assert " ".join(op[5:] for op in schemas() if not judging.judged[op]) == UNSAMPLED
 
 
 LEFT_OUT = (
@@ -115,4 +115,4 @@ LEFT_OUT = (
     "rand",
 )
 WITH_BACKWARD = ("pool", "conv", "norm", "embedding")
-UNSAMPLED = set()
+UNSAMPLED = ""

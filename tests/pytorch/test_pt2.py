@@ -147,6 +147,8 @@ def test_a_flipped_bit_or_a_cut_is_damage_and_a_repacked_file_is_not(classifier,
     [
         (lambda m, x: torch.nn.functional.dropout(x, training=True), r"call eval\(\)"),
         (lambda m, x: x + torch.rand_like(x), "random numbers"),
+        (lambda m, x: (x + 1)[1:].as_strided([2], [1], 0), "reads a view"),
+        (lambda m, x: (x + 1).unsqueeze_(0), "layout in place"),
         (lambda m, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "control flow"),
     ],
 )

@@ -31,7 +31,10 @@ def caught(expectations, step):
             got = [output.rounded() for output in expectation.outputs]
             if (pushed := push(want, step)) is not None:
                 got[index] = pushed
-                verdicts.append((expectation.judge(got).mismatch is not None, bool(want.accepts)))
+                verdict = expectation.judge(got)
+                # A comparison has only one other answer, which a flushed subnormal may give.
+                is_tie = bool(want.accepts or (want.dtype == "bool" and verdict.notes))
+                verdicts.append((verdict.mismatch is not None, is_tie))
     return verdicts
 
 

@@ -1,15 +1,11 @@
 """Arithmetic that a compiler simplifies, folds into indices, or fuses with a reduction."""
 
-from typing import Any
-
 from ...graphs.builder import Value
 from ...graphs.idiom import idiom
 from .builder import AtenBuilder
 
-_declare: Any = idiom  # its functions get this family's builder
 
-
-@_declare("aten.arithmetic", ("float32", "int64", "float16", "int32"), setup="in-place")
+@idiom("aten.arithmetic", ("float32", "int64", "float16", "int32"), setup="in-place")
 def arithmetic(g: AtenBuilder) -> Value:
     y = g.data(0, 3)
     for _ in range(g.pick(2, 2, 3)):
@@ -26,7 +22,7 @@ def arithmetic(g: AtenBuilder) -> Value:
     return y
 
 
-@_declare("aten.positions", ("float32", "int64"), share=0.35)
+@idiom("aten.positions", ("float32", "int64"), share=0.35)
 def positions(g: AtenBuilder) -> Value:
     """Draw indices or a mask from `arange`, which a compiler turns into arithmetic on its loops."""
     x = g.data(1, 3)
@@ -45,7 +41,7 @@ def positions(g: AtenBuilder) -> Value:
     )
 
 
-@_declare("aten.reductions", ("float32", "int64", "float16"), share=0.35)
+@idiom("aten.reductions", ("float32", "int64", "float16"), share=0.35)
 def reductions(g: AtenBuilder) -> Value | list[Value]:
     x = g.data(2, 4)
     y = g.either(lambda: g.consumed(x), lambda: g.viewed(x), lambda: x * g.tensor(x.shape[-1:]))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from ...op import require
 from .builder import AtenBuilder
 
 _FLOATS = ("float32", "float16")
-_declare: Any = idiom  # its functions get this family's builder
 
 
 def _convolved(g: AtenBuilder, x: Value, *, keeps_shape: bool = False) -> Value:
@@ -86,10 +84,10 @@ for _name, _then in (
     ("move", _rearranged),
     ("operand", _combined),
 ):
-    _declare(f"aten.image-then-{_name}", _FLOATS, share=0.35)(partial(_after_an_image_op, _then))
+    idiom(f"aten.image-then-{_name}", _FLOATS, share=0.35)(partial(_after_an_image_op, _then))
 
 
-@_declare("aten.conv-block", _FLOATS, setup="in-place")
+@idiom("aten.conv-block", _FLOATS, setup="in-place")
 def conv_block(g: AtenBuilder) -> Value:
     x = g.data(4, 4)
     padded = g("constant_pad_nd", x, pad=[1, 1, 0, 1], value=g.pick(0, 0, 1)) if g.one_in(4) else x
@@ -100,7 +98,7 @@ def conv_block(g: AtenBuilder) -> Value:
     return _pooled(g, y) if g.one_in(3) else y
 
 
-@_declare("aten.feed-forward", (*_FLOATS, "bfloat16"))
+@idiom("aten.feed-forward", (*_FLOATS, "bfloat16"))
 def feed_forward(g: AtenBuilder) -> Value:
     x = g.data(2, 3)
     hidden = g.activated(_linear(g, x))
@@ -108,7 +106,7 @@ def feed_forward(g: AtenBuilder) -> Value:
     return _linear(g, hidden, x.shape[-1]) + x if g.flag() else hidden
 
 
-@_declare("aten.scaled-products", _FLOATS)
+@idiom("aten.scaled-products", _FLOATS)
 def scaled_products(g: AtenBuilder) -> Value:
     x, width = g.data(2, 3), g.size()
     right = g("t", g.tensor([width, x.shape[-1]])) if g.flag() else g.tensor([x.shape[-1], width])
@@ -120,14 +118,14 @@ def scaled_products(g: AtenBuilder) -> Value:
     return g("add.Tensor", y, g.tensor(g.draw.broadcastable(y.shape)), alpha=g.pick(1, 1, 2))
 
 
-@_declare("aten.attention", ("float32",), joins=False, share=0.35)
+@idiom("aten.attention", ("float32",), joins=False, share=0.35)
 def attention(g: AtenBuilder) -> Value:
     q, k, v = (g.input(shape) for shape in [(g.pick(1, 2), g.size(), g.size(), g.size())] * 3)
     scores, root = q @ g("transpose.int", k, dim0=-2, dim1=-1), math.sqrt(q.shape[-1])
     scores = (
         g.with_number("div", scores, root) if g.flag() else g.with_number("mul", scores, 1 / root)
     )
-    later = g.constant(~np.tri(*scores.shape[-2:], dtype=bool), "bool")
+    later = g.constant(np.triu(np.ones(scores.shape[-2:]), 1), "bool")
     scores = g.either(
         lambda: scores,
         lambda: scores + g.tensor(g.draw.broadcastable(scores.shape)),
@@ -136,7 +134,7 @@ def attention(g: AtenBuilder) -> Value:
     return g("softmax.int", scores, dim=-1) @ v
 
 
-@_declare("aten.normalisation", (*_FLOATS, "bfloat16"), share=0.35)
+@idiom("aten.normalisation", (*_FLOATS, "bfloat16"), share=0.35)
 def normalisation(g: AtenBuilder) -> Value:
     x = g.data(2, 4)
     last = {"dim": [-1], "keepdim": True}

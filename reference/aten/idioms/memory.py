@@ -1,14 +1,11 @@
 """Views, and updates that a backend's setup writes in place."""
 
-from typing import Any
-
 from ...graphs.builder import Value
 from ...graphs.idiom import idiom
 from .builder import AtenBuilder
 
 _DTYPES = ("float32", "int64", "float16")
 _WRITES = "in-place writes-inputs"
-_declare: Any = idiom  # its functions get this family's builder
 
 
 def _read_back(g: AtenBuilder, y: Value) -> list[Value]:
@@ -19,7 +16,7 @@ def _read_back(g: AtenBuilder, y: Value) -> list[Value]:
     return [used, y] if g.flag() else [used]
 
 
-@_declare("aten.shifted-update", _DTYPES, setup=_WRITES)
+@idiom("aten.shifted-update", _DTYPES, setup=_WRITES)
 def shifted_update(g: AtenBuilder) -> list[Value]:
     """Draw a write of a tensor's own elements to other places in it, which must read them first."""
     x = g.data(1, 3)
@@ -30,7 +27,7 @@ def shifted_update(g: AtenBuilder) -> list[Value]:
     return _read_back(g, g("slice_scatter", x, moved, dim=axis, **target))
 
 
-@_declare("aten.reordered-update", _DTYPES, setup=_WRITES, share=0.35)
+@idiom("aten.reordered-update", _DTYPES, setup=_WRITES, share=0.35)
 def reordered_update(g: AtenBuilder) -> list[Value]:
     x = g.data(1, 3)
     axis = g.some_axis(x)
@@ -45,7 +42,7 @@ def reordered_update(g: AtenBuilder) -> list[Value]:
     return _read_back(g, g(g.pick("copy", "add.Tensor", "sub.Tensor"), x, other))
 
 
-@_declare("aten.partial-update", _DTYPES, setup=f"{_WRITES} early-views")
+@idiom("aten.partial-update", _DTYPES, setup=f"{_WRITES} early-views")
 def partial_update(g: AtenBuilder) -> list[Value]:
     y = g.data(1, 3)
     before = [g.consumed(y)] if g.one_in(3) else []
@@ -61,7 +58,7 @@ def partial_update(g: AtenBuilder) -> list[Value]:
     return [*_read_back(g, y), *before]
 
 
-@_declare("aten.cache-update", _DTYPES, setup=_WRITES, share=0.35)
+@idiom("aten.cache-update", _DTYPES, setup=_WRITES, share=0.35)
 def cache_update(g: AtenBuilder) -> list[Value]:
     cache = g.data(2, 4)
     axis = g.some_axis(cache) % cache.rank
@@ -74,7 +71,7 @@ def cache_update(g: AtenBuilder) -> list[Value]:
     return _read_back(g, y)
 
 
-@_declare("aten.views", _DTYPES, setup="in-place early-views")
+@idiom("aten.views", _DTYPES, setup="in-place early-views")
 def views(g: AtenBuilder) -> Value:
     y = g.data(2, 4)
     for _ in range(g.pick(2, 2, 3)):
@@ -82,7 +79,7 @@ def views(g: AtenBuilder) -> Value:
     return g.reduced(y) if g.one_in(3) else g.consumed(y)
 
 
-@_declare("aten.split-and-join", _DTYPES, share=0.35)
+@idiom("aten.split-and-join", _DTYPES, share=0.35)
 def split_and_join(g: AtenBuilder) -> Value:
     x = g.data(1, 4)
     size = x.shape[axis := g.some_axis(x)]

@@ -81,7 +81,10 @@ def declare_ops(
         schema = schemas()[name]
         is_plain = meaning.takes == "plain"
         is_exact = is_plain or Kind.EXACT in details.get("kind", Kind.OTHER)
-        usual = {"bound": "exact" if is_exact else "derived from its steps", "fills": _FILLS}
+        usual: dict[str, Any] = {
+            "bound": "exact" if is_exact else "derived from its steps",
+            "fills": _FILLS,
+        }
         usual |= {"traits": _traits, **({"kind": Kind.MOVES} if is_plain else {})}
         reference = _reference(schema, meaning)
         declare(Op(name, reference, strategy, dtypes, **usual | details), reference)
@@ -172,6 +175,8 @@ def _results(fp: Arithmetic | None, schema: Schema, meaning: Meaning, named: Nam
     rules = meaning.results or [operands or promotion.lead]
     dtypes = [rule if isinstance(rule, str) else rule(named) for rule in rules]
     outputs = _tracked_results(fp, schema, function, given, operands, dtypes)
+    if dtypes == ["bool"]:  # one that rounding may flip says nothing
+        return [each.unjudged(each.errors > 0) for each in outputs]
     if meaning.overflows and dtypes[0] in ("int32", "int64"):
         arithmetic = Unbounded(LIBRARY, "float64")
         (true,) = _tracked_results(arithmetic, schema, function, given, "float64", ["float64"])

@@ -9,7 +9,7 @@ import numpy as np
 from ....core import Array, Case, dtype_of
 from ...bounds import Bounded
 from ...drawing import Call, Draw, Tensor, between
-from ...op import Kind, require
+from ...op import Kind, require, require_shape
 from ..layout import along
 from ..schemas import AXES
 from .declaring import EVERY, FLOATS, NUMBERS, WIDE, Meaning, declare_ops
@@ -178,6 +178,7 @@ declare_ops(
     one_tensor(min_rank=1),
     EVERY,
     Meaning(results=["int64"], least_rank=1),
+    rule=lambda case: require_shape([np.count_nonzero(x := case.inputs["self"]), x.ndim]),
     kind=Kind.EXACT,
 )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ....core import DTYPES, Case, dtype_of
 from ...drawing import Call, Draw, Tensor, between, mapped, mostly
+from ...formulas.tracked import Tracked
 from ...op import Kind, require
 from ..elementwise import divide_rounding, elu, sigmoid, softplus
 from ..indexing import plus
@@ -141,8 +142,12 @@ def _rounded_quotient(a: Any, b: Any, rounding_mode: str | None = "floor") -> An
     if rounding_mode != "floor" or not quotient.is_float:
         return quotient
     # With an infinity, Python's rule and the floor of the quotient differ, and PyTorch has both.
-    is_open = np.isinf(a.value) | np.isinf(getattr(b, "value", b))
-    return plus(quotient, np.where(is_open, np.inf, 0))
+    is_open = np.isinf(a.value) | np.isinf(divisor := getattr(b, "value", b))
+    # PyTorch takes the exact remainder off first, so a whole quotient is never one too low.
+    is_whole = (np.fmod(a.value, divisor) == 0) & (a.error == 0) & (getattr(b, "error", 0) == 0)
+    is_whole &= np.abs(whole := a.value / divisor) <= 256  # which every float holds
+    value, error = np.where(is_whole, whole, quotient.value), np.where(is_whole, 0, quotient.error)
+    return Tracked(quotient.run, value, np.where(is_open, np.inf, error), quotient.type_name)
 
 
 def _require_divisible(case: Case) -> None:
@@ -184,7 +189,7 @@ for _overload, _form in (("Tensor", "either"), ("Scalar", "scalar")):
         _IN_COMMON,
         **_division,
     )
-    _exact = {"kind": Kind.EXACT | Kind.COMBINES}
+    _exact: dict[str, Any] = {"kind": Kind.EXACT | Kind.COMBINES}
     _compares = " ".join(f"{name}.{_overload}" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
     declare_ops(_compares, _binary(_strict), EVERY, _TO_BOOL, **_exact)
     _bitwise = " ".join(f"bitwise_{name}.{_overload}" for name in ("and", "or", "xor"))

@@ -233,14 +233,14 @@ def _attention(
         mask is None or (not is_causal and mask.ndim > 1),
         "inputs.attn_mask: needs rank 2, and no is_causal",
     )
-    heads = [fp.of(x.reshape(-1, *x.shape[-3:])) for x in (q, k, v)]
-    scores = (*heads[0].shape[:3], k.shape[-2])
-    allowed, bias = np.tri(*scores[2:], 0 if is_causal else scores[3], bool)[None, None], None
+    queries, keys, values = (fp.of(x.reshape(-1, *x.shape[-3:])) for x in (q, k, v))
+    scores = (*queries.shape[:3], count := k.shape[-2])
+    allowed, bias = np.tri(scores[2], count, 0 if is_causal else count, np.bool_)[None, None], None
     if mask is not None:
         np.broadcast_to(mask, scores[4 - q.ndim :])
         mask = mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
         allowed, bias = (allowed & mask, None) if dtype_name(mask) == "bool" else (allowed, mask)
-    (merged,) = attention_steps.attended(fp, *heads, allowed, bias=bias, scale=scale)
+    (merged,) = attention_steps.attended(fp, queries, keys, values, allowed, bias=bias, scale=scale)
     apart = (scores[0], scores[2], scores[1], v.shape[-1])
     shape = (*q.shape[:-1], v.shape[-1])
     require_shape([math.prod(shape)])

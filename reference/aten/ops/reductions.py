@@ -47,7 +47,7 @@ def _scan(more: Callable[[Draw], dict[str, Any]] = _accumulator, **how: Any) -> 
     return one_tensor(lambda draw, shape: {"dim": draw.axis(len(shape)), **more(draw)}, 1, **how)
 
 
-_NEAR_ONE = {"values": mostly(between(0.5, 1.5))}
+_NEAR_ONE: dict[str, Any] = {"values": mostly(between(0.5, 1.5))}
 _SUMMED = {"summed": True, "kind": Kind.POLYNOMIAL}
 _MEAN = {"summed": True, "kind": Kind.AVERAGES}
 declare_ops("sum", _reducing("all", _accumulator), EVERY, _SUMS, **_SUMMED)
@@ -72,7 +72,7 @@ def _truth(named: Any) -> str:
     return "uint8" if lead(named) == "uint8" else "bool"
 
 
-_EXACT = {"kind": Kind.EXACT}
+_EXACT: dict[str, Any] = {"kind": Kind.EXACT}
 declare_ops("amax amin", _reducing("some", empty=False), EVERY, **_EXACT)
 declare_ops("max min", _reducing("all", empty=False), EVERY, **_EXACT)
 declare_ops(
@@ -108,7 +108,7 @@ def _spread_calls(more: Callable[[Draw], dict[str, Any]], draw: Draw) -> Call:
     return Call({"self": draw.tensor(resized(shape, axis, max(shape[axis], 3)))}, call.attrs)
 
 
-_SPREAD = {"rule": _require_freedom, "summed": True}
+_SPREAD: dict[str, Any] = {"rule": _require_freedom, "summed": True}
 declare_ops(
     "var.correction std.correction",
     partial(_spread_calls, lambda draw: {"correction": draw.pick(None, 0, 1, 2)}),
@@ -183,6 +183,8 @@ def _require_parameters(case: Case) -> None:
             case.inputs[port].shape == shape, f"inputs.{port}: must have the shape {list(shape)}"
         )
     if "N" in case.attrs:
+        is_even = case.attrs["group"] > 0 and not case.attrs["C"] % case.attrs["group"]
+        require(is_even, "attrs.group: must divide the channels")
         sizes = [case.attrs[name] for name in ("N", "C", "HxW")]
         require(sizes == [*x.shape[:2], np.prod(x.shape[2:])], "attrs.N: must be the input's sizes")
 
@@ -214,7 +216,7 @@ def _channel_calls(form: str, draw: Draw) -> Call:
 
 def _group_norm(x: Any, groups: int, weight: Any, bias: Any, eps: float, *idle: Any) -> Any:
     require(groups > 0 and not x.shape[1] % groups, "inputs.input: must split into the groups")
-    return layers.group_norm(x, weight, bias, *x.shape[:2], x[0, 0].size, groups, eps)
+    return layers.group_norm(x, weight, bias, len(x), x.shape[1], x[0, 0].size, groups, eps)
 
 
 def _instance_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any) -> Any:
@@ -237,7 +239,7 @@ def _native_group_norm(x: Any, weight: Any, bias: Any, *sizes: Any) -> Any:
     return _with_statistics(_group_norm(x, sizes[3], weight, bias, sizes[4]), len(x), sizes[3])
 
 
-_NORM = {"rule": _require_parameters}
+_NORM: dict[str, Any] = {"rule": _require_parameters}
 _layer_calls = partial(_layer_norm_calls, "weight bias")
 declare_ops(
     "layer_norm",
@@ -313,7 +315,7 @@ def _require_gradient(case: Case) -> None:
     )
 
 
-_GRADIENT = {"rule": _require_gradient, "fills": 2}
+_GRADIENT: dict[str, Any] = {"rule": _require_gradient, "fills": 2}
 declare_ops("native_layer_norm_backward", partial(_gradient_calls, _layer_calls), WIDE, **_GRADIENT)
 declare_ops(
     "native_group_norm_backward",

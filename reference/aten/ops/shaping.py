@@ -308,7 +308,7 @@ def _pad_calls(port: str, mode: str, axes: int, draw: Draw) -> Call:
         for size in shape[::-1][:axes]
         for _ in "ab"
     ]
-    attrs = {port: widths} | ({} if mode else {"mode": chosen})
+    attrs: Attributes = {port: widths} | ({} if mode else {"mode": chosen})
     if chosen == "constant" and draw.flag():
         attrs["value"] = number(draw) if mode else float(number(draw))
     return Call({"self": draw.tensor(shape)}, attrs)
@@ -380,7 +380,7 @@ def _copy_calls(draw: Draw) -> Call:
     return Call({"self": draw.tensor(shape), "src": Tensor(dtype, draw.broadcastable(shape))})
 
 
-_SELECTS = {"kind": Kind.EXACT | Kind.MOVES, "rule": _require_fitting}
+_SELECTS: dict[str, Any] = {"kind": Kind.EXACT | Kind.MOVES, "rule": _require_fitting}
 declare_ops("slice_scatter", partial(_scatter_calls, some_slice), EVERY, **_SELECTS)
 declare_ops("select_scatter", partial(_scatter_calls, some_place), EVERY, **_SELECTS)
 declare_ops("copy", _copy_calls, EVERY, kind=Kind.CASTS)

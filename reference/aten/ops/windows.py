@@ -88,7 +88,7 @@ def _convolved(
 def _forward(rank: int, fp: Arithmetic, x: Array, weight: Array, *more: Any) -> Bounded:
     require(weight.ndim == rank + 2, f"inputs.weight: must have rank {rank + 2}")
     *first, groups = more
-    return _convolved(fp, x, weight, *first, False, 0, groups)  # type: ignore[arg-type]
+    return _convolved(fp, x, weight, *first, False, 0, groups)
 
 
 def _transposed(rank: int, fp: Arithmetic, x: Array, weight: Array, *more: Any) -> Bounded:
@@ -234,7 +234,7 @@ def _pool_gradient_calls(averages: bool, draw: Draw) -> Call:
 
 
 for _rank in (1, 2, 3):
-    _pool = {"rule": partial(_require_pool, _rank)}
+    _pool: dict[str, Any] = {"rule": partial(_require_pool, _rank)}
     declare_ops(
         f"avg_pool{_rank}d",
         partial(_pool_calls, _rank, True),
@@ -255,7 +255,7 @@ for _rank in (1, 2, 3):
             kind=Kind.EXACT,
             **_pool,
         )
-_POOL_GRADIENT = {"rule": partial(_require_pool, 2)}
+_POOL_GRADIENT: dict[str, Any] = {"rule": partial(_require_pool, 2)}
 declare_ops("avg_pool2d_backward", partial(_pool_gradient_calls, True), WIDE, **_POOL_GRADIENT)
 declare_ops(
     "max_pool2d_with_indices_backward",

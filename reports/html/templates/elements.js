@@ -21,6 +21,8 @@ function svg(tag, attributes, ...children) {
 
 const whole = number => Number(number).toLocaleString('en');
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? '' : 's'}`;
+/** A name that may wrap after a dot, a slash or an underscore. */
+const breakable = name => html('span', String(name).split(/(?<=[./_])(?=\w{3})/).flatMap((part, at) => at ? [html('wbr'), part] : [part]));
 const chips = (names, sort = 'chip') => html('p.chips', names.map(name => html(`span.${sort}`, name)));
 
 /** Three digits of a number, which results.json may give as "inf" or "nan". */

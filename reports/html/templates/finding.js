@@ -91,7 +91,7 @@ function findingView(finding, result) {
   return html('article.finding',
       html('p.head', html(`span.state.${state}`, finding.known ? 'known' : 'new'),
            finding.severity && html(`span.severity.${finding.severity}`, finding.severity),
-           html('span.kind', finding.kind), html('span.muted', about.filter(Boolean).join(' · '))),
+           html('span.kind', finding.kind), html('span.muted', breakable(about.filter(Boolean).join(' · ')))),
       html('p.message', finding.message), finding.source && html('p', html('code', sourceText(finding.source))),
       findingBody(finding, result));
 }

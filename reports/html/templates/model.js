@@ -60,7 +60,7 @@ function graphView(nodes, findings) {
   const bad = nodes.filter(node => node.ok === false).length;
   const rows = ranked.slice(0, Math.min(Math.max(bad, 5), 30)).map(node => {
     const state = node.ok === false ? 'fail' : 'pass';
-    return [String(node.name), html(`span.state.${state}`, state), errorText(node, findings), String(node.op)];
+    return [breakable(node.name), html(`span.state.${state}`, state), errorText(node, findings), String(node.op)];
   });
   return [html('h3', 'Error along the graph'), errorChart(nodes), figuresTable(['Worst nodes', 'Verdict', 'Error / bound', 'Op'], rows)];
 }

@@ -7,7 +7,8 @@ from .program import Statement
 _VIEWS = """alias as_strided broadcast_to chunk detach detach_ diagonal dropout expand expand_as
 feature_dropout hsplit lift_fresh mT movedim moveaxis narrow numpy_T permute select slice split
 split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind unflatten unfold
-unsqueeze view view_as _unsafe_view vsplit"""
+unsqueeze view view_as _unsafe_view vsplit dsplit adjoint atleast_1d atleast_2d atleast_3d mH
+matrix_H positive real resolve_conj unsafe_chunk unsafe_split"""
 VIEWS = frozenset(_VIEWS.split())
 # They copy only if they have to.
 MAY_VIEW = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as", "to", "type_as"})

@@ -99,8 +99,6 @@ class Execution:
         memory = self._memories[base]
         places = memory.places[subject]
         if statement.writes:
-            if results[0].shape != places.shape:
-                raise ValueError(f"{statement.op} changes a shape in place, which isn't followed")
             memory.contents = memory.contents.flatten()
             memory.contents[places] = results[0]
             for name in memory.places.keys() & values.keys():
@@ -126,7 +124,10 @@ class Execution:
         if statement.writes:
             copy = on_tensor(CLONE, subject := statement.subject, f"{subject}.copy")
             nodes = [copy, nodes[0].renamed(lambda name: copy.node if name == subject else name)]
-        inputs = {n: Input(dtype_name(x), tuple(map(Size, x.shape))) for n, x in tensors.items()}
+        inputs = {
+            n: Input(dtype_name(x), tuple(map(Size, x.shape)), example=x)
+            for n, x in tensors.items()
+        }
         data = pickle.dumps(Program(nodes, {}, statement.outputs, inputs))
         source = ModelSource(FORMAT, "", data, statement.outputs)
         return OpaqueCall(statement.node, pure_op(statement), reason, source, tensors)
@@ -134,9 +135,10 @@ class Execution:
 
 def _on_numbers(statement: Statement, given: Mapping[str, Any]) -> list[Any] | None:
     """Return the results of a statement that measures, computes on sizes or asserts; else None."""
-    first, *others = given.values() or [None]
+    operands: list[Any] = [*given.values()] or [None]
+    first, *others = operands
     if statement.op in ON_NUMBERS:
-        return [computed(statement.op, [first, *others])]
+        return [computed(statement.op, operands)]
     match statement.function:
         case "sym_size":
             return [first.shape[others[0]]]

@@ -15,7 +15,7 @@ from ...core.results import SourceLine
 from ...core.text import one_line
 from ..model import MAX_NODES
 from ..torch_sources import source_line
-from .aliasing import run_of_memory, written_bases
+from .aliasing import VIEWS, run_of_memory, written_bases
 from .archive import Archive, dtype_named
 from .examples import example_tensors
 from .program import ALIAS, Input, Name, Program, Statement, TorchConstant, on_tensor
@@ -222,12 +222,36 @@ class _Reader:
             raise UsageError(f"it trains in {statement.op}; call eval() before torch.export.export")
         if _RANDOM.fullmatch(statement.function):
             raise UsageError(f"{statement.op} draws random numbers; pass them in as an input")
+        if why := self._unfollowed(statement):
+            raise UsageError(f"{statement.op} {why}, which isn't followed; write it without that")
         self._known.update(statement.outputs)
         self._statements.append(statement)
         # Each scope is "key,path,class".
         scope = metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")
         if source := source_line("".join(scope[1:2]), metadata.get("stack_trace", "")):
             self._sources[statement.node] = source
+
+    def _unfollowed(self, statement: Statement) -> str:
+        """Say how a statement uses memory in a way that the reference would get wrong."""
+        name = statement.function
+        if "out" in statement.arguments or (statement.writes and name.startswith("_foreach")):
+            return "writes to more than its first argument"
+        if statement.writes and name.removesuffix("_") in (*VIEWS, "resize", "set"):
+            return "" if "dropout" in name else "changes a layout in place"
+        if name.startswith("as_strided"):
+            _, offset, runs = self._places(statement.subject)
+            return (
+                "reads a view"
+                if offset or [stride for _, stride in runs][:2] not in ([], [1])
+                else ""
+            )
+        return ""
+
+    def _places(self, name: str) -> tuple[int, int, list[tuple[int, int]]]:
+        """Return a tensor's dtype, and the places in memory that it lists at its usual size."""
+        meta = self._metas[name]
+        usual = ([_size(n).usual for n in meta[part]] for part in ("sizes", "strides"))
+        return meta["dtype"], _size(meta["storage_offset"]).usual, run_of_memory(*usual)
 
     def _returned(self, specs: list[Any], by_path: Mapping[str, str]) -> Iterator[str]:
         """Yield the tensors that it returns. A write that it returns instead becomes a write."""
@@ -244,12 +268,7 @@ class _Reader:
                 raise UsageError(f"it has an output of the kind {kind}; export it for inference")
 
     def _is_view(self, statement: Statement) -> bool:
-        def places(name: str) -> Any:
-            meta = self._metas[name]
-            usual = ([_size(n).usual for n in meta[part]] for part in ("sizes", "strides"))
-            return meta["dtype"], _size(meta["storage_offset"]).usual, run_of_memory(*usual)
-
-        is_same = places(statement.subject) == places(statement.outputs[0])
+        is_same = self._places(statement.subject) == self._places(statement.outputs[0])
         return is_same and not statement.arguments.get("copy")
 
     def _settled(

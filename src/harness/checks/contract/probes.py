@@ -22,7 +22,7 @@ from ...workers.runner import Runner
 from ...workers.worker import WorkerLost
 
 _POOL = 100  # boundary cases, from which the most ordinary are picked
-_TRIES = 24
+_TRIES, _TRIES_WITH_A_COMPILER = 24, 4
 _LOST_WORKERS = {"timeout": 2, "crash": 4}
 _SAMPLE_OPS = 4
 
@@ -82,13 +82,14 @@ class Probes:
     def ops_run(self) -> Iterator[Probe]:
         ops = self._implemented(self.session.ops)
         self.runner.compile_ahead(next(self._ordinary_cases(op)).case for op in ops)
+        most = _TRIES_WITH_A_COMPILER if self.runner.compiles else _TRIES
         for op in ops:
             failures: list[Outcome] = []
             for tries, subject in enumerate(self._ordinary_cases(op)):
                 if tries == 1:
-                    more = islice(self._ordinary_cases(op), _TRIES)
+                    more = islice(self._ordinary_cases(op), most)
                     self.runner.compile_ahead(each.case for each in more)
-                if tries >= _TRIES and not failures:  # an accusation takes the whole pool
+                if tries >= most and not failures:  # an accusation takes the whole pool
                     break
                 outcome = attempt(self.runner, subject)
                 if outcome.answer.outputs is not None or _kind(outcome.answer.mismatch) == "value":
