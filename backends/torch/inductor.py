@@ -1,7 +1,7 @@
 """Inductor, the compiler behind `torch.compile`, on the CPU."""
 
 import re
-from collections.abc import Sequence
+from typing import Any
 
 from ...models.pt2.program import Program
 from ..onnx.packages import importing
@@ -9,6 +9,7 @@ from ..onnx.packages import importing
 with importing("torch"):
     import torch
     from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx
     from torch._inductor.graph import GraphLowering
 
     from .compiling import Compiled, CompilingBackend
@@ -18,7 +19,7 @@ with importing("torch"):
 _FALLBACK = re.compile(
     r"Source Nodes: \[(.*?)\].*\n(?:\s*#.*\n)*\s*(?:\w+ = )?(?:extern_kernels|torch\.ops|aten)\."
 )
-_STATEMENT = re.compile(r"\bs(\d+)_")
+_STATEMENT = re.compile(r"\bs(\d+)_ = ")
 
 
 class Inductor(CompilingBackend):
@@ -35,22 +36,28 @@ class Inductor(CompilingBackend):
         return f"{first_line(error)}; it needs a C++ compiler, such as g++, and Python's headers"
 
     def compile(self, program: Program) -> Compiled:
-        examples, sources = examples_of(program), list[str]()
+        examples, codes, statements = examples_of(program), list[str](), dict[str, int]()
         for tensor, spec in zip(examples, program.inputs.values(), strict=True):
             for axis in (axis for axis, size in enumerate(spec.sizes) if size.symbol):
                 torch._dynamo.maybe_mark_dynamic(tensor, axis)
+
+        def inductor(module: torch.fx.GraphModule, inputs: Any) -> Any:
+            """Note the statement behind each of Dynamo's nodes, and go on as by default."""
+            for node in module.graph.nodes:
+                if found := _STATEMENT.search(node.meta.get("stack_trace") or ""):
+                    statements[node.name] = int(found[1])
+            return compile_fx(module, inputs)
+
         # Each module has code of its own, so Dynamo's limit on recompiling one isn't reached.
-        function = torch.compile(module_of(program).forward, fullgraph=True, dynamic=False)
-
-        def run(inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-            with torch.no_grad():
-                outputs: Sequence[torch.Tensor] = function(*inputs)
-            return outputs
-
-        GraphLowering.save_output_code = sources.append
+        forward = module_of(program).forward
+        function = torch.no_grad()(
+            torch.compile(forward, backend=inductor, fullgraph=True, dynamic=False)
+        )
+        GraphLowering.save_output_code = codes.append
         try:
-            run(examples)
+            function(*examples)
         finally:
             GraphLowering.save_output_code = None
-        named = " ".join(_FALLBACK.findall("\n".join(sources)))
-        return Compiled(run, set(map(int, _STATEMENT.findall(named))))
+        names = ", ".join(_FALLBACK.findall("\n".join(codes))).split(", ")
+        on_host = {statements[name] for name in names if name in statements}
+        return Compiled(lambda inputs: function(*inputs), on_host)

@@ -17,6 +17,7 @@ from kernelproof.backends.loading import load_backend
 from kernelproof.backends.torch import compiling
 from kernelproof.core import Case
 from kernelproof.core.settings.options import Settings
+from kernelproof.models.reading import read_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -98,6 +99,20 @@ def test_what_falls_back_is_not_credited(only_on, name, op):
     with pytest.raises(Unsupported, match="it leaves this to"):
         backend.run(f"aten.{op}", *(pool if "pool" in op else ({"self": x, "mat2": x}, {})))
     assert backend.run("aten.abs.default", {"self": -x}, {})[0].sum() == x.size
+
+
+@pytest.mark.parametrize(
+    ("function", "op"),
+    [
+        (lambda m, x: x.sort().values + 1, "aten.sort.default"),
+        (lambda m, x: x.relu() @ x, "aten.matmul.default"),
+    ],
+)
+def test_inductor_names_the_nodes_that_it_leaves_to_aten(only_on, tmp_path, function, op):
+    only_on("inductor")
+    source = read_model(saved(tmp_path, function, floats(8, 8))).source
+    on_host = load_backend(parse_backend("inductor", Settings())).host_nodes(source)
+    assert [each for _, each in on_host] == [op]
 
 
 @pytest.mark.parametrize(("installed", "fits"), [("2.15.0+cpu", True), ("2.16.0", False)])
