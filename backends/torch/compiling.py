@@ -88,7 +88,7 @@ class CompilingBackend(AtenBackend):
         torch.set_num_threads(1)  # a fork has no other threads
         self._parts: OrderedDict[Hashable, _Part | str] = OrderedDict()  # or why it is declined
         self._on_host = False
-        self._host_nodes: dict[ModelSource, list[tuple[str, str]]] = {}  # of the latest model
+        self._latest: dict[ModelSource, tuple[Program, Compiled]] = {}
         _remember_composite_ops()
         if not self.loaded_conflict():
             self._start()
@@ -232,22 +232,28 @@ class CompilingBackend(AtenBackend):
 
         return [part(place, program) for place, program in enumerate(programs)]
 
+    def _compiled_model(self, source: ModelSource) -> tuple[Program, Compiled]:
+        """Compile a model, unless it is the latest. An app compiles once and loads many times."""
+        if source not in self._latest:
+            self._latest.clear()
+            self._latest[source] = (program := program_in(source)), self.compile(program)
+        return self._latest[source]
+
     def load_model(self, source: ModelSource) -> LoadedModel:
-        compiled = self.compile(program := program_in(source))
+        program, compiled = self._compiled_model(source)
         compiled.load()
 
         def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             _require_count(returned := compiled.run(inputs), len(returned_by(program)))
             return _with_written(program, returned, inputs)
 
-        left = (program.nodes[number] for number in sorted(compiled.on_host))
-        self._host_nodes = {source: [(statement.node, statement.op) for statement in left]}
         return LoadedProgram(program, run)
 
     def host_nodes(self, source: ModelSource, /) -> Sequence[tuple[str, str]]:
-        if self.host and source not in self._host_nodes:
-            self.load_model(source).dispose()
-        return self._host_nodes.get(source, ())
+        if not self.host:
+            return ()
+        program, compiled = self._compiled_model(source)
+        return [(program.nodes[n].node, program.nodes[n].op) for n in sorted(compiled.on_host)]
 
     def numerics_in_models(self) -> NumericModel:
         return numeric_model(self.numeric_model)

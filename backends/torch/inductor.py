@@ -58,6 +58,7 @@ class Inductor(CompilingBackend):
             function(*examples)
         finally:
             GraphLowering.save_output_code = None
-        names = ", ".join(_FALLBACK.findall("\n".join(codes))).split(", ")
+        # The nodes before the last only lead up to the call.
+        names = (listed.rpartition(", ")[2] for listed in _FALLBACK.findall("\n".join(codes)))
         on_host = {statements[name] for name in names if name in statements}
         return Compiled(lambda inputs: function(*inputs), on_host)

@@ -32,6 +32,7 @@ _REFUSAL = re.compile(
         [*map(re.escape, ONNXRUNTIME), r"Type 'tensor\(\w+\)' of input", "Got invalid dimensions"]
     )
 )
+_NUMBER_OF_NODE = re.compile(r"\b(node_\w*?[A-Za-z])(_\d+)+\b")
 _FATAL_ONLY = 4
 
 
@@ -91,7 +92,8 @@ def _runnable(load: Callable[[], onnxruntime.InferenceSession]) -> Runnable:
         except Exception as error:
             if reason := _REFUSAL.search(str(error)):
                 raise Unsupported(f"onnxruntime: {reason[0]}") from None
-            raise
+            # A node's number depends on the cases beside it, and must not tell faults apart.
+            raise RuntimeError(_NUMBER_OF_NODE.sub(r"\1", str(error))) from None
         return list(map(to_tensor, outputs))
 
     return run
