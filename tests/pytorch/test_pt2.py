@@ -52,7 +52,7 @@ def test_views_and_writes_mean_what_they_do_in_pytorch(tmp_path, functional):
     torch.export.save(program, path := tmp_path / "model.pt2")
     case = prepare(path, whole_outputs=True)
     x, y, count = (torch.tensor(each) for each in case.feeds.values())
-    module = programs.Calling(programs.writes_everywhere)
+    module = programs.module(programs.writes_everywhere)
     module.count = count
     want = [*module(x, y), x, y, module.count]
     for got, expected in zip(case.trace.outputs.values(), want, strict=True):
@@ -132,7 +132,7 @@ def test_a_bad_file_gets_one_line(classifier, tmp_path, ending, change, words):
 
 
 def test_a_flipped_bit_or_a_cut_is_damage_and_a_repacked_file_is_not(classifier, tmp_path):
-    data, weight = classifier.read_bytes(), programs.Calling(None).conv.weight.detach().numpy()
+    data, weight = classifier.read_bytes(), programs.WithWeights().conv.weight.detach().numpy()
     at = data.index(weight.tobytes())
     for damaged in (data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], data[: len(data) // 2]):
         (copy := tmp_path / f"{len(damaged)}.pt2").write_bytes(damaged)

@@ -1,23 +1,27 @@
 """Small PyTorch modules, saved as `.pt2` files. Their lines are what findings point to."""
 
+from types import FunctionType
+
 import torch
 from torch.nn import functional
 
 
-class Calling(torch.nn.Module):
-    def __init__(self, function):
+class WithWeights(torch.nn.Module):
+    def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.function, self.conv = function, torch.nn.Conv2d(3, 4, 1)
+        self.conv = torch.nn.Conv2d(3, 4, 1)
         self.register_buffer("count", torch.zeros(4))
 
-    def forward(self, *inputs):
-        return self.function(self, *inputs)
+
+def module(function):
+    """Return a module with this `forward`, the only name whose lines PyTorch records."""
+    forward = FunctionType(function.__code__.replace(co_name="forward"), function.__globals__)
+    return type("Model", (WithWeights,), {"forward": forward})().eval()
 
 
 def exported(function, *inputs, free=None):
-    shapes = free and (free,)  # which `forward` takes as one tuple
-    return torch.export.export(Calling(function).eval(), inputs, dynamic_shapes=shapes)
+    return torch.export.export(module(function), inputs, dynamic_shapes=free)
 
 
 def saved(folder, function, *inputs, free=None):

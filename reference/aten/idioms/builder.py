@@ -28,6 +28,10 @@ class AtenBuilder(Builder):
     similar_ops = tuple([qualified(op) for op in group.split()] for group in _SIMILAR)
     fixed_attributes = ("eps", "groups")
 
+    state: Value | None = (
+        None  # an updated tensor that stays an output, so that its write is judged
+    )
+
     def several(self, count: int, op: str, *operands: Operand, **attrs: Any) -> list[Value]:
         return super().several(count, qualified(op), *operands, **attrs)
 
@@ -42,6 +46,8 @@ class AtenBuilder(Builder):
         return self(self.pick(*_ACTIVATIONS), x)
 
     def consumed(self, x: Value) -> Value:
+        if x is self.state:
+            return x
         if x.dtype == "bool":
             return self("logical_not", x)
         return self.either(
@@ -49,6 +55,13 @@ class AtenBuilder(Builder):
             lambda: self.with_number("add", x, 1),
             lambda: self(self.pick("abs", "relu", "neg"), x),
         )
+
+    def wide_data(self, min_rank: int, max_rank: int) -> Value:
+        """Return a tensor to update, mostly longer than a SIMD vector, which hides overlaps."""
+        if self.carried or self.one_in(4):
+            return self.data(min_rank, max_rank)
+        outer = [self.pick(3, 4, 6) for _ in range(self.draw.integer(min_rank, max_rank) - 1)]
+        return self.fed(self.random([*outer, self.pick(9, 16, 35)], spread=2))
 
     def part(self, x: Value, axis: int) -> dict[str, Any]:
         """Return the attributes of a slice along an axis."""

@@ -9,27 +9,28 @@ _WRITES = "in-place writes-inputs"
 
 
 def _read_back(g: AtenBuilder, y: Value) -> list[Value]:
-    """Return what is computed from a tensor after its update, and at times the tensor."""
+    """Return what is computed from a tensor after its update, and mostly the tensor."""
     used = g.either(
         *[lambda: g.consumed(y)] * 2, lambda: g.consumed(g.viewed(y)), lambda: g.reduced(y)
     )
-    return [used, y] if g.flag() else [used]
+    g.state = None if g.one_in(4) else y
+    return [used, y] if g.state else [used]
 
 
-@idiom("aten.shifted-update", _DTYPES, setup=_WRITES)
+@idiom("aten.shifted-update", _DTYPES, setup=_WRITES, share=1)
 def shifted_update(g: AtenBuilder) -> list[Value]:
     """Draw a write of a tensor's own elements to other places in it, which must read them first."""
-    x = g.data(1, 3)
-    axis, by = g.some_axis(x), g.pick(1, 1, 2)
+    x = g.wide_data(1, 3)
+    axis, by = g.pick(0, g.some_axis(x)), g.pick(1, 1, 2)
     source, target = g.draw.permutation([{"end": -by}, {"start": by}])
     moved = g("slice.Tensor", x, dim=axis, **source)
-    moved = g("clone", moved) if g.flag() else g.consumed(moved)
+    moved = g.consumed(moved) if g.one_in(3) else g("clone", moved)
     return _read_back(g, g("slice_scatter", x, moved, dim=axis, **target))
 
 
 @idiom("aten.reordered-update", _DTYPES, setup=_WRITES, share=0.35)
 def reordered_update(g: AtenBuilder) -> list[Value]:
-    x = g.data(1, 3)
+    x = g.wide_data(1, 3)
     axis = g.some_axis(x)
     order = g.constant(g.rng.permutation(x.shape[axis]), "int64")
     other = g.either(
@@ -44,7 +45,7 @@ def reordered_update(g: AtenBuilder) -> list[Value]:
 
 @idiom("aten.partial-update", _DTYPES, setup=f"{_WRITES} early-views")
 def partial_update(g: AtenBuilder) -> list[Value]:
-    y = g.data(1, 3)
+    y = g.wide_data(1, 3)
     before = [g.consumed(y)] if g.one_in(3) else []
     for _ in range(g.pick(1, 1, 2)):
         axis = g.some_axis(y)
