@@ -162,11 +162,11 @@ def findings_page() -> str:
     for backend in (name for name in BUILT_IN if any(each.backend == name for each in every)):
         own = [each for each in every if each.backend == backend]
         present, fixed = ([each for each in own if each.is_fixed == was] for was in (False, True))
-        release = mode(each.release for each in present if each.release)
+        release = mode([each.release for each in present if each.release] or [""])
         counts = [str(sum(each.severity == level for each in present)) for level in SEVERITIES]
-        worst = f"{present[0].ops}: {present[0].fault}"
+        worst = f"{present[0].ops}: {present[0].fault}" if present else "All are fixed"
         contents.append([f"[{backend}](#{backend})", release, *counts, worst])
-        sections += [f"## {backend}\n", _faults_table(present, release)]
+        sections += [f"## {backend}\n", *[_faults_table(present, release)] * bool(present)]
         sections += [f"### Fixed in {backend}\n", _faults_table(fixed, "")] if fixed else []
     headers = ["Runtime", "Release", "High", "Medium", "Low", "Its worst"]
     return "\n".join([FINDINGS_INTRODUCTION, table(headers, contents), *sections, FINDINGS_METHOD])

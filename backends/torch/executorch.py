@@ -1,7 +1,9 @@
 """ExecuTorch: its portable kernels, and its XNNPACK delegate."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence, Set as AbstractSet
+from contextlib import redirect_stderr
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -207,7 +209,8 @@ class _Method:
         return returned
 
     def _logged(self, call: Any, argument: Any) -> Any:
-        with stderr_to_file() as log:
+        # Its bindings write the log through `sys.stderr`, which a host may have replaced.
+        with stderr_to_file() as log, redirect_stderr(sys.__stderr__):
             try:
                 return call(argument)
             except RuntimeError as error:
