@@ -49,7 +49,8 @@ class AtenBackend(Backend):
         return [CHANNELS_LAST], self.writes, [EARLY_VIEWS]
 
     def set_up(self, words: frozenset[str]) -> None:
-        self.setup = words
+        # A saved case may come from a backend that has more ways than this one.
+        self.setup = words - {STRIDED, WRITES_INPUTS}.difference(self.layouts, self.writes)
 
     def run(
         self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]

@@ -178,7 +178,7 @@ declare_ops(
     one_tensor(min_rank=1),
     EVERY,
     Meaning(results=["int64"], least_rank=1),
-    rule=lambda case: require_shape([np.count_nonzero(x := case.inputs["self"]), x.ndim]),
+    rule=lambda case: require_shape([int(np.count_nonzero(x := case.inputs["self"])), x.ndim]),
     kind=Kind.EXACT,
 )
 
