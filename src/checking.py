@@ -111,6 +111,8 @@ def check(
     settings = Settings.of(backends=named, seed=seed, **paths, **limits)
     with Session(settings, of_a_model=True) as session, as_file(model) as path:
         case = prepare(path, seed, shapes, by_name(inputs), takes_folders=True)
+        if not isinstance(model, str | os.PathLike):
+            case.subject = "program.pt2"  # without its temporary folder, which no baseline knows
         if out is not None:
             check_writable(Path(out))
         run = check_everywhere(session, case)

@@ -65,6 +65,8 @@ def results_of(statement: Statement, values: Mapping[str, Any], device: Any = "c
 
 
 def eager(program: Program, device: Any = "cpu") -> Runnable:
+    for statement in program.nodes:
+        target_of(statement)  # so that a missing op shows when it loads
     constants = {name: to_tensor(x).to(device) for name, x in program.constants.items()}
 
     def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:

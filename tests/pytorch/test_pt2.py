@@ -162,6 +162,12 @@ def test_an_op_with_no_reference_is_no_pass_on_the_runtime_that_would_judge_it()
     assert [row.status for row in report.results if row.suite == "models"] == ["inconclusive"]
 
 
+def test_an_op_of_another_library_is_missing(classifier):
+    foreign = in_json(lambda model: first_node(model).update(target="torch.ops.acme.conv.default"))
+    (finding,) = check(rewritten(classifier, "model.json", foreign), "torch").findings
+    assert (finding.kind, finding.op) == ("missing", "acme.conv.default")
+
+
 @pytest.mark.parametrize(
     ("function", "matches"), [(programs.classifier, True), (programs.own_divisor, False)]
 )

@@ -17,7 +17,7 @@ from ...core.mapping import evict, mapped
 
 SCHEMA = 8  # its minor versions only add fields
 MAX_UNPACKED = 2**29  # bytes of an entry that is read whole; PyTorch stores weights as they are
-_AGAIN = "save it again with torch.export.save from PyTorch 2.9 or later"
+_AGAIN = "save it again with torch.export.save from PyTorch 2.13 or later"
 _HEADER = struct.Struct("<26xHH")  # of an entry, up to the lengths of its name and its extra field
 DTYPE_CODES = {
     1: "uint8",
