@@ -1,6 +1,7 @@
 """The files of a page: its code, the runtime, the model, and the answers that it should give."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backends import ortweb
+from ...backends import js, ortweb
 from ...backends.tfjs.adapter import SCRIPTS
 from ...backends.tfjs.releases import required_methods
 from ...core import Array, dtype_name
@@ -27,6 +28,7 @@ MANIFEST = "kernelproof.json"
 PART_BYTES = 4 * 2**20  # static hosts limit the size of a file
 _STATIC = Path(__file__).with_name("static")
 _GPU_WATCH = Path(ortweb.__file__).with_name("js") / "gpu.mjs"
+_ERROR_SCOPES = Path(js.__file__).with_name("webgpu.mjs")
 _WORKER_CODE = ("worker.js", "compare.js", "tfjs.js", "ortweb.js", "gpu.js")
 _UNVERIFIED = "index.html"  # hosts add to it, and nothing else can vouch for it
 _DOUBLED = 4096  # elements that worker.js adds, to see that a backend is alive
@@ -45,7 +47,11 @@ def code_files() -> dict[str, bytes]:
     table = json.dumps(_methods_by_release(), indent=1)
     methods = (SCRIPTS / "methods.mjs").read_text("utf-8")
     files["methods.js"] = f"{methods}\nexport const REQUIRED_METHODS = {table};\n".encode()
-    return files | {"gpu.js": _GPU_WATCH.read_bytes()}
+    # The page loads each module from bytes that it has checked, so none may import another.
+    watch = re.sub(
+        rb"(?m)^import .*", lambda _: _ERROR_SCOPES.read_bytes(), _GPU_WATCH.read_bytes()
+    )
+    return files | {"gpu.js": watch}
 
 
 def build_site(case: ModelCase, bundles: Bundles, timeout: float) -> Site:

@@ -44,6 +44,8 @@ def refuse_stand_in(path: Path, head: bytes) -> None:
 
 
 def refuse_other_format(path: Path, head: bytes) -> None:
+    if path.suffix.lower() == ".pt2" and head.startswith(b"PK"):
+        return  # its own reader says what it lacks
     for magic, what in _FORMATS:
         if re.match(magic, head, re.DOTALL):
             raise UsageError(f"{path}: {what}")
