@@ -32,6 +32,9 @@ def torch_script(of: Reproduction) -> tuple[str, str] | None:
     ]
     if of.calls[1:] or not all(name.isascii() and name.isidentifier() for name in names):
         return None  # a module has no earlier calls, and a case file may name its tensors anything
+    tensors = (*case.inputs.values(), *(want for want, _ in of.outputs))
+    if backend == "torch-onnx" and "bfloat16" in map(dtype_name, tensors):
+        return None  # a session's `run` doesn't take it
     given = case.inputs if case.graph else fed(case)
     return ".py", of.render(
         "torch.py.jinja",
@@ -53,7 +56,7 @@ def _tensor(x: Array) -> str:
 
 def _laid_out(tensor: str, spec: Input) -> str:
     if spec.is_strided:
-        return f"torch.stack([{tensor}] * 2, -1)[..., 1]"
+        return f"torch.stack([torch.ones_like(x := {tensor}), x], -1)[..., 1]"
     is_moved = spec.order and all(spec.shape)
     return f"{tensor}.movedim(1, -1).contiguous().movedim(-1, 1)" if is_moved else tensor
 
