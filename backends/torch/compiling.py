@@ -134,7 +134,8 @@ class CompilingBackend(AtenBackend):
         """Return a case's program. What PyTorch doesn't run eagerly, nothing has to compile."""
         try:
             program = self.program_of(case)
-            eager(program)(examples_of(program))
+            if case.graph:  # a lone call has just been made, to count its results
+                eager(program)(examples_of(program))
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             raise Unsupported(f"PyTorch itself refuses it: {first_line(error)}") from None
         return program

@@ -67,7 +67,7 @@ class ExecuTorch(CompilingBackend):
     def compile(self, program: Program) -> Compiled:
         try:
             edge = to_edge_transform_and_lower(exported(program), partitioner=self.partitioners())
-            on_host, taken = _placement(edge.exported_program().graph_module, program)
+            on_host, taken = _placement(edge.exported_program().graph_module)
             lowered = edge.to_executorch()
         except Exception as error:
             if not _UNLOWERED.search(str(error)):
@@ -128,7 +128,7 @@ def _calls(module: Any) -> Iterator[Any]:
             yield node
 
 
-def _placement(module: Any, program: Program) -> tuple[set[int], set[int]]:
+def _placement(module: Any) -> tuple[set[int], set[int]]:
     """Return the statements that the portable kernels compute, and those that a delegate does."""
     delegates = (x.original_module for x in module.children() if hasattr(x, "original_module"))
     taken = {n for each in delegates for node in _calls(each) for n in statements_of(node)}

@@ -162,9 +162,8 @@ def answer_all(
     graphs_too = getattr(instance.backend, "joins_graphs", False)
     calls = [case for case in cases if isinstance(case, Case) and (graphs_too or not case.graph)]
     with junk_in_new_memory(junk):
-        if ahead and calls[1:] and _runs_ahead(instance):
-            with suppress(Exception):  # `run` meets the same, and then it has a case to blame
-                cast(RunsAhead, instance.backend).run_ahead(calls)
+        if ahead and calls[1:]:
+            next(run_ahead(instance, calls))
         for case in cases:
             if not isinstance(case, Answer):
                 if output_bytes:
@@ -174,8 +173,9 @@ def answer_all(
 
 
 def run_ahead(instance: Instance, cases: Sequence[Case]) -> Iterator[None]:
+    """Tell a backend that can use them which cases come next."""
     if _runs_ahead(instance):
-        with suppress(Exception):
+        with suppress(Exception):  # `run` meets the same, and then it has a case to blame
             cast(RunsAhead, instance.backend).run_ahead(cases)
     yield None
 
