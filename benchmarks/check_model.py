@@ -48,7 +48,7 @@ def measure(
     model: Path, backend: str, out: Path, *more: str, command: Sequence[str] = COMMAND
 ) -> Measured:
     arguments = ["check", model, "--backend", backend, "--tfjs", tfjs(), "--out", out, *more]
-    arguments += ["--timeout", "600"]  # a busy machine should show in the times, not the verdicts
+    arguments += ["--timeout", "900"]  # a busy machine should show in the times, not the verdicts
     start, peak, own, cpu = time.monotonic(), 0, 0, {}
     process = psutil.Popen([*command, *arguments], stdout=subprocess.DEVNULL)
     while process.poll() is None:
@@ -69,7 +69,9 @@ def _verdict(status: int, out: Path) -> str:
         return f"no verdict (exit {status})"
     rows = json.loads((out / "results.json").read_text())["results"]
     causes = {f"{f['op'] or 'model'} {f['kind']}" for row in rows for f in row["findings"]}
-    return f"fail: {', '.join(sorted(causes))}" if causes else "pass"
+    if causes:
+        return f"fail: {', '.join(sorted(causes))}"
+    return next((row["status"] for row in rows if row["status"] != "pass"), "pass")
 
 
 def dense_network(layers: int, folder: Path) -> Path:

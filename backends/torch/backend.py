@@ -102,7 +102,7 @@ class Torch(AtenBackend):
 
     def run_case(self, case: Case) -> Sequence[Array]:
         with _declining():
-            program = self.program_of(case, self._device)
+            program = self.program_of(case)
             return outputs_of(program, eager(program, self._device), fed(case), self._device)
 
     def load_model(self, source: ModelSource) -> LoadedModel:

@@ -15,7 +15,7 @@ from ...models.pt2.in_place import EARLY_VIEWS, IN_PLACE, WRITES_INPUTS
 from ...models.pt2.program import Program, Statement
 from ..base import Backend, LoadedModel
 from .programs import Runnable, outputs_of, results_of, target_of
-from .tensors import as_input, to_tensor
+from .tensors import as_input
 
 
 class LoadedProgram(LoadedModel):
@@ -63,14 +63,15 @@ class AtenBackend(Backend):
     def run_case(self, case: Case) -> Sequence[Array]:
         raise NotImplementedError
 
-    def program_of(self, case: Case, device: Any = "cpu") -> Program:
-        """Return a case's program. A call is made once, eagerly, to count its results."""
+    def program_of(self, case: Case) -> Program:
+        """Return a case's program. A split is made once, eagerly, to count its results."""
         program = program_of(case, holds_weights=self.holds_weights)
         if case.graph:
             return program
-        values = {name: to_tensor(x).to(device) for name, x in program.constants.items()}
-        values |= {n: as_input(fed(case)[n], x, device) for n, x in program.inputs.items()}
-        results = len(results_of(program.nodes[0], values, device))
+        results = len(returns := overload_of(case.op)._schema.returns)
+        if isinstance(returns[0].type, torch.ListType):
+            values = {n: as_input(fed(case)[n], x) for n, x in program.inputs.items()}
+            results = len(results_of(program.nodes[0], values))
         return program_of(case, results, holds_weights=self.holds_weights)
 
 

@@ -5,7 +5,7 @@ import logging
 import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -134,8 +134,7 @@ class CompilingBackend(AtenBackend):
         """Return a case's program. What PyTorch doesn't run eagerly, nothing has to compile."""
         try:
             program = self.program_of(case)
-            if case.graph:  # a lone call has just been made, to count its results
-                eager(program)(examples_of(program))
+            eager(program)(examples_of(program))
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             raise Unsupported(f"PyTorch itself refuses it: {first_line(error)}") from None
         return program
@@ -154,22 +153,17 @@ class CompilingBackend(AtenBackend):
             self._parts.popitem(last=False)
 
     def run_ahead(self, calls: Sequence[Case], /) -> None:
-        waiting: dict[Hashable, Program] = {}
-        large: set[Hashable] = set()
+        small: dict[Hashable, Program] = {}
+        large: dict[Hashable, Program] = {}
         for case in calls:
+            waiting = large if case.size > _SMALL else small
             if (key := self._key(case)) not in self._parts and key not in waiting:
                 with suppress(Unsupported):
                     waiting[key] = self._checked(case)
-                    large.update([key] if case.size > _SMALL else [])
-        for is_large in (False, True) if len(waiting) > 2 * len(large) + 8 else (None,):
-            group: dict[Hashable, Program] = {}
-            for key, program in waiting.items():
-                if is_large in (None, key in large):
-                    if sum(len(each.nodes) for each in group.values()) > _MOST_JOINED:
-                        self._compile_together(group)
-                        group = {}
-                    group[key] = program
-            self._compile_together(group)
+        # A second compilation pays only if it spares many small cases the large ones' time.
+        for programs in (small, large) if len(small) > len(large) + 8 else (small | large,):
+            for module in _in_modules(programs):
+                self._compile_together(module)
 
     def _compile_together(self, programs: dict[Hashable, Program]) -> None:
         """Compile programs as one module. Those that spoil it are left to be compiled alone."""
@@ -307,6 +301,16 @@ def _with_written(
         given[program.written[x]] if x in program.written else next(results)
         for x in program.outputs
     ]
+
+
+def _in_modules(programs: dict[Hashable, Program]) -> Iterator[dict[Hashable, Program]]:
+    module: dict[Hashable, Program] = {}
+    for key, program in programs.items():
+        if sum(len(each.nodes) for each in module.values()) > _MOST_JOINED:
+            yield module
+            module = {}
+        module[key] = program
+    yield module
 
 
 def _halves(programs: dict[Hashable, Program]) -> list[dict[Hashable, Program]]:

@@ -39,9 +39,11 @@ except (ImportError, OSError, AttributeError):
 
 _INSTRUCTION = re.compile(r"KernelCall failed at instruction \d+:(\d+)")
 _LOGGED = re.compile(r"^\[[^\]]*\] *(?:In function \w+\(\), )?", re.MULTILINE)
-# Its codes for what isn't supported, an invalid argument and a missing kernel.
-_REFUSAL = re.compile(r"Check failed|0x1[024]\b")
-_WRONG_SHAPE = "Attempted to resize a static tensor"  # the kernel and the export disagree
+# Deliberate refusals: of a layout, a dtype or a form, and its codes for what isn't supported and
+# for a missing kernel. Any other check that fails on a valid call is a finding.
+_REFUSAL = re.compile(
+    r"dim[ _]order|Unhandled dtype|common_type == a_type|supported (yet|for now)|0x1[04]\b"
+)
 _UNLOWERED = re.compile(r"not in Core ATen opset|Missing out variants|mismatched dtypes")
 _NOT_KERNELS = ("getitem", "alloc", "view", "executorch_call_delegate")
 # The ops that reach the delegate only as others, which its partitioner lists.
@@ -221,7 +223,7 @@ class _Method:
         reason = one_line(next(lines, message), 200)
         self._failed = list(map(int, _INSTRUCTION.findall(text)[:1]))
         blamed = {n for at in self._failed for n in self._sources.get(at, ())}
-        if _REFUSAL.search(text + message) and _WRONG_SHAPE not in text:
+        if _REFUSAL.search(text + message):
             raise Refused(dict.fromkeys(blamed, reason)) if blamed else Unsupported(reason)
         fault = RuntimeError(reason)
         fault.add_note("\n".join(map(mark_of, blamed)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core import Array
+from ...core import Array, dtype_of
 from ..bounds.arithmetic import finite_magnitude
 from ..op import require_shape
 from .decisions import monotonic
@@ -52,9 +52,16 @@ def total(a: Tracked, axis: Any = None, dtype: Any = None, keepdims: bool = Fals
     return summed(formula, _in(dtype, a), terms=_count(a, axis))
 
 
+def _divided(whole: Tracked, count: int) -> Any:
+    """Return a sum over a count. One that float16 would make infinite is held in float32."""
+    if count <= dtype_of(whole).largest:
+        return whole / count
+    return (whole.astype(np.float32) / count).astype(whole.dtype)
+
+
 @covers("mean")
 def mean(a: Tracked, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
-    return total(a, axis, dtype, keepdims) / _count(a, axis)
+    return _divided(total(a, axis, dtype, keepdims), _count(a, axis))
 
 
 @covers("var")
@@ -62,7 +69,8 @@ def variance(
     a: Tracked, axis: Any = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False
 ) -> Any:
     centred = _in(dtype, a) - mean(a, axis, dtype, keepdims=True)
-    return total(centred * centred, axis, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
+    squares = total(centred * centred, axis, keepdims=keepdims)
+    return _divided(squares, max(_count(a, axis) - ddof, 0))
 
 
 @covers("std")

@@ -24,12 +24,63 @@ SAMPLES = 25  # of each of PyTorch's op infos
 LEFT_OUT = ("empty", "linalg.", "fft.", "special.", "sparse", "jiterator", "svd", "pca", "lu_")
 LEFT_OUT += ("masked.", "torch.ops", "rand")
 WITH_BACKWARD = ("pool", "conv", "norm", "embedding")
-# No sample reaches these in a form that has a reference. The ops suite on `torch` compares them.
-UNSAMPLED = """as_strided.default bitwise_and.Scalar bitwise_or.Scalar bitwise_xor.Scalar
-clamp_max.default col2im.default copy.default div.Scalar_mode fmod.Scalar ge.Scalar index.Tensor
-le.Scalar max_pool1d.default native_dropout.default pow.Scalar remainder.Scalar scatter.value
-upsample_bicubic2d.vec upsample_linear1d.vec where.ScalarOther"""
 PLACEMENT = ("layout", "device", "pin_memory")
+aten = torch.ops.aten
+
+
+def number_in(x):
+    return x.flatten()[0].item() if torch.is_tensor(x) else x
+
+
+def with_a_number(overload):
+    return lambda x, other, **options: overload(x, number_in(other), **options)
+
+
+def folded(x, kernel, dilation, padding, stride):
+    window = [[n] * 2 if isinstance(n, int) else n for n in (kernel, dilation, padding, stride)]
+    return aten.col2im.default(aten.im2col.default(x, *window), x.shape[-2:], *window)
+
+
+def resampled(overload):
+    def call(x, size, scale_factor, align_corners, **options):
+        factors = scale_factor and [scale_factor] * (x.ndim - 2)
+        return overload(x, size, bool(align_corners), factors)
+
+    return call
+
+
+# Overloads that PyTorch's samples don't reach by themselves, by the op info whose samples they get.
+OTHER_OVERLOADS = {
+    "as_strided": lambda x, *layout, **offset: aten.as_strided.default(
+        x.clone(), *layout, **offset
+    ),
+    "bitwise_and": with_a_number(aten.bitwise_and.Scalar),
+    "bitwise_or": with_a_number(aten.bitwise_or.Scalar),
+    "bitwise_xor": with_a_number(aten.bitwise_xor.Scalar),
+    "clamp_max": with_a_number(aten.clamp_max.default),
+    "div": lambda x, other, rounding_mode=None: aten.div.Scalar_mode(
+        x, number_in(other), rounding_mode=rounding_mode
+    ),
+    "expand_as": lambda x, like: aten.copy.default(like, x),
+    "fmod": with_a_number(aten.fmod.Scalar),
+    "ge": with_a_number(aten.ge.Scalar),
+    "index_put": lambda x, indices, values, **options: aten.index.Tensor(x, indices),
+    "le": with_a_number(aten.le.Scalar),
+    "native_dropout_backward": lambda x, mask, scale: aten.native_dropout.default(x, 0.5, False),
+    "nn.functional.interpolate": lambda x, mode, **options: resampled(
+        {"linear": aten.upsample_linear1d.vec, "bicubic": aten.upsample_bicubic2d.vec}[mode]
+    )(x, **options),
+    "nn.functional.max_pool1d": lambda x, return_indices, **window: aten.max_pool1d.default(
+        x, **{name: value for name, value in window.items() if value is not None}
+    ),
+    "nn.functional.unfold": folded,
+    "pow": lambda x, exponent: aten.pow.Scalar(number_in(x), exponent),
+    "remainder": with_a_number(aten.remainder.Scalar),
+    "scatter": lambda x, dim, index, source, **options: aten.scatter.value(
+        x, dim, index, number_in(source)
+    ),
+    "where": lambda x, mask, other: aten.where.ScalarOther(mask, x, number_in(other)),
+}
 
 
 @pytest.mark.parametrize("name", schemas())
@@ -39,6 +90,10 @@ def test_a_schema_is_pytorchs(name):
     assert [(x.name, x.is_keyword, x.default is not REQUIRED) for x in ours] == [
         (x.name, x.kwarg_only, x.has_default_value()) for x in theirs
     ]
+
+
+def fills_its_storage(x):
+    return x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes()
 
 
 class Judging(TorchDispatchMode):
@@ -54,7 +109,9 @@ class Judging(TorchDispatchMode):
         with self:  # for the ops that it is made of
             parts = op.decompose(*args, **kwargs)
         returned = op(*args, **kwargs) if parts is NotImplemented else parts
-        if (schema := schemas().get(str(op))) and "as_strided" not in schema.op:
+        # The reference of as_strided takes its input for the whole of its storage.
+        is_view = "as_strided" in str(op) and not fills_its_storage(args[0])
+        if (schema := schemas().get(str(op))) and not is_view:
             with suppress(InvalidCall, TypeError):  # a form or a dtype that has no reference
                 self.judge(op, schema, *before, returned)
         return returned
@@ -92,6 +149,7 @@ def test_the_references_agree_with_pytorch_on_its_own_samples():
         info
         for info in op_db
         if any(word in info.name for word in words if word[2:] or word == info.name)
+        or info.name in OTHER_OVERLOADS
     )
     judging = Judging()
     torch.manual_seed(0)
@@ -103,7 +161,14 @@ def test_the_references_agree_with_pytorch_on_its_own_samples():
             for sample in samples[:: max(len(samples) // SAMPLES, 1)]:
                 with suppress(RuntimeError, TypeError), torch.inference_mode(), judging:
                     info.op(sample.input, *sample.args, **sample.kwargs)
+                call = OTHER_OVERLOADS.get(info.name, lambda *args, **kwargs: None)
+                with (
+                    suppress(RuntimeError, TypeError, LookupError),
+                    torch.inference_mode(),
+                    judging,
+                ):
+                    call(sample.input, *sample.args, **sample.kwargs)
                 with suppress(RuntimeError, TypeError), judging:
                     run_with_gradients(info, sample) if has_gradient else None
     assert judging.wrong == {}
-    assert {schemas()[op].op for op in schemas() if not judging.judged[op]} <= {*UNSAMPLED.split()}
+    assert [op for op in schemas() if not judging.judged[op]] == []
