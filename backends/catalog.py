@@ -79,6 +79,9 @@ BUILT_IN = {
     "torch-onnx": _built_in("torch.onnx_export:TorchOnnx", "aten", **_COMPILER),
     "executorch": _built_in("torch.executorch:ExecuTorch", "aten", **_COMPILER),
     "executorch-xnnpack": _built_in("torch.executorch:Xnnpack", "aten", **_COMPILER),
+    "litert-cpu": _built_in("litert.cpu:LiteRtCpu", "tflite"),
+    "litert-xnnpack": _built_in("litert.cpu:LiteRtXnnpack", "tflite"),
+    "litert-gpu": _built_in("litert.gpu:LiteRtGpu", "tflite", on_gpu=("",)),
 }
 
 

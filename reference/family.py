@@ -34,6 +34,8 @@ class ModelFormat:
     write: Hook | None = None
     magic: bytes = b""  # a regular expression for the start of a file, whatever its name
     is_model: Callable[[Path], bool] = lambda path: True  # of a folder's files with the suffix
+    # From a lone call and its expected outputs to the bytes of a file, where a runtime needs one.
+    write_call: Hook | None = None
 
 
 @dataclass(frozen=True, eq=False)

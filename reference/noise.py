@@ -34,6 +34,8 @@ _FEW_BITS = 2**10
 _HALF_STEPS = 2**11  # values of a float16 between two powers of two, in frexp's fraction
 # Of a quotient of 255 this is a sixteenth of a step, and it is what a factor in 12 bits loses.
 _NEAR_A_TIE = 2.0**-12
+# Shares of a quantised result. Rounding twice moves a quarter of the levels near a tie at worst.
+_MOVED_BY_THE_BOUND, _MOVED_BY_ROUNDING = 1 / 2, 1 / 16
 
 
 class NoisyReference(Machine):
@@ -71,9 +73,20 @@ class BoundNoise(NoisyReference):
             noise = self._rng.random(result.shape, np.float32) * (2 * BOUND_GAIN) - BOUND_GAIN
             reach = _typical_error(output, result, op.summed)
             result = np.asarray(result + reach * noise, result.dtype)
+        elif dtype_of(result).is_integer:
+            result = _with_levels_moved(output, self._rng, _MOVED_BY_THE_BOUND)
         for part in output.open if dtype_of(result).is_real else ():
             result = np.where(part.where, np.abs(result) * 2 + 1, result)  # it may be anything
         return result
+
+
+def _with_levels_moved(output: Bounded, rng: np.random.Generator, share: float) -> Array:
+    """Return integers of which this share, among those whose bound allows it, is a step off."""
+    if output.is_exact:
+        return output.rounded()
+    row, draws = DTYPES[output.dtype], rng.uniform(-1, 1, output.shape)
+    steps = np.sign(draws) * (np.abs(draws) < share) * (output.errors >= 1)
+    return np.asarray(np.clip(output.value + steps, row.lowest, row.largest)).astype(row.numpy)
 
 
 def _typical_error(output: Bounded, rounded: Array, summed: bool) -> Array:
@@ -144,6 +157,8 @@ class RoundingNoise(NoisyReference):
         return op.values_of(case.with_inputs(noisy))
 
     def disturb_result(self, op: Op, index: int, output: Bounded) -> Array:
+        if DTYPES[output.dtype].is_integer:
+            return _with_levels_moved(output, self._rng, _MOVED_BY_ROUNDING)
         result, value = output.rounded(), output.value
         if not op.signature.takes_arithmetic or not (row := dtype_of(result)).is_float:
             return result

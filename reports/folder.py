@@ -140,7 +140,7 @@ def _files_of(
     own = {"case": (".json", encoded(json_lines(finding.witness.to_json())))}
     if finding.model and finding.model in files:
         own["model"] = Path(finding.model).suffix, files[finding.model]
-    elif model := model_file(case, info):
+    elif model := model_file(case, info, finding.witness.expected or ()):
         own["model"] = model[0].replace(".json", ".model.json"), model[1]  # not the case's name
     if finding.script and finding.script in files:
         own["script"] = Path(finding.script).suffix, files[finding.script]

@@ -22,7 +22,7 @@ def _require_pairs(pairs: list[list[int]], count: int, field: str) -> None:
     require(valid, f"attrs.{field}: must be {count} pairs of sizes, none negative")
 
 
-def _draw_paddings(draw: Draw, shape: Shape, largest: Sequence[int]) -> list[list[int]]:
+def draw_paddings(draw: Draw, shape: Shape, largest: Sequence[int]) -> list[list[int]]:
     paddings = [
         [0, 0] if draw.one_in(3) else [min(draw.pick(0, 1, 1, 2, 3, most), most) for _ in range(2)]
         for most in largest
@@ -35,7 +35,7 @@ def _draw_paddings(draw: Draw, shape: Shape, largest: Sequence[int]) -> list[lis
 
 def _pad_calls(draw: Draw) -> Call:
     shape = draw.shape(1, limit=4200)
-    paddings = _draw_paddings(draw, shape, [draw.pick(2, 4, 9) for _ in shape])
+    paddings = draw_paddings(draw, shape, [draw.pick(2, 4, 9) for _ in shape])
     value = 0 if draw.one_in(3) else draw_constant(draw, draw.dtype)
     return Call({"x": draw.tensor(shape)}, {"paddings": paddings, "constantValue": value})
 
@@ -60,7 +60,7 @@ def pad(x: Array, *, paddings: Paddings, constantValue: float = 0) -> Array:
 def _mirror_calls(draw: Draw) -> Call:
     mode = draw.pick("reflect", "symmetric")
     shape = draw.shape(1, limit=3100, empty=mode == "symmetric")
-    paddings = _draw_paddings(draw, shape, [size - (mode == "reflect") for size in shape])
+    paddings = draw_paddings(draw, shape, [size - (mode == "reflect") for size in shape])
     return Call({"x": draw.tensor(shape)}, {"paddings": paddings, "mode": mode})
 
 

@@ -14,6 +14,7 @@ from ...core.errors import Unsupported, UsageError
 from ...core.results import BackendInfo, Finding
 from ...reference.family import family_of, resolved
 from ...reference.graphs.evaluation import evaluate
+from ...reference.registry import get_op
 from ..templating import render
 
 
@@ -39,12 +40,17 @@ class Reproduction:
         return self.render(template, heading=heading, folders=folders, js=js, **values)
 
 
-def model_file(case: Case, info: BackendInfo) -> tuple[str, bytes] | None:
-    """Return the suffix and contents of a graph's file; None if it can't be written here."""
-    files = family_of(case.op).model_format
-    if not case.graph or not files or not files.write:
+def model_file(
+    case: Case, info: BackendInfo, outputs: Sequence[Array] = ()
+) -> tuple[str, bytes] | None:
+    """Return the suffix and contents of a case's file; None if it can't be written here."""
+    if not (files := family_of(case.op).model_format):
         return None
     try:
+        if files.write_call and outputs and not case.graph:
+            return files.suffix, resolved(files.write_call)(get_op(case.op).complete(case), outputs)
+        if not files.write or not case.graph:
+            return None
         write = resolved(files.write)
         return files.suffix, write(evaluate(case).graph, setup=case.setup, details=info.details)
     except (ImportError, UsageError, Unsupported):  # it is installed only where the backend ran

@@ -21,6 +21,11 @@ _PACKAGES = {
         "binutils, gcc and libc's development files",
         *("binutils libc6-dev gcc", "binutils glibc-devel gcc", "binutils gcc", "build-base"),
     ),
+    "vulkan": (
+        "Vulkan's loader and Chromium",
+        *("libvulkan1 chromium", "vulkan-loader chromium", "vulkan-icd-loader chromium"),
+        "vulkan-loader chromium-swiftshader",
+    ),
     "egl": (
         "Mesa's EGL and OpenGL drivers",
         *("libegl1 libgl1 libgl1-mesa-dri", "mesa-libEGL mesa-libGL mesa-dri-drivers"),

@@ -9,10 +9,8 @@ from ..core.errors import UsageError
 
 _HEAD_BYTES = 512
 _CONVERT = "convert it with tensorflowjs_converter"
-_LITE = "a TensorFlow Lite model; convert it, or the model that it came from, to ONNX with tf2onnx"
 _ORT = "a model in onnxruntime's own format; check the .onnx file that it was converted from"
 _FORMATS = (
-    (rb".{4}TFL3", _LITE),
     (rb".{4}ORTM", _ORT),
     (rb"\x89HDF", f"a Keras HDF5 file; {_CONVERT}"),
     (rb"PK\x03\x04", "a zip archive (as Keras and PyTorch files are); unpack or convert it"),

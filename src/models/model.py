@@ -90,6 +90,7 @@ class Wire:
     op: str  # of that node, as the file names it
     sources: tuple[str, ...]  # the tensors that the node reads
     kind: Kind  # of that op
+    is_scaled: bool = False  # the tensor itself has a scale, by which its integers stand for reals
 
 
 Steps: TypeAlias = Generator[str, None, dict[str, Array]]

@@ -240,9 +240,8 @@ class _NodeJudge(Observer):
             self.report.parts.doubt(call, verdict.doubt)
         else:
             self._pass_over(outcome.case, "its bound says nothing on these values")
-        if FOLDED not in outcome.case.setup and not (
-            outcome.answer.on_host and self._runner.compiles
-        ):
+        fell_back = outcome.answer.on_host and self._runner.description.falls_back
+        if FOLDED not in outcome.case.setup and not fell_back:
             self.report.on_device.add(self.node)
 
     def _finding(self, outcome: Outcome, mismatch: Mismatch, earlier: Sequence[Case]) -> Finding:

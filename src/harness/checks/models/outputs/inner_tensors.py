@@ -131,7 +131,7 @@ class Prober:
             wrong = next((wire for wire in self._levels if self._mismatch(wire, first)), wrong)
         if wrong not in self._wires:
             return None
-        telling = set(filter(self._is_float, self._carrying))
+        telling = set(filter(self._holds_reals, self._carrying))
         found = first_wrong(list(self._wires.values()), wrong, telling, is_wrong)
         if refused.intersection(found.sources):
             return None
@@ -168,14 +168,17 @@ class Prober:
             seen.add(place)
             name, is_hidden = place
             if (wire := self._wires.get(name)) and Kind.SATURATES in wire.kind:
-                waiting += [(x, True) for x in wire.sources[::-1] if self._is_float(x)]
+                waiting += [(x, True) for x in wire.sources[::-1] if self._holds_reals(x)]
             elif wire and wire.kind & _PASSING and not is_hidden:
                 waiting += [(source, False) for source in wire.sources[::-1]]
             elif is_hidden:
                 yield name
 
-    def _is_float(self, name: str) -> bool:
-        return name in self._sketches and describe_dtype(self._sketches[name].dtype).is_float
+    def _holds_reals(self, name: str) -> bool:
+        if name not in self._sketches:
+            return False
+        is_scaled = name in self._wires and self._wires[name].is_scaled
+        return is_scaled or describe_dtype(self._sketches[name].dtype).is_float
 
     @cached_property
     def _carrying(self) -> set[str]:
@@ -223,7 +226,7 @@ class Prober:
         error of r times its size moves at most 255·r of its levels.
         """
         shares = [0.0]
-        for source in filter(self._is_float, self._wires[wire].sources):
+        for source in filter(self._holds_reals, self._wires[wire].sources):
             floor, size = self._floors.get(source), Spread.size_of(self._sketches[source].values)
             shares.append(_STEPS * floor.rms / (size.rms or 1) if floor else 1.0)
         return max(shares)

@@ -111,10 +111,10 @@ class SecondOpinions:
         if not self._loads and isinstance(whole := ask(self._runner, self._model.source), Failed):
             raise OpaqueMissing(call, whole)
         self._loads = True
+        advice = "" if answer.declined else "; if it needs other inputs, give --shape or --input"
         raise OpaqueFailed(
             f"the node {call.node!r} has no reference ({call.op}), and alone on the backend it "
-            f"gives {one_line(answer.mismatch.message, 240)}; if it needs other inputs, "
-            "give --shape or --input"
+            f"gives {one_line(answer.mismatch.message, 240)}{advice}"
         )
 
     def _compared(

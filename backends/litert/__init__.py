@@ -1,0 +1,1 @@
+"""LiteRT: its CPU kernels, its XNNPACK delegate and its GPU accelerator."""

@@ -1,0 +1,1 @@
+"""The builtin ops of LiteRT, which `.tflite` files call."""

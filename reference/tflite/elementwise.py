@@ -1,0 +1,267 @@
+"""LiteRT's ops on each element, and its conversions."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core import DTYPES, Array, dtype_name, dtype_of
+from ..bounds import Arithmetic, Bounded
+from ..drawing import Call, Draw, Tensor, below
+from ..onnx import activations
+from ..op import BOOL, Kind, require, require_covered, require_shape
+from ..ops.binary import (
+    broadcast_shapes,
+    broadcast_traits,
+    integer_division,
+    require_alike,
+    require_same_shape,
+    two_tensors,
+)
+from ..ops.unary import converted, one_tensor
+from ..signature import Indices, Later
+from .declaring import EVERY, FLOAT, LIMITS, NUMBERS, QUANTIZED, builtin, lowered
+from .layouts import LEVELS, RESULT, layouts
+from .quantization import (
+    DOUBLE_ROUNDING,
+    EITHER_NEIGHBOUR,
+    Rescaling,
+    checked,
+    dequantized,
+    draw_range,
+    quantized,
+    scales_of,
+)
+
+_WHOLE = ("float32", "int32")
+_ARITHMETIC = (*QUANTIZED, "int32", "int64")
+_SIGNED = ("float32", "int8", "int16")
+_LINEAR = Rescaling(DOUBLE_ROUNDING)
+_PRODUCT = Rescaling(DOUBLE_ROUNDING, terms=lambda call: 1)
+_TABLE = Rescaling(by_table=True)
+
+for _name in ("Ceil", "Floor", "Round", "Cos", "Sin", "Log", "Sqrt", "Rsqrt", "Square", "Pow"):
+    lowered(_name.upper(), _name, _WHOLE if _name == "Pow" else FLOAT)
+lowered("NEG", "Neg", NUMBERS)
+lowered("SIGN", "Sign", _WHOLE)
+lowered("ABS", "Abs", (*_SIGNED, "int32"), rescaling=_LINEAR)
+lowered("RELU", "Relu", QUANTIZED, rescaling=_LINEAR)
+lowered("RELU6", "Relu6", QUANTIZED, rescaling=_LINEAR)
+lowered("LEAKY_RELU", "LeakyRelu", QUANTIZED, hints={"alpha": float}, rescaling=Rescaling())
+lowered("PRELU", "Prelu", QUANTIZED[:3], rescaling=_LINEAR)
+lowered("ELU", "Elu", _SIGNED[:2], rescaling=_TABLE)
+lowered("EXP", "Exp", _SIGNED, rescaling=_TABLE)
+lowered("LOGISTIC", "Sigmoid", QUANTIZED, rescaling=Rescaling(fixed=(1 / 256, -128), by_table=True))
+lowered("TANH", "Tanh", QUANTIZED, rescaling=Rescaling(fixed=(1 / 128, 0), by_table=True))
+lowered("HARD_SWISH", "onnx.HardSwish", QUANTIZED[:3], renamed={"X": "x"}, rescaling=Rescaling())
+
+lowered("ADD", "Add", _ARITHMETIC, rescaling=_LINEAR, activates=True)
+lowered("SUB", "Sub", _ARITHMETIC, rescaling=_LINEAR, activates=True)
+lowered("MUL", "Multiply", _ARITHMETIC, rescaling=_PRODUCT, activates=True)
+lowered("SQUARED_DIFFERENCE", "SquaredDifference", (*_WHOLE, "int8"), rescaling=_PRODUCT)
+lowered(
+    "ATAN2",  # which doesn't broadcast
+    "Atan2",
+    strategy=lambda draw: Call(dict.fromkeys("ab", draw.tensor(draw.shape()))),
+    rule=lambda case: require_same_shape(*case.inputs.values()),
+)
+lowered("FLOOR_DIV", "FloorDiv", _WHOLE)
+lowered("FLOOR_MOD", "Mod", NUMBERS)
+lowered("ADD_N", "AddN", _WHOLE)
+lowered("MAXIMUM", "Maximum", _ARITHMETIC)
+lowered("MINIMUM", "Minimum", _ARITHMETIC)
+for _name in ("Equal", "Not_Equal", "Greater", "Greater_Equal", "Less", "Less_Equal"):
+    lowered(_name.upper(), _name.replace("_", ""), (*NUMBERS, "int8", "uint8"))
+for _name in ("And", "Or", "Not"):
+    lowered(f"LOGICAL_{_name.upper()}", f"Logical{_name}", BOOL)
+
+
+def _clamp(name: str, low: float, high: float) -> None:
+    @builtin(name, one_tensor(), QUANTIZED[:3], rescaling=_LINEAR, kind=Kind.SATURATES)
+    def clamp(x: Array) -> Array:
+        return np.asarray(np.clip(x, low, high))
+
+
+_clamp("RELU_N1_TO_1", *LIMITS["RELU_N1_TO_1"])
+_clamp("RELU_0_TO_1", 0, 1)
+
+
+@builtin(
+    "GELU",
+    one_tensor(approximate=(False, True)),
+    QUANTIZED,
+    rescaling=_TABLE,
+    bound="inherited from x/2·(1 + erf(x/√2)), or from the formula with tanh",
+)
+def gelu(fp: Arithmetic, x: Array, *, approximate: bool = False) -> Bounded:
+    return activations.gelu_of(fp, x, "tanh" if approximate else "none")
+
+
+@builtin(
+    "DIV",
+    two_tensors(),
+    _WHOLE,
+    activates=True,
+    bound="the numeric model's division",
+    kind=Kind.POLE | Kind.COMBINES | Kind.ORDERED,
+    traits=broadcast_traits,
+)
+def divide(fp: Arithmetic, a: Array, b: Array) -> Bounded:
+    require_alike(a, b)
+    if dtype_of(a).is_float:
+        return fp.div(a, b)
+    return integer_division(lambda a, b: (a - np.fmod(a, b)) // b, a, b)
+
+
+_INTEGERS = ("int32", "int8", "uint8", "int16")
+
+
+@builtin("BITWISE_XOR", two_tensors(), _INTEGERS, traits=broadcast_traits)
+def bitwise_xor(a: Array, b: Array) -> Array:
+    require_alike(a, b)
+    return np.asarray(a ^ b)
+
+
+@builtin("RIGHT_SHIFT", two_tensors(b=below(8)), _INTEGERS, traits=broadcast_traits)
+def right_shift(a: Array, b: Array) -> Array:
+    require_alike(a, b)
+    require(((b >= 0) & (b < 8 * a.itemsize)).all(), "inputs.b: must be less than a's bits")
+    return np.asarray(a >> b)
+
+
+def _select_calls(draw: Draw) -> Call:
+    branch = draw.tensor(shape := draw.shape())
+    condition = Tensor("bool", draw.pick(shape, shape, shape[:1], ()))
+    return Call({"condition": condition, "a": branch, "b": branch})
+
+
+@builtin("SELECT", _select_calls, EVERY, traits=broadcast_traits)
+def select(condition: Indices, a: Array, b: Array) -> Array:
+    require(a.shape == b.shape, "inputs.b: must have the shape of a")
+    fits = condition.shape in (a.shape, a.shape[:1], ())
+    require(fits, "inputs.condition: must be a scalar, or have a's shape or its first axis")
+    rows = condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim))
+    return select_broadcasting(rows, a, b)
+
+
+def _broadcast_select_calls(draw: Draw) -> Call:
+    a, b = broadcast_shapes(draw)
+    full = np.broadcast_shapes(a, b)
+    condition = Tensor("bool", full if draw.flag() else draw.broadcastable(full))
+    return Call({"condition": condition, "a": draw.tensor(a), "b": draw.tensor(b)})
+
+
+@builtin("SELECT_V2", _broadcast_select_calls, EVERY, traits=broadcast_traits)
+def select_broadcasting(condition: Indices, a: Array, b: Array) -> Array:
+    require_alike(a, b)
+    require(condition.dtype == bool, "inputs.condition.dtype: must be bool")
+    require_shape(np.broadcast_shapes(condition.shape, a.shape, b.shape))
+    return np.where(condition, a, b)
+
+
+_Cast = Literal["float32", "int32", "bool", "int64", "uint8", "int8", "float16", "int16"]
+_CASTS = ("float32", "int32", "bool", "int64", "uint8", "int8", "float16", "int16")
+
+
+@builtin(
+    "CAST",
+    lambda draw: Call({"x": draw.tensor(draw.shape())}, {"dtype": draw.pick_dtype(*_CASTS)}),
+    _CASTS,
+    bound="exact, but for one rounding to a float",
+    fills=3,
+    kind=Kind.CASTS | Kind.POLYNOMIAL,
+)
+def cast(fp: Arithmetic, x: Array, *, dtype: _Cast) -> Bounded:
+    return converted(fp, x, dtype)
+
+
+_AS_WIDE = {"float32": "int32", "int32": "float32", "int8": "uint8", "uint8": "int8"}
+
+
+@builtin(
+    "BITCAST",
+    lambda draw: Call({"x": draw.tensor(draw.shape())}, {"dtype": _AS_WIDE[draw.dtype]}),
+    tuple(_AS_WIDE),
+    graph_dtypes=(),
+)
+def bitcast(x: Array, *, dtype: Literal["int32", "float32", "int8", "uint8"]) -> Bounded:
+    require_covered(dtype == _AS_WIDE[dtype_name(x)], "attrs.dtype: must be another of x's width")
+    result = Bounded.exact(x.view(dtype))
+    return result.leave_open("the bits of NaN", x != x)
+
+
+def _draw_channels(draw: Draw, port: str, dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Draw a tensor's quantisation, at times with a scale for each place along an axis."""
+    attrs = draw_range(draw, f"{port}_", dtype)
+    if dtype != "int8" or not shape or not all(shape) or not draw.one_in(3):
+        return attrs
+    axis = draw.integer(0, len(shape) - 1)
+    scales = [attrs[f"{port}_scale"] * 2 ** (place % 3) for place in range(shape[axis])]
+    return {f"{port}_scale": scales, "quantized_dimension": axis}
+
+
+def _quantize_calls(draw: Draw) -> Call:
+    shape, dtype = draw.shape(limit=4200), draw.pick_dtype(*LEVELS)
+    if draw.dtype == "float32":
+        attrs = _draw_channels(draw, RESULT, dtype, shape)
+    else:
+        attrs = draw_range(draw, "x_", draw.dtype)
+        attrs |= draw_range(draw, "y_", dtype, attrs["x_scale"] * draw.pick(1, 0.5, 1.7, 3))
+    return Call({"x": draw.tensor(shape)}, attrs | {"dtype": dtype})
+
+
+@builtin(
+    "QUANTIZE",
+    _quantize_calls,
+    QUANTIZED,
+    bound="the nearest level, and either at a tie; from other levels, either neighbour",
+    kind=Kind.JUMPS,
+)
+def quantize(
+    fp: Arithmetic,
+    x: Array,
+    *,
+    dtype: Literal["int8", "uint8", "int16"],
+    y_scale: float | list[float],
+    y_zero_point: int = 0,
+    x_scale: Later[float] = 0,
+    x_zero_point: Later[int] = 0,
+    quantized_dimension: Later[int] = 0,
+) -> Bounded:
+    stated = layouts()["tflite.QUANTIZE"].quantization_of
+    attrs = {"x_scale": x_scale, "y_scale": y_scale, "quantized_dimension": quantized_dimension}
+    attrs |= {"x_zero_point": x_zero_point, "y_zero_point": y_zero_point}
+    is_float = dtype_of(x).is_float
+    real = x if is_float else dequantized("x", x, stated("x", attrs))
+    # A kernel may multiply by the scale's reciprocal, and add the zero point before it rounds.
+    steps = 4 * fp.u * DTYPES[dtype].largest if is_float else EITHER_NEIGHBOUR
+    return quantized(Bounded.exact(real), dtype, stated(RESULT, attrs), steps)
+
+
+def _dequantize_calls(draw: Draw) -> Call:
+    shape = draw.shape(limit=4200)
+    attrs = _draw_channels(draw, "x", draw.dtype, shape) if draw.dtype in LEVELS else {}
+    return Call({"x": draw.tensor(shape)}, attrs)
+
+
+@builtin(
+    "DEQUANTIZE",
+    _dequantize_calls,
+    ("int8", "float16", "uint8", "int16"),
+    bound="one product, folded with the zero point or not",
+)
+def dequantize(
+    fp: Arithmetic,
+    x: Array,
+    *,
+    x_scale: Later[float | list[float]] = 0,
+    x_zero_point: Later[int] = 0,
+    quantized_dimension: Later[int] = 0,
+) -> Bounded:
+    if dtype_of(x).is_float:
+        return Bounded.exact(x.astype(np.float32))
+    attrs = {"x_scale": x_scale, "x_zero_point": x_zero_point}
+    attrs["quantized_dimension"] = quantized_dimension
+    stated = checked("x", x, layouts()["tflite.DEQUANTIZE"].quantization_of("x", attrs))
+    levels, scale = x.astype(np.float64), scales_of(stated, x.ndim)
+    folding = fp.gamma(1) * (np.abs(levels) + abs(x_zero_point)) * scale if x_zero_point else 0.0
+    return fp.mul(fp.of(levels - x_zero_point), scale).widened(folding)

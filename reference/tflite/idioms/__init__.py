@@ -1,0 +1,1 @@
+"""The patterns that LiteRT's converter writes."""
