@@ -65,7 +65,7 @@ def measure(
 
 
 def _verdict(status: int, out: Path) -> str:
-    if status not in (0, 1):
+    if status not in (0, 1) and not (status == 3 and (out / "results.json").exists()):
         return f"no verdict (exit {status})"
     rows = json.loads((out / "results.json").read_text())["results"]
     causes = {f"{f['op'] or 'model'} {f['kind']}" for row in rows for f in row["findings"]}

@@ -30,7 +30,8 @@ OPS_INTRODUCTION = """\
 
 Core ops have the kernel, input and attribute names of TensorFlow.js 4.22 and the meaning that
 TensorFlow gives them; `tox -e tensorflow` compares each with `tf.raw_ops`. `onnx.*` ops follow
-the ONNX specification, and `aten.*` ops [PyTorch](pytorch.md#ops-and-graphs).
+the ONNX specification, `aten.*` ops [PyTorch](pytorch.md#ops-and-graphs), and `tflite.*` ops
+[LiteRT](litert.md#ops-and-graphs).
 In a call, `?` marks an optional input and `…` a list of inputs named
 `"0"`, `"1"` and so on; attributes follow the semicolon. The dtypes are those of the first input
 that holds data. [Error bounds](bounds.md) explains the last column.
@@ -55,7 +56,8 @@ model-labelled, and each severity is that of the values in the case file.
 
 `tox -e tensorflow` checks each TensorFlow.js fault from both sides: TensorFlow, where it has the
 op, gives the expected answer, and the public call shows the fault. ONNX faults were examined
-against the specification, and those of PyTorch's compilers against eager PyTorch.
+against the specification, those of PyTorch's compilers against eager PyTorch, and those of LiteRT's
+delegates against its reference kernels.
 The GPU backends ran on SwiftShader. `ortweb-wasm` also has the faults of
 onnxruntime 1.31.1, which `baselines/ortweb-wasm.toml` lists.
 """
@@ -83,10 +85,15 @@ def _call(op: Op) -> str:
 
 def ops_page() -> str:
     parts = [OPS_INTRODUCTION]
-    for family, title in (("core", "Core ops"), ("onnx", "ONNX ops"), ("aten", "ATen ops")):
+    for family, title in {
+        "core": "Core",
+        "onnx": "ONNX",
+        "aten": "ATen",
+        "tflite": "LiteRT",
+    }.items():
         ops = [op for op in all_ops().values() if op.family == family]
         rows = ([f"`{op.name}`", f"`{_call(op)}`", ", ".join(op.dtypes), op.bound] for op in ops)
-        parts += [f"## {title} ({len(ops)})\n", table(["Op", "Call", "Dtypes", "Bound"], rows)]
+        parts += [f"## {title} ops ({len(ops)})\n", table(["Op", "Call", "Dtypes", "Bound"], rows)]
         by_reason = defaultdict(list)
         for op in filter(lambda op: op.differs, ops):
             by_reason[op.differs].append(f"`{op.name}`")

@@ -41,6 +41,7 @@ class ModelFormat:
 @dataclass(frozen=True, eq=False)
 class Family:
     name: str
+    title: str = ""  # as reports write it, if not in capitals
     prefixes: tuple[str, ...] = ()  # of its ops' names, beside its own name
     model_format: ModelFormat | None = None
     built_in_models: Mapping[str, Hook] = field(default_factory=dict)  # from a label and a seed

@@ -20,7 +20,7 @@ jobs:
           - {python: "3.13", env: py313}
           - {python: "3.11", env: coverage}
           - {python: "3.11", env: "tensorflow,torch"}
-          - {python: "3.11", env: "compilers,mobile"}
+          - {python: "3.11", env: "compilers,mobile,litert"}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -38,7 +38,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [opencl, opengl, tfjs-cpu, tfjs-wasm, tfjs-webgl, tfjs-webgpu, onnxruntime, openvino, ortweb-wasm, ortweb-webgpu, inductor, torch-onnx, executorch, executorch-xnnpack]
+        backend: [opencl, opengl, tfjs-cpu, tfjs-wasm, tfjs-webgl, tfjs-webgpu, onnxruntime, openvino, ortweb-wasm, ortweb-webgpu, inductor, torch-onnx, executorch, executorch-xnnpack, litert-cpu, litert-xnnpack, litert-gpu]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping, Sequence, Set as AbstractSet
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -58,10 +59,8 @@ class _Loaded(LoadedModel):
     def __init__(self, backend: "LiteRt", runnable: Runnable) -> None:
         self._backend, self._runnable = backend, runnable
         self._session: Session | None = None
-        try:
+        with suppress(Unresolved):  # an app may have the op. A run says what is missing
             self._session = backend.session(runnable)
-        except Unresolved:
-            pass  # an app may have the op, so this is no fault. A run says what is missing
 
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
         runnable, session = self._runnable, self._session or self._backend.session(self._runnable)
@@ -86,7 +85,7 @@ class LiteRt(Backend):
         raise NotImplementedError
 
     def case_session(self, runnable: Runnable, *, is_node: bool) -> Session:
-        """Load a case's file. A node of a model or of a graph runs wherever the whole has it run."""
+        """Load a case's file. A node of a model or a graph runs wherever the whole has it run."""
         return self.session(runnable)
 
     def result_types(self, case: Case) -> list[Type]:

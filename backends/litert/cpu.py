@@ -59,7 +59,7 @@ class LiteRtXnnpack(Delegate):
         return session
 
     def host_nodes(self, source: ModelSource, /) -> Sequence[tuple[str, str]]:
-        """Return the nodes that it leaves, and those of other subgraphs, of which it tells nothing."""
+        """Return the nodes that it leaves, and those of other subgraphs, which it may leave."""
         program = program_in(source.data)
         taken = self.session(program.runnable).delegated()
         return [(x.node, x.op) for x in program.operators if x.place[0] or not taken[x.place[1]]]

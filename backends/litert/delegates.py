@@ -21,7 +21,7 @@ class Delegate(LiteRt):
         return self.session(runnable)
 
     def case_session(self, runnable: Runnable, *, is_node: bool) -> Session:
-        """Load a case's file. A delegate has no kernel for constants, which it unpacks as it loads."""
+        """Load a case's file. A delegate unpacks constants as it loads, with no kernel."""
         self.on_host = not runnable.entries[0].inputs
         if not self.on_host:
             return self.delegated_session(runnable, is_node=is_node)

@@ -88,7 +88,7 @@ def _logged(loading: Runnable | None = None) -> Iterator[Callable[[], str]]:
 
 
 def _in_its_way(lines: list[str]) -> str:
-    """Return the refusals, which begin with their ops, and all the ops first if there are several."""
+    """Return the refusals, each of which begins with its op. Several ops are listed first."""
     reasons = sorted(set(lines))
     ops = list(dict.fromkeys(line.partition(":")[0] for line in reasons))
     return (f"it doesn't take {', '.join(ops)}. " if ops[1:] else "") + " ".join(reasons)
@@ -182,7 +182,7 @@ def _why_not(error: Exception) -> str:
         "update the GPU's driver"
         if sys.platform != "linux"
         else (
-            f"it needs Vulkan's loader, and a GPU's driver or Chromium's SwiftShader: {install_advice('vulkan')}"
+            f"it needs a GPU's Vulkan driver or Chromium's SwiftShader: {install_advice('vulkan')}"
         )
     )
     return f"the GPU accelerator doesn't start ({one_line(error, 160)}); {fix}"

@@ -2,13 +2,14 @@
 
 import gc
 import logging
+import math
 import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import requires, version
 from itertools import accumulate
 
@@ -40,7 +41,7 @@ from .programs import (
 _KEPT = 400  # compiled cases
 _SMALL = 2**14  # elements. A module runs all its cases each time, so larger ones stay apart
 _MOST_JOINED = 150  # statements
-_MOST_KEPT_ELEMENTS = 2**24
+_MOST_KEPT_ELEMENTS = 2**25  # in all the nodes of a model that stay compiled
 
 
 @dataclass
@@ -72,6 +73,11 @@ class _Part:
     run: Runnable
     on_host: bool  # any of its statements is
     is_taken: bool  # any of its statements is
+
+    @cached_property
+    def elements(self) -> int:
+        inputs = sum(math.prod(x.shape) for x in self.program.inputs.values())
+        return inputs + sum(x.size for x in self.program.constants.values())
 
 
 class CompilingBackend(AtenBackend):
@@ -124,8 +130,18 @@ class CompilingBackend(AtenBackend):
         try:
             return outputs_of(part.program, part.run, fed(case))
         finally:
-            if sum(x.size for x in case.inputs.values()) > _MOST_KEPT_ELEMENTS:
-                del self._parts[key]
+            if IN_MODEL in case.setup:
+                self._release_large_parts()
+
+    def _release_large_parts(self) -> None:
+        """Forget the oldest parts, since each holds several copies of a node's tensors."""
+        held = 0
+        for key, part in reversed(list(self._parts.items())):
+            if isinstance(part, _Part):
+                held += part.elements
+                if held > _MOST_KEPT_ELEMENTS:
+                    held -= part.elements
+                    del self._parts[key]
 
     def ran_on_host(self) -> bool:
         return self._on_host

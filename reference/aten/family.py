@@ -16,6 +16,7 @@ _ENTRY = rb"data/(weights|constants|sample_inputs)/|archive_format|models/|seria
 
 family(
     "aten",
+    title="ATen",
     model_format=ModelFormat(
         "a .pt2 file",
         ".pt2",

@@ -1,4 +1,4 @@
-"""Declaring a builtin from its meaning on floats, to which quantisation and activations are added."""
+"""Declaring a builtin from its meaning on floats, which gains quantisation and an activation."""
 
 import inspect
 import re
@@ -49,7 +49,7 @@ def builtin(
 ) -> Callable[[Reference], Reference]:
     """Declare an op by decorating its meaning. `details` are further fields of `Op`.
 
-    With a `rescaling`, the meaning gets quantised tensors as floats. Otherwise it gets the integers.
+    With a `rescaling`, the meaning gets quantised tensors as floats, and otherwise the integers.
     """
     layout = layouts()[PREFIX + name]
 
@@ -182,7 +182,7 @@ def lowered(
     """Declare a builtin that means what a registered op does, with that op's cases and bound.
 
     `renamed` has the builtin's names for that op's, which otherwise go into snake case. `fixed` are
-    the attributes that it lacks, and `hints` the narrower types of some, which then have no default.
+    the attributes that it lacks, and `hints` the narrower types of some, which lose any default.
     """
     other = DECLARED[core]
     declared = _parameters_of(other.reference)

@@ -12,6 +12,7 @@ _RARE = "BITCAST BITWISE_XOR RIGHT_SHIFT ATAN2 REDUCE_PROD *:input=uint8 *:input
 
 family(
     "tflite",
+    title="LiteRT",
     model_format=ModelFormat(
         "a .tflite file",
         ".tflite",

@@ -160,7 +160,7 @@ def _transposed_traits(case: Case) -> Iterator[str]:
 
 
 def _transposed_shrinks(case: Case) -> Iterator[Case]:
-    """Cut an axis of the input or the filter, or lower a stride, with the output's shape to suit."""
+    """Cut an axis of the input or the filter, or lower a stride, and fit the output's shape."""
     x, weights = case.inputs["x"], case.inputs["filter"]
     smaller = [case, *(case.with_attrs({name: 1}) for name in ("stride_h", "stride_w"))]
     for port, array, axes in (("x", x, (0, 1, 2)), ("filter", weights, (1, 2))):

@@ -276,7 +276,7 @@ def _sparse_calls(draw: Draw) -> Call:
 
 
 def _thinned(x: Array) -> Array:
-    """Return runs of zeros among the values. A sparse tensor of zeros alone would have no buffer."""
+    """Return the values with runs of zeros. A tensor of zeros alone would have no buffer."""
     places = np.arange(x.size).reshape(x.shape)
     return np.where(places == x.size - 1, 1, np.where(places % 11 < 7, 0, x))
 

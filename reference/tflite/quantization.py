@@ -1,7 +1,7 @@
 """LiteRT's quantised arithmetic: an op computes on the reals that its integers stand for.
 
-The specification gives their meaning, and says that kernels needn't be bit-exact. So a result may be
-any level that the roundings of LiteRT's fixed-point arithmetic can reach from the true one.
+The specification gives their meaning, and says that kernels needn't be bit-exact. So a result may
+be any level that the roundings of LiteRT's fixed-point arithmetic can reach from the true one.
 """
 
 import math

@@ -214,6 +214,7 @@ def _matrices(run: Run) -> list[Matrix]:
         title, corner = _SUITES.get(suite, (suite, "Subject"))
         backends = sorted({backend for row in subjects.values() for backend in row})
         rows = [Row(name, [row.get(b) for b in backends]) for name, row in subjects.items()]
-        title = title if family == CORE else f"{family.upper()} {title.lower()}"
+        if family != CORE:
+            title = f"{family_of(f'{family}.op').title or family.upper()} {title.lower()}"
         matrices.append(Matrix(title, corner, backends, rows))
     return matrices

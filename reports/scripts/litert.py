@@ -1,4 +1,4 @@
-"""A finding in LiteRT's ops as Python that needs only LiteRT, with the file that the backend got."""
+"""A finding in LiteRT's ops as Python that needs only LiteRT, with the file that it got."""
 
 import base64
 

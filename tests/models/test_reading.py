@@ -92,7 +92,6 @@ def test_quantised_weights_decode(model, quantization, stored):
         ("model.json", b'{"name": "app"}', "not a TensorFlow.js model"),
         ("model.json", b'{"modelTopology": {"node": [7]}}', "malformed"),
         ("model.json", b'{"modelTopology": {}}', "neither a graph nor"),
-        ("model.json", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("model.json", b"\x89HDF\r\n", "Keras"),
     ],
 )
@@ -113,7 +112,7 @@ def zipped(entry):
 @pytest.mark.parametrize(
     ("name", "content", "advice"),
     [
-        ("a.tflite", b"\x1c\0\0\0TFL3", "to ONNX with tf2onnx"),
+        ("a.tflite", b"\x1c\0\0\0TFL3", "pip install ai-edge-litert"),
         ("a.ort", b"\x14\0\0\0ORTM", "check the .onnx file"),
         ("a.onnx", b"\x14\0\0\0ORTM", "check the .onnx file"),
         ("a.pt2", zipped("a/version"), "torch.export.save"),

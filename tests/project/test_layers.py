@@ -102,6 +102,7 @@ def test_shared_code_names_no_op():
     """Only a family, a model format and a runtime's adapter may."""
     own = [f"reference.{folder.name}." for folder in built_in_folders()]
     own += ["models.onnx.", "models.tfjs.", "reports.scripts.tfjs", "models.pt2.", "torch."]
+    own += ["models.tflite."]
     shared = {
         name: path
         for name, path in FILES.items()

@@ -66,10 +66,7 @@ class TfliteModel(Model):
             None if axis in tensor.free_axes else n for axis, n in enumerate(tensor.shape)
         )
         # The converter writes 1 for a free size, whatever it counts.
-        suggested = tuple(
-            None if size == 1 and axis and shape[axis] is None else size
-            for axis, size in enumerate(tensor.shape)
-        )
+        suggested = tuple(None if size == 1 else size for size in tensor.shape)
         tables = (
             self._program.tensors[node.inputs[places[0]]].shape[node.options.get("axis", 0)]
             for node in graph.nodes

@@ -112,7 +112,7 @@ class Program:
         return node.node if is_own else f"{node.node} (invocation {invocation})"
 
     def giving(self, outputs: Sequence[str]) -> Self:
-        """Return a program of one entry point with these outputs, less the nodes that none needs."""
+        """Return a program of one entry point with these outputs, and what they need."""
         (entry,), (graph, *others) = self.entries, self.subgraphs
         own = {port.name: port for port in entry.outputs}
         ports = [own.get(name) or Port(name, self.tensors[name].index) for name in outputs]

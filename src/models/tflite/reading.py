@@ -119,7 +119,7 @@ class _Reader:
         return Program(self._data, subgraphs, self._tensors, names, entries)
 
     def _new_name(self, given: bytes | None, otherwise: str, prefix: str = "") -> str:
-        """Return a name that nothing else has. The converter joins those of fused nodes with `;`."""
+        """Return a name that nothing else has. The converter joins fused ones with `;`."""
         name = stem = prefix + (_text(given).partition(";")[0] or otherwise)
         while name in self._taken:
             name = f"{stem}#{len(self._taken)}" if name == stem else f"{name}#"
