@@ -55,6 +55,13 @@ def explain_loading(runnable: Runnable, log: str) -> None:
         raise Unresolved(f"the file has custom ops, which only an app can register: {names}")
 
 
+def _outputs(session: Session, runnable: Runnable, inputs: Mapping[str, Array]) -> list[Array]:
+    fed = {**inputs, **runnable.fixed}
+    for _ in range(runnable.invocations):
+        outputs = [y for entry in runnable.entries for y in session.run(entry, fed)]
+    return outputs
+
+
 class _Loaded(LoadedModel):
     def __init__(self, backend: "LiteRt", runnable: Runnable) -> None:
         self._backend, self._runnable = backend, runnable
@@ -65,9 +72,7 @@ class _Loaded(LoadedModel):
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
         runnable, session = self._runnable, self._session or self._backend.session(self._runnable)
         self._session = None if runnable.is_stateful else session  # nothing else resets variables
-        for _ in range(runnable.invocations):
-            outputs = [y for entry in runnable.entries for y in session.run(entry, inputs)]
-        return outputs
+        return _outputs(session, runnable, inputs)
 
     def dispose(self) -> None:
         self._session = None
@@ -118,8 +123,8 @@ class LiteRt(Backend):
             self._latest = (runnable.data, is_node), self.case_session(runnable, is_node=is_node)
         key, session = self._latest
         self._latest = None  # an error may leave it in any state
-        outputs = session.run(runnable.entries[0], {**inputs, **runnable.fixed})
-        self._latest = key, session
+        outputs = _outputs(session, runnable, inputs)
+        self._latest = None if runnable.is_stateful else (key, session)
         return outputs
 
     def load_model(self, source: ModelSource) -> LoadedModel:

@@ -50,9 +50,10 @@ _ADAPTER = re.compile(r"Selected adapter: (.*?), arch=.*?adapterType=(.*)")
 _REFUSED = re.compile(
     r"not supported by GPU delegate:\n(.*?)\n(?:No|\d+) operations will", re.DOTALL
 )
-_ERROR = re.compile(r"^(?:ERROR: |E\d{4} [^\]]*\] )(?!\[)(.*)", re.MULTILINE)
+_ERROR = re.compile(r"^(?:ERROR: (?:\[.*?\] )?|E\d{4} .*?\] )([^\[\n].*)", re.MULTILINE)
 _REFUSALS = {
     "Some ops are not accelerated": "it leaves some ops to the CPU",
+    "Variable tensors not yet supported": "it takes no op that keeps its own state",
     "only supports static-sized tensors": "it takes no tensor whose shape depends on an input",
 }
 
@@ -112,8 +113,9 @@ class _Compiled:
                 indices = list(dict.fromkeys(port.index for port in outs))
                 places = [indices.index(port.index) for port in outs]
             for port, buffer in zip(ins, fed, strict=True):
-                if list((x := inputs[port.name]).shape) != buffer.get_tensor_details()["shape"]:
-                    raise Unsupported("it compiles a model for the shapes in its file")
+                x, shape = inputs[port.name], buffer.get_tensor_details()["shape"]
+                if list(x.shape) != shape:
+                    raise Unsupported(f"its buffer for {port.name} has the fixed shape {shape}")
                 buffer.write(x)
             model.run_by_index(number, fed, made)
             return [_read(made[place]) for place in places]

@@ -35,6 +35,7 @@ Strategy: TypeAlias = Callable[[Draw], Call]
 ACTIVATION = "fused_activation_function"
 LIMITS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _Activation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
+_SCALE, _CHANNEL_SCALES = (Later[float], 0), (Later[list[float] | None], None)  # with defaults
 _ROUNDING = "; quantised, any level that fixed-point rounding reaches"
 
 
@@ -112,9 +113,9 @@ def _attribute(name: str, hint: Any, default: Any) -> dict[str, Parameter]:
 def _added_parameters(layout: Layout, ports: list[str], activates: bool) -> dict[str, Parameter]:
     added = _attribute(ACTIVATION, _Activation, "NONE") if activates else {}
     for port in [*ports, RESULT] if layout.quantization else ():
-        prefix, scale = layout.prefix_of(port), list[float] | None if port == "filter" else float
+        prefix, scale = layout.prefix_of(port), _CHANNEL_SCALES if port == "filter" else _SCALE
         if port != "bias":
-            added |= _attribute(f"{prefix}scale", Later[scale], None if port == "filter" else 0)  # type: ignore[valid-type]
+            added |= _attribute(f"{prefix}scale", *scale)
             added |= _attribute(f"{prefix}zero_point", Later[int], 0)
     return added
 
@@ -127,7 +128,8 @@ def _reference(
     computes = own.takes_arithmetic or bool(rescaling) or activates
 
     def reference(*given: Any, **attrs: Any) -> Any:
-        fp, *arrays = given if computes else (None, *given)
+        fp: Any = given[0] if computes else None
+        arrays = given[computes:]
         own_attrs = {name: value for name, value in attrs.items() if name in own.attrs}
         call = partial(meaning, *[fp] * own.takes_arithmetic, **own_attrs)
         if not rescaling and not activates:

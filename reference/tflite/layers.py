@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ import numpy as np
 from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded
 from ..drawing import Call, Draw, Theme
-from ..op import DECLARED, Kind, require, require_covered, require_shape
+from ..op import DECLARED, Kind, Reference, require, require_covered, require_shape
 from ..ops import convolution as core_convolution, resize  # noqa: F401 - it declares the resizes
 from ..ops.matmul import contraction
 from ..ops.pooling import AVERAGE_BOUND
@@ -19,7 +19,7 @@ from ..ops.window_attributes import windows_of
 from ..ops.window_calls import MODES, Geometry, draw_geometry, window_traits
 from ..shared import window_bounds
 from ..shared.windows import Windows, output_sizes, tap_counts
-from .declaring import QUANTIZED, builtin, lowered, require_rank
+from .declaring import QUANTIZED, Strategy, builtin, lowered, require_rank
 from .layouts import MEDIAPIPE_CONVOLUTION
 from .quantization import DOUBLE_ROUNDING, Rescaling
 
@@ -85,7 +85,9 @@ def _convolution_calls(draw: Draw, *, depthwise: bool) -> Call:
     return Call({port: draw.tensor(shape) for port, shape in shapes.items()}, attrs)
 
 
-def _layer(name: str, strategy: Any, terms: Any, **details: Any) -> Any:
+def _layer(
+    name: str, strategy: Strategy, terms: Callable[[Shape], int], **details: Any
+) -> Callable[[Reference], Reference]:
     details |= {"bound": core_convolution.BOUND, "summed": True, "fills": 2, "model_sized": 6}
     rescaling = Rescaling(DOUBLE_ROUNDING, lambda call: terms(call.inputs["filter"].shape))
     return builtin(name, strategy, QUANTIZED, rescaling=rescaling, activates=True, **details)

@@ -32,7 +32,7 @@ class Layout:
     @cached_property
     def operands(self) -> list[str]:
         """The names of the file's operands. A list of tensors has none."""
-        return [word.lstrip("*:") for word in self.marked if word != "..."]
+        return [word.lstrip("*:^") for word in self.marked if word != "..."]
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -42,6 +42,10 @@ class Layout:
     @cached_property
     def weights(self) -> list[str]:
         return [word[1:] for word in self.marked if word[0] == "*"]
+
+    @cached_property
+    def states(self) -> list[str]:
+        return [word[1:] for word in self.marked if word[0] == "^"]
 
     def prefix_of(self, port: str) -> str:
         """Return how the attributes of a tensor's scale and zero point begin."""

@@ -198,7 +198,7 @@ def _starts(x: Array, update: Array, start: list[int]) -> list[int]:
 
 
 def _update_traits(case: Case) -> Iterator[str]:
-    if _starts(*case.inputs.values(), case.attrs["start"]) != case.attrs["start"]:
+    if _starts(case.inputs["x"], case.inputs["update"], case.attrs["start"]) != case.attrs["start"]:
         yield "clamped"
 
 

@@ -53,7 +53,7 @@ def checked(port: str, x: Array, given: Quantization | None) -> Quantization:
     """Return a tensor's quantisation with its scales in float32, as a file holds them."""
     require_covered(given, f"attrs.{port}_scale: a tensor of {dtype_name(x)} needs one")
     assert given
-    scales, row = np.float32(given.scales), DTYPES[dtype_name(x)]
+    scales, row = np.array(given.scales, np.float32), DTYPES[dtype_name(x)]
     require(((scales > 0) & (scales < np.inf)).all(), f"attrs.{port}_scale: must be positive")
     fits = not given.scales[1:] or x.shape[given.axis :][:1] == (len(given.scales),)
     require(
@@ -62,7 +62,7 @@ def checked(port: str, x: Array, given: Quantization | None) -> Quantization:
     is_symmetric = row.name == "int16" or (port == "filter" and row.name == "int8")
     low, high = (0, 0) if is_symmetric else (row.lowest, row.largest)
     require(low <= given.zero_point <= high, f"attrs.{port}_zero_point: must be {low} to {high}")
-    return given._replace(scales=tuple(np.ravel(scales).tolist()))
+    return given._replace(scales=tuple(scales.tolist()))
 
 
 def scales_of(quantization: Quantization, rank: int) -> Array:

@@ -56,9 +56,16 @@ def _position(name: str, pick: Callable[..., Any]) -> None:
         call = DECLARED["ArgMax"].strategy(draw)
         return Call(call.inputs, {**call.attrs, "output_type": draw.pick("int32", "int64")})
 
-    details = {"bound": "any index of the extreme", "traits": axis_traits, "model_sized": 4}
+    details: dict[str, Any] = {"bound": "any index of the extreme", "traits": axis_traits}
 
-    @builtin(name, calls, ("float32", "int8", "uint8", "int32"), kind=Kind.SATURATES, **details)
+    @builtin(
+        name,
+        calls,
+        ("float32", "int8", "uint8", "int32"),
+        kind=Kind.SATURATES,
+        model_sized=4,
+        **details,
+    )
     def place(x: Array, *, axis: Axis, output_type: Literal["int32", "int64"] = "int32") -> Bounded:
         found = position(pick, x, axis)
         return replace(found, value=found.value.astype(output_type), dtype=output_type)

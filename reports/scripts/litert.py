@@ -27,6 +27,7 @@ def litert_script(of: Reproduction) -> tuple[str, str] | None:
     return ".py", of.render(
         "litert.py.jinja",
         backend=backend,
+        invocations=runnable.invocations,
         options=of.spec.options,
         model=base64.b64encode(runnable.data).decode(),
         inputs=[given[port.name] for port in runnable.entries[0].inputs],

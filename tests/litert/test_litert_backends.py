@@ -27,6 +27,7 @@ from kernelproof.reference.tflite.layouts import layouts
 @pytest.mark.parametrize("name", layouts())
 def test_a_calls_file_reads_back_as_that_call(tmp_path, name):
     for case in generate(get_op(name), 24, 0):
+        case = case.with_attrs({"invocations": 1}) if "invocations" in case.attrs else case
         want = reference_outputs(case)
         if not want or not all(x.size for x in case.inputs.values()):
             continue

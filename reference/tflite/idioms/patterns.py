@@ -1,6 +1,7 @@
 """The graphs that LiteRT's converter writes, which its delegates fuse and lay out anew."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def padded_window(g: TfliteBuilder) -> Value:
 @idiom("tflite.residual-block", FLOAT, joins=False)
 def residual_block(g: TfliteBuilder) -> Value:
     """Draw a separable convolution, whose skip connection is padded to its channels."""
-    x, more, same = g.image(), g.pick(0, 1, 4), {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+    x, more = g.image(), g.pick(0, 1, 4)
+    same: dict[str, Any] = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
     y = g.convolved(x, "DEPTHWISE_CONV_2D", 3, **same)
     y = g.convolved(y, "CONV_2D", 1, x.shape[3] + more, **same)
     skip = g("PAD", x, paddings=[[0, 0]] * 3 + [[0, more]]) if more else x

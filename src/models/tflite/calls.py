@@ -24,7 +24,8 @@ def operands_of(node: Operator) -> dict[str, str]:
     """Return the names of a node's tensors, by the op's inputs and attributes."""
     ports = layouts()[node.op].operands or list(map(str, range(len(node.inputs))))
     require_covered(len(node.inputs) <= len(ports), f"inputs: are more than {len(ports)}")
-    return {port: name for port, name in zip(ports, node.inputs, strict=False) if name}
+    given = zip(ports, node.inputs, strict=False)
+    return {port: name for port, name in given if name and port not in layouts()[node.op].states}
 
 
 def registered_call(
@@ -39,7 +40,7 @@ def registered_call(
     declared, first = op.signature.attrs, tensors[node.outputs[0]]
     wanted = declared.keys() | (node.changed - _IMPLIED)
     attrs = {name: value for name, value in node.options.items() if name in wanted}
-    if "new_shape" in node.options and np.ndim(values.get(operands.get("shape", ""))) != 1:
+    if "new_shape" in node.options and np.ndim(values.get(operands.get("shape", ""), 0)) != 1:
         attrs["shape"] = node.options["new_shape"]
         operands.pop("shape", None)
     for name in operands.keys() & layout.parameters:

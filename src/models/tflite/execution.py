@@ -36,7 +36,7 @@ class Execution:
         self._from_half: set[str] = set()
 
     def run(self, feeds: Tensors) -> Generator[str, None, dict[str, Array]]:
-        program, outputs = self._program, {}
+        program, outputs = self._program, dict[str, Array]()
         invocations = range(1, program.runnable.invocations + 1)
         for self._invocation, entry in product(invocations, program.entries):
             graph, names = program.subgraphs[entry.subgraph], program.names[entry.subgraph]

@@ -101,7 +101,7 @@ class Program:
     @cached_property
     def runnable(self) -> Runnable:
         has_variables = any(node.op == "tflite.VAR_HANDLE" for node in self.operators)
-        # No reference follows the state that an op keeps to itself, so such a model gets one step.
+        # A node that runs alone can't be given the state that its op keeps, so that stays zero.
         has_own_state = any(tensor.is_variable for tensor in self.tensors.values())
         invocations = INVOCATIONS if has_variables and not has_own_state else 1
         return Runnable(self.data, self.entries, {}, has_variables or has_own_state, invocations)

@@ -1,6 +1,7 @@
 """A generated call or graph as a `.tflite` file."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ def setups_of(op: str) -> list[list[str]]:
     layout = layouts()[op]
     held = {*layout.weights, *layout.parameters}
     ports = layout.operands or ["0", "1"]
+    if layout.states:  # it has so many weights that every case would have some fed
+        return [[FED + port for port in layout.weights], [CONSTANT + "x"]]
     if layout.name == "DENSIFY" or not ports[1:]:
         return []
     fed = [[FED + port] for port in ports if port in held]
@@ -97,7 +100,9 @@ def write_call(case: Case, results: Sequence[Type]) -> Runnable:
             del constants[port]
     nodes.append(Node(case.op, {port: port for port in case.inputs}, outputs, case.attrs))
     types = types_of({**case.inputs, **constants}) | dict(zip(outputs, results, strict=True))
-    return write_graph(CaseGraph(nodes, constants, outputs, types), setup)
+    runnable = write_graph(CaseGraph(nodes, constants, outputs, types), setup)
+    is_stateful = bool(layouts()[case.op].states)
+    return replace(runnable, is_stateful=is_stateful, invocations=case.attrs.get("invocations", 1))
 
 
 def write_graph(graph: CaseGraph, setup: frozenset[str] = frozenset()) -> Runnable:
@@ -155,6 +160,7 @@ class _Writer:
         layout = layouts()[node.op]
         self.ops += [] if layout.name in self.ops else [layout.name]
         names = {**node.inputs, **dict(self._parameters(node, layout))}
+        names |= self._states(node, layout)
         ports = layout.operands or list(node.inputs)
         inputs = [self.index_of(names[port]) if port in names else -1 for port in ports]
         if layout.name == "TRANSPOSE_CONV" and inputs[-1] < 0:  # as the converter writes it
@@ -193,6 +199,15 @@ class _Writer:
             name = f"{node.outputs[0]}/{port}" if node.outputs else port
             (self.fixed if FED + port in self._setup else self._constants)[name] = np.asarray(value)
             self._types[name] = "int32", value.shape
+            yield port, name
+
+    def _states(self, node: Node, layout: Layout) -> Iterator[tuple[str, str]]:
+        """Add the tensors in which an LSTM keeps its output and its cell."""
+        for place, port in enumerate(layout.states):
+            (batch, _), sizes = (self._types[node.inputs[each]][1] for each in ("x", "r_f"))
+            self._types[name := f"{node.outputs[0]}/{port}"] = "float32", (batch, sizes[1 - place])
+            self.index_of(name)
+            self.tensors[name].isVariable = True
             yield port, name
 
     def _quantize(self, name: str, stated: Quantization | None) -> None:
