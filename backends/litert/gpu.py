@@ -54,7 +54,6 @@ _ERROR = re.compile(r"^(?:ERROR: (?:\[.*?\] )?|E\d{4} .*?\] )([^\[\n].*)", re.MU
 _REFUSALS = {
     "Some ops are not accelerated": "it leaves some ops to the CPU",
     "Variable tensors not yet supported": "it takes no op that keeps its own state",
-    "only supports static-sized tensors": "it takes no tensor whose shape depends on an input",
 }
 
 
@@ -84,8 +83,10 @@ def _logged(loading: Runnable | None = None) -> Iterator[Callable[[], str]]:
                 raise Unsupported(_in_its_way(refused)) from None
             for words in (words for words in _REFUSALS if words in f"{text}{error}"):
                 raise Unsupported(_REFUSALS[words]) from None
-            cause = "; ".join(dict.fromkeys(_ERROR.findall(text))) or str(error).splitlines()[-1]
-            raise RuntimeError(one_line(cause, 300)) from None
+            cause = "; ".join(dict.fromkeys(_ERROR.findall(text)))
+            if not cause and "Failed to modify graph" in str(error):  # it warns of this only once
+                raise Unsupported("it takes no tensor whose shape depends on an input") from None
+            raise RuntimeError(one_line(cause or str(error).splitlines()[-1], 300)) from None
 
 
 def _in_its_way(lines: list[str]) -> str:

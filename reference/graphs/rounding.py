@@ -107,8 +107,10 @@ class Rounding:
             errors[name] = self._reach(self._values[name])  # it rounds what it only moves, too
         for node in filter(self._rounding.__contains__, self._nodes):
             for name, bound in zip(node.outputs, self._bounds(node), strict=True):
-                if self._is_float(name) or not bound.is_exact:
+                if self._is_float(name):
                     errors[name] = np.fmin(bound.errors, np.inf) + self._reach(self._values[name])
+                elif not bound.is_exact:  # an operand that moved may bring any level near a tie
+                    errors[name] = np.maximum(np.fmin(bound.errors, np.inf), 1)
         return errors
 
     def _skippable_roundings(self) -> Iterator[tuple[str, float]]:

@@ -77,7 +77,6 @@ def _quantize_calls(draw: Draw) -> Call:
     _quantize_calls,
     QUANTIZED,
     bound="the nearest level, and either at a tie; from other levels, either neighbour",
-    kind=Kind.JUMPS,
 )
 def quantize(
     fp: Arithmetic,

@@ -67,7 +67,7 @@ def builtin(
     def decorate(meaning: Reference) -> Reference:
         own_traits = details.pop("traits", None) or (lambda case: ())
         own_shrinks = details.pop("shrinks", None) or (lambda case: ())
-        details["traits"] = lambda case: [*own_traits(case), *_quantization_traits(case)]
+        details["traits"] = lambda case: [*own_traits(case), *_traits(layout, case)]
         details["shrinks"] = lambda case: [*_with_one_scale(case), *own_shrinks(case)]
         details["bound"] = details.get("bound", "exact") + _ROUNDING * bool(rescaling)
         if rescaling:  # which rounds, whatever the op does on floats
@@ -79,7 +79,8 @@ def builtin(
     return decorate
 
 
-def _quantization_traits(case: Case) -> Iterator[str]:
+def _traits(layout: Layout, case: Case) -> Iterator[str]:
+    yield from (f"no-{name}" for name in layout.parameters if case.attrs[name] == [])
     scales = (value for name, value in case.attrs.items() if name.endswith("scale"))
     if any(isinstance(value, list) and value[1:] for value in scales):
         yield "per-channel"

@@ -44,6 +44,11 @@ def _calls(draw: Draw) -> Call:
     return Call(inputs, attrs | {"invocations": draw.pick(1, 2, 2, 3)})
 
 
+def _traits(case: Case) -> Iterator[str]:
+    cells, width = case.inputs["r_f"].shape
+    yield from ["projection-widens"] * (width > cells)
+
+
 def _parts_left_out(case: Case) -> Iterator[Case]:
     for part in ("_i", "peep", "norm"):
         kept = {port: x for port, x in case.inputs.items() if part not in port}
@@ -55,6 +60,7 @@ def _parts_left_out(case: Case) -> Iterator[Case]:
     _calls,
     bound="inherited from its gates, over a few invocations from a state of zeros",
     fills=1,
+    traits=_traits,
     shrinks=_parts_left_out,
     stretches=False,
     graph_dtypes=(),

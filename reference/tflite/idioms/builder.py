@@ -32,8 +32,6 @@ class TfliteBuilder(Builder):
     def consumed(self, x: Value) -> Value:
         if x.dtype in LEVELS:
             return self("DEQUANTIZE", x, **self.range_of(x, "x_"))
-        if x.dtype == "float16":
-            return self("DEQUANTIZE", x)
         return self("LOGICAL_NOT" if x.dtype == "bool" else self.pick("NEG", "ABS"), x)
 
     def range_of(self, x: Value, prefix: str = "") -> dict[str, Any]:
@@ -70,7 +68,9 @@ class TfliteBuilder(Builder):
             weight = self("DENSIFY", sparse, **layout)
         else:
             weight = self.constant(values, dtype)
-        return self("DEQUANTIZE", weight) if dtype == "float16" else weight
+        unpacked = self("DEQUANTIZE", weight) if dtype == "float16" else weight
+        self.glue |= {weight.name, unpacked.name}  # the converter makes no output of a weight
+        return unpacked
 
     def window(self, op: str = "CONV_2D") -> dict[str, Any]:
         stride = self.pick(1, 1, 2)

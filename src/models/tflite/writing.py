@@ -161,13 +161,15 @@ class _Writer:
         self.ops += [] if layout.name in self.ops else [layout.name]
         names = {**node.inputs, **dict(self._parameters(node, layout))}
         names |= self._states(node, layout)
+        names |= {"x": self._sparse(node)} if layout.name == "DENSIFY" else {}
         ports = layout.operands or list(node.inputs)
         inputs = [self.index_of(names[port]) if port in names else -1 for port in ports]
         if layout.name == "TRANSPOSE_CONV" and inputs[-1] < 0:  # as the converter writes it
             inputs.pop()
         operator = table("Operator", opcodeIndex=self.ops.index(layout.name), inputs=inputs)
         operator.outputs = list(map(self.index_of, node.outputs))
-        for port, name in (*node.inputs.items(), *((RESULT, name) for name in node.outputs)):
+        operands = ((port, names[port]) for port in node.inputs)
+        for port, name in (*operands, *((RESULT, name) for name in node.outputs)):
             dtype = self._types[name][0]
             if dtype in LEVELS or (port == "bias" and dtype != "float32"):
                 self._quantize(name, layout.quantization_of(port, node.attrs))
@@ -182,12 +184,6 @@ class _Writer:
             attrs = node.attrs
             native = [NATIVE_PADDINGS.index(attrs["padding"]), attrs["stride_w"], attrs["stride_h"]]
             operator.customOptions = np.array(native, "<i4").view(np.uint8)
-        if layout.name == "DENSIFY":
-            if names["x"] not in self._constants:
-                raise Unsupported("only a constant can be sparse")
-            tensor, dense = self.tensors[names["x"]], self._constants[names["x"]]
-            values, tensor.sparsity = compressed(dense, **node.attrs)
-            self.buffers[tensor.buffer] = Buffer(values)
         return operator
 
     def _parameters(self, node: Node, layout: Layout) -> Iterator[tuple[str, str]]:
@@ -209,6 +205,16 @@ class _Writer:
             self.index_of(name)
             self.tensors[name].isVariable = True
             yield port, name
+
+    def _sparse(self, node: Node) -> str:
+        """Add a compressed copy of a node's constant, which other nodes may read as it is."""
+        if (dense := node.inputs["x"]) not in self._constants:
+            raise Unsupported("only a constant can be sparse")
+        self._types[name := f"{node.outputs[0]}/sparse"] = self._types[dense]
+        self._constants[name], sparsity = compressed(self._constants[dense], **node.attrs)
+        self.index_of(name)
+        self.tensors[name].sparsity = sparsity
+        return name
 
     def _quantize(self, name: str, stated: Quantization | None) -> None:
         if self._quantization.setdefault(name, stated) != stated:
