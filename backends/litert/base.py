@@ -12,17 +12,12 @@ from ...core.errors import Unsupported
 from ...core.graph import CaseGraph
 from ...core.numerics import NumericModel, numeric_model
 from ...models.source import IN_MODEL, ModelSource
+from ...models.tflite.from_case import OPS, Type, setups_of, write_call
 from ...models.tflite.model import runnable_in
 from ...models.tflite.program import Entry, Runnable
 from ...models.tflite.reading import custom_ops
 from ...models.tflite.schema import FORMAT
-from ...models.tflite.writing import (
-    Type,
-    layouts,
-    setups_of,
-    write_call,
-    write_graph,
-)
+from ...models.tflite.writing import write_graph
 from ..base import Backend, Device, LoadedModel
 
 PACKAGE = "ai-edge-litert"
@@ -98,7 +93,7 @@ class LiteRt(Backend):
         raise NotImplementedError
 
     def ops(self) -> AbstractSet[str]:
-        return layouts().keys()
+        return OPS
 
     def setups(self, op: str) -> Sequence[Sequence[str]]:
         return setups_of(op)

@@ -8,9 +8,9 @@ from ...models.source import ModelSource
 from ..onnx.packages import importing
 
 with importing("ai_edge_litert"):
+    from ...models.tflite.from_case import Type, unshaped_results
     from ...models.tflite.model import program_in
     from ...models.tflite.program import Runnable
-    from ...models.tflite.writing import Type, unshaped_results
     from .base import LiteRt, Session
     from .delegates import CUSTOM_OPS, Delegate
     from .interpreter import KERNELS, WITH_XNNPACK, Interpreted

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...core import Case
 from ...core.errors import Unsupported
+from ...models.tflite.from_case import FED, Type, unshaped_results, write_call
 from ...models.tflite.program import Runnable
-from ...models.tflite.writing import FED, Type, unshaped_results, write_call
 from .base import LiteRt, Session
 from .interpreter import Interpreted
 

@@ -36,6 +36,7 @@ ACTIVATION = "fused_activation_function"
 LIMITS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _Activation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 _SCALE, _CHANNEL_SCALES = (Later[float], 0), (Later[list[float] | None], None)  # with defaults
+_MAY_TAKE_NOTHING = frozenset({"begin", "sizes", "multiples", "k"})
 _ROUNDING = "; quantised, any level that fixed-point rounding reaches"
 
 
@@ -81,6 +82,11 @@ def builtin(
 
 def _traits(layout: Layout, case: Case) -> Iterator[str]:
     yield from (f"no-{name}" for name in layout.parameters if case.attrs[name] == [])
+    if _MAY_TAKE_NOTHING.intersection(layout.parameters) and all(
+        x.size for x in case.inputs.values()
+    ):
+        outputs = DECLARED[case.op].values_of(case)
+        yield from ["empty-result"] * (not all(y.value.size for y in outputs))
     scales = (value for name, value in case.attrs.items() if name.endswith("scale"))
     if any(isinstance(value, list) and value[1:] for value in scales):
         yield "per-channel"

@@ -19,7 +19,7 @@ family(
         f"{_MODELS}.opening:read",
         f"{_MODELS}.writing:graph_file",
         magic=rb".{4}TFL3",
-        write_call=f"{_MODELS}.writing:call_file",
+        write_call=f"{_MODELS}.from_case:call_file",
     ),
     builder=f"{__package__}.idioms.builder:TfliteBuilder",
     script="kernelproof.reports.scripts.litert:litert_script",

@@ -140,11 +140,16 @@ def _usual_shape(x: Shape, weights: Shape, attrs: Mapping[str, Any]) -> list[int
     return [x[0], *(_transposed_size(*axis, attrs["padding"]) for axis in axes), weights[0]]
 
 
+def _only_enlarges(weights: Shape, *strides: int) -> bool:
+    """Say whether MediaPipe's op crops nothing under SAME. Otherwise its implementations differ."""
+    return weights[1:3] == strides and max(strides) <= 2
+
+
 def _transposed_calls(draw: Draw, *, states_shape: bool = True) -> Call:
     geometry, attrs = _geometry(draw)
     weights = (geometry.channels, *tap_counts(geometry.windows), geometry.filters)
     shapes = {"x": geometry.result(geometry.filters), "filter": weights}
-    if not states_shape and weights[1:3] != (attrs["stride_h"], attrs["stride_w"]):
+    if not states_shape and not _only_enlarges(weights, attrs["stride_h"], attrs["stride_w"]):
         attrs["padding"] = "VALID"
     shapes |= {"bias": weights[:1]} if not states_shape or draw.flag() else {}
     if states_shape:
@@ -226,8 +231,7 @@ def mediapipe_convolution(
 ) -> Bounded:
     require_rank(4, x=x, filter=filter)
     attrs: dict[str, Any] = {"padding": padding, "stride_h": stride_h, "stride_w": stride_w}
-    # Its implementations disagree on where the padding goes, and nothing specifies that.
-    has_none = padding == "VALID" or filter.shape[1:3] == (stride_h, stride_w)
+    has_none = padding == "VALID" or _only_enlarges(filter.shape, stride_h, stride_w)
     require_covered(has_none, "attrs.padding: has no reference where it crops")
     shape = _usual_shape(x.shape, filter.shape, attrs)
     return transposed_convolution(fp, x, filter, bias, output_shape=shape, **attrs)

@@ -5,7 +5,8 @@ import base64
 from ...backends.catalog import BUILT_IN
 from ...core import dtype_name
 from ...core.errors import Unsupported
-from ...models.tflite.writing import write_call, write_graph
+from ...models.tflite.from_case import write_call
+from ...models.tflite.writing import write_graph
 from .finding import Reproduction, elements
 from .python import py, python_script
 

@@ -16,8 +16,8 @@ from kernelproof.backends.loading import load_backend
 from kernelproof.core.errors import Unavailable
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.models.subjects import prepare
+from kernelproof.models.tflite.from_case import call_file, setups_of
 from kernelproof.models.tflite.reading import read_program
-from kernelproof.models.tflite.writing import call_file, setups_of
 from kernelproof.reference.cases.generation import generate
 from kernelproof.reference.machine import reference_outputs
 from kernelproof.reference.registry import get_op
@@ -76,6 +76,15 @@ def test_generation_finds_a_fault_with_a_file_and_a_script_that_show_it(
     if backend != "litert-cpu":
         right = "--backend=litert-cpu:kernels=reference"
         assert kernelproof(tmp_path, "replay", ran.out / finding["case"], right).status == 0
+
+
+def test_a_call_has_the_version_by_which_the_gpu_refuses_what_it_would_ignore():
+    backend, ones = load_backend(parse_backend("litert-gpu", Settings())), np.ones([1] * 4, "f")
+    call = "tflite.TRANSPOSE_CONV", {"x": -ones, "filter": ones}
+    attrs = {"output_shape": [1] * 4, "padding": "VALID", "stride_h": 1, "stride_w": 1}
+    assert backend.run(*call, attrs | {"fused_activation_function": "NONE"})[0] == -1
+    with pytest.raises(Unsupported, match="version"):
+        backend.run(*call, attrs | {"fused_activation_function": "RELU"})
 
 
 def test_what_xnnpack_leaves_is_not_credited():

@@ -14,9 +14,9 @@ from ..model import OpaqueCall
 from ..source import CONSTANT, FOLDED, IN_MODEL, ModelSource
 from .calls import operands_of, registered_call
 from .editing import alone
+from .from_case import FED, IN_HALF
 from .program import Operator, Program
 from .schema import FORMAT
-from .writing import FED, IN_HALF
 
 Results = Generator[str, None, Sequence[Any]]
 

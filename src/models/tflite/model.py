@@ -24,7 +24,6 @@ from .schema import FORMAT
 
 _CHANNELS = (1, 3, 4)
 _LOOKUPS = {"tflite.GATHER": (0, 1), "tflite.EMBEDDING_LOOKUP": (1, 0)}  # table, indices
-
 _CONVERSIONS = ("tflite.QUANTIZE", "tflite.DEQUANTIZE")
 
 program_in = lru_cache(1)(read_program)  # a backend loads each model several times
@@ -73,8 +72,10 @@ class TfliteModel(Model):
             if (places := _LOOKUPS.get(node.op)) and node.inputs[places[1] :][:1] == (name,)
         )
         is_picture = len(shape) == 4 and shape[3] in _CHANNELS
-        facts = {"categories": min(tables, default=None), "channel_axis": 3 if is_picture else None}
-        return InputSpec(port.name, tensor.dtype, shape, suggested, **facts)  # type: ignore[arg-type]
+        spec = InputSpec(port.name, tensor.dtype, shape, suggested)
+        return replace(
+            spec, categories=min(tables, default=None), channel_axis=3 if is_picture else None
+        )
 
     def steps(self, machine: Machine, feeds: Tensors) -> Steps:
         return Execution(machine, self._program).run(feeds)
