@@ -1,10 +1,13 @@
 """LiteRT's ops on each element."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
-from ...core import Array, dtype_of
+from ...core import Array, Case, dtype_of
 from ..bounds import Arithmetic, Bounded
-from ..drawing import Call, Draw, Tensor, below
+from ..drawing import Call, Draw, Tensor, Theme, below
 from ..onnx import activations
 from ..op import BOOL, Kind, require, require_shape
 from ..ops.binary import (
@@ -45,9 +48,30 @@ lowered("LOGISTIC", "Sigmoid", QUANTIZED, rescaling=Rescaling(fixed=(1 / 256, -1
 lowered("TANH", "Tanh", QUANTIZED, rescaling=Rescaling(fixed=(1 / 128, 0), by_table=True))
 lowered("HARD_SWISH", "onnx.HardSwish", QUANTIZED[:3], renamed={"X": "x"}, rescaling=Rescaling())
 
-lowered("ADD", "Add", _ARITHMETIC, rescaling=_LINEAR, activates=True)
-lowered("SUB", "Sub", _ARITHMETIC, rescaling=_LINEAR, activates=True)
-lowered("MUL", "Multiply", _ARITHMETIC, rescaling=_PRODUCT, activates=True)
+
+def _arithmetic_calls(draw: Draw) -> Call:
+    """Draw operands that often differ in rank, since the converter leaves theirs as they were."""
+    if draw.theme is Theme.MODEL or draw.flag():
+        return two_tensors()(draw)
+    shape = draw.shape(2, 4)
+    shapes = draw.permutation([shape, shape[draw.integer(1, len(shape) - 1) :]])
+    return Call(dict(zip("ab", map(draw.tensor, shapes), strict=True)))
+
+
+def _rank_traits(case: Case) -> Iterator[str]:
+    a, b = case.inputs.values()
+    yield from broadcast_traits(case)
+    if a.ndim != b.ndim and min(a.size, b.size) > 1:
+        yield "a-has-more-axes" if a.ndim > b.ndim else "b-has-more-axes"
+
+
+# A constant is compiled into a shader, so further values cost as much as another shape.
+_arithmetic = partial(
+    lowered, strategy=_arithmetic_calls, traits=_rank_traits, fills=1, activates=True
+)
+_arithmetic("ADD", "Add", _ARITHMETIC, rescaling=_LINEAR)
+_arithmetic("SUB", "Sub", _ARITHMETIC, rescaling=_LINEAR)
+_arithmetic("MUL", "Multiply", _ARITHMETIC, rescaling=_PRODUCT)
 lowered("SQUARED_DIFFERENCE", "SquaredDifference", (*_WHOLE, "int8"), rescaling=_PRODUCT)
 lowered(
     "ATAN2",  # which doesn't broadcast

@@ -52,8 +52,8 @@ def test_each_operand_is_a_constant_in_some_cases_and_an_input_in_others():
     [
         ("litert-gpu", "SOFTMAX", "length>=2"),
         ("litert-gpu", "PAD", "rank>=3"),
-        ("litert-gpu", "ADD", "broadcast"),
-        ("litert-xnnpack", "RSQRT", "zero"),
+        ("litert-gpu", "ADD", "constant:b"),
+        ("litert-xnnpack", "LOG", "huge"),
         ("litert-cpu", "QUANTIZE", "inf"),
     ],
 )
