@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from ...core import Array, all_of, any_of, dtype_of
+from ...core.numerics import LIBRARY
 from ..bounds import Bounded
 from ..bounds.noisy import Noise
 
@@ -79,6 +80,7 @@ class Nearness:
         near, loose = gap <= share * scale, np.asarray(False)
         if not all_of(near):
             near = near | (have == want.rounded()) | (np.isnan(have) & np.isnan(want.value))
+            near = near | (have == 0) & (size < LIBRARY.underflow(dtype_of(have)))  # flushed
             loose = (want.error > _LOOSE * share * scale) & np.isfinite(size)
         return cls(size, gap, scale, share, np.asarray(near), np.asarray(loose))
 

@@ -35,7 +35,8 @@ Strategy: TypeAlias = Callable[[Draw], Call]
 ACTIVATION = "fused_activation_function"
 LIMITS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _Activation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
-_SCALE, _CHANNEL_SCALES = (Later[float], 0), (Later[list[float] | None], None)  # with defaults
+_Scale: TypeAlias = Later[float]
+_ChannelScales: TypeAlias = Later[list[float] | None]
 _MAY_TAKE_NOTHING = frozenset({"begin", "sizes", "multiples", "k"})
 _ROUNDING = "; quantised, any level that fixed-point rounding reaches"
 
@@ -120,7 +121,8 @@ def _attribute(name: str, hint: Any, default: Any) -> dict[str, Parameter]:
 def _added_parameters(layout: Layout, ports: list[str], activates: bool) -> dict[str, Parameter]:
     added = _attribute(ACTIVATION, _Activation, "NONE") if activates else {}
     for port in [*ports, RESULT] if layout.quantization else ():
-        prefix, scale = layout.prefix_of(port), _CHANNEL_SCALES if port == "filter" else _SCALE
+        prefix = layout.prefix_of(port)
+        scale = (_ChannelScales, None) if port == "filter" else (_Scale, 0)  # with its default
         if port != "bias":
             added |= _attribute(f"{prefix}scale", *scale)
             added |= _attribute(f"{prefix}zero_point", Later[int], 0)

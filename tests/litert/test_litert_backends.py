@@ -1,6 +1,7 @@
 """Generated calls and graphs on LiteRT's three backends."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,6 @@ from kernelproof import Unsupported
 from kernelproof.backends.catalog import parse_backend
 from kernelproof.backends.litert import gpu
 from kernelproof.backends.loading import load_backend
-from kernelproof.core.errors import Unavailable
 from kernelproof.core.settings.options import Settings
 from kernelproof.harness.checks.models.subjects import prepare
 from kernelproof.models.tflite.from_case import call_file, setups_of
@@ -60,7 +60,8 @@ def test_each_operand_is_a_constant_in_some_cases_and_an_input_in_others():
 def test_generation_finds_a_fault_with_a_file_and_a_script_that_show_it(
     tmp_path, backend, op, trait
 ):
-    ran = kernelproof(tmp_path, "run", f"--backend={backend}", f"--op=tflite.{op}", "--suite=ops")
+    chosen = f"--backend={backend}", f"--op=tflite.{op}", "--suite=ops"
+    ran = kernelproof(tmp_path, "run", *chosen, "--timeout=5")  # an empty softmax hangs the GPU
     findings = (each for each in ran.row(f"tflite.{op}")["findings"] if each["kind"] == "value")
     finding = next(each for each in findings if trait in each["traits"])
     assert (
@@ -115,5 +116,6 @@ def test_the_gpu_is_held_to_the_precision_that_it_runs_at(
 def test_a_gpu_that_cannot_start_gives_the_fix(monkeypatch):
     monkeypatch.setenv("VK_DRIVER_FILES", os.devnull)
     monkeypatch.setenv("VK_ADD_DRIVER_FILES", os.devnull)
-    with pytest.raises(Unavailable, match=r"SwiftShader: .*(chromium|Chromium)"):
-        gpu.LiteRtGpu()
+    command = [sys.executable, "-m", "kernelproof", "backends", "--backend=litert-gpu"]
+    listed = subprocess.run(command, capture_output=True, text=True)  # Vulkan reads those once
+    assert listed.returncode and re.search(r"SwiftShader: .*[cC]hromium", listed.stdout)

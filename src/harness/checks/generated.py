@@ -26,7 +26,8 @@ from .batches import Planned, batches_of, outcomes_of
 from .evidence import Evidence, Topic
 
 _CASES_PER_SHRINK = 60  # about the calls that one takes, so exploring doubles the work
-# After so many workers lost to new faults the op's remaining cases are skipped: it has failed.
+# After so many workers lost to new faults, an op's cases are skipped if they have the traits which
+# those faults share. After one more, all are.
 _MAX_LOSSES = {"timeout": 2, "crash": 8}
 _KNOWN_HANG_SECONDS = 5.0  # for each of the many cases that may have a known hang
 _FURTHER_BLOCK = 25
@@ -122,6 +123,12 @@ class GeneratedCheck(ABC):
 
     @property
     def _has_given_up(self) -> bool:
+        if any(self._losses[kind] > limit for kind, limit in _MAX_LOSSES.items()):
+            return True
+        return self._is_wary and not self._triage.shared_fatal_traits
+
+    @property
+    def _is_wary(self) -> bool:
         return any(self._losses[kind] >= limit for kind, limit in _MAX_LOSSES.items())
 
     def _runnable(self, batch: deque[Planned]) -> deque[Planned]:
@@ -131,6 +138,8 @@ class GeneratedCheck(ABC):
         return kept
 
     def _would_be_fatal(self, planned: Planned) -> bool:
+        if self._is_wary and self._triage.shared_fatal_traits <= planned.subject.traits:
+            return True
         new = self._triage.would_be_fatal(planned.subject)
         return new or self._known.would_be_fatal(planned.subject, planned.before)
 

@@ -59,6 +59,12 @@ class Triage:
     def would_be_fatal(self, subject: Subject) -> bool:
         return any(g.fatal and g.diagnosis.traits <= subject.traits for g in self._groups)
 
+    @property
+    def shared_fatal_traits(self) -> frozenset[str]:
+        """The traits that every crash and hang has needed."""
+        needed = [group.diagnosis.traits for group in self._groups if group.fatal]
+        return frozenset.intersection(*needed) if needed else frozenset()
+
     def add(self, outcome: Outcome, place: int | None = None) -> None:
         """Keep the smallest failure of each sort, to be settled later."""
         self._failed.add(outcome.case)

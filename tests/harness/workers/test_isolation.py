@@ -82,6 +82,18 @@ def test_an_endless_loop_is_a_timeout(tmp_path, marked):
     assert {finding["kind"] for finding in ran.row("Add")["findings"]} == {"timeout"}
 
 
+def test_hangs_that_share_a_trait_hide_no_fault_without_it(tmp_path):
+    body = """
+        a, b = inputs["a"], inputs["b"]
+        while not a.size + b.size and (a.dtype == np.int32 or a.ndim > 1): pass
+        return [a + b + (a.size > 4096)]"""
+    chosen = ("--backend", write_backend(tmp_path, body), "--suite", "ops", "--op", "Add")
+    row = kernelproof(tmp_path, "run", *chosen, "--timeout", "1").row("Add")
+    kinds = [finding["kind"] for finding in row["findings"]]
+    assert kinds.count("timeout") == 2 and "value" in kinds
+    assert row["skipped"] < row["cases"] / 4
+
+
 def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
     body = "import time; time.sleep(1)\nwhile op == 'Loop': pass\nreturn []"
     worker = Worker(parse_backend(write_backend(tmp_path, body), Settings()), Settings.memory_cap)

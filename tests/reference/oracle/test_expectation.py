@@ -55,3 +55,10 @@ def test_recorded_errors_that_do_not_fit_are_left_out(allowed):
     data = Expectation.of(get_op("Exp"), Case("Exp", {"x": x})).witness([x]).to_json()
     assert len(CaseFile.from_json(data).allowed_errors()) == 1
     assert CaseFile.from_json(data | {"allowed": allowed}).allowed_errors() == []
+
+
+@pytest.mark.parametrize(("logit", "is_evidence"), [(-98.0, True), (-30.0, False)])
+def test_a_zero_is_evidence_only_where_the_true_value_may_be_flushed(logit, is_evidence):
+    case = Case("Sigmoid", {"x": np.float32([logit])})
+    verdict = Expectation.of(get_op("Sigmoid"), case, LIBRARY).judge([np.float32([0])])
+    assert (verdict.mismatch, verdict.evidence) == (None, [is_evidence])
