@@ -12,7 +12,7 @@ from ...core.errors import Unsupported
 from ...core.graph import CaseGraph
 from ...core.numerics import NumericModel, numeric_model
 from ...models.source import IN_MODEL, ModelSource
-from ...models.tflite.from_case import OPS, Type, setups_of, write_call
+from ...models.tflite.from_case import OPS, Type, held_inputs, setups_of, write_call
 from ...models.tflite.model import runnable_in
 from ...models.tflite.program import Entry, Runnable
 from ...models.tflite.reading import custom_ops
@@ -78,6 +78,7 @@ class LiteRt(Backend):
     extra_dtypes: AbstractSet[str] = frozenset({"int16"})
     graph_families = frozenset({"tflite"})
     setup: frozenset[str] = frozenset()
+    _written: tuple[object, Runnable] | None = None
     _latest: tuple[object, Session] | None = None
 
     def session(self, runnable: Runnable) -> Session:
@@ -106,7 +107,12 @@ class LiteRt(Backend):
 
     def run(self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]) -> list[Array]:
         case = Case(op, inputs, attrs, self.setup)
-        return self._run(write_call(case, self.result_types(case)), inputs, IN_MODEL in self.setup)
+        held = held_inputs(case)
+        tensors = [(n, x.dtype, x.shape, n in held and x.tobytes()) for n, x in inputs.items()]
+        key = op, repr(attrs), self.setup, tensors  # which the fills of one structure may share
+        if not self._written or self._written[0] != key:
+            self._written = key, write_call(case, self.result_types(case))
+        return self._run(self._written[1], inputs, IN_MODEL in self.setup)
 
     def run_graph(self, graph: CaseGraph, inputs: Mapping[str, Array], /) -> Sequence[Array]:
         return self._run(write_graph(graph), inputs, bool(graph.whole))

@@ -17,7 +17,7 @@ with importing("ai_edge_litert"):
 
 
 _EXAMPLES = 200
-_HUNG = 2  # CPU seconds; the largest case takes a tenth of that
+_HUNG = 0.25  # CPU seconds. The slowest small case takes 7 ms, and one of a model's size 32 ms
 
 
 class LiteRtCpu(LiteRt):

@@ -27,7 +27,7 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
     row = Result(Suite.OPS, runner.name, name, Status.MISSING)
     if name not in runner.description.ops:
         return row
-    with runner.small_cases():
+    with runner.limited_cpu_time():
         check = _OpCheck(session, runner, op, row)
         cases, further = session.cases(op, runner), session.further_cases(op, runner)
         result = check.run(cases, session.examples(runner), further)

@@ -101,7 +101,7 @@ def replay_case(
     (earlier,) = gate.before(result).block(name, 1)
     hang = gate.rule(result, op, Failure("timeout", None, subject.traits), earlier)
     cap = HANG_SECONDS if hang.known and hang.entry and hang.entry.kind == "timeout" else math.inf
-    with runner.small_cases() if saved.is_tiny else nullcontext():
+    with runner.limited_cpu_time() if saved.is_tiny else nullcontext():
         run = Examiner(runner) if is_graph else partial(attempt, runner)
         outcome = run(subject, before, cap=cap, fresh=bool(saved.before))
     if is_graph:

@@ -20,13 +20,14 @@ class Budget:
     calls: int = 500
     candidates: int = 4000  # most are invalid, and cost only the reference's refusal
     workers: int = 24  # tries that crash or hang
+    stalls: int = 2  # tries that hang or fill the memory, unless that is the fault itself
     seconds: float = math.inf  # for each try
     elements: float = math.inf  # of all the cases tried
     modules: int = 4  # that a backend may have to compile; new values cost it nothing
 
     @property
     def spent(self) -> bool:
-        return min(self.calls, self.candidates, self.workers, self.elements) <= 0
+        return min(self.calls, self.candidates, self.workers, self.stalls, self.elements) <= 0
 
 
 class Shrinker:
@@ -115,6 +116,7 @@ class Shrinker:
         self._budget.calls -= 1
         self._budget.elements -= subject.case.size
         self._budget.workers -= outcome.answer.fatal
+        self._budget.stalls -= outcome.answer.at_limit and not self.best.answer.at_limit
         return outcome
 
     def essential_traits(self) -> frozenset[str]:
@@ -128,6 +130,8 @@ class Shrinker:
             valid = (islice(filter(None, map(self._variant, forms)), 1) for forms in choices)
             self._attempt(self.best.subject, [other.case for other in chain.from_iterable(valid)])
         for trait, is_plain, alternatives in self.best.subject.other_choices():
+            if self._budget.stalls <= 0:
+                break
             tried = [
                 outcome for forms in alternatives[:most] if (outcome := self._try_forms(forms))
             ]

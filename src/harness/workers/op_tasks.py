@@ -86,6 +86,7 @@ class Answer:
     fatal: bool = False  # it cost the worker
     unclaimed: bool = False  # declined on its behalf, for a dtype that it never claimed
     by_profile: bool = False  # declined with a clear error, which an emulated limit caused
+    at_limit: bool = False  # it cost the worker by taking all its time or memory
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Answer, tuple(vars(self).values())  # with no names, which were most of a message

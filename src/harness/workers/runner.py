@@ -35,6 +35,7 @@ from .worker import InProcessWorker, Worker, WorkerLost
 T = TypeVar("T")
 
 _COMPILING = 900.0  # seconds in which a compiler must finish a model, unless the user says
+_LARGER = 10  # times the CPU time of a small case, for one of a model's size
 _HISTORY = 1024  # earlier cases kept to explain a fault that needs them
 
 
@@ -257,7 +258,7 @@ class Runner:
         done = 0
         try:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
-            limits = [0 if is_model_sized(case) else self._cpu_limit for case in cases]
+            limits = [self._cpu_limit * (_LARGER if is_model_sized(x) else 1) for x in cases]
             call = (op_tasks.answer_all, sent, junk, output_bytes, ahead)
             for answer in self.stream(
                 *call, timeout=timeout, cpu_limits=limits, meanwhile=meanwhile
@@ -275,7 +276,7 @@ class Runner:
             elif done < len(cases):
                 cut_short = lost.mismatch.kind == "timeout" and (timeout or inf) < self.timeout
                 self._note_loss(cases[done], lost.mismatch, proven=not cut_short)
-                yield Answer(mismatch=lost.mismatch, fatal=True)
+                yield Answer(mismatch=lost.mismatch, fatal=True, at_limit=lost.at_limit)
 
     def compile_ahead(self, cases: Iterable[Case]) -> None:
         """Have a backend that compiles take these cases as one module, before each is asked for."""
@@ -300,8 +301,8 @@ class Runner:
         return answer
 
     @contextmanager
-    def small_cases(self) -> Iterator[None]:
-        """Apply the backend's limit on CPU time to small cases, unless the user set a deadline."""
+    def limited_cpu_time(self) -> Iterator[None]:
+        """Apply the backend's limit on a case's CPU time, unless the user set a deadline."""
         if self._has_usual_timeout:
             self._cpu_limit = self.description.hung_after_cpu_seconds
         try:

@@ -20,14 +20,20 @@ _POLL_SECONDS = 0.05
 _LONGEST_POLL = 4 * _POLL_SECONDS  # past this, the machine stood still, and the backend with it
 _ANSWERING_SECONDS = 0.25  # between looks at the memory of a worker that keeps answering
 _GATHER_SECONDS = 0.002  # waking for each item of a long task costs more than most items
+# Filling memory takes system time, which isn't counted since it grows with the machine's load.
+# So a limit on CPU time also limits growth, to the megabytes that can be filled in that time.
+_FILLED_PER_SECOND = 1024
+
+_Usage = dict[int, tuple[int, float]]  # resident bytes and CPU seconds, by process
 
 
 class WorkerLost(Exception):
     """The worker crashed, hung or outgrew its memory cap, and has been ended or renewed."""
 
-    def __init__(self, kind: str, cause: str, output: str = "") -> None:
+    def __init__(self, kind: str, cause: str, output: str = "", *, at_limit: bool = False) -> None:
         super().__init__(f"{cause}; its last output: {output}" if output else cause)
         self.mismatch = Mismatch(kind, str(self))  # of the kind "crash" or "timeout"
+        self.at_limit = at_limit  # of time or memory
 
 
 class Worker:
@@ -93,7 +99,7 @@ class Worker:
 
     def _receive(self, timeout: float, cpu_limit: float, *, gather: bool) -> Any:
         waited, polled, tree = 0.0, time.monotonic(), self._tree
-        cpu_before: dict[int, float] = {}
+        before: _Usage = {}
         if not (ready := tree.has_message(0)) and gather:
             time.sleep(_GATHER_SECONDS)
         while not (ready or tree.has_message(_POLL_SECONDS)):
@@ -103,22 +109,25 @@ class Worker:
             waited += min(polled - previous, _LONGEST_POLL)
             if waited > timeout:
                 raise self._lost("timeout", f"no answer within {timeout:g} s")
-            self._enforce_limits(_POLL_SECONDS, cpu_limit, cpu_before)
-        self._enforce_limits(_ANSWERING_SECONDS, 0, cpu_before)
+            self._enforce_limits(_POLL_SECONDS, cpu_limit, before)
+        self._enforce_limits(_ANSWERING_SECONDS, 0, before)
         try:
             return tree.connection.recv()
         except (EOFError, OSError):
             tree.exit_status(2)
             raise self._lost("crash") from None
 
-    def _enforce_limits(self, every: float, cpu_limit: float, cpu_before: dict[int, float]) -> None:
+    def _enforce_limits(self, every: float, cpu_limit: float, before: _Usage) -> None:
         """Raise WorkerLost past the memory cap, or once a process has spent `cpu_limit` more."""
         if time.monotonic() - self._measured < every:
             return
         self._measured, usage = time.monotonic(), list(self._tree.usage(10 * every))
-        spent = [seconds - cpu_before.setdefault(pid, seconds) for pid, _, seconds in usage]
-        if cpu_limit and max(spent, default=0) > cpu_limit:
-            raise self._lost("timeout", f"no answer after {cpu_limit:g} s of CPU time")
+        for pid, resident, seconds in usage if cpu_limit else ():
+            held, spent = before.setdefault(pid, (resident, seconds))
+            if seconds - spent > cpu_limit:
+                raise self._lost("timeout", f"no answer after {cpu_limit:g} s of CPU time")
+            if resident - held > (megabytes := cpu_limit * _FILLED_PER_SECOND) * 2**20:
+                raise self._lost("crash", f"it grew by over {megabytes:g} MB for one case")
         if sum(resident for _, resident, _ in usage) > self.memory_cap * 2**20:
             raise self._lost("crash", f"it outgrew the memory cap of {self.memory_cap} MB")
 
@@ -126,7 +135,7 @@ class Worker:
         self._tree.has_message(0)  # gathers its last output
         self.alive = False
         ending = f"the worker {describe_exit(self._tree.end())}"
-        return WorkerLost(kind, cause or ending, _last_words(self._printed()))
+        return WorkerLost(kind, cause or ending, _last_words(self._printed()), at_limit=bool(cause))
 
     def _printed(self) -> str:
         return scrubbed(self._tree.output.decode(errors="replace"), self._secrets)

@@ -52,7 +52,7 @@ def unshaped_results(case: Case) -> list[Type]:
     return [result]
 
 
-def _held_inputs(case: Case) -> list[str]:
+def held_inputs(case: Case) -> list[str]:
     """Return the inputs of a call that are constants in its file."""
     layout, setup = layouts()[case.op], case.setup
     if layout.name == "DENSIFY":
@@ -68,7 +68,7 @@ def _held_inputs(case: Case) -> list[str]:
 
 def write_call(case: Case, results: Sequence[Type]) -> Runnable:
     """Return the file of a call whose results have these types."""
-    held, setup = _held_inputs(case), case.setup
+    held, setup = held_inputs(case), case.setup
     constants, nodes = {port: case.inputs[port] for port in held}, []
     outputs = tuple(f"{RESULT}{place}" for place in range(len(results)))
     for port in (port for port in held if IN_HALF + port in setup):

@@ -9,6 +9,7 @@ from runs import row
 from kernelproof.core.baseline.entries import Known
 from kernelproof.core.baseline.gate import Gate
 from kernelproof.core.case import Case, CaseFile
+from kernelproof.core.mismatch import Mismatch
 from kernelproof.core.numerics import LIBRARY
 from kernelproof.harness.search.attempt import conclude
 from kernelproof.harness.search.known import KnownFailures
@@ -83,6 +84,18 @@ def test_shrinking_stops_at_its_budget():
     start = bench(subject(np.where(np.arange(999) == 500, np.nan, 0.5)))
     assert Shrinker(bench, start, fails, Budget(calls=3)).shrink().case.size > 1
     assert bench.calls == 1 + 3
+
+
+def test_shrinking_a_wrong_answer_ends_once_two_tries_have_hung():
+    start, tried = Bench(drops_nan)(subject(np.full((30, 30), np.nan))), []
+
+    def hangs(smaller, cap):
+        tried.append(smaller)
+        return conclude(smaller, Answer(None, None, Mismatch("timeout", ""), at_limit=True))
+
+    shrinker = Shrinker(hangs, start, lambda other: start.fault.like(other.mismatch), Budget())
+    assert shrinker.shrink() is start and shrinker.essential_traits() == start.traits
+    assert len(tried) == 2
 
 
 def test_a_large_tensor_is_cut_down_only_until_it_is_small():

@@ -110,6 +110,19 @@ def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
         worker.close()
 
 
+def test_a_limit_on_cpu_time_also_limits_growth(tmp_path):
+    body = """
+        import time
+        kept = [(np.ones(2**20), time.sleep(0.03)) for _ in range(80)]
+        return []"""
+    worker = Worker(parse_backend(write_backend(tmp_path, body), Settings()), Settings.memory_cap)
+    grow = partial(worker.stream, answer_all, [Case("Grow", {})], timeout=60)
+    with closing(worker):
+        assert [answer.outputs for answer in grow(cpu_limits=[5])] == [()]
+        with pytest.raises(WorkerLost, match="grew by over 256 MB"):
+            list(grow(cpu_limits=[0.25]))
+
+
 def test_a_frozen_machine_is_no_hang_and_hides_none(tmp_path, monkeypatch):
     """While the backend works, the clock leaps an hour, as it does over `docker pause`."""
     began, thawed = tmp_path / "began", tmp_path / "thawed"
@@ -135,16 +148,18 @@ def test_a_frozen_machine_is_no_hang_and_hides_none(tmp_path, monkeypatch):
             list(worker.stream(answer_all, [Case("Hang", {})], timeout=0.5))
 
 
-def test_a_case_of_a_models_size_is_spared_the_limit_on_cpu_time(tmp_path):
+def test_a_case_of_a_models_size_gets_more_cpu_time(tmp_path):
     body = "import time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass\n"
-    body += "while inputs['x'].size == 1: pass\n"
+    body += "while inputs['x'].size != 100_000: pass\n"
     more = "hung_after_cpu_seconds = 0.3"
     backend = write_backend(tmp_path, body + "return [-inputs['x']]", ops=["Neg"], more=more)
-    large, small = (Case("Neg", {"x": np.ones(size, np.float32)}) for size in (100_000, 1))
-    with Session(Settings(backends=(backend,))) as session, session.runners[0].small_cases():
+    large, small, endless = (Case("Neg", {"x": np.ones(n, "f")}) for n in (100_000, 1, 100_001))
+    with Session(Settings(backends=(backend,))) as session, session.runners[0].limited_cpu_time():
         spared, ended = session.runners[0].answers([large, small])
+        (ended_later,) = session.runners[0].answers([endless])
     assert spared.mismatch is None
-    assert "CPU time" in ended.mismatch.message
+    assert "0.3 s of CPU time" in ended.mismatch.message
+    assert "3 s of CPU time" in ended_later.mismatch.message
 
 
 def test_exhausting_memory_is_a_crash_that_names_the_cap(tmp_path, marked):

@@ -42,7 +42,7 @@ def check_idiom(session: Session, runner: Runner, name: str) -> Result | None:
     check = _IdiomCheck(session, runner, idiom, blank)
     usual = session.settings.depth * runner.description.default_graphs
     count = session.settings.examples or math.ceil(idiom.share * usual)
-    with runner.small_cases():
+    with runner.limited_cpu_time():
         row = replace(check.run(graphs, count, graphs), details=check.details())
     runner.losses.clear()  # a graph's are among its findings, and a lone node's are its op's
     return row
