@@ -1,6 +1,6 @@
 """The warmup suite's check of one op: its answers must not depend on the calls before them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -37,9 +37,12 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
         runner.reset()
     cases = passed = 0
     wanted = 1 if runner.compiles_per_shape else 2
-    for tries, sequence in enumerate(_sequences(op, runner)):
+    of_ops_suite = (s.case for s in session.cases(op, runner)) if runner.compiles else ()
+    compiled = {_structure(case) for case in of_ops_suite if not case.setup}
+    sequences = partial(_sequences, op, runner, compiled)
+    for tries, sequence in enumerate(sequences()):
         if tries == 1:
-            runner.compile_ahead(s.case for each in _sequences(op, runner) for s in each[:1])
+            runner.compile_ahead(s.case for each in sequences() for s in each[:1])
         outcomes: list[Outcome] = []
         for subject in sequence:
             outcomes.append(attempt(runner, subject))
@@ -58,12 +61,17 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
     return replace(row, status=status_of((), judged=passed > 0), cases=cases, message=message)
 
 
-def _sequences(op: Op, runner: Runner) -> Iterator[list[OpSubject]]:
-    """Yield calls of one shape each: real values first, and then as after an app's warm-up."""
+def _sequences(op: Op, runner: Runner, compiled: Container[str]) -> Iterator[list[OpSubject]]:
+    """Yield calls of one shape each: real values first, and then as after an app's warm-up.
+
+    Structures that are `compiled` already come first.
+    """
     drawn = small_cases(op, _LOOKED_AT)
     groups = (list(group) for _, group in groupby(drawn, _structure))
     usable = [found for group in groups if (found := [case for case in group if _is_plain(case)])]
-    usable.sort(key=lambda group: (group[0].size not in _SIZES, len(group) == 1))
+    usable.sort(
+        key=lambda g: (g[0].size not in _SIZES, len(g) == 1, _structure(g[0]) not in compiled)
+    )
     for index, group in enumerate(usable[:_MAX_SHAPES]):
         first, last = group[0], group[-1]
         data = {
