@@ -103,6 +103,10 @@ class CompilingBackend(AtenBackend):
         """Return what the runtime makes of a program. Raises Unsupported to decline it."""
         raise NotImplementedError
 
+    def compile_joined(self, programs: Sequence[Program]) -> Compiled:
+        """Compile several cases' programs as one module."""
+        return self.compile(joined(programs))
+
     def _start(self) -> None:
         """Compile a first program, which loads all that later ones need."""
         try:
@@ -189,7 +193,7 @@ class CompilingBackend(AtenBackend):
         owners = [key for key, each in programs.items() for _ in each.nodes]
         while sound:
             try:
-                compiled = compiled or self.compile(joined(listed))
+                compiled = compiled or self.compile_joined(listed)
                 if not compiled.part:
                     compiled.run(examples_of(joined(listed)))
             except Exception as error:

@@ -1,6 +1,7 @@
 """Inductor, the compiler behind `torch.compile`, on the CPU."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from ...models.pt2.program import Program
@@ -11,6 +12,7 @@ with importing("torch"):
     from torch._inductor import config
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.graph import GraphLowering
+    from torch._inductor.scheduler import BaseSchedulerNode
 
     from .compiling import Compiled, CompilingBackend
     from .programs import examples_of, first_line, module_of
@@ -34,6 +36,12 @@ class Inductor(CompilingBackend):
 
     def why_not(self, error: Exception) -> str:
         return f"{first_line(error)}; it needs a C++ compiler, such as g++, and Python's headers"
+
+    def compile_joined(self, programs: Sequence[Program]) -> Compiled:
+        if any(each.nodes[1:] for each in programs):  # a graph's schedule is under test
+            return super().compile_joined(programs)
+        with config.patch(_post_fusion_custom_pass=_in_stages, reorder_for_peak_memory=False):
+            return super().compile_joined(programs)
 
     def compile(self, program: Program) -> Compiled:
         examples, codes, statements = examples_of(program), list[str](), dict[str, int]()
@@ -62,3 +70,16 @@ class Inductor(CompilingBackend):
         names = (listed.rpartition(", ")[2] for listed in _FALLBACK.findall("\n".join(codes)))
         on_host = {statements[name] for name in names if name in statements}
         return Compiled(lambda inputs: function(*inputs), on_host)
+
+
+def _in_stages(schedule: list[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
+    """Reorder a schedule so that Inductor's loops and its calls to ATen each come in runs.
+
+    Each call to ATen ends a C++ file, and each file costs a second to compile, whatever it holds.
+    """
+    stages: dict[str, int] = {}  # by operation. The calls are in the odd ones
+    for node in schedule:
+        earliest = max((stages.get(name, 0) for name in node.ancestors), default=0)
+        stage = earliest + (earliest % 2 != node.is_extern())
+        stages |= dict.fromkeys(node.get_operation_names(), stage)
+    return sorted(schedule, key=lambda node: stages[node.get_first_name()])

@@ -18,6 +18,7 @@ from kernelproof.backends.torch import compiling
 from kernelproof.core import Case
 from kernelproof.core.settings.options import Settings
 from kernelproof.models.reading import read_model
+from kernelproof.models.source import IN_MODEL
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -79,6 +80,29 @@ def test_a_declined_call_costs_no_other_in_its_module(only_on):
     for call in calls[1::2]:
         with pytest.raises(Unsupported, match="dim orders"):
             backend.run_case(call)
+
+
+def test_inductors_calls_to_aten_dont_split_a_module_into_a_file_each(only_on, monkeypatch):
+    only_on("inductor")
+    from torch._inductor.async_compile import AsyncCompile
+
+    backend, rng = load_backend(parse_backend("inductor", Settings())), np.random.default_rng(0)
+    files, build = [], AsyncCompile.cpp_pybinding
+    monkeypatch.setattr(AsyncCompile, "cpp_pybinding", lambda *a: files.append(a) or build(*a))
+    calls = [
+        Case(
+            "aten.conv2d.default",
+            {"input": rng.random((1, 2, n, n)), "weight": rng.random((3, 2, 2, 2))},
+            {"stride": [1, 1], "padding": [0, 0], "dilation": [1, 1], "groups": 1},
+            setup=frozenset([IN_MODEL]),
+        )
+        for n in range(3, 9)
+    ]
+    backend.run_ahead(calls)
+    for call in calls:
+        expected = torch.conv2d(*map(torch.from_numpy, call.inputs.values()))
+        assert np.allclose(backend.run_case(call)[0], expected)
+    assert len(files) == 2  # the changes of layout before the calls, and those after
 
 
 def test_a_missing_kernel_is_listed_before_anything_runs(only_on):
