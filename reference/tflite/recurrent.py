@@ -10,7 +10,7 @@ from ...core import Array, Case, Shape
 from ..bounds import Arithmetic, Bounded, function
 from ..bounds.functions import root
 from ..drawing import Call, Draw, between
-from ..op import require, require_covered
+from ..op import require, require_covered, require_shape
 from .declaring import builtin, require_rank
 
 _EPSILON = 1e-8  # of its layer norm
@@ -139,6 +139,7 @@ def _require_valid(given: dict[str, Array]) -> None:
         require_covered(is_whole, f"inputs: each gate needs its {kind}")
     is_square = len(set(given["r_f"].shape)) == 1 and "projection_bias" not in given
     require("projection" in given or is_square, "inputs.projection: is missing")
+    require_shape((len(given["x"]), given["r_f"].shape[1]))
 
 
 def _normalized(fp: Arithmetic, x: Bounded) -> Bounded:

@@ -17,6 +17,8 @@ from kernelproof.reference.registry import all_ops, get_op
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=list(all_ops()))
 EXTREME = {"nan", "inf", "large", "tiny", "empty", "length>=512", "input=float16", "input=bfloat16"}
 EXTREME |= {"accuracy_level=3", "accuracy_level=4"}  # these compute on 8 bits, as bfloat16 does
+# In int16 these interpolate in a table, which rightly errs by more than two levels.
+TABLES = {"tflite.EXP": 2.0**-3, "tflite.GELU": 2.0**-12}  # with a scale that holds their results
 
 
 def expectations_of(op):
@@ -72,7 +74,8 @@ def one_percent(size, error, dtype):
 
 def is_tight(expectations):
     """This doesn't go by the op's own bound, so it fails one that is far too loose."""
-    ordinary = [each for each in expectations if not EXTREME & traits_of(each.op, each.case)]
+    extreme = EXTREME | ({"input=int16"} if expectations[0].op.name in TABLES else set())
+    ordinary = [each for each in expectations if not extreme & traits_of(each.op, each.case)]
     verdicts = [failed for failed, _ in caught(ordinary, one_percent)]
     return len(verdicts) >= 5 and np.mean(verdicts) >= 0.8
 
@@ -84,6 +87,20 @@ def test_an_element_fails_just_past_its_bound_and_mostly_when_one_percent_off(op
     # Where an op accepts other answers to a tie, the push may land on one.
     assert all(failed or has_ties for failed, has_ties in verdicts)
     assert is_tight(expectations)
+
+
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize(
+    ("step", "gain", "passes"), [(128, 1, True), (512, 1, False), (128, 1.01, False)]
+)
+def test_a_table_for_int16_must_be_as_fine_as_litert_has_it(name, step, gain, passes):
+    op, x_scale, y_scale = get_op(name), 2.0**-12, TABLES[name]
+    levels, entries = np.arange(-(2**15), 2**15, 37), np.arange(-(2**15), 2**15 + 1, step)
+    (table,) = op.expect(op.complete(Case(name, {"x": (entries * x_scale).astype(np.float32)})))
+    got = np.rint(gain * np.interp(levels, entries, table.value) / y_scale).clip(max=2**15 - 1)
+    case = Case(name, {"x": levels.astype(np.int16)}, {"x_scale": x_scale, "y_scale": y_scale})
+    verdict = Expectation.of(op, op.complete(case)).judge([got.astype(np.int16)])
+    assert (verdict.mismatch is None) == passes
 
 
 @pytest.mark.parametrize("error", [1e30, np.inf, 100.0])
