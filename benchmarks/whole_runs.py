@@ -1,8 +1,9 @@
 """How long whole commands take, how busy they keep two cores, and how they scale.
 
-python benchmarks/whole_runs.py [latency] [scaling] [parallel] [update] [BACKEND ...]
+python benchmarks/whole_runs.py [latency] [scaling] [parallel] [update] [[all:]BACKEND ...]
 
 Run it on an idle Linux machine. Each backend has no baseline, so that shrinking is included.
+BACKEND is its ops suite in one process, and all:BACKEND every suite on every core.
 """
 
 import ctypes
@@ -120,11 +121,17 @@ def update() -> None:
             print(f"{name}: {updating:.1f} s against {usual:.1f} s, {updating / usual:.2f} times")
 
 
-def whole(backend: str) -> None:
-    measured = run(backend)
+def every_suite(backend: str) -> Measured:
+    with tempfile.TemporaryDirectory() as cache:  # empty, as on a first run
+        words = ("run", f"--tfjs={TFJS}", f"--backend={backend}", "-n", "auto")
+        return measure(*words, environment={"TORCHINDUCTOR_CACHE_DIR": cache})
+
+
+def whole(name: str) -> None:
+    measured = every_suite(name.removeprefix("all:")) if name.startswith("all:") else run(name)
     cases = sum(row["cases"] for row in measured.results)
     findings = sum(len(row["findings"]) for row in measured.results)
-    print(f"{backend}: {measured}, {cases} cases, {findings} findings")
+    print(f"{name}: {measured}, {cases} cases, {findings} findings")
 
 
 if __name__ == "__main__":
