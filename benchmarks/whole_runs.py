@@ -68,11 +68,15 @@ def measure(*words: str, environment: Mapping[str, str] = {}) -> Measured:
         process = subprocess.Popen(
             command, cwd=folder, env={**os.environ, **environment}, stdout=subprocess.DEVNULL
         )
+        pause = 0.25
         while process.returncode is None:
             try:
-                process.wait(0.25)
+                process.wait(pause)
             except subprocess.TimeoutExpired:
+                before = time.process_time()
                 peak = max(peak, _resident())
+                # Reading gigabytes of page tables is slow. Leave the run 98% of this core.
+                pause = max(0.25, 50 * (time.process_time() - before))
         seconds = time.perf_counter() - start
         assert process.returncode in (0, 1), f"{words} exited with {process.returncode}"
         report = Path(folder, "kernelproof-report", "results.json")

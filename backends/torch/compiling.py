@@ -4,6 +4,7 @@ import gc
 import logging
 import math
 import sys
+import typing
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -39,7 +40,6 @@ from .programs import (
 )
 
 _KEPT = 400  # compiled cases
-_SMALL = 2**14  # elements. A module runs all its cases each time, so larger ones stay apart
 _MOST_JOINED = 150  # statements
 _MOST_KEPT_ELEMENTS = 2**25  # in all the nodes of a model that stay compiled
 
@@ -87,6 +87,7 @@ class CompilingBackend(AtenBackend):
     packages: Sequence[str] = ()  # beside torch; the first is the runtime
     joins_graphs = True
     host = ""  # what runs the ops that it doesn't take
+    small_elements = 2**14  # a module runs all its cases each time, so larger ones stay apart
 
     def __init__(self) -> None:
         warnings.simplefilter("ignore")
@@ -176,7 +177,7 @@ class CompilingBackend(AtenBackend):
         small: dict[Hashable, Program] = {}
         large: dict[Hashable, Program] = {}
         for case in calls:
-            waiting = large if case.size > _SMALL else small
+            waiting = large if case.size > self.small_elements else small
             if (key := self._key(case)) not in self._parts and key not in waiting:
                 with suppress(Unsupported):
                     waiting[key] = self._checked(case)
@@ -349,5 +350,7 @@ def _remember_composite_ops() -> None:
     """Have PyTorch list its composite ops once. It does so for every export, in half the time."""
     from torch._export import utils
 
+    # An export also evaluates one annotation for each of those ops. This alias caches it.
+    torch._ops.Callable = typing.Callable
     if hasattr(utils, "_materialize_cpp_cia_ops"):
         utils._materialize_cpp_cia_ops = cache(utils._materialize_cpp_cia_ops)

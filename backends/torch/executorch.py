@@ -31,6 +31,7 @@ try:
     from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
     from executorch.exir._serialize._serialize import serialize_for_executorch
     from executorch.exir.schema import Instruction, KernelCall, MoveCall
+    from executorch.exir.verification.arg_validator import EdgeOpArgValidator
     from executorch.runtime import Runtime
 except (ImportError, OSError, AttributeError):
     if conflict := conflict_of(["executorch"]):
@@ -59,6 +60,10 @@ class ExecuTorch(CompilingBackend):
     name = "executorch"
     packages = ("executorch",)
     layouts: Sequence[str] = (CHANNELS_LAST,)  # its tensors have no strides of their own
+
+    def __init__(self) -> None:
+        _validate_lists_by_one_row()
+        super().__init__()
 
     def partitioners(self) -> list[Any]:
         return []
@@ -101,6 +106,29 @@ class Xnnpack(ExecuTorch):
         return ModelSupport(
             frozenset(ops) - ExecuTorch.ops(self), model_format in self.model_formats
         )
+
+
+@cache
+def _validate_lists_by_one_row() -> None:
+    """Show the verifier one row of the first tensor that an op such as `split` gives.
+
+    It wants only their dtype, but indexes every row for it, which takes seconds on a long axis.
+    """
+    validate = EdgeOpArgValidator.call_function
+
+    def by_one_row(validator: Any, *call: Any) -> Any:
+        meta = validator.node.meta
+        first = whole[0] if isinstance(whole := meta.get("val"), list) and whole else None
+        rows = first.shape[0] if isinstance(first, torch.Tensor) and first.ndim else None
+        if not isinstance(rows, int):  # slicing a free size would constrain it
+            return validate(validator, *call)
+        meta["val"] = [whole[0][:1], *whole[1:]]
+        try:
+            return validate(validator, *call)
+        finally:
+            meta["val"] = whole
+
+    EdgeOpArgValidator.call_function = by_one_row
 
 
 @cache

@@ -27,6 +27,7 @@ _STATEMENT = re.compile(r"\bs(\d+)_ = ")
 class Inductor(CompilingBackend):
     name = "inductor"
     host = "ATen's eager kernels"
+    small_elements = 2**20  # its kernels are fast, and a second module costs it a second
 
     def __init__(self) -> None:
         config.compile_threads = 1
