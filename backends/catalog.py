@@ -31,6 +31,7 @@ class Entry:
     by_default: bool = True  # False: it runs when it is named, or to check a model of its family
     if_named: tuple[str, ...] = ()  # further families, which it takes only then
     compiles: bool = False  # each new shape takes it up to seconds, and a model minutes
+    costly_modules: bool = False  # a module takes it a second to compile, however little it holds
     on_gpu: tuple[str, ...] = ()  # the options with which it may run on a GPU, to be tried in turn
 
 
@@ -75,7 +76,7 @@ BUILT_IN = {
         if_named=("onnx",),
         on_gpu=("device=cuda", "device=mps", "device=xpu"),
     ),
-    "inductor": _built_in("torch.inductor:Inductor", "aten", **_COMPILER),
+    "inductor": _built_in("torch.inductor:Inductor", "aten", costly_modules=True, **_COMPILER),
     "torch-onnx": _built_in("torch.onnx_export:TorchOnnx", "aten", **_COMPILER),
     "executorch": _built_in("torch.executorch:ExecuTorch", "aten", **_COMPILER),
     "executorch-xnnpack": _built_in("torch.executorch:Xnnpack", "aten", **_COMPILER),

@@ -1,5 +1,6 @@
 """PyTorch's ways to a device, on the real runtimes."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +11,7 @@ import pytest
 import torch
 from helpers import kernelproof
 from pt2_programs import floats, saved
+from torch._subclasses import FakeTensor
 
 from kernelproof import Unsupported, check
 from kernelproof.backends.catalog import parse_backend
@@ -103,6 +105,27 @@ def test_inductors_calls_to_aten_dont_split_a_module_into_a_file_each(only_on, m
         expected = torch.conv2d(*map(torch.from_numpy, call.inputs.values()))
         assert np.allclose(backend.run_case(call)[0], expected)
     assert len(files) == 2  # the changes of layout before the calls, and those after
+
+
+def test_inductor_compiles_an_ops_cases_and_their_long_forms_as_one_module(only_on, tmp_path):
+    only_on("inductor")
+    env = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(cache := tmp_path / "cache")}
+    ran = kernelproof(
+        tmp_path, "run", "--backend=inductor", "--op=aten.floor.default", "--suite=ops", env=env
+    )
+    assert "axes of up to 33,001" in ran.row("aten.floor.default")["message"]
+    assert len(list(cache.glob("*/*.main.so"))) == 2  # the other is the one that it starts with
+
+
+def test_executorchs_verifier_reads_one_row_of_a_long_split(only_on, monkeypatch):
+    only_on("executorch")
+    backend = load_backend(parse_backend("executorch", Settings()))
+    rows, index = set(), torch.Tensor.__getitem__
+    monkeypatch.setattr(FakeTensor, "__getitem__", lambda x, at: rows.add(str(at)) or index(x, at))
+    x = np.arange(600, dtype=np.float32).reshape(300, 2)
+    pieces = backend.run_case(Case("aten.split.Tensor", {"self": x}, {"split_size": 200, "dim": 0}))
+    assert [piece.tolist() for piece in pieces] == [x[:200].tolist(), x[200:].tolist()]
+    assert "0" in rows and "1" not in rows
 
 
 def test_a_missing_kernel_is_listed_before_anything_runs(only_on):

@@ -9,7 +9,7 @@ from ..search.attempt import Outcome, conclude
 from ..search.subject import Subject
 from ..workers.op_tasks import Answer
 
-_FULL_BATCH = 250  # cases that go to the worker at once
+FULL_BATCH = 250  # cases that go to the worker at once
 _JUDGED_AT_ONCE = 100
 
 
@@ -27,7 +27,7 @@ def batches_of(
     batch, done = deque[Planned](), 0
     for block in blocks:
         batch += block
-        if len(batch) >= (_FULL_BATCH if at_once else min(2 * done, _FULL_BATCH)):
+        if len(batch) >= (FULL_BATCH if at_once else min(2 * done, FULL_BATCH)):
             done += len(batch)
             yield batch
             batch = deque()

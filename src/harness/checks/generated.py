@@ -66,6 +66,10 @@ class GeneratedCheck(ABC):
         """Return rounds of further cases, each chosen by what those before it showed."""
         return ()
 
+    def _compile_ahead(self, cases: Iterable[Subject]) -> Iterable[Subject]:
+        """Have the backend compile more than a batch at once, if that pays. Returns the cases."""
+        return cases
+
     def _witness(self, entry: Known) -> Subject | None:
         witness = entry.witness
         return subject_if_valid(witness.case, self._runner.numerics) if witness else None
@@ -81,6 +85,7 @@ class GeneratedCheck(ABC):
         self._runner.renew_heap()
         if self._runner.compiles:  # or a search among earlier calls would compile them all again
             self._runner.history.clear()
+        cases = self._compile_ahead(cases)
         planned = batches_of(self._plan(iter(cases), count), at_once=self._runner.compiles)
         self._run_blocks(chain(planned, self._plan_further(further)))
         for subjects in self._follow_ups():

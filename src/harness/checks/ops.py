@@ -9,11 +9,12 @@ from ...core.settings.options import Suite
 from ...reference.cases.traits import traits_of
 from ...reference.op import Op
 from ...reference.registry import get_op
-from ..search.attempt import Outcome, attempt
+from ..search.attempt import Outcome, attempt, conclude
 from ..search.subject import Subject
 from ..session import Session
+from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
-from .batches import Planned
+from .batches import FULL_BATCH, Planned
 from .follow_ups import FollowUps, UntriedSetups, UnusualCases
 from .generated import GeneratedCheck
 from .sweep import CallTarget, sweep, sweep_priority
@@ -57,13 +58,32 @@ class _OpCheck(GeneratedCheck):
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         super()._tally(outcome, planned)
+        self._note_for_follow_ups(outcome)
+        self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
+        if self._runner.injections and outcome.judged and not outcome.mismatch:
+            self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
+
+    def _note_for_follow_ups(self, outcome: Outcome) -> None:
         self._following.note(outcome)
         self._setups.note(outcome)
         if self._unusual:
             self._unusual.note(outcome)
-        self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
-        if self._runner.injections and outcome.judged and not outcome.mismatch:
-            self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
+
+    def _compile_ahead(self, cases: Iterable[Subject]) -> Iterable[Subject]:
+        """Compile the cases in one module with the follow-ups that they get if they all pass.
+
+        The real outcomes still choose what runs, so a wrong guess costs only a second module.
+        """
+        runner, session = self._runner, self._session
+        if not runner.spec.entry.costly_modules or session.examples(runner) > FULL_BATCH:
+            return cases
+        listed, rehearsal = list(cases), _OpCheck(session, runner, get_op(self._op.name), self._row)
+        for subject in listed:
+            right = tuple(output.rounded() for output in subject.expectation.outputs)
+            rehearsal._note_for_follow_ups(conclude(subject, Answer(right)))
+        likely = next(iter(rehearsal._follow_ups()))
+        runner.compile_ahead(subject.case for subject in (*listed, *likely))
+        return listed
 
     def _follow_ups(self) -> Iterable[Sequence[Subject]]:
         unusual = (self._unusual.cases() if self._unusual else []) + self._setups.cases()
