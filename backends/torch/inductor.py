@@ -1,15 +1,17 @@
 """Inductor, the compiler behind `torch.compile`, on the CPU."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+from unittest.mock import patch
 
 from ...models.pt2.program import Program
 from ..onnx.packages import importing
 
 with importing("torch"):
     import torch
-    from torch._inductor import config
+    from torch._inductor import config, memory
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.graph import GraphLowering
     from torch._inductor.scheduler import BaseSchedulerNode
@@ -39,9 +41,8 @@ class Inductor(CompilingBackend):
         return f"{first_line(error)}; it needs a C++ compiler, such as g++, and Python's headers"
 
     def compile_joined(self, programs: Sequence[Program]) -> Compiled:
-        if any(each.nodes[1:] for each in programs):  # a graph's schedule is under test
-            return super().compile_joined(programs)
-        with config.patch(_post_fusion_custom_pass=_in_stages, reorder_for_peak_memory=False):
+        reorder = memory.reorder_for_peak_memory  # the last pass to choose a schedule
+        with patch.object(memory, reorder.__name__, lambda *a, **k: _in_stages(reorder(*a, **k))):
             return super().compile_joined(programs)
 
     def compile(self, program: Program) -> Compiled:
@@ -74,13 +75,25 @@ class Inductor(CompilingBackend):
 
 
 def _in_stages(schedule: list[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
-    """Reorder a schedule so that Inductor's loops and its calls to ATen each come in runs.
+    """Interleave the cases so that Inductor's loops and its calls to ATen each come in runs.
 
     Each call to ATen ends a C++ file, and each file costs a second to compile, whatever it holds.
+    A case's own nodes keep the order that Inductor chose, since that is under test.
     """
-    stages: dict[str, int] = {}  # by operation. The calls are in the odd ones
+    case_of, latest, stages = _cases_in(schedule), Counter[int](), dict[str, int]()
     for node in schedule:
-        earliest = max((stages.get(name, 0) for name in node.ancestors), default=0)
-        stage = earliest + (earliest % 2 != node.is_extern())
-        stages |= dict.fromkeys(node.get_operation_names(), stage)
+        case = case_of[name := node.get_first_name()]
+        latest[case] += latest[case] % 2 != node.is_extern()  # the calls are in the odd stages
+        stages[name] = latest[case]
     return sorted(schedule, key=lambda node: stages[node.get_first_name()])
+
+
+def _cases_in(schedule: list[BaseSchedulerNode]) -> dict[str, int]:
+    """Number the groups of nodes that share no buffer and wait for no other, by their names."""
+    groups: list[set[str]] = []
+    for node in schedule:
+        buffers = (dependency.name for dependency in node.read_writes.reads_and_writes())
+        names = {*node.get_operation_names(), *node.ancestors, *buffers}
+        apart = [group for group in groups if names.isdisjoint(group)]
+        groups = [*apart, names.union(*(group for group in groups if not names.isdisjoint(group)))]
+    return {name: number for number, group in enumerate(groups) for name in group}
