@@ -1,5 +1,7 @@
 """PyTorch in eager mode. Its kernels owe nothing to ONNX, so it also checks the bounds."""
 
+import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence, Set as AbstractSet
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +34,7 @@ _REFUSALS = (
     "to have non-zero size",
     "smaller than kernel size",
     "requires contiguous input",
+    "Expected X.is_contiguous",
     "Unsupported memory format",
     "view size is not compatible",  # with the strides that a setup gave
 )
@@ -45,6 +48,29 @@ def _declining() -> Iterator[None]:
         if reason := next((words for words in _REFUSALS if words in str(error)), None):
             raise Unsupported(reason) from None
         raise
+
+
+@contextmanager
+def _ending_if_lost(device: torch.device) -> Iterator[None]:
+    """End the process after an error that its device never gets over, as a failed CUDA assertion.
+
+    Every later call would raise the same, and be blamed for it.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        try:
+            torch.ones(1, device=device).item()
+        except RuntimeError:
+            print(f"the device is lost: {str(error).splitlines()[0]}", file=sys.stderr, flush=True)
+            os._exit(1)
+        raise
+
+
+class _Loaded(LoadedProgram):
+    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        with _ending_if_lost(self._device):
+            return super().run(inputs)
 
 
 class Torch(AtenBackend):
@@ -85,6 +111,12 @@ class Torch(AtenBackend):
     ) -> Sequence[Array]:
         if op not in _EVERY_CALL:
             return super().run(op, inputs, attrs)
+        with _ending_if_lost(self._device):
+            return self._run_onnx(op, inputs, attrs)
+
+    def _run_onnx(
+        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
+    ) -> Sequence[Array]:
         tensors = {name: self._laid_out(to_tensor(x)) for name, x in inputs.items()}
         listed = [x for name, x in tensors.items() if name.isdigit()]
         named = {name: x for name, x in tensors.items() if not name.isdigit()}
@@ -101,13 +133,13 @@ class Torch(AtenBackend):
         return laid_out(tensor.to(self._device), order, STRIDED in self.setup)
 
     def run_case(self, case: Case) -> Sequence[Array]:
-        with _declining():
+        with _ending_if_lost(self._device), _declining():
             program = self.program_of(case)
             return outputs_of(program, eager(program, self._device), fed(case), self._device)
 
     def load_model(self, source: ModelSource) -> LoadedModel:
         program = program_in(source)
-        return LoadedProgram(program, eager(program, self._device), self._device)
+        return _Loaded(program, eager(program, self._device), self._device)
 
     def device(self) -> Device:
         if self._device.type == "cuda":

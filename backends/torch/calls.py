@@ -103,6 +103,12 @@ def _rms_norm(X: Tensor, scale: Tensor, axis: int, epsilon: float, **_: Any) -> 
     return functional.rms_norm(X, list(scale.shape), scale, epsilon)
 
 
+def _group_norm(X: Tensor, scale: Tensor, bias: Tensor, **attrs: Any) -> Tensor:
+    # ONNX asks for them in float32. CUDA's kernel holds them in the tensor's dtype.
+    only_if(not X.is_cuda or X.element_size() > 2, "float32 statistics of 16-bit groups on CUDA")
+    return functional.group_norm(X, attrs["num_groups"], scale, bias, attrs["epsilon"])
+
+
 def _batch_norm(
     X: Tensor, scale: Tensor, B: Tensor, input_mean: Tensor, input_var: Tensor, **attrs: Any
 ) -> Tensor:
@@ -173,9 +179,7 @@ CALLS: dict[str, Call] = {
     "InstanceNormalization": lambda input, scale, B, epsilon: functional.instance_norm(
         input, weight=scale, bias=B, eps=epsilon
     ),
-    "GroupNormalization": lambda X, scale, bias, epsilon, num_groups, **_: functional.group_norm(
-        X, num_groups, scale, bias, epsilon
-    ),
+    "GroupNormalization": _group_norm,
     "Transpose": _transpose,
     "Concat": lambda *tensors, axis: torch.cat(tensors, axis),
     "Tile": lambda input, repeats: input.repeat(repeats.tolist()),

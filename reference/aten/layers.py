@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..bounds.arithmetic import finite_magnitude
+from ..formulas.reductions import merged_in_range
 from ..formulas.tracked import Tracked
 from .elementwise import exp, rsqrt
 from .indexing import plus, scatter_reduce
@@ -103,7 +105,9 @@ def _normalised(
     """Return `x` normalised over some axes, its mean, and the reciprocal of its deviation."""
     mean = np.mean(x, tuple(axes), keepdims=True)
     centred = x - mean
-    inverse = rsqrt(np.mean(centred * centred, tuple(axes), keepdims=True) + eps)
+    variance = np.mean(centred * centred, tuple(axes), keepdims=True)
+    count = x.size // max(variance.size, 1)
+    inverse = rsqrt(merged_in_range(variance, count * count) + eps)  # the sum is `count` times this
     return (centred if held is unrounded else x - held(mean)) * held(inverse), mean, inverse
 
 
@@ -111,6 +115,17 @@ def _affine(x: Any, weight: Any, bias: Any, held: Held) -> Any:
     """Return x·weight + bias. A usual fused kernel rounds `x` first."""
     scaled = x if weight is None else held(x) * weight
     return scaled if bias is None else scaled + bias
+
+
+def _folding(y: Any, bias: Any) -> Any:
+    """Allow for a kernel that folds the mean into the bias, which rounds the bias once more.
+
+    The bound of the mean covers the products that cancel in that form.
+    """
+    if bias is None:
+        return y
+    wide = y.run.arithmetic("float64" if y.type_name == "float64" else "float32")
+    return plus(y, np.broadcast_to(wide.u * finite_magnitude(bias.value), y.shape))
 
 
 def _gradient_of_normalised(gradient: Any, normalised: Any, inverse: Any, axes: Any) -> Any:
@@ -160,7 +175,8 @@ def group_norm(
 ) -> Any:
     normalised, mean, inverse = _normalised(x.reshape(n, group, c // group * area), [2], eps)
     parameters = (_by_channel(weight, x), _by_channel(bias, x))
-    return _affine(normalised.reshape(x.shape), *parameters, held), mean, inverse
+    y = _affine(normalised.reshape(x.shape), *parameters, held)
+    return _folding(y, parameters[1]), mean, inverse
 
 
 @covers("native_group_norm_backward", Form.SUMS)
@@ -192,7 +208,7 @@ def batch_norm(
     parameters = (_by_channel(weight, x), _by_channel(bias, x))
     if training:
         normalised, mean, inverse = _normalised(x, _beside_channels(x), eps, held)
-        return _affine(normalised, *parameters, held), mean, inverse
+        return _folding(_affine(normalised, *parameters, held), parameters[1]), mean, inverse
     mean, inverse = _by_channel(mean, x), rsqrt(_by_channel(variance, x) + eps)
     y = _affine((x - mean) * inverse, *parameters, held)
     # A kernel may fold the statistics into one factor and one term, whose products then cancel.

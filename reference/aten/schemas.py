@@ -32,6 +32,12 @@ _FIXED = {
     "output_mask": [True] * 3,
 }
 _TAKE_NUMBERS = ("add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "floor_divide")
+# Outside training a batch norm's saved statistics are empty on a CPU, and filled on a GPU.
+_GIVE_ONE_RESULT = (
+    "_embedding_bag.default",
+    "_native_batch_norm_legit.default",
+    "_native_batch_norm_legit_no_training.default",
+)
 _PLACEMENT = ("layout", "device", "pin_memory")
 
 
@@ -71,7 +77,7 @@ class Schema:
     @property
     def gives_one_result(self) -> bool:
         """Whether its results after the first are for its own backward pass, and unspecified."""
-        return self.op == "_embedding_bag.default"
+        return self.op in _GIVE_ONE_RESULT
 
     def split(
         self, given: Mapping[str, Any], is_tensor: Callable[[Any], bool]

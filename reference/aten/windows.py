@@ -104,7 +104,7 @@ class _Convolution:
         formula: Any = self.input if towards_input else self.output
         channels = len(weight) // self.groups if towards_input else weight.shape[1]
         terms = channels * math.prod(weight.shape[2:])
-        return summed(lambda a, b: formula(a, b, sizes), x, weight, terms=terms)
+        return summed(lambda a, b: formula(a, b, sizes), x, weight, terms=terms, convolution=True)
 
 
 @covers("convolution", Form.PRODUCT)
@@ -132,7 +132,7 @@ def convolution_backward(gradient: Any, x: Any, weight: Any, *attributes: Any) -
     layer, pair = _Convolution(windows, groups), (gradient, x) if transposed else (x, gradient)
     return (
         layer.across(gradient, weight, x.shape[2:], towards_input=not transposed),
-        summed(layer.weight, *pair, terms=len(x) * math.prod(pair[1].shape[2:])),
+        summed(layer.weight, *pair, terms=len(x) * math.prod(pair[1].shape[2:]), convolution=True),
         np.sum(gradient, (0, *range(2, x.ndim))),
     )
 

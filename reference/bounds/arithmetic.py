@@ -5,21 +5,21 @@ operands already carry. A composite op built from them gets a derived bound for 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...core import DTYPES, Array, all_of, any_of, peak
-from ...core.numerics import NumericModel
+from ...core.numerics import SHADER_FUNCTIONS_IN_HALF, Accuracy, NumericModel
 from . import typical
 from .bounded import Bounded
 
 Operand: TypeAlias = Bounded | Array | float
 
-_FLOAT32 = DTYPES["float32"]
-ULP = _FLOAT32.eps  # relative to the value
+_FLOAT16 = DTYPES["float16"]
+ULP = DTYPES["float32"].eps  # relative to the value
 _TF32_ROUNDOFF = 2.0**-10  # it has 10 bits of fraction, and a device may truncate
 # Along one axis, Winograd's algorithm computes Aᵀ[(G·w) ⊙ (Bᵀ·x)]: still a sum of products, so
 # the sum bound applies with |Aᵀ|[(|G|·|w|) ⊙ (|Bᵀ|·|x|)] as the sum of their magnitudes. That is
@@ -53,6 +53,23 @@ class Arithmetic:
         self.underflow = model.underflow(limits)
         self.sum_underflow = model.underflow(self.accumulator)
         self._factor_u = _TF32_ROUNDOFF if reduced == "tf32" else 0.0
+
+    @property
+    def is_half_shader(self) -> bool:
+        """Whether it is a shader's, and computes in float16."""
+        return not self.numerics.full_range and self.eps == _FLOAT16.eps
+
+    @property
+    def functions(self) -> Mapping[str, Accuracy]:
+        """The accuracy of each function that has one. A half shader's is in ULP of float16."""
+        own = self.numerics.functions
+        return {**own, **SHADER_FUNCTIONS_IN_HALF} if self.is_half_shader else own
+
+    @property
+    def division_error(self) -> float:
+        """The relative error of a quotient."""
+        ulp = self.eps if self.is_half_shader else self.ulp
+        return max(self.functions["div"].ulps * ulp, self.u)
 
     def similar(self, dtype: str, **changes: Any) -> "Arithmetic":
         """Return this kind of arithmetic on a dtype, with any changes to the numeric model."""
@@ -143,12 +160,12 @@ class Arithmetic:
         value, divisor = a.value / b.value, np.abs(b.value)
         least = divisor if _is_zero(b.error) else np.maximum(divisor - b.error, 0)
         carried = (a.error + _scaled(b.error, value)) / least
-        relative = max(self.numerics.functions["div"].ulps * self.ulp, self.u)
-        quotient = self.result(value, carried, a, b, relative=relative)
+        quotient = self.result(value, carried, a, b, relative=self.division_error)
         if self.numerics.full_range:
             return quotient
-        # GLSL and WGSL promise an accuracy only for divisors in [2^-126, 2^126].
-        extreme = (divisor < 2.0**-126) | ((divisor > 2.0**126) & (divisor < np.inf))
+        # GLSL and WGSL promise an accuracy only for divisors whose reciprocals are normal too.
+        least = (_FLOAT16 if self.is_half_shader else DTYPES["float32"]).tiny
+        extreme = (divisor < least) | ((divisor > 1 / least) & (divisor < np.inf))
         return quotient.leave_open("divisor outside the shader's range", extreme)
 
     def clip(self, a: Operand, low: float = -np.inf, high: float = np.inf) -> Bounded:

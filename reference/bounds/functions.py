@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import Array, peak
-from ...core.numerics import APPROXIMATE, Accuracy
+from ...core.numerics import APPROXIMATE, SHADER_FUNCTIONS_IN_HALF, Accuracy
 from .arithmetic import ULP, Arithmetic, Operand, finite_magnitude
 from .bounded import Bounded, Caution, choose
 from .erf import erf
@@ -43,6 +43,7 @@ _EXIST_FOR_ZERO = ("expm1", "log1p")  # their one purpose is to be accurate near
 # In a dtype narrower than float32, ULP of that dtype: the OpenCL extension cl_khr_fp16, "Relative
 # Error as ULPs". It allows most functions 2, and these more.
 _NARROW_ULPS, _NARROW_ULPS_OF = 2, {"pow": 4, "erf": 4}
+_IN_HALF = {*SHADER_FUNCTIONS_IN_HALF, "sqrt"}
 
 
 def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
@@ -51,7 +52,7 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
     value = np.asarray(TRUE_VALUES[name](x.value))
     if not fp.tracks_error:
         return fp.result(value, 0.0)
-    accuracy = fp.numerics.functions.get(name, fp.numerics.other_functions)
+    accuracy = fp.functions.get(name, fp.numerics.other_functions)
     if accuracy is None and name in _SHADER_BUILTINS:
         return _inheriting(value, _SHADER_BUILTINS[name](fp, x))
     carried = _carried(name, x, value)
@@ -72,7 +73,7 @@ def function(fp: Arithmetic, name: str, x: Operand) -> Bounded:
 
 def root(fp: Arithmetic, name: Literal["sqrt", "rsqrt"], x: Operand) -> Bounded:
     """A root as a step of a formula, where an absolute error would be scaled up without limit."""
-    if name in fp.numerics.functions or not (accuracy := fp.numerics.other_functions):
+    if name in fp.functions or not (accuracy := fp.numerics.other_functions):
         return function(fp, name, x)
     x = fp.of(x)
     value = np.asarray(TRUE_VALUES[name](x.value))
@@ -86,7 +87,7 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
     value = np.asarray(np.power(base.value, exponent.value))
     if not fp.tracks_error:
         return fp.result(value, 0.0)
-    if "pow" not in fp.numerics.functions:
+    if "pow" not in fp.functions:
         # Shaders inherit pow from exp2(y·log2 x), and define it for a positive base only.
         size = replace(base, value=np.asarray(np.abs(base.value)))
         formula = function(fp, "exp", fp.mul(exponent, function(fp, "log", size)))
@@ -102,17 +103,18 @@ def power(fp: Arithmetic, base: Operand, exponent: Operand) -> Bounded:
             for j in (-1, 1)
         ]
         carried = _spread(corners, value)
-    return _within(fp, fp.numerics.functions["pow"], value, carried, base, exponent, name="pow")
+    return _within(fp, fp.functions["pow"], value, carried, base, exponent, name="pow")
 
 
 def atan2(fp: Arithmetic, y: Array, x: Array) -> Bounded:
     rise, run = fp.of(y), fp.of(x)
-    accuracy = fp.numerics.functions.get("atan2", APPROXIMATE)
-    angle = _within(fp, accuracy, np.arctan2(rise.value, run.value), 0.0, rise, run)
+    accuracy = fp.functions.get("atan2", APPROXIMATE)
+    angle = _within(fp, accuracy, np.arctan2(rise.value, run.value), 0.0, rise, run, name="atan2")
     if fp.numerics.full_range:
         return angle
-    # WGSL promises an accuracy for |x| in [2^-126, 2^126] and a finite, normal y.
-    usual = (abs(run.value) >= fp.tiny) & (abs(run.value) <= 2.0**126)
+    # WGSL promises an accuracy for an x that it may divide by, and a finite, normal y.
+    largest = 1 / fp.tiny if fp.is_half_shader else 2.0**126
+    usual = (abs(run.value) >= fp.tiny) & (abs(run.value) <= largest)
     usual = usual & (abs(rise.value) >= fp.tiny) & np.isfinite(rise.value)
     return angle.leave_open("atan2 outside the shader's range", ~usual)
 
@@ -127,8 +129,11 @@ def _within(
     name: str = "",
 ) -> Bounded:
     size = finite_magnitude(x.value) if accuracy.ulps_per_x or accuracy.domain < math.inf else 0.0
-    relative = (accuracy.ulps + accuracy.ulps_per_x * size) * fp.ulp
-    if fp.eps > ULP:
+    ulps = accuracy.ulps + accuracy.ulps_per_x * size
+    relative = ulps * fp.ulp
+    if fp.is_half_shader and name in _IN_HALF:
+        relative = ulps * fp.eps
+    elif fp.eps > ULP:
         relative = relative + _NARROW_ULPS_OF.get(name, _NARROW_ULPS) * fp.eps
     elif fp.u > ULP:
         relative = relative + fp.u  # the float32 result is stored in half floats
@@ -184,15 +189,15 @@ def _arc(fp: Arithmetic, name: str, x: Bounded, absolute: float) -> Bounded:
     """atan2 of x and sqrt(1 − x²): the root's error moves the angle by no more than itself."""
     cosine = function(fp, "sqrt", fp.sub(1.0, fp.mul(x, x)))
     value = np.asarray(TRUE_VALUES[name](x.value))
-    angle = _within(fp, fp.numerics.functions["atan2"], value, cosine.error + x.error, x)
-    return _at_least(angle, absolute)
+    angle = _within(fp, fp.functions["atan2"], value, cosine.error + x.error, x, name="atan2")
+    return _at_least(angle, 3.91e-3 if fp.is_half_shader else absolute)
 
 
 def _sqrt(fp: Arithmetic, x: Bounded) -> Bounded:
     """1/inverseSqrt(x): the errors of the two steps add."""
-    ulps = fp.numerics.functions["rsqrt"].ulps + fp.numerics.functions["div"].ulps
+    ulps = fp.functions["rsqrt"].ulps + fp.functions["div"].ulps
     value = np.asarray(np.sqrt(x.value))
-    return _within(fp, Accuracy(ulps), value, _carried("sqrt", x, value), x)
+    return _within(fp, Accuracy(ulps), value, _carried("sqrt", x, value), x, name="sqrt")
 
 
 def _sigmoid(fp: Arithmetic, x: Bounded) -> Bounded:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core import Array, dtype_of
+from ...core import DTYPES, Array, dtype_of
 from ..bounds.arithmetic import finite_magnitude
 from ..op import require_shape
 from .decisions import monotonic
@@ -17,12 +17,17 @@ from .tracked import RULES, Terms, Tracked, as_floats, covers, settled, tracked
 _LARGE = 2**12  # elements, from which einsum should call BLAS
 
 
-def summed(formula: Callable[..., Any], *operands: Any, terms: int | Array | None) -> Tracked:
+def summed(
+    formula: Callable[..., Any],
+    *operands: Any,
+    terms: int | Array | None,
+    convolution: bool = False,
+) -> Tracked:
     """Return sums of products, as `Arithmetic.sums` does. Without `terms` they are counted."""
     fp, factors = as_floats(*operands)
     if terms is None:
         terms = int(np.max(formula(*(np.ones(x.shape) for x in factors)), initial=0))
-    total = fp.sums(formula, *(x.bounded for x in factors), terms=terms)
+    total = fp.sums(formula, *(x.bounded for x in factors), terms=terms, convolution=convolution)
     if not (finite := np.isfinite(total.value)).all():
         total = total.unjudged(~finite & ~_has_nan_term(formula, factors))
     magnitude = cache(lambda: np.asarray(formula(*(finite_magnitude(x.value) for x in factors))))
@@ -70,7 +75,22 @@ def variance(
 ) -> Any:
     centred = _in(dtype, a) - mean(a, axis, dtype, keepdims=True)
     squares = total(centred * centred, axis, keepdims=keepdims)
-    return _divided(squares, max(_count(a, axis) - ddof, 0))
+    count = _count(a, axis)
+    return _divided(merged_in_range(squares, count), max(count - ddof, 0))
+
+
+def merged_in_range(squares: Tracked, count: int) -> Tracked:
+    """Return sums of squared deviations, with no bound where Welford's algorithm may overflow.
+
+    To merge two parts it multiplies their means' squared distance by one part's count, and only
+    then by the other's share. That product is at most `count` times the sum.
+    """
+    largest = max(squares.run.arithmetic(squares.type_name).largest, DTYPES["float32"].largest)
+    if not (
+        overflows := np.isfinite(squares.value) & (squares.value > largest / max(count, 1))
+    ).any():
+        return squares
+    return Tracked.of(squares.run, squares.bounded.unjudged(overflows), squares.type_name)
 
 
 @covers("std")
@@ -177,13 +197,19 @@ def add_at(a: Tracked, indices: Any, b: Any) -> None:
 def added_at(start: Tracked, indices: Any, terms: Tracked) -> Tracked:
     """Return `start` with each term added at its index, in any order."""
     places = np.arange(start.size).reshape(start.shape)[indices]
-    spread = terms.moved(lambda x: np.broadcast_to(x, places.shape))
+    spread: Any = terms.moved(lambda x: np.broadcast_to(x, places.shape).ravel())
+    places = places.ravel()
+    counts = np.bincount(places, minlength=start.size).reshape(start.shape)
 
     def formula(x: Array) -> Array:
-        return np.bincount(places.ravel(), x.ravel(), start.size).reshape(start.shape)
+        return np.bincount(places, x, start.size).reshape(start.shape)
 
-    sums = summed(formula, spread, terms=int(np.bincount(places.ravel()).max(initial=0)))
-    return sums + start if start.value.any() or start.error.any() else sums
+    if not start.value.any() and not start.error.any():
+        return summed(formula, spread, terms=int(counts.max(initial=0)))
+    # Atomic additions round the start with each term, so it is one of them.
+    first: Any = start.moved(np.ravel)
+    places = np.concatenate([np.arange(start.size), places])
+    return summed(formula, np.concatenate([first, spread]), terms=counts)
 
 
 def _along_first(rule: Callable[..., Any]) -> Callable[..., Any]:

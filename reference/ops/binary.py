@@ -220,6 +220,8 @@ def bitwise_and(a: Array, b: Array) -> Any:
 def elu_grad(fp: Arithmetic, dy: Array, y: Array) -> Bounded:
     require_same_shape(dy, y)
     slope = choose(y >= 0, fp.of(dy), fp.mul(dy, fp.add(y, 1.0)))
+    if not fp.numerics.full_range:  # GLSL and WGSL may reassociate, here into dy·y + dy
+        slope = slope.leave_open("∞ − ∞ once a shader is reassociated", np.isinf(dy) & (y < 0))
     return slope.leave_open("the slope at NaN", y != y)
 
 

@@ -108,6 +108,7 @@ def examine(
     def certain(scores: _Scores) -> Array:
         return np.asarray(scores.telling & (scores.deviation < _TELLING * size / scale))
 
+    loose = loose & ~_beside_a_pole(np.asarray(loose & ~np.isfinite(have)), run)
     usual = scored(loose)
     lost = np.asarray(certain(usual) & ~np.isfinite(have))  # which no rounding could make it
     if usual.excess > 1 and not lost.any():
@@ -164,6 +165,20 @@ class _Scores:
     @property
     def telling(self) -> Array:
         return np.asarray(self.counted & (self.deviation < _TELLING))
+
+
+def _beside_a_pole(among: Array, run: Run) -> Array:
+    """Return those of some elements that rounding can make NaN or infinite, as in log(a − b).
+
+    A few runs may all fall on the finite side. Of a pair with opposite signs and twice the noise,
+    one passes a pole within a step's bound with a chance of 1/2, so 8 pairs miss it 1 time in 256,
+    and then only one that a kernel needs its worst error to reach.
+    """
+    poles = np.zeros_like(among)
+    for seed, gain in product(range(_LOUD_PAIRS), (MULTIPLE, -MULTIPLE)):
+        if any_of(among & ~poles):
+            poles = poles | (among & ~np.isfinite(run(Noise(seed, gain=gain))))
+    return poles
 
 
 def _blanked(value: Array, have: Array, certain: Array) -> Array:

@@ -201,9 +201,7 @@ def window_counts(windows: Windows, *, count_padding: bool = False) -> Array:
 
 def averaging_error(fp: Arithmetic, terms: int, magnitude: Array) -> Array:
     """The error in a sum of quotients of that total size, divided before the sum or after it."""
-    division = (
-        max(fp.numerics.functions["div"].ulps * fp.ulp, fp.u) + fp.u
-    )  # or a rounded reciprocal
+    division = fp.division_error + fp.u  # or a rounded reciprocal
     relative = (1 + fp.gamma(terms)) * (1 + division) - 1
     return np.asarray(relative * magnitude + 2 * terms * fp.sum_underflow + fp.underflow)
 

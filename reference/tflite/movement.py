@@ -18,6 +18,7 @@ from .layouts import LEVELS
 from .reductions import listing_axes
 
 _NO_BOOL = (*QUANTIZED, "int32", "int64")
+_EDGE_MASKS = ("beginMask", "endMask")
 
 _moves = partial(builtin, dtypes=EVERY, kind=Kind.MOVES, fills=2)
 _moves_as = partial(lowered, dtypes=EVERY, kind=Kind.MOVES)
@@ -54,7 +55,22 @@ def _require_every_axis(case: Case) -> None:
     require(lengths == (case.inputs["x"].ndim,) * 2, "attrs.begin: needs an entry for each axis")
 
 
+def _plain_strided_call(draw: Draw) -> Call:
+    """Return a forward slice of every axis within its bounds: the only form that a GPU takes."""
+    shape = draw.shape(1, 4, empty=False)
+    begin = [draw.integer(0, size - 1) * draw.flag() for size in shape]
+    end = [draw.integer(first + 1, size) for first, size in zip(begin, shape, strict=True)]
+    for axis, size in enumerate(shape):
+        begin[axis] -= size * draw.one_in(4)
+        end[axis] -= size * (end[axis] < size and draw.one_in(4))
+    masks = {name: draw.integer(0, 2 ** len(shape) - 1) * draw.flag() for name in _EDGE_MASKS}
+    strides = [draw.pick(1, 1, 1, 2, 3) for _ in shape]
+    return Call({"x": draw.tensor(shape)}, {"begin": begin, "end": end, "strides": strides} | masks)
+
+
 def _strided_calls(draw: Draw) -> Call:
+    if draw.flag():
+        return _plain_strided_call(draw)
     call = DECLARED["StridedSlice"].strategy(draw)
     strides = call.attrs["strides"] or [1] * len(call.attrs["begin"])
     return Call(call.inputs, {**call.attrs, "strides": strides})

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core import DTYPES, Array, dtype_name
 from ..bounds import Arithmetic, Bounded
+from ..bounds.storage import OVERFLOW
 from ..drawing import Call, Draw, Tensor, below, mapped
 from ..op import require, require_covered
 from .layouts import RESULT, Layout, Quantization
@@ -122,6 +123,8 @@ def on_levels(
         real = real.widened(fp.u * sum(np.abs(x).max(initial=0) for x in reals.values()))
     if rescaling.by_table and dtype == "int16":
         real = real.widened(_chord_error(compute, reals["x"], stated["x"], real.value))
+    if fp.numerics.storage:  # the real result is a float16 before it is clamped to its levels
+        real = real.leave_open(OVERFLOW, np.abs(real.value) + real.error > fp.largest)
     return quantized(real, dtype, stated[RESULT], rescaling.steps)
 
 

@@ -211,6 +211,7 @@ def _tracked_results(
     tracked = _mapped(indices, lambda x: converted(x, False))
     args, kwargs = schema.called_with(tracked | _mapped(data, lambda x: converted(x, True)))
     results = _listed(function(*args, **kwargs))
+    results = results[: 1 if schema.gives_one_result else None]
     wanted = [*dtypes, *[dtypes[-1]] * len(results)]
     return [
         as_output(in_dtype(as_tracked(trace, result, dtype), dtype))
