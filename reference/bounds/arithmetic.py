@@ -315,6 +315,16 @@ def finite_magnitude(value: Array) -> Array:
     return size if peak(size) < np.inf else np.where(np.isfinite(value), size, 0.0)
 
 
+def merge_may_overflow(fp: Arithmetic, squares: Array, count: int) -> Array:
+    """Return the sums of `count` squared deviations on which Welford's algorithm may overflow.
+
+    To merge two parts it multiplies their means' squared distance by one part's count, and only
+    then by the other's share. That product is at most `count` times the sum, in float32 or wider.
+    """
+    largest = max(fp.largest, DTYPES["float32"].largest)
+    return np.asarray(np.isfinite(squares) & (squares > largest / max(count, 1)))
+
+
 def _is_whole(size: Array) -> bool:
     """Say whether all values are whole numbers. The first mostly settles it."""
     first = size.item(0) if size.size else 0

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core import DTYPES, Array, dtype_of
-from ..bounds.arithmetic import finite_magnitude
+from ...core import Array, dtype_of
+from ..bounds.arithmetic import finite_magnitude, merge_may_overflow
 from ..op import require_shape
 from .decisions import monotonic
 from .tracked import RULES, Terms, Tracked, as_floats, covers, settled, tracked
@@ -80,17 +80,13 @@ def variance(
 
 
 def merged_in_range(squares: Tracked, count: int) -> Tracked:
-    """Return sums of squared deviations, with no bound where Welford's algorithm may overflow.
+    """Return sums of squared deviations, with no bound where merging them may overflow."""
+    fp = squares.run.arithmetic(squares.type_name)
+    return _unjudged(squares, merge_may_overflow(fp, squares.value, count))
 
-    To merge two parts it multiplies their means' squared distance by one part's count, and only
-    then by the other's share. That product is at most `count` times the sum.
-    """
-    largest = max(squares.run.arithmetic(squares.type_name).largest, DTYPES["float32"].largest)
-    if not (
-        overflows := np.isfinite(squares.value) & (squares.value > largest / max(count, 1))
-    ).any():
-        return squares
-    return Tracked.of(squares.run, squares.bounded.unjudged(overflows), squares.type_name)
+
+def _unjudged(x: Tracked, where: Array) -> Tracked:
+    return Tracked.of(x.run, x.bounded.unjudged(where), x.type_name) if where.any() else x
 
 
 @covers("std")
@@ -167,7 +163,13 @@ def einsum(equation: str, *operands: Any, optimize: Any = False) -> Tracked:
     def formula(*arrays: Array) -> Array:
         return np.array(np.einsum(equation, *arrays, optimize=large))  # never a view
 
-    return summed(formula, *operands, terms=None)
+    total = summed(formula, *operands, terms=None)
+    if len(operands) < 3:
+        return total
+    # Taken in pairs, a partial product may overflow before a small factor brings it back.
+    fp, factors = as_floats(*operands)
+    reach = formula(*(np.maximum(finite_magnitude(x.value), 1) for x in factors))
+    return _unjudged(total, reach > fp.largest)
 
 
 @covers("tensordot")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import Array, Shape, peak
 from ..bounds import Arithmetic, Bounded, choose, root
-from ..bounds.arithmetic import finite_magnitude
+from ..bounds.arithmetic import finite_magnitude, merge_may_overflow
 from ..drawing import Call, Draw, Tensor, Theme, mapped
 from ..op import op, require, require_covered
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
@@ -147,6 +147,8 @@ def _variance(
     in_range = np.isfinite(one_pass.error) & (
         np.abs(x.value).max(-1, keepdims=True) < _largest_to_square(fp)
     )
+    count = x.shape[-1]
+    in_range &= ~merge_may_overflow(fp, count * variance.value, count)
     lost = np.where(in_range, np.minimum(one_pass.error, (variance.value + epsilon) / 2), np.inf)
     return either(variance, replace(one_pass, error=lost)), in_range
 

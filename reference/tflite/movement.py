@@ -56,15 +56,16 @@ def _require_every_axis(case: Case) -> None:
 
 
 def _plain_strided_call(draw: Draw) -> Call:
-    """Return a forward slice of every axis within its bounds: the only form that a GPU takes."""
+    """Return a forward slice of every axis within its bounds: the only form that delegates take."""
     shape = draw.shape(1, 4, empty=False)
     begin = [draw.integer(0, size - 1) * draw.flag() for size in shape]
     end = [draw.integer(first + 1, size) for first, size in zip(begin, shape, strict=True)]
     for axis, size in enumerate(shape):
         begin[axis] -= size * draw.one_in(4)
         end[axis] -= size * (end[axis] < size and draw.one_in(4))
-    masks = {name: draw.integer(0, 2 ** len(shape) - 1) * draw.flag() for name in _EDGE_MASKS}
-    strides = [draw.pick(1, 1, 1, 2, 3) for _ in shape]
+    has_masks, is_strided = draw.one_in(3), draw.one_in(3)  # XNNPACK takes neither
+    masks = {name: draw.integer(0, 2 ** len(shape) - 1) * has_masks for name in _EDGE_MASKS}
+    strides = [draw.pick(1, 2, 3) if is_strided else 1 for _ in shape]
     return Call({"x": draw.tensor(shape)}, {"begin": begin, "end": end, "strides": strides} | masks)
 
 

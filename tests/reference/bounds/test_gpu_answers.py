@@ -80,6 +80,21 @@ def test_a_variance_may_overflow_only_where_welfords_merge_does(size, is_wrong):
     assert (variance == "value", norm == "value") == (is_wrong, is_wrong)
 
 
+@pytest.mark.parametrize(("size", "is_wrong"), [(1.2e19, False), (1e18, True)])
+def test_the_same_holds_for_onnxs_norms(size, is_wrong):
+    inputs = {"X": f32([[[size, -size]]]), "scale": f32([1]), "bias": f32([0])}
+    got = outcome("onnx.GroupNormalization", inputs, {"num_groups": 1}, f32([[[0, 0]]]))
+    assert (got == "value") == is_wrong
+
+
+@pytest.mark.parametrize(("size", "is_wrong"), [(32800, False), (16000, True)])
+def test_a_product_of_three_may_overflow_in_its_first_pair(size, is_wrong):
+    factors = [[1, 1]], [[size], [size]], [[0]]
+    inputs = {str(place): np.float16(x) for place, x in enumerate(factors)}
+    call = "aten.einsum.default", inputs, {"equation": "ij,jk,kd->id"}
+    assert (outcome(*call, np.float16([[np.nan]])) == "value") == is_wrong
+
+
 def test_a_scatter_may_add_each_term_to_its_start():
     def judged(start, terms, got):
         inputs = {"self": start, "index": np.zeros(len(terms), np.int64), "src": terms}
