@@ -58,6 +58,12 @@ class Restartable(Protocol):
 
 
 @runtime_checkable
+class CompilesAhead(Protocol):
+    def compile_ahead(self, calls: Sequence[Case], /) -> None:
+        """Compile these cases as one module, and run none of them."""
+
+
+@runtime_checkable
 class RunsAhead(Protocol):
     """An adapter for which many calls at once cost less, as one message or one model."""
 

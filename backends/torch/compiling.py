@@ -2,17 +2,14 @@
 
 import gc
 import logging
-import math
 import sys
 import typing
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from importlib.metadata import requires, version
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -26,8 +23,8 @@ from ...models.pt2.program import Program, joined
 from ...models.source import CONSTANT, IN_MODEL, ModelSource
 from ..base import Device, LoadedModel
 from .base import AtenBackend, LoadedProgram
+from .modules import Compiled, Module, Part, require_count, run_together, with_written
 from .programs import (
-    Runnable,
     eager,
     examples_of,
     first_line,
@@ -41,20 +38,8 @@ from .programs import (
 
 _KEPT = 400  # compiled cases
 _MOST_JOINED = 150  # statements
+_SMALL = 2**14  # elements of a case
 _MOST_KEPT_ELEMENTS = 2**25  # in all the nodes of a model that stay compiled
-
-
-@dataclass
-class Compiled:
-    run: Runnable  # gives what the module returns, and writes to its inputs as the module does
-    # The statements, by number, that it leaves to kernels which aren't its own, and those it took.
-    on_host: set[int] = field(default_factory=set)
-    taken: set[int] | None = None  # None: all the others
-    # Given the places of some inputs and of their outputs, it runs those alone.
-    part: Callable[[slice, slice], Runnable] | None = None
-    load: Callable[[], object] = lambda: None  # what `run` would first have to do
-    # It has `run` skip the kernels that have just failed, and says whether it can.
-    skip_failed: Callable[[], bool] = lambda: False
 
 
 class Refused(Unsupported):
@@ -65,21 +50,6 @@ class Refused(Unsupported):
         self.reasons = reasons
 
 
-@dataclass
-class _Part:
-    """A case's program within a compiled module."""
-
-    program: Program
-    run: Runnable
-    on_host: bool  # any of its statements is
-    is_taken: bool  # any of its statements is
-
-    @cached_property
-    def elements(self) -> int:
-        inputs = sum(math.prod(x.shape) for x in self.program.inputs.values())
-        return inputs + sum(x.size for x in self.program.constants.values())
-
-
 class CompilingBackend(AtenBackend):
     default_examples = 64
     default_graphs = 48
@@ -87,13 +57,15 @@ class CompilingBackend(AtenBackend):
     packages: Sequence[str] = ()  # beside torch; the first is the runtime
     joins_graphs = True
     host = ""  # what runs the ops that it doesn't take
-    small_elements = 2**14  # a module runs all its cases each time, so larger ones stay apart
+    # A module runs all its cases each time. Then one run answers many, and all sizes can share it.
+    runs_together = False
 
     def __init__(self) -> None:
         warnings.simplefilter("ignore")
         logging.disable(logging.ERROR)
         torch.set_num_threads(1)  # a fork has no other threads
-        self._parts: OrderedDict[Hashable, _Part | str] = OrderedDict()  # or why it is declined
+        self._parts: OrderedDict[Hashable, Part | str] = OrderedDict()  # or why it is declined
+        self._answers: dict[Hashable, list[Array]] = {}  # of the cases that ran ahead
         self._on_host = False
         self._latest: dict[ModelSource, tuple[Program, Compiled]] = {}
         _remember_composite_ops()
@@ -123,7 +95,7 @@ class CompilingBackend(AtenBackend):
     def run_case(self, case: Case) -> Sequence[Array]:
         if (key := self._key(case)) not in self._parts:
             program = self._checked(case)
-            self._keep(key, self._split([program], self.compile(joined([program])))[0])
+            self._keep(key, next(Module([program], self.compile(joined([program]))).parts()))
         self._parts.move_to_end(key)
         if isinstance(part := self._parts[key], str):
             raise Unsupported(part)
@@ -132,6 +104,8 @@ class CompilingBackend(AtenBackend):
         if not is_node and (not part.is_taken or (part.on_host and not case.graph)):
             raise Unsupported(f"it leaves this to {self.host}")
         self._on_host = part.on_host
+        if self._answers and (outputs := self._answers.pop(self._with_values(case), None)):
+            return outputs
         try:
             return outputs_of(part.program, part.run, fed(case))
         finally:
@@ -142,7 +116,7 @@ class CompilingBackend(AtenBackend):
         """Forget the oldest parts, since each holds several copies of a node's tensors."""
         held = 0
         for key, part in reversed(list(self._parts.items())):
-            if isinstance(part, _Part):
+            if isinstance(part, Part):
                 held += part.elements
                 if held > _MOST_KEPT_ELEMENTS:
                     held -= part.elements
@@ -168,16 +142,27 @@ class CompilingBackend(AtenBackend):
         what = case.graph.identity if case.graph else (case.op, repr(case.attrs))
         return what, *tensors, frozenset(filter(_shapes_the_program, case.setup))
 
-    def _keep(self, key: Hashable, part: _Part | str) -> None:
+    def _with_values(self, case: Case) -> Hashable:
+        return self._key(case), *(hash(x.tobytes()) for x in case.inputs.values())
+
+    def _keep(self, key: Hashable, part: Part | str) -> None:
         self._parts[key] = part
         while len(self._parts) > _KEPT:
             self._parts.popitem(last=False)
 
     def run_ahead(self, calls: Sequence[Case], /) -> None:
+        self.compile_ahead(calls)
+        if self.runs_together:
+            found = ((self._parts.get(self._key(case)), case) for case in calls)
+            taken = [(x, case) for x, case in found if isinstance(x, Part) and x.is_taken]
+            self._answers = {self._with_values(case): y for case, y in run_together(taken)}
+
+    def compile_ahead(self, calls: Sequence[Case], /) -> None:
+        self._answers = {}
         small: dict[Hashable, Program] = {}
         large: dict[Hashable, Program] = {}
         for case in calls:
-            waiting = large if case.size > self.small_elements else small
+            waiting = large if case.size > _SMALL and not self.runs_together else small
             if (key := self._key(case)) not in self._parts and key not in waiting:
                 with suppress(Unsupported):
                     waiting[key] = self._checked(case)
@@ -209,7 +194,7 @@ class CompilingBackend(AtenBackend):
                 for group in [sound] if len(sound) < len(programs) else _halves(sound):
                     self._compile_together(group)
             else:
-                for key, part in zip(programs, self._split(listed, compiled), strict=True):
+                for key, part in zip(programs, Module(listed, compiled).parts(), strict=True):
                     if key in sound:
                         self._keep(key, part)
             return
@@ -218,35 +203,6 @@ class CompilingBackend(AtenBackend):
         """Return the statements that an error names, or that were being worked on."""
         named = statements_in("".join([str(error), *getattr(error, "__notes__", ())]))
         return named or {n for node in nodes_under(error) for n in statements_of(node)}
-
-    def _split(self, programs: Sequence[Program], compiled: Compiled) -> list[_Part]:
-        """Return each program as a part of their module, in which the others get their examples."""
-        examples = list(map(examples_of, programs))
-        starts = [0, *accumulate(len(returned_by(each)) for each in programs)]
-        firsts = [0, *accumulate(len(each.nodes) for each in programs)]
-        fed_before = [0, *accumulate(len(each.inputs) for each in programs)]
-        writing = [any(x.writes for x in each.nodes) for each in programs]
-
-        def part(place: int, program: Program) -> _Part:
-            outputs = slice(*starts[place : place + 2])
-            alone = compiled.part and compiled.part(slice(*fed_before[place : place + 2]), outputs)
-
-            def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-                if alone:
-                    return _with_written(program, alone(inputs), inputs)
-                given = (
-                    inputs if at == place else examples_of(each) if writing[at] else examples[at]
-                    for at, each in enumerate(programs)
-                )
-                returned = compiled.run([x for tensors in given for x in tensors])
-                _require_count(returned, starts[-1])
-                return _with_written(program, returned[outputs], inputs)
-
-            own = set(range(firsts[place], firsts[place + 1]))
-            taken = own - compiled.on_host if compiled.taken is None else own & compiled.taken
-            return _Part(program, run, bool(own & compiled.on_host) or not taken, bool(taken))
-
-        return [part(place, program) for place, program in enumerate(programs)]
 
     def _compiled_model(self, source: ModelSource) -> tuple[Program, Compiled]:
         """Compile a model, unless it is the latest. An app compiles once and loads many times."""
@@ -260,8 +216,8 @@ class CompilingBackend(AtenBackend):
         compiled.load()
 
         def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-            _require_count(returned := compiled.run(inputs), len(returned_by(program)))
-            return _with_written(program, returned, inputs)
+            require_count(returned := compiled.run(inputs), len(returned_by(program)))
+            return with_written(program, returned, inputs)
 
         return LoadedProgram(program, run)
 
@@ -306,22 +262,6 @@ def conflict_of(packages: Iterable[str]) -> str | None:
 
 def _shapes_the_program(word: str) -> bool:
     return word != IN_MODEL and not word.startswith(CONSTANT)
-
-
-def _require_count(returned: Sequence[torch.Tensor], count: int) -> None:
-    if len(returned) != count:
-        raise TypeError(f"it returned {len(returned)} outputs, expected {count}")
-
-
-def _with_written(
-    program: Program, returned: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
-) -> list[torch.Tensor]:
-    """Return every output: those that the module returned, and the inputs that it wrote."""
-    results, given = iter(returned), dict(zip(program.inputs, inputs, strict=True))
-    return [
-        given[program.written[x]] if x in program.written else next(results)
-        for x in program.outputs
-    ]
 
 
 def _in_modules(programs: dict[Hashable, Program]) -> Iterator[dict[Hashable, Program]]:

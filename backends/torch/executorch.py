@@ -23,7 +23,8 @@ with importing("executorch", "torch"):
     from torch.export.graph_signature import OutputKind
 
     from .base import overload_of
-    from .compiling import Compiled, CompilingBackend, Refused, conflict_of
+    from .compiling import CompilingBackend, Refused, conflict_of
+    from .modules import Compiled
     from .programs import exported, first_line, mark_of, statements_of
 
 try:

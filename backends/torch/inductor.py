@@ -16,7 +16,8 @@ with importing("torch"):
     from torch._inductor.graph import GraphLowering
     from torch._inductor.scheduler import BaseSchedulerNode
 
-    from .compiling import Compiled, CompilingBackend
+    from .compiling import CompilingBackend
+    from .modules import Compiled
     from .programs import examples_of, first_line, module_of
 
 # The generated code names the nodes that each line comes from. These lines call ATen.
@@ -29,7 +30,7 @@ _STATEMENT = re.compile(r"\bs(\d+)_ = ")
 class Inductor(CompilingBackend):
     name = "inductor"
     host = "ATen's eager kernels"
-    small_elements = 2**20  # its kernels are fast, and a second module costs it a second
+    runs_together = True
 
     def __init__(self) -> None:
         config.compile_threads = 1

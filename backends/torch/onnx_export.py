@@ -21,7 +21,8 @@ with importing("torch", "onnx", "onnxruntime", "onnxscript"):
     import torch
 
     from ..onnx.ort_values import calling
-    from .compiling import Compiled, CompilingBackend, Refused
+    from .compiling import CompilingBackend, Refused
+    from .modules import Compiled
     from .programs import Runnable, exported, nodes_under, statements_of
     from .tensors import to_array, to_tensor
 

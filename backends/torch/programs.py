@@ -156,14 +156,27 @@ def outputs_of(
     program: Program, run: Runnable, inputs: Mapping[str, Array], device: Any = "cpu"
 ) -> list[Array]:
     """Run a program, or what it was compiled to, and see that it writes only where it should."""
-    tensors = {name: as_input(inputs[name], spec, device) for name, spec in program.inputs.items()}
+    tensors = tensors_for(program, inputs, device)
     with torch.no_grad():
-        outputs = list(map(to_array, run(list(tensors.values()))))
-    may_change = written_bases(program.nodes, lambda statement: True)
-    for name in (name for name in tensors if name not in may_change):
-        if not identical(to_array(tensors[name]), inputs[name]):
-            raise InputChanged(name)
+        outputs = list(map(to_array, run(tensors)))
+    require_unchanged(program, inputs, tensors)
     return outputs
+
+
+def tensors_for(
+    program: Program, inputs: Mapping[str, Array], device: Any = "cpu"
+) -> list[torch.Tensor]:
+    return [as_input(inputs[name], spec, device) for name, spec in program.inputs.items()]
+
+
+def require_unchanged(
+    program: Program, inputs: Mapping[str, Array], tensors: Sequence[torch.Tensor]
+) -> None:
+    """Raise InputChanged if a tensor that the program doesn't write is no longer its input."""
+    may_change = written_bases(program.nodes, lambda statement: True)
+    for name, tensor in zip(program.inputs, tensors, strict=True):
+        if name not in may_change and not identical(to_array(tensor), inputs[name]):
+            raise InputChanged(name)
 
 
 def first_line(error: BaseException) -> str:

@@ -17,7 +17,9 @@ from kernelproof import Unsupported, check
 from kernelproof.backends.catalog import parse_backend
 from kernelproof.backends.loading import load_backend
 from kernelproof.backends.torch import compiling
+from kernelproof.backends.torch.modules import Module
 from kernelproof.core import Case
+from kernelproof.core.errors import InputChanged
 from kernelproof.core.settings.options import Settings
 from kernelproof.models.reading import read_model
 from kernelproof.models.source import IN_MODEL
@@ -105,6 +107,34 @@ def test_inductors_calls_to_aten_dont_split_a_module_into_a_file_each(only_on, m
         expected = torch.conv2d(*map(torch.from_numpy, call.inputs.values()))
         assert np.allclose(backend.run_case(call)[0], expected)
     assert len(files) == 2  # the changes of layout before the calls, and those after
+
+
+def test_one_run_of_inductors_module_answers_a_case_of_each_shape(only_on, monkeypatch):
+    only_on("inductor")
+    backend, rng = load_backend(parse_backend("inductor", Settings())), np.random.default_rng(0)
+    calls = [Case("aten.neg.default", {"self": rng.random(n)}) for n in (2, 3, 4) * 3]
+    runs, run = [], Module.run
+    monkeypatch.setattr(Module, "run", lambda *a: runs.append(a) or run(*a))
+
+    def answered():
+        backend.run_ahead(calls)
+        return [np.array_equal(backend.run_case(x)[0], -x.inputs["self"]) for x in calls]
+
+    assert all(answered()) and len(runs) == 3
+    backend.run_case(calls[0])  # an answer is given once, so a second call runs again
+    assert len(runs) == 4
+
+    def overwriting(module, given):
+        outputs = run(module, given)
+        for (x,) in given.values():
+            x.mul_(1 if x[0] != calls[4].inputs["self"][0] else 2)
+        return outputs
+
+    monkeypatch.setattr(Module, "run", overwriting)
+    backend.run_ahead(calls)
+    with pytest.raises(InputChanged):
+        backend.run_case(calls[4])
+    assert np.array_equal(backend.run_case(calls[3])[0], -calls[3].inputs["self"])
 
 
 def test_inductor_compiles_an_ops_cases_and_their_long_forms_as_one_module(only_on, tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 from ...backends import oclgrind
 from ...backends.base import Backend, Device
 from ...backends.capabilities import (
+    CompilesAhead,
     FallsBack,
     Forkable,
     HasSetups,
@@ -163,8 +164,9 @@ def answer_all(
     graphs_too = getattr(instance.backend, "joins_graphs", False)
     calls = [case for case in cases if isinstance(case, Case) and (graphs_too or not case.graph)]
     with junk_in_new_memory(junk):
-        if ahead and calls[1:]:
-            next(run_ahead(instance, calls))
+        if ahead and calls[1:] and _runs_ahead(instance):
+            with suppress(Exception):  # `run` meets the same, and then it has a case to blame
+                cast(RunsAhead, instance.backend).run_ahead(calls)
         for case in cases:
             if not isinstance(case, Answer):
                 if output_bytes:
@@ -173,11 +175,10 @@ def answer_all(
             yield case
 
 
-def run_ahead(instance: Instance, cases: Sequence[Case]) -> Iterator[None]:
-    """Tell a backend that can use them which cases come next."""
-    if _runs_ahead(instance):
-        with suppress(Exception):  # `run` meets the same, and then it has a case to blame
-            cast(RunsAhead, instance.backend).run_ahead(cases)
+def compile_ahead(instance: Instance, cases: Sequence[Case]) -> Iterator[None]:
+    if isinstance(instance.backend, CompilesAhead):
+        with suppress(Exception):  # as in running ahead
+            instance.backend.compile_ahead(cases)
     yield None
 
 

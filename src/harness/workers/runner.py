@@ -283,7 +283,7 @@ class Runner:
         if self.compiles and (listed := list(cases))[1:]:
             sent = [self.as_sent(case) for case in listed if not self._refusal_on_its_behalf(case)]
             with suppress(WorkerLost):  # the case that causes it is blamed when it runs alone
-                list(self.stream(op_tasks.run_ahead, sent, cpu_limits=[self._cpu_limit]))
+                list(self.stream(op_tasks.compile_ahead, sent, cpu_limits=[self._cpu_limit]))
             self.last_loss = None
 
     def _note_loss(self, case: Case, mismatch: Mismatch | None, *, proven: bool = True) -> None:
