@@ -7,6 +7,7 @@ operands already carry. A composite op built from them gets a derived bound for 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,18 +55,18 @@ class Arithmetic:
         self.sum_underflow = model.underflow(self.accumulator)
         self._factor_u = _TF32_ROUNDOFF if reduced == "tf32" else 0.0
 
-    @property
+    @cached_property
     def is_half_shader(self) -> bool:
         """Whether it is a shader's, and computes in float16."""
         return not self.numerics.full_range and self.eps == _FLOAT16.eps
 
-    @property
+    @cached_property
     def functions(self) -> Mapping[str, Accuracy]:
         """The accuracy of each function that has one. A half shader's is in ULP of float16."""
         own = self.numerics.functions
         return {**own, **SHADER_FUNCTIONS_IN_HALF} if self.is_half_shader else own
 
-    @property
+    @cached_property
     def division_error(self) -> float:
         """The relative error of a quotient."""
         ulp = self.eps if self.is_half_shader else self.ulp

@@ -14,7 +14,7 @@ from ...core.mismatch import FATAL, OCCASIONAL
 from ...core.record import CaseResult, Record, State, fingerprint
 from ...core.results import WRONG_ANSWERS, Finding, Result, status_of
 from ...reference.cases.generation import block_sizes
-from ..search.attempt import Attempt, Outcome
+from ..search.attempt import Attempt, Outcome, deadline_of
 from ..search.graph_subject import subject_if_valid
 from ..search.investigate import explain_note
 from ..search.known import KnownFailures
@@ -57,6 +57,7 @@ class GeneratedCheck(ABC):
         self._notes: dict[str, Outcome] = {}
         self._traits: set[str] = set()
         self._worst = 0.0
+        self._deadline: float | None = None  # for each case. None: the runner's
 
     @abstractmethod
     def _after_batch(self, judged: Sequence[Subject]) -> None:
@@ -88,7 +89,8 @@ class GeneratedCheck(ABC):
         cases = self._compile_ahead(cases)
         planned = batches_of(self._plan(iter(cases), count), at_once=self._runner.compiles)
         self._run_blocks(chain(planned, self._plan_further(further)))
-        for subjects in self._follow_ups():
+        for subjects in self._follow_ups():  # only these have hundreds of outputs
+            self._deadline = max((deadline_of(self._runner, x) for x in subjects), default=None)
             self._run_blocks(iter([self._off_the_record(subjects)]))
         return self._concluded(self._findings())
 
@@ -155,7 +157,7 @@ class GeneratedCheck(ABC):
         lost, judged = False, []
         hangs = self._may_hang(batch[0])
         alike = takewhile(lambda planned: self._may_hang(planned) == hangs, batch)
-        timeout = min(_KNOWN_HANG_SECONDS, self._runner.timeout) if hangs else None
+        timeout = min(_KNOWN_HANG_SECONDS, self._runner.timeout) if hangs else self._deadline
         cases = [planned.subject.case for planned in alike]
         answers = self._runner.answers(cases, timeout, meanwhile=meanwhile)
         for outcome, planned in outcomes_of(answers, batch):

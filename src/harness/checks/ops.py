@@ -1,6 +1,6 @@
 """The ops suite: generated cases of one op on one backend."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +15,7 @@ from ..session import Session
 from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
 from .batches import FULL_BATCH, Planned
+from .evidence import Evidence
 from .follow_ups import FollowUps, UntriedSetups, UnusualCases
 from .generated import GeneratedCheck
 from .sweep import CallTarget, sweep, sweep_priority
@@ -38,12 +39,13 @@ def check_op(session: Session, runner: Runner, name: str) -> Result | None:
     return result
 
 
-class _OpCheck(GeneratedCheck):
-    def __init__(self, session: Session, runner: Runner, op: Op, row: Result) -> None:
-        super().__init__(session, runner, op, row, partial(attempt, runner))
-        self._traits_of = partial(traits_of, op)
+class _Planner:
+    """Chooses an op's follow-ups from the outcomes of its generated cases."""
+
+    def __init__(self, session: Session, runner: Runner, op: Op, evidence: Evidence) -> None:
+        self._compiles = runner.compiles
         is_full_run = session.examples(runner) >= runner.description.default_examples
-        self._following = FollowUps(op, self._evidence, stretching=is_full_run)
+        self._following = FollowUps(op, evidence, stretching=is_full_run)
         self._unusual = (
             UnusualCases(op, runner.numerics, session.dtypes(op, runner), runner.compiles_per_shape)
             if is_full_run and op.states_its_domain
@@ -53,21 +55,34 @@ class _OpCheck(GeneratedCheck):
         self._setups = UntriedSetups(
             op, runner.description.setups.get(op.name, ()) if is_quick else ()
         )
+
+    def note(self, outcome: Outcome) -> None:
+        self._following.note(outcome)
+        self._setups.note(outcome)
+        if self._unusual:
+            self._unusual.note(outcome)
+
+    def rounds(self) -> Iterator[Sequence[Subject]]:
+        unusual = (self._unusual.cases() if self._unusual else []) + self._setups.cases()
+        rounds = self._following.rounds()
+        yield unusual + next(rounds) if self._compiles else unusual  # in one module
+        yield from rounds
+
+
+class _OpCheck(GeneratedCheck):
+    def __init__(self, session: Session, runner: Runner, op: Op, row: Result) -> None:
+        super().__init__(session, runner, op, row, partial(attempt, runner))
+        self._traits_of = partial(traits_of, op)
+        self._planner = _Planner(session, runner, op, self._evidence)
         self.ranks: set[int] = set()
         self.to_sweep: Outcome | None = None  # a case that passed, to run under the injections
 
     def _tally(self, outcome: Outcome, planned: Planned) -> None:
         super()._tally(outcome, planned)
-        self._note_for_follow_ups(outcome)
+        self._planner.note(outcome)
         self.ranks.add(max((x.ndim for x in outcome.case.inputs.values()), default=0))
         if self._runner.injections and outcome.judged and not outcome.mismatch:
             self.to_sweep = min(self.to_sweep or outcome, outcome, key=sweep_priority)
-
-    def _note_for_follow_ups(self, outcome: Outcome) -> None:
-        self._following.note(outcome)
-        self._setups.note(outcome)
-        if self._unusual:
-            self._unusual.note(outcome)
 
     def _compile_ahead(self, cases: Iterable[Subject]) -> Iterable[Subject]:
         """Compile the cases in one module with the follow-ups that they get if they all pass.
@@ -77,19 +92,17 @@ class _OpCheck(GeneratedCheck):
         runner, session = self._runner, self._session
         if not runner.spec.entry.costly_modules or session.examples(runner) > FULL_BATCH:
             return cases
-        listed, rehearsal = list(cases), _OpCheck(session, runner, get_op(self._op.name), self._row)
+        listed, op = list(cases), get_op(self._op.name)
+        rehearsal = _Planner(session, runner, op, Evidence(op))
         for subject in listed:
             right = tuple(output.rounded() for output in subject.expectation.outputs)
-            rehearsal._note_for_follow_ups(conclude(subject, Answer(right)))
-        likely = next(iter(rehearsal._follow_ups()))
+            rehearsal.note(conclude(subject, Answer(right)))
+        likely = next(rehearsal.rounds())
         runner.compile_ahead(subject.case for subject in (*listed, *likely))
         return listed
 
     def _follow_ups(self) -> Iterable[Sequence[Subject]]:
-        unusual = (self._unusual.cases() if self._unusual else []) + self._setups.cases()
-        rounds = self._following.rounds()
-        yield unusual + next(rounds) if self._runner.compiles else unusual  # in one module
-        yield from rounds
+        return self._planner.rounds()
 
     def _after_batch(self, judged: Sequence[Subject]) -> None:
         cases = (subject.case for subject in judged)

@@ -16,6 +16,8 @@ from ..workers.op_tasks import Answer
 from ..workers.runner import Runner
 from .subject import Subject
 
+_OUTPUTS_PER_DEADLINE = 64  # SwiftShader takes 4 s for so many, and the usual deadline is 30 s
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -110,6 +112,11 @@ class Attempt(Protocol):
     ) -> Outcome: ...
 
 
+def deadline_of(runner: Runner, subject: Subject) -> float:
+    """Return the seconds that a case may take. A GPU may compile a shader for each output."""
+    return runner.timeout * max(1, len(subject.expectation.outputs) / _OUTPUTS_PER_DEADLINE)
+
+
 def attempt(
     runner: Runner,
     subject: Subject,
@@ -125,7 +132,7 @@ def attempt(
     if before:
         list(runner.answers(before))
     sizes = [prod(x.shape) * DTYPES[x.dtype].numpy.itemsize for x in subject.expectation.outputs]
-    (answer,) = runner.answers([subject.case], min(cap, runner.timeout), junk, sizes)
+    (answer,) = runner.answers([subject.case], min(cap, deadline_of(runner, subject)), junk, sizes)
     if (outcome := conclude(subject, answer)).mismatch and not subject.case.graph:
         runner.start_spare()  # a failure is confirmed in a fresh worker
     return replace(outcome, compiled=True) if runner.compiles else outcome

@@ -35,3 +35,18 @@ def test_short_cases_do_not_vouch_for_declined_longer_ones(tmp_path):
     twist = "if max(x.shape, default=0) >= 32: raise kernelproof.Unsupported('too long')"
     status, row = row_of_abs(tmp_path, twist)
     assert (status, row["status"]) == (3, "uncovered") and "too long" in row["message"]
+
+
+@pytest.mark.parametrize(("seconds", "kinds"), [(1.5, []), (60, ["timeout"])])
+def test_a_case_with_hundreds_of_outputs_gets_a_longer_deadline(tmp_path, seconds, kinds):
+    body = f"""
+        import time
+        outputs = list(np.moveaxis(inputs["value"], attrs["axis"], 0).copy())
+        if len(outputs) == 259 and outputs[0].size >= 259:
+            time.sleep({seconds})
+        return [np.array(y) for y in outputs]
+    """
+    backend = write_backend(tmp_path, body, ops=["Unpack"])
+    words = "--suite=ops", "--op=Unpack", "--dtype=float32", "--timeout=1"
+    row = kernelproof(tmp_path, "run", "--backend", backend, *words).row("Unpack")
+    assert [finding["kind"] for finding in row["findings"]] == kinds
