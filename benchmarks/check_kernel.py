@@ -1,6 +1,6 @@
 """What a kernel's own test costs: `check_kernel` on a softmax, and `assert_close` on a product.
 
-python benchmarks/kernels.py
+python benchmarks/check_kernel.py
 
 The softmax is timed on its first call, imports and all. The products are each the best of 15.
 """
