@@ -165,8 +165,8 @@ class Arithmetic:
         if self.numerics.full_range:
             return quotient
         # GLSL and WGSL promise an accuracy only for divisors whose reciprocals are normal too.
-        least = (_FLOAT16 if self.is_half_shader else DTYPES["float32"]).tiny
-        extreme = (divisor < least) | ((divisor > 1 / least) & (divisor < np.inf))
+        tiny = (_FLOAT16 if self.is_half_shader else DTYPES["float32"]).tiny
+        extreme = (divisor < tiny) | ((divisor > 1 / tiny) & (divisor < np.inf))
         return quotient.leave_open("divisor outside the shader's range", extreme)
 
     def clip(self, a: Operand, low: float = -np.inf, high: float = np.inf) -> Bounded:
