@@ -20,7 +20,7 @@ with importing("torch"):
 
     from .base import AtenBackend, LoadedProgram
     from .calls import CALLS
-    from .programs import eager, outputs_of, program_in
+    from .programs import eager, first_line, outputs_of, program_in
     from .tensors import laid_out, to_array, to_tensor
     from .window_calls import WINDOW_CALLS
 
@@ -62,7 +62,7 @@ def _ending_if_lost(device: torch.device) -> Iterator[None]:
         try:
             torch.ones(1, device=device).item()
         except RuntimeError:
-            print(f"the device is lost: {str(error).splitlines()[0]}", file=sys.stderr, flush=True)
+            print(f"the device is lost: {first_line(error)}", file=sys.stderr, flush=True)
             os._exit(1)
         raise
 

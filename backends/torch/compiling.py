@@ -57,7 +57,7 @@ class CompilingBackend(AtenBackend):
     packages: Sequence[str] = ()  # beside torch; the first is the runtime
     joins_graphs = True
     host = ""  # what runs the ops that it doesn't take
-    # A module runs all its cases each time. Then one run answers many, and all sizes can share it.
+    # True: one run of a module answers a case of each part, so large cases needn't stay apart.
     runs_together = False
 
     def __init__(self) -> None:
@@ -104,10 +104,9 @@ class CompilingBackend(AtenBackend):
         if not is_node and (not part.is_taken or (part.on_host and not case.graph)):
             raise Unsupported(f"it leaves this to {self.host}")
         self._on_host = part.on_host
-        if self._answers and (outputs := self._answers.pop(self._with_values(case), None)):
-            return outputs
         try:
-            return outputs_of(part.program, part.run, fed(case))
+            ready = self._answers and self._answers.pop(self._with_values(case), None)
+            return ready or outputs_of(part.program, part.run, fed(case))
         finally:
             if IN_MODEL in case.setup:
                 self._release_large_parts()
