@@ -105,7 +105,7 @@ class CompilingBackend(AtenBackend):
             raise Unsupported(f"it leaves this to {self.host}")
         self._on_host = part.on_host
         try:
-            ready = self._answers and self._answers.pop(self._with_values(case), None)
+            ready = self._answers.pop(self._with_values(case), None) if self._answers else None
             return ready or outputs_of(part.program, part.run, fed(case))
         finally:
             if IN_MODEL in case.setup:
