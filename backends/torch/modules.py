@@ -16,8 +16,6 @@ from ...models.pt2.program import Program
 from .programs import Runnable, examples_of, require_unchanged, returned_by, tensors_for
 from .tensors import to_array
 
-Tensors = Sequence[torch.Tensor]
-
 
 @dataclass
 class Compiled:
@@ -33,6 +31,8 @@ class Compiled:
 
 
 class Module:
+    """Programs that were compiled as one. Its inputs and outputs are theirs, in their order."""
+
     def __init__(self, programs: Sequence[Program], compiled: Compiled) -> None:
         self.programs, self._compiled = programs, compiled
         self._examples = list(map(examples_of, programs))
@@ -48,7 +48,7 @@ class Module:
             taken = own - compiled.on_host if compiled.taken is None else own & compiled.taken
             yield Part(self, place, alone, bool(own & compiled.on_host) or not taken, bool(taken))
 
-    def run(self, given: Mapping[int, Tensors]) -> dict[int, list[torch.Tensor]]:
+    def run(self, given: Mapping[int, Sequence[torch.Tensor]]) -> dict[int, list[torch.Tensor]]:
         """Return the outputs of some programs, by place. The others get their examples."""
         inputs = (
             given[at] if at in given else examples_of(each) if self._writing[at] else examples
@@ -81,7 +81,7 @@ class Part:
         inputs = sum(math.prod(x.shape) for x in self.program.inputs.values())
         return inputs + sum(x.size for x in self.program.constants.values())
 
-    def run(self, inputs: Tensors) -> list[torch.Tensor]:
+    def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if self.alone:
             return with_written(self.program, self.alone(inputs), inputs)
         return self.module.run({self.place: inputs})[self.place]

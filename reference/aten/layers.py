@@ -107,7 +107,8 @@ def _normalised(
     centred = x - mean
     variance = np.mean(centred * centred, tuple(axes), keepdims=True)
     count = x.size // max(variance.size, 1)
-    inverse = rsqrt(merged_in_range(variance, count * count) + eps)  # the sum is `count` times this
+    # The sum of squares is `count` times the variance, so the variance's limit is that much lower.
+    inverse = rsqrt(merged_in_range(variance, count * count) + eps)
     return (centred if held is unrounded else x - held(mean)) * held(inverse), mean, inverse
 
 

@@ -63,14 +63,14 @@ def _plain_strided_call(draw: Draw) -> Call:
     for axis, size in enumerate(shape):
         begin[axis] -= size * draw.one_in(4)
         end[axis] -= size * (end[axis] < size and draw.one_in(4))
-    has_masks, is_strided = draw.one_in(3), draw.one_in(3)  # XNNPACK takes neither
+    has_masks, is_strided = draw.one_in(3), draw.one_in(3)  # XNNPACK declines many such
     masks = {name: draw.integer(0, 2 ** len(shape) - 1) * has_masks for name in _EDGE_MASKS}
     strides = [draw.pick(1, 2, 3) if is_strided else 1 for _ in shape]
     return Call({"x": draw.tensor(shape)}, {"begin": begin, "end": end, "strides": strides} | masks)
 
 
 def _strided_calls(draw: Draw) -> Call:
-    if draw.flag():
+    if draw.flag():  # with fewer plain cases, the delegates judge too few to have a verdict
         return _plain_strided_call(draw)
     call = DECLARED["StridedSlice"].strategy(draw)
     strides = call.attrs["strides"] or [1] * len(call.attrs["begin"])

@@ -98,7 +98,7 @@ _SHADER_FUNCTIONS = _ulps(div=2.5, rsqrt=2, atan=4096, atan2=4096) | {
     "sin": Accuracy(absolute=2**-11, domain=math.pi),
     "cos": Accuracy(absolute=2**-11, domain=math.pi),
 }
-# Its column for f16, in ULP of float16. A shader's model has these wherever it computes in that.
+# WGSL's figures for f16, in ULP of float16. They apply wherever a shader computes in float16.
 SHADER_FUNCTIONS_IN_HALF = _ulps(div=2.5, rsqrt=2, atan=5, atan2=5) | {
     "exp": Accuracy(ulps=1, ulps_per_x=2),
     "log": Accuracy(ulps=3, absolute=2**-7),
