@@ -39,11 +39,11 @@ _MOVED_BY_THE_BOUND, _MOVED_BY_ROUNDING = 1 / 2, 1 / 16
 
 
 class NoisyReference(Machine):
+    @np.errstate(all="ignore")
     def run(self, case: Case) -> list[Array]:
         op = get_op(case.op)
-        with np.errstate(all="ignore"):
-            outputs = self.compute(op, self.disturb_operands(case))
-            return [self.disturb_result(op, index, y) for index, y in enumerate(outputs)]
+        outputs = self.compute(op, self.disturb_operands(case))
+        return [self.disturb_result(op, index, y) for index, y in enumerate(outputs)]
 
     def disturb_operands(self, case: Case) -> Case:
         return case

@@ -205,6 +205,7 @@ class Op:
 
         return [stored(x) if DTYPES[x.dtype].is_float else x.value for x in outputs]
 
+    @np.errstate(all="ignore")
     def _compute(self, numerics: NumericModel, case: Case, kind: ArithmeticOf) -> list[Bounded]:
         if self.rule:
             self.rule(case)
@@ -221,8 +222,7 @@ class Op:
             arguments.insert(0, kind(numerics, dtype if DTYPES[dtype].is_float else "float32"))
         token = _numerics.set(numerics)
         try:
-            with np.errstate(all="ignore"):
-                outputs = self.reference(*arguments, **case.attrs)
+            outputs = self.reference(*arguments, **case.attrs)
         finally:
             _numerics.reset(token)
         return [

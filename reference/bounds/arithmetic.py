@@ -5,9 +5,9 @@ operands already carry. A composite op built from them gets a derived bound for 
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from ...core import DTYPES, Array, all_of, any_of, peak
 from ...core.numerics import SHADER_FUNCTIONS_IN_HALF, Accuracy, NumericModel
 from . import typical
 from .bounded import Bounded
+from .reducing import reduced
 
 Operand: TypeAlias = Bounded | Array | float
 
@@ -40,8 +41,8 @@ class Arithmetic:
         self.numerics = model
         self.dtype = dtype
         self._stored = DTYPES[dtype].numpy
-        reduced = model.precision if dtype == "float32" else None
-        limits = DTYPES["bfloat16" if reduced == "bfloat16" else dtype]
+        precision = model.precision if dtype == "float32" else None
+        limits = DTYPES["bfloat16" if precision == "bfloat16" else dtype]
         # In float64 the reference errs as much as a backend may, so every allowance is doubled.
         twice = 2 if dtype == "float64" else 1
         roundoff = twice * (0.5 if model.rounding == "nearest" else 1.0)
@@ -53,7 +54,8 @@ class Arithmetic:
         self.sum_dtype = self.accumulator.name  # in which partial results are rounded
         self.underflow = model.underflow(limits)
         self.sum_underflow = model.underflow(self.accumulator)
-        self._factor_u = _TF32_ROUNDOFF if reduced == "tf32" else 0.0
+        self._factor_u = _TF32_ROUNDOFF if precision == "tf32" else 0.0
+        self._similar: dict[Hashable, Arithmetic] = {}
 
     @cached_property
     def is_half_shader(self) -> bool:
@@ -74,7 +76,9 @@ class Arithmetic:
 
     def similar(self, dtype: str, **changes: Any) -> "Arithmetic":
         """Return this kind of arithmetic on a dtype, with any changes to the numeric model."""
-        return type(self)(replace(self.numerics, **changes) if changes else self.numerics, dtype)
+        if (key := (dtype, *changes.items())) not in self._similar:
+            self._similar[key] = type(self)(replace(self.numerics, **changes), dtype)
+        return self._similar[key]
 
     def of(self, operand: Operand) -> Bounded:
         """An operand as a bounded value. A Python number is a constant that gets rounded."""
@@ -118,10 +122,11 @@ class Arithmetic:
         if _is_zero(carried):  # the usual case, in fewer passes
             error = relative * magnitude
         else:
-            lowest, error = lowest - carried, carried + relative * (magnitude + carried)
+            lowest, error = lowest - carried, relative * (magnitude + carried)
+            error += carried  # in place, as a large array's cost is that of its memory
         if any_of(underflows := lowest < self.tiny):
             lost = np.minimum(larger(relative * self.tiny, self.underflow), self.tiny)
-            error = error + underflows * lost
+            error += underflows * lost
         if not (largest_error := peak(error)) < np.inf:
             # Arithmetic on an infinity or NaN is exact, unless an operand's sign is in doubt.
             doubt: Any = np.isinf(carried) if not operands else False
@@ -203,7 +208,8 @@ class Arithmetic:
         shape = terms.value.shape
         axes = range(len(shape)) if axis is None else axis if np.iterable(axis) else [axis]
         count = math.prod(shape[index] for index in axes)
-        return self.sums(lambda x: x.sum(axis, keepdims=keepdims), terms, terms=count)
+        total = partial(reduced, np.add, axis=axis, keepdims=keepdims)
+        return self.sums(total, terms, terms=count)
 
     def sums(
         self,

@@ -74,12 +74,10 @@ class Bounded:
         fits = isinstance(part, np.ndarray) and part.shape == self.value.shape
         return part if fits else np.broadcast_to(part, self.value.shape)
 
+    @np.errstate(all="ignore")
     def rounded(self) -> Array:
         """The value in the output's dtype."""
-        if self.value.dtype == (dtype := DTYPES[self.dtype].numpy):
-            return np.array(self.value)
-        with np.errstate(all="ignore"):
-            return np.asarray(self.value).astype(dtype)
+        return np.asarray(self.value).astype(DTYPES[self.dtype].numpy)
 
     def with_error(self, error: Array | float) -> Self:
         """Return the same values with another bound. It is `replace`, at a tenth of the cost."""
@@ -89,10 +87,11 @@ class Bounded:
         )
 
     def leave_open(self, reason: str, where: Any, *, may_raise: bool = False) -> Self:
-        if not any_of(np.asarray(where)):
+        if not any_of(mask := np.asarray(where)):
             return self
-        mask = np.asarray(where)
-        return replace(self, open=(*self.open, Open(reason, mask, may_raise)))
+        opened = self.with_error(self.error)
+        opened.open += (Open(reason, mask, may_raise),)
+        return opened
 
     def unjudged(self, where: Any = True) -> Self:
         """Return these values with no bound on the elements that `where` selects."""
@@ -106,7 +105,9 @@ class Bounded:
         return self.with_error(self.error + extra)
 
     def accepting(self, accepts: Callable[[Sequence[Array]], Array]) -> Self:
-        return replace(self, accepts=accepts)
+        accepting = self.with_error(self.error)
+        accepting.accepts = accepts
+        return accepting
 
     def in_view_of(self, got: Sequence[Array]) -> "Bounded":
         """Return the bound given the backend's outputs, for one that depends on the others."""

@@ -16,12 +16,12 @@ def seed_for(op: Op, *parts: object) -> int:
     return zlib.crc32(repr((op.name, *parts)).encode())
 
 
+@np.errstate(all="ignore")
 def fills_of(op: Op, call: Call, fillers: Iterable[Filler]) -> list[Case]:
     """Return a case for each filler. They share their `attrs`."""
     cases: list[Case] = []
     for filler in fillers:
-        with np.errstate(all="ignore"):
-            inputs = {name: _fill(tensor, filler) for name, tensor in call.inputs.items()}
+        inputs = {name: _fill(tensor, filler) for name, tensor in call.inputs.items()}
         template = cases[0] if cases else op.complete(Case(op.name, inputs, call.attrs))
         cases.append(template.with_inputs(inputs))
         if not template.size:

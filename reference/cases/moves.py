@@ -86,7 +86,7 @@ def _cut(case: Case, places: Sequence[Place], window: slice) -> Case:
     inputs = dict(case.inputs)
     for name, axis in places:
         inputs[name] = inputs[name][(slice(None),) * axis + (window,)]
-    return replace(case, inputs=inputs)
+    return case.with_inputs(inputs)
 
 
 def swapped(value: Any, old: int, new: int) -> Any:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ TWO_TILES = 259  # along each of two axes
 _MOST_ELEMENTS = 2**19
 _ONES = 8
 
-_Draw = Callable[[int, Shape], Array]  # from a place among the random numbers
+_DType = np.dtype[Any]
+_Draw = Callable[[int, Shape, _DType], Array]  # from a place among the random numbers
 
 
 @cache
@@ -31,8 +33,13 @@ def _taken(numbers: Array, start: int, shape: Shape) -> Array:
     return np.resize(np.roll(numbers, -start), shape)
 
 
-def _normal(start: int, shape: Shape) -> Array:
-    return _taken(_random_numbers()[0], start, shape)
+@cache
+def _normal_numbers(dtype: _DType) -> Array:
+    return _random_numbers()[0].astype(dtype)  # which is slow for 16 bits
+
+
+def _normal(start: int, shape: Shape, dtype: _DType) -> Array:
+    return _taken(_normal_numbers(dtype), start, shape).copy()
 
 
 def _uniform(start: int, shape: Shape) -> Array:
@@ -41,8 +48,9 @@ def _uniform(start: int, shape: Shape) -> Array:
 
 _ORDINARY: tuple[_Draw, ...] = (
     _normal,
-    lambda start, shape: 0.05 + 0.9 * _uniform(start, shape),  # in most functions' domains
-    lambda start, shape: 1 + _uniform(start, shape) / max(shape),  # a product stays small
+    # In most functions' domains; and so near 1 that a product stays small.
+    lambda start, shape, dtype: (0.05 + 0.9 * _uniform(start, shape)).astype(dtype),
+    lambda start, shape, dtype: (1 + _uniform(start, shape) / max(shape)).astype(dtype),
 )
 
 
@@ -81,6 +89,6 @@ def _refilled(op: Op, case: Case, shapes: Mapping[str, Shape], draw: _Draw) -> C
     for name, x in case.inputs.items():
         shape = shapes.get(name, x.shape)
         is_data = dtype_of(x).is_float and x.size > 1 and name not in op.index_inputs
-        inputs[name] = draw(start, shape).astype(x.dtype) if is_data else np.resize(x, shape)
+        inputs[name] = draw(start, shape, x.dtype) if is_data else np.resize(x, shape)
         start += inputs[name].size
     return case.with_inputs(inputs)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Array, Case, DType, any_of, dtype_name, dtype_of
+from ...core import Array, Case, any_of, dtype_name, dtype_of
 from ..op import Op
 from ..signature import REQUIRED, Parameter, Role
 
@@ -21,6 +21,7 @@ VALUE_TRAITS = frozenset(
     {"negative", "zero", "large", "large-int", "nan", "inf", "huge", "fraction", "tiny"}
 )
 _LENGTHS = (2, 8, 512)
+_MANY = 1000  # elements. Smaller tensors are read first, and mostly show every trait
 _MODEL_SIZED = 12_000  # elements
 
 
@@ -31,7 +32,7 @@ def is_model_sized(case: Case) -> bool:
 def traits_of(op: Op, *cases: Case, known: Iterable[str] = ()) -> frozenset[str]:
     """Return the traits of a case, or those that any of several has, beside those `known`."""
     found = set(known)
-    values: dict[tuple[str, DType], list[Array]] = {}  # index inputs by name, data all together
+    values: dict[tuple[bool, str, str], list[Array]] = {}  # index inputs by name, data all together
     previous = None
     for case in cases:
         if case.attrs is not previous:  # the fills of one structure share their attrs
@@ -39,12 +40,13 @@ def traits_of(op: Op, *cases: Case, known: Iterable[str] = ()) -> frozenset[str]
         previous = case.attrs
         found |= case.setup
         for name, array in case.inputs.items():
-            key = (name if name in op.index_inputs else "", dtype_of(array))
+            key = array.size > _MANY, name if name in op.index_inputs else "", dtype_name(array)
             values.setdefault(key, []).append(array)
-    for (index_input, dtype), arrays in values.items():
+    for (_, index_input, _), arrays in sorted(values.items()):
+        is_index = index_input and dtype_of(arrays[0]).is_integer
         if not index_input and not found.issuperset(_possible_traits(arrays[0].dtype)):
             found.update(value_traits(np.concatenate(arrays, axis=None)))
-        elif index_input and dtype.is_integer and any_of(np.concatenate(arrays, axis=None) < 0):
+        elif is_index and any_of(np.concatenate(arrays, axis=None) < 0):
             found.add(f"{index_input}<0")
     return frozenset(found)
 

@@ -37,6 +37,9 @@ class Theme(Enum):
     MODEL = auto()  # several axes large together; only for an op that sets `model_sized`
 
 
+_USUAL_RANKS = {Theme.LONG: 3, Theme.EMPTY: 3, Theme.UNIT: 6}  # the highest
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """An input to be filled: by the case's palette, by a function, or with fixed values."""
@@ -105,7 +108,7 @@ class Draw:
             return self.integer(max(low, high - 1), high)
         if self.theme is Theme.MODEL:
             return min(max(self.pick(2, 3, 4, 4), low), high)
-        usual = {Theme.LONG: 3, Theme.EMPTY: 3, Theme.UNIT: 6}.get(self.theme, 4)
+        usual = _USUAL_RANKS.get(self.theme, 4)
         low = min(max(low, 1), high)
         return self.integer(low, max(low, min(usual, high)))
 

@@ -1,6 +1,6 @@
 """A graph that is being built or changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -64,20 +64,22 @@ class Draft:
         """Return the graph as a case, in running order and without what no output needs."""
         makers = {name: node for node in self.nodes for name in node.outputs}
         nodes, needed = dict[Node, None](), set[str]()
-
-        def gather(name: str) -> None:
-            if name not in needed:
-                needed.add(name)
-                if node := makers.get(name):
-                    for source in (*node.inputs.values(), node.guard):
-                        gather(source)
-                    nodes[node] = None
-
-        for name in self.outputs:
-            gather(name)
+        _gather(self.outputs, makers, needed, nodes)
         inputs, constants = (
             {name: x for name, x in leaves.items() if name in needed}
             for leaves in (self.inputs, self.constants)
         )
         graph = CaseGraph(list(nodes), constants, tuple(self.outputs))
         return Case(self._case.op, inputs, {}, self._case.setup, graph)
+
+
+def _gather(
+    names: Iterable[str], makers: Mapping[str, Node], needed: set[str], nodes: dict[Node, None]
+) -> None:
+    """Add these tensors and all that they depend on to `needed`, and their makers to `nodes`."""
+    for name in names:
+        if name not in needed:
+            needed.add(name)
+            if node := makers.get(name):
+                _gather((*node.inputs.values(), node.guard), makers, needed, nodes)
+                nodes[node] = None

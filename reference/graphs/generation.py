@@ -93,13 +93,14 @@ class _Grower:
 
     def _fresh(self) -> tuple[Draw, Filler]:
         """Return the next draw. Dtypes and themes are dealt, so that none is left out by chance."""
-        dtype, theme, palette = self._next(self._dtypes), self._next(_THEMES), self._next(_PALETTES)
+        dtype, theme = self._next(self._dtypes, "dtypes"), self._next(_THEMES, "themes")
+        palette = self._next(_PALETTES, "palettes")
         draw = Draw(lambda size, site: self._random.randrange(size), dtype, theme, self._extra)
         draw.in_graph = True
         return draw, Filler(self._rng, palette)
 
-    def _next(self, deck: Sequence[T]) -> T:
-        return deck[self._deal(len(deck), deck)]
+    def _next(self, deck: Sequence[T], name: str) -> T:
+        return deck[self._deal(len(deck), name)]
 
     def mutation_counts(self, number: int) -> Sequence[int]:
         """Return how many changes each of a draw's two graphs gets."""
@@ -131,7 +132,7 @@ class _Grower:
     def mutated(self, evaluation: Evaluation) -> Evaluation:
         """Return a near miss. Mutations are dealt from a deck, so that each has its turn."""
         for _ in range(3):
-            mutation = self._mutations[self._deal(len(self._mutations), "mutations")]
+            mutation = self._next(self._mutations, "mutations")
             for _ in range(_TRIES):
                 g = self._builder(self._idiom.name, *self._last).resume(evaluation)
                 g.glue = self._glue

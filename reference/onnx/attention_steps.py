@@ -6,15 +6,18 @@ Tensors have the axes batch, head, token and feature.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from operator import itemgetter
 from typing import Literal
 
 import numpy as np
 
 from ...core import DTYPES, Array
+from ...core.numerics import NumericModel
 from ..bounds import Arithmetic, Bounded, function, root
 from ..bounds.arithmetic import finite_magnitude
 from ..bounds.bounded import concatenated
+from ..bounds.reducing import of_rows
 from ..op import require, require_covered, require_shape
 from ..ops.normalization import inverse_root
 from ..ops.reduction import shifted_exponentials
@@ -105,10 +108,10 @@ def scaled_scores(fp: Arithmetic, q: Bounded, k: Bounded, scale: float | None) -
     half = narrowed(fp, root(wide, "sqrt", factor))
     relative = ((1 + half.error / half.value) * (1 + fp.u)) ** 2 - 1
     left, right, gain = _size(q), _size(columns), max(float(factor.value), 1)
-    totals = left.sum(3, keepdims=True) + right.sum(2, keepdims=True)
+    totals = of_rows(np.add, left) + right.sum(2, keepdims=True)
     early = fp.scattered(relative * factor.value * (left @ right), size)
     early = early + gain * fp.underflow * (totals + size)
-    largest = np.maximum(left.max(3, keepdims=True), right.max(2, keepdims=True))
+    largest = np.maximum(of_rows(np.maximum, left), right.max(2, keepdims=True))
     scores = late.widened(early).unjudged(~np.isfinite(early) | (gain * largest > fp.largest))
     return fp.of(scores)
 
@@ -121,9 +124,10 @@ def capped(fp: Arithmetic, scores: Bounded, softcap: float | None) -> Bounded:
     return result.unjudged(np.isinf(scores.error))
 
 
-def _rescaling_error(fp: Arithmetic) -> float:
+@lru_cache(64)
+def _rescaling_error(numerics: NumericModel, dtype: str) -> float:
     """Return the relative error of the factor by which an online softmax rescales its sums."""
-    running = Arithmetic(replace(fp.numerics, precision=None), fp.sum_dtype)
+    running = Arithmetic(replace(numerics, precision=None), dtype)
     return float(function(running, "exp", 0.0).error)
 
 
@@ -137,27 +141,27 @@ def softmax_weights(fp: Arithmetic, scores: Bounded, allowed: Array) -> Bounded:
     """
     count = scores.value.shape[-1]
     value = np.where(allowed, scores.value, -np.inf)
-    top, blind = value.max(-1, keepdims=True), ~allowed.any(-1, keepdims=True)
+    top, blind = of_rows(np.maximum, value), ~of_rows(np.logical_or, allowed)
     powers = np.exp(value - top)
-    weights = powers / powers.sum(-1, keepdims=True)
+    weights = powers / of_rows(np.add, powers)
     if not fp.tracks_error:
         return fp.result(np.where(blind, 0.0, weights), 0.0)
     known = np.isfinite(value) & np.isfinite(scores.error)
     # With exp2, the score and the maximum are each multiplied by a rounded log₂e first.
     error = np.where(known, scores.error + 2 * fp.accumulator_u * np.abs(value), 0.0)
     _, highest = shifted_exponentials(fp, value + error, -1)
-    drift = (1 + _rescaling_error(fp)) ** np.float64(count - 1)
+    drift = (1 + _rescaling_error(fp.numerics, fp.sum_dtype)) ** np.float64(count - 1)
     up = (highest.value + highest.error) * drift
     down = np.maximum(highest.value - highest.error, 0) * np.exp(-2 * (1 + fp.u) * error) / drift
-    most = up / (up + np.maximum(down.sum(-1, keepdims=True) - down, 0))
-    least = down / (down + np.maximum(up.sum(-1, keepdims=True) - up, 0))
+    most = up / (up + np.maximum(of_rows(np.add, down) - down, 0))
+    least = down / (down + np.maximum(of_rows(np.add, up) - up, 0))
     spread = np.maximum(most - weights, weights - least) + averaging_error(fp, 2 * count, most)
     spread = np.where(blind | np.isnan(top), 0.0, np.where(np.isnan(spread), np.inf, spread))
     overflows = np.isfinite(top) & (np.abs(top) * (1 + 4 * fp.u) > fp.largest)
     result = fp.result(np.where(blind, 0.0, weights), spread)
-    result = result.unjudged(overflows | np.isinf(scores.errors).any(-1, keepdims=True))
+    result = result.unjudged(overflows | of_rows(np.logical_or, np.isinf(scores.errors)))
     strange = np.where(allowed, np.isinf(value), ~np.isfinite(scores.value))
-    return result.leave_open(NOT_FINITE, strange.any(-1, keepdims=True))
+    return result.leave_open(NOT_FINITE, of_rows(np.logical_or, strange))
 
 
 def masked_scores(

@@ -10,6 +10,7 @@ import numpy as np
 from ...core import Array, Shape, peak
 from ..bounds import Arithmetic, Bounded, choose, root
 from ..bounds.arithmetic import finite_magnitude, merge_may_overflow
+from ..bounds.reducing import of_rows
 from ..drawing import Call, Draw, Tensor, Theme, mapped
 from ..op import op, require, require_covered
 from ..ops.normalization import batch_normalized, either, inverse_power, inverse_root
@@ -114,8 +115,8 @@ def _mean(fp: Arithmetic, terms: Bounded) -> Bounded:
     count = terms.value.shape[-1]
     total = fp.sum(terms, -1, keepdims=True)
     size = finite_magnitude(terms.value) + terms.error
-    rounding = averaging_error(fp, count, size.mean(-1, keepdims=True))
-    error = rounding + terms.errors.mean(-1, keepdims=True)
+    rounding = averaging_error(fp, count, of_rows(np.add, size) / count)
+    error = rounding + of_rows(np.add, terms.errors) / count
     return Bounded(total.value / count, fp.dtype, error).unjudged(np.isinf(total.error))
 
 
@@ -145,7 +146,7 @@ def _variance(
     variance = _mean(fp, fp.mul(centred, centred))
     one_pass = fp.sub(_mean(fp, fp.mul(x, x)), fp.mul(mean, mean))
     in_range = np.isfinite(one_pass.error) & (
-        np.abs(x.value).max(-1, keepdims=True) < _largest_to_square(fp)
+        of_rows(np.maximum, np.abs(x.value)) < _largest_to_square(fp)
     )
     count = x.shape[-1]
     in_range &= ~merge_may_overflow(fp, count * variance.value, count)
@@ -176,7 +177,7 @@ def _standardised(
         result = replace(result, error=np.where(in_range, np.fmin(result.error, most), np.inf))
     else:  # the epsilon is lost, so a row with no variance may be divided by zero
         result = result.unjudged(x.value.var(-1, keepdims=True) < fp.underflow)
-    infinite = np.isinf(x.value).any(-1, keepdims=True)
+    infinite = of_rows(np.logical_or, np.isinf(x.value))
     first, second, third = (
         part.leave_open("the statistics of an infinity", infinite)
         for part in (result, mean, inverse)
@@ -361,7 +362,7 @@ def mean_variance_norm(
     result = fp.div(centred, fp.add(root(fp, "sqrt", variance), 1e-9))
     # The specification's own formula takes the root of a difference, which may round below zero.
     result = result.unjudged(~(variance.value > variance.error) & ~np.isnan(mean.value))
-    infinite = np.isinf(x.value).any(-1, keepdims=True)
+    infinite = of_rows(np.logical_or, np.isinf(x.value))
     result = result.leave_open("the statistics of an infinity", infinite)
     return result.moved(lambda y: y.reshape(turned.shape).transpose(np.argsort(order)))
 

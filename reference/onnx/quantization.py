@@ -59,7 +59,8 @@ def require_scale(name: str, scale: Array) -> None:
 
 def _level(quotient: Array, zero: Any, dtype: str) -> Array:
     ends = DTYPES[dtype]
-    return np.asarray(np.clip(np.rint(np.nan_to_num(quotient)) + zero, ends.lowest, ends.largest))
+    steps = np.where(np.isnan(quotient), 0, np.rint(quotient))
+    return np.asarray(np.clip(steps + zero, ends.lowest, ends.largest))
 
 
 def _reachable(got: Array, quotient: Bounded, zero: Any) -> Array:

@@ -132,7 +132,9 @@ def unique(
     # Ranks order any dtype alike, and take 0 and −0 for one value.
     ranks = np.unique(Bounded.exact(x).value, return_inverse=True)[1].reshape(x.shape)
     rows = np.moveaxis(ranks, along, 0).reshape(x.shape[along], -1)
-    _, first, inverse, counts = np.unique(rows, True, True, True, axis=0)
+    # As big-endian bytes the rows sort in the same order, and far sooner than along an axis.
+    keys = np.ascontiguousarray(rows, ">u4").view(f"S{4 * rows.shape[1]}")
+    _, first, inverse, counts = np.unique(keys.ravel(), True, True, True)
     order = np.arange(len(first)) if sorted else np.argsort(first)
     places = first[order], np.argsort(order)[inverse.ravel()], counts[order]
     results = [x.take(places[0], along), *(each.astype(np.int64) for each in places)][:outputs]

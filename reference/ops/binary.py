@@ -45,7 +45,8 @@ def broadcast_traits(case: Case) -> Iterator[str]:
 def require_alike(*tensors: Array) -> None:
     require(len({x.dtype for x in tensors}) == 1, "inputs: must all have the same dtype")
     try:
-        shape = np.broadcast_shapes(*(x.shape for x in tensors))
+        shapes = {x.shape for x in tensors}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
         require(False, f"inputs: the shapes {[list(x.shape) for x in tensors]} don't broadcast")
     require_shape(shape)

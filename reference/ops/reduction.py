@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core import Array, Case, Shape, dtype_of
 from ..bounds import Arithmetic, Bounded, choose, function, integer_result
+from ..bounds.reducing import reduced
 from ..drawing import Call, Draw, Filler, Palette, Theme, Values
 from ..op import ANY, BOOL, NUMERIC, Kind, op, require
 from ..signature import Axes, Axis
@@ -263,7 +264,7 @@ def _softmax_calls(draw: Draw) -> Call:
 
 def shifted_exponentials(fp: Arithmetic, x: Array, axis: int) -> tuple[Bounded, Bounded]:
     """x − max x and its exponential, the stable first steps of every softmax."""
-    shifted = fp.sub(x, x.max(axis, keepdims=True, initial=-np.inf))
+    shifted = fp.sub(x, reduced(np.maximum, x, axis, keepdims=True, initial=-np.inf))
     # Far below zero the exponential underflows, whatever the subtraction lost or overflowed to.
     vanishes = shifted.value < 2 * math.log(fp.underflow)
     exponential = function(fp, "exp", choose(vanishes, fp.of(2 * math.log(fp.underflow)), shifted))
@@ -278,7 +279,7 @@ def _least_share(fp: Arithmetic, terms: Bounded, axis: int) -> Array:
     """
     count, u = terms.value.shape[axis], fp.accumulator_u
     growth = 1 + count * u if fp.numerics.rounding == "nearest" else np.exp(count * u)
-    most = (terms.value + terms.error).sum(axis, keepdims=True) * growth
+    most = reduced(np.add, terms.value + terms.error, axis, keepdims=True) * growth
     # Half of it, which leaves room for the division. Past 1/tiny a reciprocal may be flushed.
     least = (terms.value - terms.error) / most / 2
     return np.where((least > fp.tiny) & (most * fp.tiny < 1), least, 0.0)
@@ -288,7 +289,7 @@ def softmax_along(fp: Arithmetic, x: Array, axis: int) -> Bounded:
     _, exponential = shifted_exponentials(fp, x, axis)
     result = fp.div(exponential, fp.sum(exponential, axis, keepdims=True))
     result = replace(result, least=_least_share(fp, exponential, axis))
-    no_finite_maximum = np.isinf(x.max(axis, keepdims=True, initial=-np.inf))
+    no_finite_maximum = np.isinf(reduced(np.maximum, x, axis, keepdims=True, initial=-np.inf))
     return result.leave_open("softmax with an infinite maximum", no_finite_maximum)
 
 

@@ -76,7 +76,10 @@ class Nearness:
     @classmethod
     def of(cls, want: Bounded, have: Array, u: float) -> Self:
         size, gap = np.abs(want.value), np.abs(have - want.value)
-        scale, share = size + _usual(size), max(u, NEAR)
+        share = max(u, NEAR)
+        if all_of(near := np.asarray(gap <= share * size)):  # the usual end, with no median
+            return cls(size, gap, size, share, near, np.asarray(False))
+        scale = size + _usual(size)
         near, loose = gap <= share * scale, np.asarray(False)
         if not all_of(near):
             near = near | (have == want.rounded()) | (np.isnan(have) & np.isnan(want.value))

@@ -39,6 +39,9 @@ class Case:
     def with_attrs(self, changed: Mapping[str, Any]) -> Self:
         return type(self)(self.op, self.inputs, {**self.attrs, **changed}, self.setup, self.graph)
 
+    def with_setup(self, setup: frozenset[str]) -> Self:
+        return type(self)(self.op, self.inputs, self.attrs, setup, self.graph)
+
     def to_json(self) -> dict[str, Any]:
         data = {
             "op": self.op,

@@ -103,7 +103,7 @@ class Record:
 
         def token(case: CaseResult) -> str:
             if isinstance(case, State):
-                return case.value
+                return case
             seen = case.symptom or Symptom()
             figures = f"{messages.index(seen.message)}:{seen.error:.2g}:{seen.extent}"
             mask = sum(1 << bit for bit, trait in enumerate(named) if trait in case.traits)

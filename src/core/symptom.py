@@ -4,6 +4,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Self
 
 from .formats.records import number_to_json
@@ -17,6 +18,7 @@ _ROUNDING = 2.0**-23  # an entry allows at least float32's, which a small sample
 _VARIABLE = re.compile(r"[^\s'\"(]*[/\\]\S*|\w*\d\w*|\W|_")
 
 
+@lru_cache(256)
 def words_of(message: str) -> str:
     """Return the words of an error's message that don't depend on the call."""
     return " ".join(_VARIABLE.sub(" ", message[: 5 * _MESSAGE]).split())[:_MESSAGE].strip()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from ....core import Array, dtype_name
 from ...graphs.builder import Builder, Value
@@ -26,9 +26,14 @@ _REWIRED = {
 
 
 def any_op(g: Builder) -> str:
+    return g.pick(*_steady_ops(g.dtype))
+
+
+@cache
+def _steady_ops(dtype: str) -> list[str]:
     ops = all_ops().values()
-    names = (op.name for op in ops if op.name.startswith("onnx.") and op.is_in_graphs(g.dtype))
-    return g.pick(*(name for name in names if not name.endswith(_UNSTEADY)))
+    names = (op.name for op in ops if op.name.startswith("onnx.") and op.is_in_graphs(dtype))
+    return [name for name in names if not name.endswith(_UNSTEADY)]
 
 
 @idiom("onnx.no-ops", (*NUMBERS, "bool"))
