@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ..core import Array, Case
+from ..core.errors import Unsupported
 from ..core.graph import CaseGraph
 from ..core.numerics import NumericModel
 from ..models.source import ModelSource
@@ -13,6 +14,8 @@ from ..models.source import ModelSource
 # Setups that several backends have.
 ON_DEVICE = "on-device"  # the inputs are there already, as an earlier op's outputs are
 THREADED, THREADS = "threaded", 4  # which splits the work, however few cores there are
+
+Finished = Mapping[Case, Sequence[Array] | Unsupported]  # each call's outputs, or its refusal
 
 
 @runtime_checkable
@@ -67,8 +70,8 @@ class CompilesAhead(Protocol):
 class RunsAhead(Protocol):
     """An adapter for which many calls at once cost less, as one message or one model."""
 
-    def run_ahead(self, calls: Sequence[Case], /) -> None:
-        """Start on the calls that `run` gets next.
+    def run_ahead(self, calls: Sequence[Case], /) -> Finished | None:
+        """Start on the next calls, and return any that it has finished. `run` gets the others.
 
         If it costs the worker, the calls run again without it, so that the right one is blamed.
         An adapter that sets `joins_graphs` gets the cases of graphs too.

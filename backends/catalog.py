@@ -62,6 +62,7 @@ BUILT_IN = {
         "onnx.runtime:OnnxRuntime",
         "onnx",
         runtime="onnxruntime",
+        starts_early=False,  # on the CPU it forks
         on_gpu=tuple(f"provider={name}ExecutionProvider" for name in _PROVIDERS),
     ),
     "openvino": _built_in(

@@ -77,7 +77,8 @@ def run_suites(settings: Settings, workers: str, progress: TextIO) -> Engine:
         *(str(file) for file in files if file.exists()),
         *("-c", str(_FOLDER / "engine.ini"), "--rootdir", str(_FOLDER), "--noconftest"),
         *("-p", "xdist.plugin", "-p", "kernelproof.suites.plugin", "-p", "no:cacheprovider"),
-        *("-p", "no:faulthandler", "--assert=plain", "--capture=no", "--tb=short", "-q"),
+        *("-p", "no:faulthandler", "-p", "no:unraisableexception"),
+        *("--assert=plain", "--capture=no", "--tb=short", "-q"),
         *("-n", "0" if workers == "1" else workers),
         f"--kp-settings={settings.to_json()}",
     ]

@@ -65,6 +65,7 @@ def exists_at(op: str, opset: int) -> bool:
     return exists and not schema_at(op, opset).deprecated
 
 
+@cache
 def _reference_opset(op: str) -> int:
     """Return the opset whose form of an op the reference has."""
     return max(schemas()[op].since_version, REGISTERED)

@@ -21,7 +21,7 @@ _LACKING = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)", re.IGNOR
 def calling(session: onnxruntime.InferenceSession, outputs: list[str] | None = None) -> Session:
     """Return a function that runs a session on arrays."""
     ports = (*session.get_inputs(), *session.get_overridable_initializers(), *session.get_outputs())
-    if any(_LACKING.fullmatch(port.type) for port in ports):
+    if any(map(_LACKING.fullmatch, {port.type for port in ports})):
         return partial(_run_on_values, session, outputs)
     return partial(session.run, outputs)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence, Set as AbstractSet
+from functools import cached_property
 from itertools import pairwise
 
 from ...core import Case
@@ -43,6 +44,7 @@ class WithPasses(OneNodeBackend):
         logged = _LOGGED.findall(log)
         return [name for name, _ in logged], {name for name, flag in logged if flag == "1"}, loaded
 
+    @cached_property
     def _usual_passes(self) -> list[str]:
         return self._logged(smallest_model())[0]
 
@@ -52,7 +54,7 @@ class WithPasses(OneNodeBackend):
         Among those the later come first, since an earlier one may only prepare the ground. A load
         that fails doesn't reach them all, so a sound model gives the rest.
         """
-        (ran, changed, loaded), usual = self._logged(model), self._usual_passes()
+        (ran, changed, loaded), usual = self._logged(model), self._usual_passes
         ranked = sorted(dict.fromkeys(usual + ran), key=changed.__contains__)[::-1]
         if not loaded:  # the pass that fails writes no line
             ranked[:0] = [name for before, name in pairwise(usual) if [before] == ran[-1:]]
@@ -60,7 +62,7 @@ class WithPasses(OneNodeBackend):
 
     def optimizers(self, model: ModelSource | Case | None) -> Sequence[str]:
         if model is None:
-            return _with_rules(self._usual_passes()) if self.optimize else ()
+            return _with_rules(self._usual_passes) if self.optimize else ()
         return self._ranked_passes(self._loadable(model))
 
     def _loadable(self, model: ModelSource | Case) -> str | bytes:

@@ -20,6 +20,7 @@ with importing("onnx", "onnxruntime"):
     from onnxruntime.capi import _pybind_state as native
 
     from ...models.onnx.microsoft import op_name
+    from .cpu_session import CpuSession
     from .graph_model import OVERRIDDEN
     from .models import LoadedOnnx, file_or_bytes, proto_of
     from .one_node import Session, choice, smallest_model
@@ -103,8 +104,10 @@ class OnnxRuntime(WithPasses, RunsTogether):
         return set(filter(runs, loadable)) if ranges else loadable
 
     def joins_calls(self) -> bool:
-        # A subclass may count on its models having one node, and a provider on the order of calls.
-        return self.provider == CPU and type(self).prepare is OnnxRuntime.prepare
+        # A subclass may count on seeing each call by itself, and a provider on the order of calls.
+        kind = type(self)
+        is_plain = kind.prepare is OnnxRuntime.prepare and kind.run is OnnxRuntime.run
+        return self.provider == CPU and is_plain
 
     def survives_fork(self) -> bool:
         return self.provider == CPU and sys.platform == "linux"
@@ -121,11 +124,18 @@ class OnnxRuntime(WithPasses, RunsTogether):
         return options
 
     def _session(
-        self, model: str | bytes, options: onnxruntime.SessionOptions, disabled: Sequence[str] = ()
-    ) -> onnxruntime.InferenceSession:
+        self,
+        model: str | bytes,
+        options: onnxruntime.SessionOptions,
+        disabled: Sequence[str] = (),
+        *,
+        as_an_app: bool = False,
+    ) -> onnxruntime.InferenceSession | CpuSession:
         providers = [(self.provider, self._provider_options)]
         if EVERY_PASS in disabled:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self.provider == CPU and not self._provider_options and not as_an_app:
+            return CpuSession(model, options, disabled)
         session = onnxruntime.InferenceSession(
             model, options, providers, enable_fallback=False, disabled_optimizers=set(disabled)
         )
@@ -164,7 +174,8 @@ class OnnxRuntime(WithPasses, RunsTogether):
     def load_model(self, source: ModelSource) -> LoadedModel:
         def load() -> Session:
             # As in an app, the CPU takes the nodes that the provider lacks, but not a failed run.
-            session = self._session(file_or_bytes(source), self.session_options(), source.disabled)
+            model, options = file_or_bytes(source), self.session_options()
+            session = self._session(model, options, source.disabled, as_an_app=True)
             return calling(session, list(source.outputs))
 
         return LoadedOnnx(load, self.refusal)
@@ -205,10 +216,11 @@ def _kernel_lookup(model: onnx.ModelProto) -> Hashable:
     if len(graph.node) != 1 or (node := graph.node[0]).name != "node":
         return None
     op, opset = op_name(node.domain, node.op_type), model.opset_import[0].version
-    fed = tuple((port.name, port.type.tensor_type.elem_type) for port in graph.input)
-    held = tuple((tensor.name, tensor.data_type) for tensor in graph.initializer)
+    types = {(port.name, port.type.tensor_type.elem_type) for port in graph.input}
+    types |= {(tensor.name, tensor.data_type) for tensor in graph.initializer}
     attributes = () if _inputs_fix_types(op, opset) else node.attribute
-    return op, opset, fed, held, len(node.output), *(x.SerializeToString() for x in attributes)
+    settings = tuple(attribute.SerializeToString() for attribute in attributes)
+    return op, opset, frozenset(types), len(node.output), settings
 
 
 @cache

@@ -1,118 +1,158 @@
 """Running many small calls as the nodes of one model, since making a session costs the most."""
 
-from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import onnx
 
 from ...core import Array, Case, all_identical
-from .one_node import OneNodeBackend
+from ...core.errors import Unsupported
+from ...core.graph import CaseGraph
+from ..capabilities import Finished
+from .one_node import OneNodeBackend, Session
 
 _MOST_ELEMENTS = 2**15  # of a call. A larger one takes longer than its session
+_NODE_NUMBER = re.compile(r"\b(\d+)_node\b")  # in an error
 
 
 @dataclass
 class _Node:
     """Calls that differ only in the values that are fed."""
 
-    key: Hashable
-    setup: frozenset[str]
     model: onnx.ModelProto
-    calls: list[Mapping[str, Array]] = field(default_factory=list)
+    calls: list[Case] = field(default_factory=list)
+
+    @property
+    def setup(self) -> frozenset[str]:
+        return self.calls[0].setup
+
+    @property
+    def kind(self) -> Hashable:
+        """What decides, with the setup, whether the runtime has a kernel for it."""
+        op, tensors = self.calls[0].op, self.calls[0].inputs.values()
+        return op, frozenset(x.dtype for x in tensors), all(x.size for x in tensors)
 
 
 class RunsTogether(OneNodeBackend):
-    """Runs a block's calls in a few sessions. Any that raises leaves its calls to run alone.
+    """Runs a batch's calls in a few sessions. A call that raises is left to `run`.
 
     A call joins others only once one with its dtypes has run alone, and while none with its setup
     too has raised. So a missing kernel spoils few sessions.
     """
 
+    joins_graphs = True
+
     def __init__(self, weights: str) -> None:
         super().__init__(weights)
         self._proven: set[Hashable] = set()
         self._doubtful: set[Hashable] = set()
-        self._answers: dict[Hashable, deque[tuple[Mapping[str, Array], Sequence[Array]]]] = {}
+        self._written: dict[tuple[CaseGraph, frozenset[str]], onnx.ModelProto] = {}
 
     def joins_calls(self) -> bool:
         raise NotImplementedError
 
-    def run(
-        self, op: str, inputs: Mapping[str, Array], attrs: Mapping[str, Any]
-    ) -> Sequence[Array]:
-        ready = self._answers and self._answers.get(self._key(op, inputs, attrs))
-        if ready and all_identical(ready[0][0], inputs):
-            return ready.popleft()[1]
-        kind = _kind(op, inputs)
-        try:
-            outputs = super().run(op, inputs, attrs)
-        except Exception:
-            self._doubtful.add((kind, self._setup))
-            raise
-        self._proven.add(kind)
-        return outputs
+    def model_of(self, graph: CaseGraph, setup: frozenset[str]) -> onnx.ModelProto:
+        return self._written.pop((graph, setup), None) or super().model_of(graph, setup)
 
-    def run_ahead(self, calls: Sequence[Case], /) -> None:
-        self._answers = {}
+    def run_ahead(self, calls: Sequence[Case], /) -> Finished:
+        # Writing all the models first is a third faster, as the runtime's code fills the caches.
+        self._written = {}
+        for call in calls:
+            if call.graph:
+                with suppress(Unsupported):
+                    self._written[call.graph, call.setup] = super().model_of(call.graph, call.setup)
+        finished: dict[Case, Sequence[Array] | Unsupported] = {}
         groups: dict[Hashable, list[_Node]] = defaultdict(list)
         for node in self._nodes(calls) if self.joins_calls() else ():
             self.set_up(node.setup)
-            groups[node.model.opset_import[0].version, self.threads].append(node)
-        for nodes in (nodes for nodes in groups.values() if nodes[1:]):
-            self.set_up(nodes[0].setup)
-            with suppress(Exception):
-                self._answers |= self._run_together(nodes)
+            if (kind := node.kind) in self._proven and (kind, node.setup) not in self._doubtful:
+                groups[node.model.opset_import[0].version, self.threads].append(node)
+            else:
+                finished |= self._run_alone(node)
+        for nodes in groups.values():
+            finished |= self._run_together(nodes)
+        return finished
 
     def _nodes(self, calls: Sequence[Case]) -> list[_Node]:
         nodes: dict[Hashable, _Node] = {}
         for call in calls:
-            op, inputs, attrs = call.op, call.inputs, call.attrs
-            kind = _kind(op, inputs)
-            is_safe = kind in self._proven and (kind, call.setup) not in self._doubtful
-            if not is_safe or call.size > _MOST_ELEMENTS:
+            if call.graph or call.size > _MOST_ELEMENTS:
                 continue
+            op, inputs, attrs = call.op, call.inputs, call.attrs
             self.set_up(call.setup)
             with suppress(Exception):
                 if (key := self._key(op, inputs, attrs)) not in nodes:
-                    model = self._model(op, inputs, attrs, self._constants(op, inputs))
-                    nodes[key] = _Node(key, call.setup, model)
-                nodes[key].calls.append(inputs)
+                    nodes[key] = _Node(self._model(op, inputs, attrs, self._constants(op, inputs)))
+                nodes[key].calls.append(call)
         return list(nodes.values())
 
-    def _run_together(self, nodes: Sequence[_Node]) -> dict[Hashable, Any]:
-        fed = [[port.name for port in node.model.graph.input] for node in nodes]
-        counts = [len(node.model.graph.output) for node in nodes]
-        session, answers = self.prepare(_joined(nodes)), defaultdict[Hashable, Any](deque)
-        for turn in range(max(len(node.calls) for node in nodes)):
-            calls = [node.calls[min(turn, len(node.calls) - 1)] for node in nodes]
-            given = {f"{i}_{name}": calls[i][name] for i, own in enumerate(fed) for name in own}
-            copies = {name: x.copy() for name, x in given.items()}
-            outputs = iter(session(copies))
-            if not all_identical(given, copies):
-                return {}
-            for node, call, count in zip(nodes, calls, counts, strict=True):
-                own = [next(outputs) for _ in range(count)]
-                if turn < len(node.calls):
-                    answers[node.key].append((call, own))
-        return answers
+    def _run_alone(self, node: _Node) -> Finished:
+        self.set_up(node.setup)
+        session = None
+        try:
+            session = self.prepare(node.model)
+            outputs = dict(_outputs(session, [node], [""]))
+        except Exception as error:
+            self._doubtful.add((node.kind, node.setup))
+            reason = None if session else self.refusal(error)  # once loaded, it may turn on values
+            return dict.fromkeys(node.calls, Unsupported(reason)) if reason else {}
+        self._proven.add(node.kind)
+        return outputs
+
+    def _run_together(self, nodes: Sequence[_Node]) -> Finished:
+        """Run nodes in one session. Those like one that an error names run alone, or else all."""
+        alone, rest = nodes, list[_Node]()
+        if nodes[1:]:
+            self.set_up(nodes[0].setup)
+            prefixes = [f"{number}_" for number in range(len(nodes))]
+            try:
+                return dict(_outputs(self.prepare(_joined(nodes, prefixes)), nodes, prefixes))
+            except Exception as error:
+                if named := _NODE_NUMBER.search(str(error)):
+                    kind = nodes[int(named[1])].kind
+                    alone = [node for node in nodes if node.kind == kind]
+                    rest = [node for node in nodes if node.kind != kind]
+        finished = {call: y for node in alone for call, y in self._run_alone(node).items()}
+        return {**finished, **self._run_together(rest)} if rest else finished
 
 
-def _kind(op: str, inputs: Mapping[str, Array]) -> Hashable:
-    return op, frozenset(x.dtype for x in inputs.values()), all(x.size for x in inputs.values())
+def _outputs(
+    session: Session, nodes: Sequence[_Node], prefixes: Sequence[str]
+) -> Iterator[tuple[Case, Sequence[Array]]]:
+    """Yield each call with its outputs, unless the session overwrites an input."""
+    fed = [
+        [(prefix + port.name, port.name) for port in node.model.graph.input]
+        for node, prefix in zip(nodes, prefixes, strict=True)
+    ]
+    counts = [len(node.model.graph.output) for node in nodes]
+    for turn in range(max(len(node.calls) for node in nodes)):
+        calls = [node.calls[min(turn, len(node.calls) - 1)] for node in nodes]
+        pairs = zip(calls, fed, strict=True)
+        given = {port: call.inputs[name] for call, own in pairs for port, name in own}
+        copies = {name: x.copy() for name, x in given.items()}
+        outputs, start = session(copies), 0
+        if not all_identical(given, copies):
+            return
+        for node, call, count in zip(nodes, calls, counts, strict=True):
+            if turn < len(node.calls):
+                yield call, outputs[start : start + count]
+            start += count
 
 
-def _joined(nodes: Sequence[_Node]) -> onnx.ModelProto:
-    """Return one model with all the nodes, each with its number before its names."""
-    for number, each in enumerate(nodes):
-        graph = each.model.graph
-        (node,) = graph.node
-        for named in (node, *graph.input, *graph.output, *graph.initializer):
-            named.name = f"{number}_{named.name}"
+def _joined(nodes: Sequence[_Node], prefixes: Sequence[str]) -> onnx.ModelProto:
+    """Return one model with all the nodes, each with its prefix before its names."""
+    model, own = onnx.ModelProto(), onnx.GraphProto()
+    model.CopyFrom(nodes[0].model)
+    model.ClearField("graph")
+    for each, prefix in zip(nodes, prefixes, strict=True):
+        own.CopyFrom(each.model.graph)
+        (node,) = own.node
+        for named in (node, *own.input, *own.output, *own.initializer):
+            named.name = prefix + named.name
         for names in (node.input, node.output):
-            names[:] = [name and f"{number}_{name}" for name in names]
-        if number:
-            nodes[0].model.graph.MergeFrom(graph)
-    return nodes[0].model
+            names[:] = [name and prefix + name for name in names]
+        model.graph.MergeFrom(own)
+    return model

@@ -20,15 +20,11 @@ class Planned:
     before: CaseResult | None  # what it did when it was recorded
 
 
-def batches_of(
-    blocks: Iterable[deque[Planned]], *, at_once: bool = False
-) -> Iterator[deque[Planned]]:
-    """Join blocks into batches that grow, so that the first few show what a backend declines."""
-    batch, done = deque[Planned](), 0
+def batches_of(blocks: Iterable[deque[Planned]]) -> Iterator[deque[Planned]]:
+    batch = deque[Planned]()
     for block in blocks:
         batch += block
-        if len(batch) >= (FULL_BATCH if at_once else min(2 * done, FULL_BATCH)):
-            done += len(batch)
+        if len(batch) >= FULL_BATCH:
             yield batch
             batch = deque()
     yield batch

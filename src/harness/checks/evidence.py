@@ -75,7 +75,7 @@ def _size_class(length: int) -> Size:
 
 
 def longest_axis(case: Case) -> int:
-    return max((size for x in case.inputs.values() for size in x.shape), default=1)
+    return max([size for x in case.inputs.values() for size in x.shape] or [1])
 
 
 def _very_long_axis(case: Case) -> int:
@@ -142,9 +142,10 @@ class Evidence:
             tally.cases += 1
             tally.judged += judged
             tally.declined += bool(answer.declined)
-        self._longest = max(self._longest, longest_axis(outcome.case) if judged else 0)
+        longest = longest_axis(outcome.case)
+        self._longest = max(self._longest, longest if judged else 0)
         if is_ordinary and not outcome.case.graph and not answer.by_profile:
-            self._add_parts(outcome, dtype, _size_class(longest_axis(outcome.case)))
+            self._add_parts(outcome, dtype, _size_class(longest))
 
     def add_invalid(self) -> None:
         """Count a generated case that the reference refuses, and the kernel never got."""

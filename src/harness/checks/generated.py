@@ -87,7 +87,7 @@ class GeneratedCheck(ABC):
         if self._runner.compiles:  # or a search among earlier calls would compile them all again
             self._runner.history.clear()
         cases = self._compile_ahead(cases)
-        planned = batches_of(self._plan(iter(cases), count), at_once=self._runner.compiles)
+        planned = batches_of(self._plan(iter(cases), count))
         self._run_blocks(chain(planned, self._plan_further(further)))
         for subjects in self._follow_ups():  # only these have hundreds of outputs
             self._deadline = max((deadline_of(self._runner, x) for x in subjects), default=None)

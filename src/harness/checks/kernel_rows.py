@@ -53,7 +53,7 @@ def on_some_rows(
             dtypes = (DTYPES[y.dtype].numpy for y in expected.outputs)
             own = expected.judge([take(y).astype(d) for y, d in zip(plain, dtypes, strict=True)])
             if not own.mismatch and all(own.evidence):
-                return conclude(subject, replace(answer, outputs=tuple(map(take, got))))
+                return conclude(subject, answer._replace(outputs=tuple(map(take, got))))
     return None
 
 

@@ -34,7 +34,7 @@ def check_warm_op(session: Session, runner: Runner, name: str) -> Result | None:
         return row
     if not runner.has_warmed_op:  # once, since each op is still new to the worker after that
         runner.has_warmed_op = True
-        runner.reset()
+        runner.reset(may_fork=True)
     cases = passed = 0
     wanted = 1 if runner.compiles_per_shape else 2
     of_ops_suite = (s.case for s in session.cases(op, runner)) if runner.compiles else ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Any, Protocol
 
-from ...core import DTYPES, Case, CaseFile
+from ...core import DTYPES, Case, CaseFile, dtype_name, identical
 from ...core.mismatch import CHANGES_INPUT, NO_PASS, PASS, Mismatch
 from ...core.record import CaseResult, Failure, State
 from ...core.symptom import Symptom
@@ -98,6 +98,20 @@ def conclude(subject: Subject, answer: Answer) -> Outcome:
     return Outcome(subject, answer, verdict)
 
 
+def _evident_verdict(subject: Subject, answer: Answer, like: Outcome) -> Verdict | None:
+    """Return a verdict that tells whether outputs fail as `like` does, if that needs no judge."""
+    if (got := answer.outputs) is None or like.fault.kind == "leak":
+        return None
+    if like.fault.kind == "value":
+        earlier = (like.answer.outputs or ()) if like.case is subject.case else ()
+        return (
+            like.verdict if len(got) == len(earlier) and all(map(identical, got, earlier)) else None
+        )
+    layout = [(x.dtype, x.shape) for x in subject.expectation.outputs]
+    fits = layout == [(dtype_name(x), x.shape) for x in got]
+    return Verdict(elements=1, unjudged=1) if fits else None
+
+
 class Attempt(Protocol):
     """All that the search needs of a backend: `partial(attempt, runner)`, or a test's own."""
 
@@ -109,6 +123,7 @@ class Attempt(Protocol):
         cap: float = inf,
         fresh: bool = False,
         junk: int = JUNK,
+        like: Outcome | None = None,
     ) -> Outcome: ...
 
 
@@ -125,14 +140,20 @@ def attempt(
     cap: float = inf,
     fresh: bool = False,
     junk: int = JUNK,
+    like: Outcome | None = None,
 ) -> Outcome:
-    """Run one case after `before`, within `cap` seconds, in a `fresh` runtime or not."""
+    """Run one case after `before`, within `cap` seconds, in a `fresh` runtime or not.
+
+    Given a failure as `like`, the outcome tells only whether this case fails in the same way.
+    """
     if fresh:
         runner.refresh()
     if before:
         list(runner.answers(before))
     sizes = [prod(x.shape) * DTYPES[x.dtype].numpy.itemsize for x in subject.expectation.outputs]
     (answer,) = runner.answers([subject.case], min(cap, deadline_of(runner, subject)), junk, sizes)
-    if (outcome := conclude(subject, answer)).mismatch and not subject.case.graph:
+    verdict = _evident_verdict(subject, answer, like) if like else None
+    outcome = Outcome(subject, answer, verdict) if verdict else conclude(subject, answer)
+    if outcome.mismatch and not subject.case.graph:
         runner.start_spare()  # a failure is confirmed in a fresh worker
     return replace(outcome, compiled=True) if runner.compiles else outcome

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -50,8 +49,10 @@ class GraphSubject(Subject):
         return same_ends and all(map(identical, ours.outputs, theirs.outputs))
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "GraphSubject":
-        case = replace(self.case, setup=setup) if setup else self.case
-        return GraphSubject(replace(self.evaluation, case=case), numerics)
+        case = self.case.with_setup(setup) if setup else self.case
+        return GraphSubject(
+            Evaluation(case, self.evaluation.values, self.evaluation.memo), numerics
+        )
 
     def in_full(self) -> "GraphSubject":
         """Return the graph with the slower, complete judgement that a finding needs."""

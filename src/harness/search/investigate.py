@@ -77,17 +77,20 @@ def investigate(
     history: Sequence[Case] = (),
     failed: Container[Case] = (),
     is_known: Callable[[Outcome], bool] = lambda outcome: False,
+    simpler: Outcome | None = None,
 ) -> Diagnosis:
     """Return the smallest form of a failure that isn't known, and its kind.
 
-    `history` is what ran before it, of which `failed` may have damaged the runtime.
+    `history` is what ran before it, of which `failed` may have damaged the runtime. `simpler` is a
+    form of it that an earlier search has reached.
     """
     mismatch = failure.fault
 
     def persists(outcome: Outcome) -> bool:
         return mismatch.like(outcome.mismatch) and not is_known(outcome)
 
-    if diagnosis := shrink_and_confirm(attempt, failure, persists):
+    start = simpler if simpler and persists(simpler) else failure
+    if diagnosis := shrink_and_confirm(attempt, failure, persists, start):
         return diagnosis
     alone = attempt(failure.subject, fresh=True)
     if mismatch.like(alone.mismatch):
@@ -112,12 +115,15 @@ def _after(before: Sequence[Case], failure: Outcome, *, blamed: bool) -> Diagnos
 
 
 def shrink_and_confirm(
-    attempt: Attempt, failure: Outcome, persists: Callable[[Outcome], bool]
+    attempt: Attempt,
+    failure: Outcome,
+    persists: Callable[[Outcome], bool],
+    start: Outcome | None = None,
 ) -> Diagnosis | None:
     mismatch = failure.fault
     hangs = 6 + (len(failure.case.graph.nodes) if failure.case.graph else 0)  # a step drops one
     budget = Budget(workers=hangs, seconds=HANG_SECONDS) if mismatch.kind == "timeout" else Budget()
-    shrinker = Shrinker(attempt, failure, persists, budget)
+    shrinker = Shrinker(attempt, start or failure, persists, budget, like=failure)
     smallest = shrinker.shrink()
     # A choice that shrinking changed fails both ways, so the finding must not depend on it.
     traits = shrinker.essential_traits() & failure.traits
@@ -134,7 +140,7 @@ def answer_varies(attempt: Attempt, failures: Sequence[Outcome]) -> bool:
     for failure in (failure for failure in failures if not failure.answer.fatal):
         mismatch = failure.fault
         for junk in (OTHER_JUNK, JUNK) if mismatch.kind == "value" else (OTHER_JUNK,):
-            again = attempt(failure.subject, junk=junk)
+            again = attempt(failure.subject, junk=junk, like=failure)
             pairs = zip(failure.answer.outputs or (), again.answer.outputs or (), strict=False)
             if not mismatch.like(again.mismatch) or not all(identical(*pair) for pair in pairs):
                 return True

@@ -31,12 +31,21 @@ class Budget:
 
 
 class Shrinker:
-    """Simplifies a failing case for as long as `persists` says that it fails in the same way."""
+    """Simplifies a failing case for as long as `persists` says that it fails in the same way.
+
+    If that needs a failure `like` a given one, an answer that plainly has none goes unjudged.
+    """
 
     def __init__(
-        self, attempt: Attempt, start: Outcome, persists: Callable[[Outcome], bool], budget: Budget
+        self,
+        attempt: Attempt,
+        start: Outcome,
+        persists: Callable[[Outcome], bool],
+        budget: Budget,
+        like: Outcome | None = None,
     ) -> None:
         self.best = start
+        self._like = like
         self._attempt = attempt
         self._persists = persists
         self._budget = budget
@@ -107,12 +116,12 @@ class Shrinker:
     def _improves(self, case: Case) -> bool:
         if not (other := self.best.subject.simpler(case)):
             return False
-        if persists := self._persists(outcome := self._run(other)):
+        if persists := self._persists(outcome := self._run(other, self._like)):
             self.best = outcome
         return persists
 
-    def _run(self, subject: Subject) -> Outcome:
-        outcome = self._attempt(subject, cap=self._budget.seconds)
+    def _run(self, subject: Subject, like: Outcome | None = None) -> Outcome:
+        outcome = self._attempt(subject, cap=self._budget.seconds, like=like)
         self._budget.calls -= 1
         self._budget.elements -= subject.case.size
         self._budget.workers -= outcome.answer.fatal

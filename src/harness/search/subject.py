@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Protocol
@@ -160,7 +159,7 @@ class OpSubject(Subject):
 
     def under(self, numerics: NumericModel, setup: frozenset[str] | None = None) -> "OpSubject":
         """Return the case for another backend. Backends share the reference's answers."""
-        case = replace(self.case, setup=setup) if setup else self.case
+        case = self.case.with_setup(setup) if setup else self.case
         other = OpSubject(self.op, case, numerics)
         other._outputs = self._outputs
         return other
@@ -210,7 +209,7 @@ class OpSubject(Subject):
         cases = move(self.op, self.case)
         if move is moves.plainer_setup or not self.case.setup:
             return cases
-        return (replace(case, setup=self.case.setup) for case in cases)  # an op's own may drop it
+        return (case.with_setup(self.case.setup) for case in cases)  # an op's own may drop it
 
     def plain_choices(self) -> dict[str, Any]:
         attrs, lead = self.op.signature.attrs, self.op.lead(self.case)

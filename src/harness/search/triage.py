@@ -31,6 +31,7 @@ class _Pending:
     outcome: Outcome
     history: tuple[Case, ...] = ()
     members: Members = field(default_factory=Members)
+    simpler: Outcome | None = None  # that the search for its group has reached
 
 
 class Triage:
@@ -109,8 +110,8 @@ class Triage:
         return next((g for g in self._groups if g.covers(outcome.fault, outcome.traits)), None)
 
     def _settle(self, item: _Pending) -> None:
-        find = self._group_by_needs if item.outcome.subject.trait_moves else self._group_of
-        if group := find(item.outcome):
+        by_needs = item.outcome.subject.trait_moves
+        if group := self._group_by_needs(item) if by_needs else self._group_of(item.outcome):
             group.members.absorb(item.members)
             if not (escaped := self._escape(item.outcome, group)):
                 return
@@ -123,13 +124,15 @@ class Triage:
             self._leave_unexamined(item)
             return
         known = self._is_known if not self._is_known(item.outcome) else lambda outcome: False
-        diagnosis = investigate(self._attempt, item.outcome, item.history, self._failed, known)
+        diagnosis = investigate(
+            self._attempt, item.outcome, item.history, self._failed, known, item.simpler
+        )
         self._failed.add(diagnosis.witness.case)
         self._record(diagnosis, item)
 
-    def _group_by_needs(self, outcome: Outcome) -> Group | None:
+    def _group_by_needs(self, item: _Pending) -> Group | None:
         """Return the group that has all the traits which the failure can't do without."""
-        mismatch = outcome.fault
+        outcome, mismatch = item.outcome, item.outcome.fault
         groups = [group for group in self._groups if group.covers(mismatch, outcome.traits)]
         passes = {trait for trait in outcome.traits if trait.startswith(PASS)}
         groups = [group for group in groups if passes <= group.diagnosis.traits]
@@ -141,8 +144,8 @@ class Triage:
         ):
             return next(iter(groups), None)
         persists = lambda other: mismatch.like(other.mismatch)  # noqa: E731
-        shrinker = Shrinker(self._attempt, outcome, persists, Budget(60, workers=1))
-        shrinker.shrink(outcome.subject.trait_moves)
+        shrinker = Shrinker(self._attempt, outcome, persists, Budget(60, workers=1), like=outcome)
+        item.simpler = shrinker.shrink(outcome.subject.trait_moves)
         needed = shrinker.essential_traits() & outcome.traits
         return next((group for group in groups if needed <= group.diagnosis.traits), None)
 

@@ -3,11 +3,11 @@
 import json
 import pickle
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -75,8 +75,7 @@ class Description:
     model_numerics: NumericModel | None = None  # None: it takes no setup of a model's node
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """What became of one case: outputs, a refusal or a mismatch that needs no reference."""
 
     outputs: tuple[Array, ...] | None = None
@@ -88,9 +87,6 @@ class Answer:
     unclaimed: bool = False  # declined on its behalf, for a dtype that it never claimed
     by_profile: bool = False  # declined with a clear error, which an emulated limit caused
     at_limit: bool = False  # it cost the worker by taking all its time or memory
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Answer, tuple(vars(self).values())  # with no names, which were most of a message
 
 
 def describe(instance: Instance) -> Iterator[Description]:
@@ -159,20 +155,38 @@ def answer_all(
     junk: int = JUNK,
     output_bytes: Sequence[int] = (),
     ahead: bool = True,
-) -> Iterator[Answer]:
-    """Yield each case's answer. One that the harness already has is passed through."""
+) -> Generator[list[Answer], None, list[Answer]]:
+    """Yield the cases' answers in order. One that the harness already has is passed through.
+
+    All earlier answers go out before each call of the backend, so a crash is the next case's.
+    """
+    with junk_in_new_memory(junk):
+        finished = _answers_ahead(instance, cases) if ahead and cases[1:] else {}
+        answers: list[Answer] = []
+        for case in cases:
+            if isinstance(case, Answer) or case in finished:
+                answers.append(case if isinstance(case, Answer) else finished[case])
+                continue
+            if answers:
+                yield answers
+            if output_bytes:
+                soil_caches(junk, output_bytes)
+            answers = [answer(instance, case)]
+    return answers
+
+
+def _answers_ahead(instance: Instance, cases: Sequence[Case | Answer]) -> dict[Case, Answer]:
+    """Tell the backend its next calls, and return the answers of those that it finishes."""
     graphs_too = getattr(instance.backend, "joins_graphs", False)
     calls = [case for case in cases if isinstance(case, Case) and (graphs_too or not case.graph)]
-    with junk_in_new_memory(junk):
-        if ahead and calls[1:] and _runs_ahead(instance):
-            with suppress(Exception):  # `run` meets the same, and then it has a case to blame
-                cast(RunsAhead, instance.backend).run_ahead(calls)
-        for case in cases:
-            if not isinstance(case, Answer):
-                if output_bytes:
-                    soil_caches(junk, output_bytes)
-                case = answer(instance, case)
-            yield case
+    if calls[1:] and _runs_ahead(instance):
+        with suppress(Exception):  # `run` meets the same, and then it has a case to blame
+            finished = cast(RunsAhead, instance.backend).run_ahead(calls) or {}
+            return {
+                case: _declined(y) if isinstance(y, Unsupported) else Answer(as_outputs(y))
+                for case, y in finished.items()
+            }
+    return {}
 
 
 def compile_ahead(instance: Instance, cases: Sequence[Case]) -> Iterator[None]:
@@ -196,9 +210,9 @@ def answer(instance: Instance, case: Case, injection: str | None = None, point: 
             emulator.arm(injection, point)
         first = _run_once(backend, case)
         # What a first call keeps may be a cache. A leak grows again.
-        return replace(first, leaked=_run_once(backend, case).leaked) if first.leaked else first
+        return first._replace(leaked=_run_once(backend, case).leaked) if first.leaked else first
     except Unsupported as reason:
-        return Answer(declined=one_line(reason, 160) or "no reason given")
+        return _declined(reason)
     except HarnessError:
         raise
     except (Exception, SystemExit) as error:
@@ -206,6 +220,10 @@ def answer(instance: Instance, case: Case, injection: str | None = None, point: 
         if emulator and emulator.explains(mismatch):
             return Answer(declined=one_line(error, 160), by_profile=True)
         return Answer(mismatch=mismatch)
+
+
+def _declined(reason: Unsupported) -> Answer:
+    return Answer(declined=one_line(reason, 160) or "no reason given")
 
 
 def mismatch_of(error: BaseException) -> Mismatch:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from math import inf
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -238,8 +239,10 @@ class Runner:
         return Answer(declined=f"it has no kernel for {lacking[0]}") if lacking else None
 
     def _refusal_of_dtypes(self, dtypes: set[str]) -> Answer | None:
-        for dtype in sorted(dtypes & EXTRA_DTYPES - self.description.extra_dtypes):
-            return Answer(declined=f"{dtype} is not among its extra_dtypes", unclaimed=True)
+        if unclaimed := (dtypes & EXTRA_DTYPES) - self.description.extra_dtypes:
+            return Answer(
+                declined=f"{min(unclaimed)} is not among its extra_dtypes", unclaimed=True
+            )
         return None
 
     def answers(
@@ -256,13 +259,17 @@ class Runner:
         New memory holds the byte `junk`. For small outputs that needs their sizes.
         """
         done = 0
+
+        def next_limit() -> float:
+            is_large = self._cpu_limit and any(map(is_model_sized, cases[done : done + 1]))
+            return self._cpu_limit * (_LARGER if is_large else 1)
+
         try:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
-            limits = [self._cpu_limit * (_LARGER if is_model_sized(x) else 1) for x in cases]
             call = (op_tasks.answer_all, sent, junk, output_bytes, ahead)
-            for answer in self.stream(
-                *call, timeout=timeout, cpu_limits=limits, meanwhile=meanwhile
-            ):
+            limits = iter(next_limit, 0)
+            replies = self.stream(*call, timeout=timeout, cpu_limits=limits, meanwhile=meanwhile)
+            for answer in chain.from_iterable(replies):
                 self._note_loss(cases[done], answer.mismatch)
                 yield answer
                 self.history.append(cases[done])
@@ -355,9 +362,12 @@ class Runner:
             if renewed:
                 self.history.clear()
 
-    def reset(self) -> None:
-        """End the worker, so that the next call meets a fresh one."""
-        if self.compiles and self._description and self._renewed():  # its start takes seconds
+    def reset(self, *, may_fork: bool = False) -> None:
+        """End the worker, so that the next call meets a fresh one.
+
+        That may be a fork of one that has run nothing. A compiler's is, as its start takes seconds.
+        """
+        if (may_fork or self.compiles) and self._description and self._renewed():
             return
         if self._worker:
             self._worker.close()

@@ -13,6 +13,7 @@ from ...core.processes import ProcessTree, describe_exit
 from ...core.redaction import scrubbed, secrets_of
 from ...core.text import one_line
 from . import main
+from .messages import receive, send
 
 T = TypeVar("T")
 
@@ -37,11 +38,15 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    """Runs tasks: importable generator functions that take the backend's `Instance` first."""
+    """Runs tasks: importable generator functions that take the backend's `Instance` first.
+
+    A task may return its last item, which saves a message.
+    """
 
     def __init__(self, spec: BackendSpec, memory_cap: int) -> None:
         self.alive = True
         self.is_renewed = False  # since the runner last looked
+        self._is_as_kept = False
         self.memory_cap = memory_cap
         self._secrets = secrets_of(spec.withheld)
         self._measured = time.monotonic()
@@ -60,7 +65,7 @@ class Worker:
 
         `meanwhile` runs once the task is sent. Abandoning the items ends the worker.
         """
-        self._tree.output, finished = b"", False
+        self._tree.output, self._is_as_kept, finished = b"", False, False
         try:
             self._send((task, args))
             meanwhile()
@@ -71,9 +76,10 @@ class Worker:
                     raise self._died(value)
                 if tag == main.RAISED:
                     raise value
+                if not finished or value is not None:
+                    yield value
                 if finished:
                     return
-                yield value
         finally:
             if not finished:
                 self.close()
@@ -83,8 +89,9 @@ class Worker:
         self._send((main.KEEP, ()))
 
     def renew(self) -> None:
-        self._send((main.RENEW, ()))
-        self.is_renewed = True
+        if not self._is_as_kept:
+            self._send((main.RENEW, ()))
+        self.is_renewed = self._is_as_kept = True
 
     def _died(self, status: int) -> WorkerLost:
         """Return the crash of a forked worker, and start a new fork."""
@@ -95,12 +102,13 @@ class Worker:
 
     def _send(self, message: object) -> None:
         with suppress(OSError):  # if it has died, `_receive` will say how
-            main.send(self._tree.connection, message)
+            send(self._tree.connection, message)
 
     def _receive(self, timeout: float, cpu_limit: float, *, gather: bool) -> Any:
         waited, polled, tree = 0.0, time.monotonic(), self._tree
         before: _Usage = {}
-        if not (ready := tree.has_message(0)) and gather:
+        ready = gather and tree.has_message(0)
+        if gather and not ready:
             time.sleep(_GATHER_SECONDS)
         while not (ready or tree.has_message(_POLL_SECONDS)):
             if tree.exit_status() is not None and not tree.has_message(0):
@@ -112,7 +120,7 @@ class Worker:
             self._enforce_limits(_POLL_SECONDS, cpu_limit, before)
         self._enforce_limits(_ANSWERING_SECONDS, 0, before)
         try:
-            return tree.connection.recv()
+            return receive(tree.connection)
         except (EOFError, OSError):
             tree.exit_status(2)
             raise self._lost("crash") from None
@@ -170,7 +178,9 @@ class InProcessWorker:
         self._instance = load_under_profile(spec)
 
     def stream(self, task: Callable[..., Iterator[T]], *args: Any, **limits: Any) -> Iterator[T]:
-        return task(self._instance, *args)
+        last: T | None = yield from task(self._instance, *args)  # type: ignore[func-returns-value]
+        if last is not None:
+            yield last
 
     def close(self) -> None:
         self.alive = False

@@ -1,10 +1,12 @@
 """Many small calls in one ONNX Runtime session."""
 
 import numpy as np
+import pytest
 from helpers import kernelproof
 
 from kernelproof.backends.onnx.runtime import OnnxRuntime
-from kernelproof.core.case import Case
+from kernelproof.core import DTYPES, Case
+from kernelproof.core.errors import Unsupported
 
 CALLS = [
     Case("onnx.Sub", {"A": np.full(size, value, np.float32), "B": np.ones(size, np.float32)})
@@ -27,27 +29,51 @@ class Crashing(OnnxRuntime):
 """
 
 
-def counting_sessions(monkeypatch):
-    backend, made = OnnxRuntime(), []
-    backend.run("onnx.Sub", CALLS[-1].inputs, {})
-    prepare = backend.prepare
-    monkeypatch.setattr(backend, "prepare", lambda model: made.append(model) or prepare(model))
-    return backend, made
+def counting_nodes(monkeypatch):
+    """Return a backend, and a list that gets the number of nodes of each session."""
+    backend, nodes = OnnxRuntime(), []
+    _, prepare = backend.newest_opset, backend.prepare
+    monkeypatch.setattr(backend, "prepare", lambda m: nodes.append(len(m.graph.node)) or prepare(m))
+    return backend, nodes
 
 
-def test_each_call_gets_its_own_answer_from_one_session(monkeypatch):
-    backend, made = counting_sessions(monkeypatch)
-    backend.run_ahead(CALLS)
+def gather(size, index):
+    inputs = {"data": np.arange(size, dtype=np.float32), "indices": np.int64([index])}
+    return Case("onnx.Gather", inputs, {"axis": 0})
+
+
+def test_each_call_gets_its_own_answer_and_all_but_the_first_share_a_session(monkeypatch):
+    backend, nodes = counting_nodes(monkeypatch)
+    finished = backend.run_ahead(CALLS)
     for call in CALLS:
-        assert np.array_equal(backend.run(call.op, call.inputs, {})[0], call.inputs["A"] - 1)
-    assert [len(model.graph.node) for model in made] == [3]
+        assert np.array_equal(finished[call][0], call.inputs["A"] - 1)
+    assert nodes == [1, 2]
 
 
-def test_a_call_with_other_values_than_were_announced_runs_alone(monkeypatch):
-    backend, made = counting_sessions(monkeypatch)
-    backend.run_ahead(CALLS)
-    other = {"A": np.float32([7]), "B": np.float32([2])}
-    assert backend.run("onnx.Sub", other, {})[0] == 5 and len(made) == 2
+def test_a_call_with_no_kernel_is_declined_as_it_is_alone():
+    call = Case("onnx.Erf", {"input": np.ones(2, DTYPES["bfloat16"].numpy)})
+    with pytest.raises(Unsupported) as alone:
+        OnnxRuntime().run(call.op, call.inputs, {})
+    refusal = OnnxRuntime().run_ahead([call, *CALLS])[call]
+    assert isinstance(refusal, Unsupported) and refusal.args == alone.value.args
+
+
+def test_a_call_that_raises_is_left_to_run_and_spoils_no_other(monkeypatch):
+    backend, nodes = counting_nodes(monkeypatch)
+    first, *others = [Case("onnx.Neg", {"X": np.ones(size, np.float32)}) for size in range(1, 5)]
+    backend.run_ahead([gather(1, 0), first])
+    bad, good = gather(2, 7), gather(3, 1)
+    finished = backend.run_ahead([bad, good, *others])
+    assert bad not in finished and finished[good][0] == [1]
+    assert finished.keys() == {good, *others} and nodes[2:] == [5, 1, 1, 3]
+
+
+def test_a_subclass_that_changes_run_gets_every_call():
+    class Negating(OnnxRuntime):
+        def run(self, op, inputs, attrs):
+            return [-y for y in super().run(op, inputs, attrs)]
+
+    assert not Negating().run_ahead(CALLS) and OnnxRuntime().run_ahead(CALLS)
 
 
 def test_a_crash_among_many_calls_is_blamed_on_the_one_that_causes_it(tmp_path):

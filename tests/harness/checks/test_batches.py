@@ -20,11 +20,11 @@ SUBJECTS = [
 ]
 
 
-def test_batches_grow_to_a_limit_and_keep_every_case_in_order():
+def test_batches_have_a_limit_and_keep_every_case_in_order():
     cases = iter(range(1010))
     blocks = (deque(next(cases) for _ in range(size)) for size in block_sizes(1010))
     batches = list(batches_of(blocks))
-    assert list(map(len, batches)) == [10, 40, 100, 250, 250, 250, 110]
+    assert list(map(len, batches)) == [250, 250, 250, 250, 10]
     assert [case for batch in batches for case in batch] == list(range(1010))
 
 

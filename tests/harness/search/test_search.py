@@ -29,7 +29,7 @@ class Bench:
     def __init__(self, kernel):
         self.kernel, self.history, self.calls = kernel, [], 0
 
-    def __call__(self, subject, before=(), *, cap=None, fresh=False, junk=None):
+    def __call__(self, subject, before=(), *, cap=None, fresh=False, junk=None, like=None):
         if fresh:
             self.history.clear()
         self.history += before

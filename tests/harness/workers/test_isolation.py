@@ -103,7 +103,7 @@ def test_a_limit_on_cpu_time_ends_a_loop_and_spares_a_wait(tmp_path):
 
     try:
         answers("Wait")  # its imports are done now
-        assert answers("Wait", cpu_limits=[0.3])[0].outputs == ()
+        assert answers("Wait", cpu_limits=[0.3])[0][0].outputs == ()
         with pytest.raises(WorkerLost, match=r"0\.3 s of CPU time"):
             answers("Loop", cpu_limits=[0.3])
     finally:
@@ -118,7 +118,7 @@ def test_a_limit_on_cpu_time_also_limits_growth(tmp_path):
     worker = Worker(parse_backend(write_backend(tmp_path, body), Settings()), Settings.memory_cap)
     grow = partial(worker.stream, answer_all, [Case("Grow", {})], timeout=60)
     with closing(worker):
-        assert [answer.outputs for answer in grow(cpu_limits=[5])] == [()]
+        assert [answer.outputs for (answer,) in grow(cpu_limits=[5])] == [()]
         with pytest.raises(WorkerLost, match="grew by over 256 MB"):
             list(grow(cpu_limits=[0.25]))
 
@@ -141,7 +141,7 @@ def test_a_frozen_machine_is_no_hang_and_hides_none(tmp_path, monkeypatch):
 
     monkeypatch.setattr(supervising, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
     with closing(worker):
-        (answer,) = worker.stream(answer_all, [Case("Wait", {})], timeout=600)
+        ((answer,),) = worker.stream(answer_all, [Case("Wait", {})], timeout=600)
         assert answer.outputs == ()
         began.unlink()
         with pytest.raises(WorkerLost, match=r"no answer within 0\.5 s"):
@@ -249,12 +249,45 @@ def test_only_a_backend_that_can_restart_its_runtime_keeps_its_worker(tmp_path, 
     assert (after.outputs[0][0] == before.outputs[0][0]) == same_process == after.outputs[0][1]
 
 
+FINISHES_EVEN_CALLS = """
+def run_ahead(self, calls):
+    return {call: [-call.inputs["x"]] for call in calls if not call.inputs["x"] % 2}
+"""
+
+
+def test_answers_that_were_finished_ahead_keep_their_places_and_take_no_blame(tmp_path):
+    body = "if inputs['x'] == 5: os.abort()\nreturn [inputs['x']]"
+    spec = parse_backend(write_backend(tmp_path, body, more=FINISHES_EVEN_CALLS), Settings())
+    cases = [Case("Neg", {"x": np.array(x, np.int32)}) for x in (2, 1, 4, 6, 3, 8, 5, 10)]
+    with closing(Runner(spec, Settings())) as runner:
+        *right, crash = runner.answers(cases)
+    assert [answer.outputs[0] for answer in right] == [-2, 1, -4, -6, 3, -8]
+    assert crash.fatal and runner.losses[0].case is cases[6]
+
+
+@pytest.mark.parametrize("may_fork", [True, False])
+def test_a_reset_forgets_earlier_calls_and_forks_only_if_it_may(tmp_path, may_fork):
+    body = (
+        "self.calls = getattr(self, 'calls', 0) + 1\nreturn [np.array([self.calls, os.getppid()])]"
+    )
+    more = "def survives_fork(self):\n    return True"
+    spec = parse_backend(write_backend(tmp_path, body, more=more), Settings())
+    with closing(Runner(spec, Settings())) as runner:
+        seen = []
+        for resets in (1, 2, 0):
+            seen += [answer.outputs[0] for answer in runner.answers([Case("Add", {})] * 2)]
+            for _ in range(resets):
+                runner.reset(may_fork=may_fork)
+    calls, parents = np.transpose(seen)
+    assert list(calls) == [1, 2] * 3 and len(set(parents)) == (1 if may_fork else 3)
+
+
 def test_messages_larger_than_the_connections_buffer_cross_both_ways(tmp_path):
     spec = parse_backend(write_backend(tmp_path, "return [inputs['x']]"), Settings())
     x = np.arange(2**22)
     with closing(Worker(spec, Settings.memory_cap)) as worker:
         answers = list(worker.stream(answer_all, [Case("Identity", {"x": x})] * 2, timeout=60))
-    assert [np.array_equal(answer.outputs[0], x) for answer in answers] == [True, True]
+    assert [np.array_equal(answer.outputs[0], x) for (answer,) in answers] == [True, True]
 
 
 def test_a_scratch_folder_is_removed_by_the_next_only_once_its_owner_is_gone(tmp_path, monkeypatch):

@@ -116,17 +116,17 @@ class Probes:
                 answer = self.runner.answer_to_invalid(bad)
                 # No backend has to check its arguments, so only a clean error starts a probe.
                 if answer.fatal or answer.outputs is not None:
-                    self.runner.reset()
+                    self.runner.reset(may_fork=True)
                 else:
                     yield Probe(problem := self._poisoning(good, bad))
                     if problem:
                         return
         finally:
-            self.runner.reset()  # whatever those calls left must not be blamed on an op
+            self.runner.reset(may_fork=True)  # what those calls left must not be blamed on an op
 
     def _poisoning(self, good: Subject, bad: Case) -> str | None:
         def fails_after(before: Case) -> Mismatch | None:
-            self.runner.reset()
+            self.runner.reset(may_fork=True)
             return attempt(self.runner, good, [good.case, before]).mismatch
 
         # It must fail again in a fresh worker, and not after a good call in place of the bad.

@@ -43,6 +43,8 @@ class Examiner:
         assert isinstance(subject, GraphSubject)
         subject = subject.in_full() if fresh else subject
         outcome = attempt(self._runner, subject, before, fresh=restarts, **how)
+        if (like := how.get("like")) and outcome.mismatch and outcome.fault.kind != like.fault.kind:
+            return _unjudged(outcome)
         return self.examined(outcome, thoroughly=fresh)
 
     def examined(self, outcome: Outcome, *, thoroughly: bool = False) -> Outcome:
