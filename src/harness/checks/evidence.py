@@ -75,7 +75,8 @@ def _size_class(length: int) -> Size:
 
 
 def longest_axis(case: Case) -> int:
-    return max([size for x in case.inputs.values() for size in x.shape] or [1])
+    sizes: list[int] = [size for x in case.inputs.values() for size in x.shape]
+    return max(sizes or [1])
 
 
 def _very_long_axis(case: Case) -> int:

@@ -122,7 +122,7 @@ class CallTarget:
             ((given, after),) = self.runner.stream(call_under, case, injection, point)
         except WorkerLost as lost:
             given, after = Answer(mismatch=lost.mismatch, fatal=True), Aftermath(struck=True)
-        outcome = conclude(self.subject, replace(given, leaked=0))
+        outcome = conclude(self.subject, given._replace(leaked=0))
         breaches = [Mismatch("timeout", after.hang)] if after.hang else []
         if wrong := given.mismatch if given.fatal else outcome.mismatch:
             silent = "" if given.outputs is None else "no error, but a "

@@ -53,7 +53,7 @@ def _reduce_array(x: Array) -> Any:
         return mapped, place
     if not (code := _plain_code(x.dtype)) or not x.flags.c_contiguous:
         return x.__reduce_ex__(5)
-    data = bytearray(x.tobytes()) if x.nbytes < _LARGE_BYTES else pickle.PickleBuffer(x)
+    data = bytearray(x.tobytes()) if x.nbytes < _LARGE_BYTES else pickle.PickleBuffer(x.data)
     return np.ndarray, (x.shape, code, data)
 
 

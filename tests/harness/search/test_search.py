@@ -89,7 +89,7 @@ def test_shrinking_stops_at_its_budget():
 def test_shrinking_a_wrong_answer_ends_once_two_tries_have_hung():
     start, tried = Bench(drops_nan)(subject(np.full((30, 30), np.nan))), []
 
-    def hangs(smaller, cap):
+    def hangs(smaller, **how):
         tried.append(smaller)
         return conclude(smaller, Answer(None, None, Mismatch("timeout", ""), at_limit=True))
 
