@@ -1,10 +1,12 @@
 """Running many small calls as the nodes of one model, since making a session costs the most."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import onnx
 
@@ -15,6 +17,7 @@ from ..capabilities import Finished
 from .one_node import OneNodeBackend, Session
 
 _MOST_ELEMENTS = 2**15  # of a call. A larger one takes longer than its session
+_MOST_NODES = 16  # in a session. With ops that expand to functions, its time grows as their square
 _NODE_NUMBER = re.compile(r"\b(\d+)_node\b")  # in an error
 
 
@@ -30,6 +33,11 @@ class _Node:
         return self.calls[0].setup
 
     @property
+    def modes(self) -> Hashable:
+        """Its attributes that are words, on which a kernel's refusal to run mostly turns."""
+        return tuple(value for value in self.calls[0].attrs.values() if isinstance(value, str))
+
+    @cached_property
     def kind(self) -> Hashable:
         """What decides, with the setup, whether the runtime has a kernel for it."""
         op, tensors = self.calls[0].op, self.calls[0].inputs.values()
@@ -39,8 +47,8 @@ class _Node:
 class RunsTogether(OneNodeBackend):
     """Runs a batch's calls in a few sessions. A call that raises is left to `run`.
 
-    A call joins others only once one with its dtypes has run alone, and while none with its setup
-    too has raised. So a missing kernel spoils few sessions.
+    A call joins others only once one with its dtypes has run alone, and while none like it has
+    raised. So a missing kernel, or a mode that is refused, spoils few sessions.
     """
 
     joins_graphs = True
@@ -64,17 +72,7 @@ class RunsTogether(OneNodeBackend):
             if call.graph:
                 with suppress(Unsupported):
                     self._written[call.graph, call.setup] = super().model_of(call.graph, call.setup)
-        finished: dict[Case, Sequence[Array] | Unsupported] = {}
-        groups: dict[Hashable, list[_Node]] = defaultdict(list)
-        for node in self._nodes(calls) if self.joins_calls() else ():
-            self.set_up(node.setup)
-            if (kind := node.kind) in self._proven and (kind, node.setup) not in self._doubtful:
-                groups[node.model.opset_import[0].version, self.threads].append(node)
-            else:
-                finished |= self._run_alone(node)
-        for nodes in groups.values():
-            finished |= self._run_together(nodes)
-        return finished
+        return self._run_all(self._nodes(calls)) if self.joins_calls() else {}
 
     def _nodes(self, calls: Sequence[Case]) -> list[_Node]:
         nodes: dict[Hashable, _Node] = {}
@@ -89,6 +87,25 @@ class RunsTogether(OneNodeBackend):
                 nodes[key].calls.append(call)
         return list(nodes.values())
 
+    def _run_all(self, nodes: Sequence[_Node]) -> Finished:
+        finished: dict[Case, Sequence[Array] | Unsupported] = {}
+        groups: dict[Hashable, list[_Node]] = defaultdict(list)
+        for node in nodes:
+            if self._may_join(node):
+                self.set_up(node.setup)
+                groups[node.model.opset_import[0].version, self.threads].append(node)
+            else:
+                finished |= self._run_alone(node)
+        for group in groups.values():
+            count = math.ceil(len(group) / _MOST_NODES)
+            for part in (group[first::count] for first in range(count)):
+                finished |= self._run_together(part) if part[1:] else self._run_alone(part[0])
+        return finished
+
+    def _may_join(self, node: _Node) -> bool:
+        doubts = (node.kind, node.setup), (node.kind, node.modes)
+        return node.kind in self._proven and self._doubtful.isdisjoint(doubts)
+
     def _run_alone(self, node: _Node) -> Finished:
         self.set_up(node.setup)
         session = None
@@ -96,27 +113,24 @@ class RunsTogether(OneNodeBackend):
             session = self.prepare(node.model)
             outputs = dict(_outputs(session, [node], [""]))
         except Exception as error:
-            self._doubtful.add((node.kind, node.setup))
+            self._doubtful.add((node.kind, node.modes if session else node.setup))
             reason = None if session else self.refusal(error)  # once loaded, it may turn on values
             return dict.fromkeys(node.calls, Unsupported(reason)) if reason else {}
         self._proven.add(node.kind)
         return outputs
 
     def _run_together(self, nodes: Sequence[_Node]) -> Finished:
-        """Run nodes in one session. Those like one that an error names run alone, or else all."""
-        alone, rest = nodes, list[_Node]()
-        if nodes[1:]:
-            self.set_up(nodes[0].setup)
-            prefixes = [f"{number}_" for number in range(len(nodes))]
-            try:
-                return dict(_outputs(self.prepare(_joined(nodes, prefixes)), nodes, prefixes))
-            except Exception as error:
-                if named := _NODE_NUMBER.search(str(error)):
-                    kind = nodes[int(named[1])].kind
-                    alone = [node for node in nodes if node.kind == kind]
-                    rest = [node for node in nodes if node.kind != kind]
-        finished = {call: y for node in alone for call, y in self._run_alone(node).items()}
-        return {**finished, **self._run_together(rest)} if rest else finished
+        """Run nodes in one session. After an error, the node that it names runs alone, or all."""
+        self.set_up(nodes[0].setup)
+        prefixes = [f"{number}_" for number in range(len(nodes))]
+        try:
+            return dict(_outputs(self.prepare(_joined(nodes, prefixes)), nodes, prefixes))
+        except Exception as error:
+            named = _NODE_NUMBER.search(str(error))
+        if not named:
+            return {call: y for node in nodes for call, y in self._run_alone(node).items()}
+        rest = list(nodes)
+        return {**self._run_alone(rest.pop(int(named[1]))), **self._run_all(rest)}
 
 
 def _outputs(
