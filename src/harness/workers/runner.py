@@ -279,7 +279,9 @@ class Runner:
         except WorkerLost as lost:
             if ahead and not done and cases[1:] and self.description.runs_ahead:
                 self.last_loss = None  # any of them may have caused it
+                history = tuple(self.history)
                 yield from self.answers(cases, timeout, junk, output_bytes, ahead=False)
+                self._note_crash_of_batch(cases, lost, history)
             elif done < len(cases):
                 cut_short = lost.mismatch.kind == "timeout" and (timeout or inf) < self.timeout
                 self._note_loss(cases[done], lost.mismatch, proven=not cut_short)
@@ -297,8 +299,21 @@ class Runner:
         self.last_loss = None
         if mismatch and mismatch.kind in FATAL:
             self.last_loss = Loss(mismatch, case, tuple(self.history))
-            if proven and not any(loss.case and loss.case.op == case.op for loss in self.losses):
-                self.losses.append(self.last_loss)
+            if proven:
+                self._keep_first(self.last_loss, case.op)
+
+    def _note_crash_of_batch(
+        self, cases: Sequence[Case], lost: WorkerLost, history: tuple[Case, ...]
+    ) -> None:
+        """Keep a crash that no single case repeated. A compiler's may be of the module's size."""
+        (op, *others), mismatch = {case.op for case in cases}, lost.mismatch
+        if mismatch.kind == "crash" and not (lost.at_limit or self.compiles or others):
+            told = f"among {len(cases)} calls at once, {mismatch.message}"
+            self._keep_first(Loss(replace(mismatch, message=told), cases[0], history), op)
+
+    def _keep_first(self, loss: Loss, op: str) -> None:
+        if not any(earlier.case and earlier.case.op == op for earlier in self.losses):
+            self.losses.append(loss)
 
     def answer_to_invalid(self, case: Case) -> Answer:
         """Make a call that no backend has to survive."""

@@ -26,6 +26,9 @@ class Crashing(OnnxRuntime):
         if op == "onnx.Abs" and inputs["X"].shape[:1] == (5,):
             os.abort()
         return super().run(op, inputs, attrs)
+
+class CrashingTogether(Crashing):
+    run = OnnxRuntime.run
 """
 
 
@@ -82,3 +85,12 @@ def test_a_crash_among_many_calls_is_blamed_on_the_one_that_causes_it(tmp_path):
     (row,) = ran.report["results"]
     assert {finding["kind"] for finding in row["findings"]} == {"crash"}
     assert "[5]" in ran.stdout
+
+
+def test_a_crash_that_no_call_repeats_alone_still_fails_the_op(tmp_path):
+    (tmp_path / "mine.py").write_text(CRASHING)
+    backend = "--backend=mine.py:CrashingTogether"
+    (row,) = kernelproof(tmp_path, "run", backend, "--suite=ops", "--op=onnx.Abs").report["results"]
+    (finding,) = row["findings"]
+    assert (row["status"], finding["kind"]) == ("fail", "flaky")
+    assert "calls at once" in finding["message"] and "SIGABRT" in finding["message"]
