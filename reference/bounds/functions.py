@@ -35,7 +35,7 @@ TRUE_VALUES: dict[str, Callable[[Array], Any]] = {
     "acosh": np.arccosh,
     "atanh": np.arctanh,
     "erf": erf,
-    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "softplus": lambda x: np.logaddexp(0, x),
 }
 _PERIODIC = ("sin", "cos")
