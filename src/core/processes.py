@@ -6,6 +6,7 @@ As a script, it ends a worker's process tree after the harness has died.
 import gc
 import os
 import secrets
+import select
 import selectors
 import shutil
 import signal
@@ -128,6 +129,25 @@ def _blocking(descriptor: int) -> Connection:
 def connection_to_parent() -> Connection:
     """Return the other end of `ProcessTree.connection`, in the module that it started."""
     return _blocking(int(sys.argv[1]))
+
+
+def waiting_for(connection: Connection) -> Callable[[], object]:
+    """Return a function that waits for a message. A read would wake at each reply's delivery too."""
+    (poller := select.poll()).register(connection, select.POLLIN)
+    return poller.poll
+
+
+def write_bare(connection: Connection, data: memoryview) -> None:
+    """Write bytes with no header and no copy, for `read_bare` at the other end."""
+    while data:
+        data = data[os.write(connection.fileno(), data) :]
+
+
+def read_bare(connection: Connection, into: memoryview) -> None:
+    while into:
+        if not (count := os.readv(connection.fileno(), [into])):
+            raise EOFError
+        into = into[count:]
 
 
 def go_on_in_a_copy(report_death: Callable[[int], None]) -> None:

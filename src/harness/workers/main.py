@@ -3,7 +3,6 @@
 import faulthandler
 import gc
 import os
-import select
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -13,7 +12,7 @@ from multiprocessing.connection import Connection
 from ...backends import oclgrind
 from ...backends.emulation.loading import load_under_profile
 from ...core.errors import HarnessError, KernelproofError
-from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again
+from ...core.processes import connection_to_parent, go_on_in_a_copy, start_again, waiting_for
 from ...core.redaction import scrubbed
 from .messages import receive, send
 
@@ -28,10 +27,10 @@ def serve(connection: Connection) -> None:
         instance = load_under_profile(receive(connection))
     except KernelproofError as error:
         return send(connection, (RAISED, _portable(error)))
-    (requests := select.poll()).register(connection, select.POLLIN)
+    wait = waiting_for(connection)
     with closing(instance), suppress(EOFError):
         while True:
-            requests.poll()  # in `receive` it would wake whenever one of its replies is read
+            wait()
             task, arguments = receive(connection)
             if task == RENEW:
                 start_again()

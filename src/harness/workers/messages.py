@@ -2,7 +2,6 @@
 
 import copyreg
 import io
-import os
 import pickle
 from collections.abc import Iterator
 from functools import cache
@@ -13,6 +12,7 @@ import numpy as np
 
 from ...core import Array, dtype_of
 from ...core.mapping import mapped, place_of
+from ...core.processes import read_bare, write_bare
 
 _LARGE_BYTES = 2**15  # from here on, a pickle's three copies cost more than a write of its own
 
@@ -27,10 +27,9 @@ def send(connection: Connection, message: object) -> None:
 
     _Pickler(written := io.BytesIO(), 5, buffer_callback=stays_inside).dump(message)
     connection.send_bytes(written.getbuffer())
-    for rest in large:
-        connection.send(rest.nbytes)
-        while rest:
-            rest = rest[os.write(connection.fileno(), rest) :]
+    for data in large:
+        connection.send(data.nbytes)
+        write_bare(connection, data)
 
 
 def receive(connection: Connection) -> Any:
@@ -39,11 +38,8 @@ def receive(connection: Connection) -> Any:
 
 def _large_buffers(connection: Connection) -> Iterator[Array]:
     while True:
-        rest = (buffer := np.empty(connection.recv(), np.uint8)).data
-        while rest:
-            if not (count := os.readv(connection.fileno(), [rest])):
-                raise EOFError
-            rest = rest[count:]
+        buffer = np.empty(connection.recv(), np.uint8)
+        read_bare(connection, buffer.data)
         yield buffer
 
 
