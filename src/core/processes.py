@@ -132,7 +132,7 @@ def connection_to_parent() -> Connection:
 
 
 def waiting_for(connection: Connection) -> Callable[[], object]:
-    """Return a function that waits for a message. A read would wake at each reply's delivery too."""
+    """Return a function that waits for a message. A read also wakes whenever a reply is read."""
     (poller := select.poll()).register(connection, select.POLLIN)
     return poller.poll
 
