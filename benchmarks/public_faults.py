@@ -41,6 +41,10 @@ FAULTS = (
     Fault("float16 is truncated", OLD_RUNTIME, "onnx.QuantizeLinear", "value", "input=float16"),
     Fault("int8 softmax wraps", OLD_RUNTIME, "*.QLinearSoftmax", "value", "input=int8", "got -12"),
     Fault(
+        "Packed zero points are misread",
+        *(RUNTIME, "*.GatherBlockQuantized", "value", "bits=4 input=uint8 with-zero_points"),
+    ),
+    Fault(
         "A no-op's reader is rewired",
         *(RUNTIME, "onnx.no-ops-in-arithmetic", "error", "pass=DivMulFusion", "Node input"),
     ),

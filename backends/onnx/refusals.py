@@ -29,6 +29,8 @@ ONNXRUNTIME = (
     "is not currently registered or supported",  # a dtype that is newer than the runtime
     "Unrecognized attribute",  # the same for an attribute, and for an input
     "not in range [min=",
+    "(data) of operator (GatherBlockQuantized) in node",  # a dtype that 1.23's schema lacks
+    "bits_ == 4 || bits_ == 8 was false",  # and it has no 2 bits
     "g_idx (reorder index) is not supported",
     "2-bit MatMulNBits block_size must not exceed",
     "Batchwise recurrent operations (layout == 1) are not supported",
