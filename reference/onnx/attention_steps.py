@@ -28,6 +28,7 @@ BOUND = "inherited from softmax(scale·Q·Kᵀ + mask)·V, the softmax in one pa
 
 NOT_FINITE = "attention to an infinity, or past a masked number that isn't finite"
 _MOST_SCORES = 2**20  # at a time
+_SCORES_PER_OUTPUT = 64  # so the limit on an output's elements also limits the time
 _VANISHING = 2 * math.log(DTYPES["float32"].tiny)  # this far below the top, a score has no weight
 
 
@@ -211,6 +212,7 @@ def by_queries(
     """
     require(q.value.ndim == 4 and q.value.size, "inputs: there must be queries")
     batch, heads, queries, _ = q.shape
+    require_shape((batch, heads, queries, keys // _SCORES_PER_OUTPUT))
     step, parts = max(_MOST_SCORES // (batch * heads * keys or 1), 1), []
     for first in range(0, queries, step):
         rows = itemgetter(np.s_[..., first : first + step, :])
