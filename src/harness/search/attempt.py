@@ -103,10 +103,9 @@ def _evident_verdict(subject: Subject, answer: Answer, like: Outcome) -> Verdict
     if (got := answer.outputs) is None or like.fault.kind == "leak":
         return None
     if like.fault.kind == "value":
-        earlier = (like.answer.outputs or ()) if like.case is subject.case else ()
-        return (
-            like.verdict if len(got) == len(earlier) and all(map(identical, got, earlier)) else None
-        )
+        earlier = like.answer.outputs or ()
+        is_repeat = like.case is subject.case and len(got) == len(earlier)
+        return like.verdict if is_repeat and all(map(identical, got, earlier)) else None
     layout = [(x.dtype, x.shape) for x in subject.expectation.outputs]
     fits = layout == [(dtype_name(x), x.shape) for x in got]
     return Verdict(elements=1, unjudged=1) if fits else None

@@ -19,10 +19,11 @@ from kernelproof.reference.registry import get_op
 BODY = """
 x = inputs["x"]
 if x.size == 1: raise ValueError("too few")
+if x.size == 6: return []
 is_first, self.has_run = not hasattr(self, "has_run"), True
 return [{2: -x[:1], 3: x, 5: x if is_first else -x}.get(x.size, -x)]
 """
-KINDS = {1: "error", 2: "shape", 3: "value", 4: None}
+KINDS = {1: "error", 2: "shape", 3: "value", 4: None, 6: "shape"}
 
 
 @pytest.fixture
