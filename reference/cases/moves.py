@@ -17,7 +17,7 @@ _SMALL = 256  # elements; up to this every move is cheap
 
 
 def plainer_setup(op: Op, case: Case) -> Iterator[Case]:
-    yield from (replace(case, setup=case.setup - {word}) for word in sorted(case.setup))
+    yield from (case.with_setup(case.setup - {word}) for word in sorted(case.setup))
 
 
 def single_element(op: Op, case: Case) -> Iterator[Case]:

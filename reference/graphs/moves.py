@@ -1,7 +1,6 @@
 """Simpler graphs to try in place of one that fails, the boldest first."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -82,7 +81,7 @@ def merged_twins(evaluation: Evaluation) -> Iterator[Case]:
 
 def plainer_setup(evaluation: Evaluation) -> Iterator[Case]:
     case = evaluation.case
-    yield from (replace(case, setup=case.setup - {word}) for word in sorted(case.setup))
+    yield from (case.with_setup(case.setup - {word}) for word in sorted(case.setup))
     guarded = [node for node in evaluation.graph.nodes if node.guard]
     for nodes in (guarded, guarded[:1], guarded[-1:]) if guarded else ():
         draft = _draft(evaluation)

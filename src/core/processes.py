@@ -132,7 +132,10 @@ def connection_to_parent() -> Connection:
 
 
 def waiting_for(connection: Connection) -> Callable[[], object]:
-    """Return a function that waits for a message. A read also wakes whenever a reply is read."""
+    """Return a function that waits for a message.
+
+    A process that waits in a read is also woken each time the other end reads one of its replies.
+    """
     (poller := select.poll()).register(connection, select.POLLIN)
     return poller.poll
 

@@ -174,7 +174,7 @@ class Session:
         )
         dealer = SetupDealer(op, described.setups.get(op.name, ()))
         for case in generate_further(op, self.settings.seed, dtypes):
-            yield OpSubject(op, replace(case, setup=dealer.deal(case)), runner.numerics)
+            yield OpSubject(op, case.with_setup(dealer.deal(case)), runner.numerics)
 
     def _uncached_on_error(self, cases: Iterator[OpSubject]) -> Iterator[OpSubject]:
         """Yield the cases. An error drops the cache, or the next backend would pass on a few."""

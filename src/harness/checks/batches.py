@@ -21,6 +21,7 @@ class Planned:
 
 
 def batches_of(blocks: Iterable[deque[Planned]]) -> Iterator[deque[Planned]]:
+    """Join blocks of cases into the batches that go to the worker."""
     batch = deque[Planned]()
     for block in blocks:
         batch += block

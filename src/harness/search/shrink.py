@@ -33,7 +33,8 @@ class Budget:
 class Shrinker:
     """Simplifies a failing case for as long as `persists` says that it fails in the same way.
 
-    If that needs a failure `like` a given one, an answer that plainly has none goes unjudged.
+    Pass `like` if `persists` accepts only failures like that one. Other answers then skip the judge
+    where they can.
     """
 
     def __init__(

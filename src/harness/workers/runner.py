@@ -267,7 +267,7 @@ class Runner:
         try:
             sent = [self._refusal_on_its_behalf(case) or self.as_sent(case) for case in cases]
             call = (op_tasks.answer_all, sent, junk, output_bytes, ahead)
-            limits = iter(next_limit, 0)
+            limits = iter(next_limit, 0)  # read before each reply, which may hold many answers
             replies = self.stream(*call, timeout=timeout, cpu_limits=limits, meanwhile=meanwhile)
             for answer in chain.from_iterable(replies):
                 self._note_loss(cases[done], answer.mismatch)
@@ -300,19 +300,23 @@ class Runner:
         if mismatch and mismatch.kind in FATAL:
             self.last_loss = Loss(mismatch, case, tuple(self.history))
             if proven:
-                self._keep_first(self.last_loss, case.op)
+                self._keep_first_of_its_op(self.last_loss)
 
     def _note_crash_of_batch(
         self, cases: Sequence[Case], lost: WorkerLost, history: tuple[Case, ...]
     ) -> None:
-        """Keep a crash that no single case repeated. A compiler's may be of the module's size."""
-        (op, *others), mismatch = {case.op for case in cases}, lost.mismatch
-        if mismatch.kind == "crash" and not (lost.at_limit or self.compiles or others):
-            told = f"among {len(cases)} calls at once, {mismatch.message}"
-            self._keep_first(Loss(replace(mismatch, message=told), cases[0], history), op)
+        """Record a crash of one op's batch, unless a single case has repeated it.
 
-    def _keep_first(self, loss: Loss, op: str) -> None:
-        if not any(earlier.case and earlier.case.op == op for earlier in self.losses):
+        A compiler's isn't recorded, since it may come only from the size of the joined module.
+        """
+        mismatch, is_one_op = lost.mismatch, len({case.op for case in cases}) == 1
+        if mismatch.kind == "crash" and is_one_op and not (lost.at_limit or self.compiles):
+            told = f"among {len(cases)} calls at once, {mismatch.message}"
+            self._keep_first_of_its_op(Loss(replace(mismatch, message=told), cases[0], history))
+
+    def _keep_first_of_its_op(self, loss: Loss) -> None:
+        assert loss.case
+        if not any(earlier.case and earlier.case.op == loss.case.op for earlier in self.losses):
             self.losses.append(loss)
 
     def answer_to_invalid(self, case: Case) -> Answer:
@@ -380,7 +384,8 @@ class Runner:
     def reset(self, *, may_fork: bool = False) -> None:
         """End the worker, so that the next call meets a fresh one.
 
-        That may be a fork of one that has run nothing. A compiler's is, as its start takes seconds.
+        With `may_fork` the fresh one is forked from an unused worker, if the backend allows that.
+        A compiler's always is, as its start takes seconds.
         """
         if (may_fork or self.compiles) and self._description and self._renewed():
             return

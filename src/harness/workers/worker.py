@@ -46,7 +46,7 @@ class Worker:
     def __init__(self, spec: BackendSpec, memory_cap: int) -> None:
         self.alive = True
         self.is_renewed = False  # since the runner last looked
-        self._is_as_kept = False
+        self._is_as_kept = False  # it has run no task since it was last renewed
         self.memory_cap = memory_cap
         self._secrets = secrets_of(spec.withheld)
         self._measured = time.monotonic()
